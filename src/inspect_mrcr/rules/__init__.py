@@ -1,0 +1,1 @@
+"""The benchmark itself: pure functions, with no Inspect and no I/O."""

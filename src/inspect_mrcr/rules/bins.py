@@ -1,0 +1,49 @@
+"""Length bins: [4096, 8192], then (8192, 16384] and so on, doubling."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+K = 1024
+M = K * K
+
+
+def short_count(tokens: int) -> str:
+    """A bin's edge as labels spell it: `128k`, `1m`."""
+    return f"{tokens // M}m" if tokens >= M else f"{tokens // K}k"
+
+
+@dataclass(frozen=True, order=True)
+class Bin:
+    top: int
+
+    @property
+    def bottom(self) -> int:
+        return self.top // 2
+
+    @property
+    def label(self) -> str:
+        return span_label(self, self)
+
+    @classmethod
+    def of(cls, tokens: int) -> "Bin":
+        """The bin of a row this long. A few official rows are under 4,096 and join the first."""
+        return cls(max(8 * K, 1 << (tokens - 1).bit_length()))
+
+    @classmethod
+    def named(cls, label: str) -> "Bin":
+        top = label.partition("-")[2]
+        return cls(int(top[:-1]) * (M if top.endswith("m") else K))
+
+
+def span_label(first: Bin, last: Bin) -> str:
+    return f"{short_count(first.bottom)}-{short_count(last.top)}"
+
+
+def bins_between(bottom: int, top: int) -> tuple[Bin, ...]:
+    return tuple(Bin(1 << power) for power in range(bottom.bit_length(), top.bit_length()))
+
+
+def count_by_bin(bins: Iterable[Bin]) -> dict[str, int]:
+    """How often each bin occurs, by label, in length order."""
+    return {bin.label: count for bin, count in sorted(Counter(bins).items())}

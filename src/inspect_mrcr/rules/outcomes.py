@@ -1,0 +1,89 @@
+"""Why a reply scored what it did. Nothing here changes the official ratio."""
+
+import re
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from enum import StrEnum
+
+from inspect_mrcr.rules.conversation import Conversation, Turn, ordinal
+from inspect_mrcr.rules.copies import find_original
+from inspect_mrcr.rules.grades import after_last_hash
+
+# Tokenizers differ by about a tenth, so a server that counts a fifth fewer has dropped text.
+PROMPT_CUT_SHARE = 0.8
+DIFFERENCES_SHOWN, DIFFERENCE_WIDTH, WORDS_COMPARED = 3, 40, 2000
+
+
+class Outcome(StrEnum):
+    """A row's outcome is the first of these that holds."""
+
+    CONTEXT_OVERFLOW = "context_overflow"
+    REFUSED = "refused"
+    OUTPUT_CUT = "output_cut"
+    MISSING_PREFIX = "missing_prefix"
+    UNKNOWN = "unknown"
+    RIGHT_NEEDLE = "right_needle"
+    WRONG_NEEDLE = "wrong_needle"
+    DISTRACTOR = "distractor"
+    OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    outcome: Outcome
+    returned_needle: int | None
+    explanation: str
+
+
+def prompt_was_cut(sent_tokens: int, reported_tokens: int) -> bool | None:
+    return reported_tokens < PROMPT_CUT_SHARE * sent_tokens if reported_tokens else None
+
+
+def diagnose(reply: str, answer: str, prefix: str, conversation: Conversation) -> Diagnosis:
+    """What the reply copied, whether or not it passed the hash gate."""
+    needles, wanted, unit = conversation.needles, conversation.wanted, conversation.unit
+    if wanted is None:
+        return Diagnosis(Outcome.UNKNOWN, None, "The needles could not be found in this conversation.")
+
+    text = after_last_hash(reply, prefix)
+    original = find_original(text, conversation)
+    if original is None and text != reply:  # the copy may stand before the hash
+        text = reply.replace(prefix, "")
+        original = find_original(text, conversation)
+
+    returned = needles.index(original) + 1 if original in needles else None
+    if original is None:
+        outcome, what = Outcome.OTHER, "the reply copies none of the writings"
+    elif returned is None:
+        outcome = Outcome.DISTRACTOR
+        what = f"returned a {original.key[:100]} ({unit} {original.position})"
+    elif original == wanted:
+        outcome, what = Outcome.RIGHT_NEEDLE, "returned it"
+    else:
+        outcome, what = Outcome.WRONG_NEEDLE, f"returned the {ordinal(returned)} ({unit} {original.position})"
+
+    asked = f"{ordinal(needles.index(wanted) + 1)} of {len(needles)} ({unit} {wanted.position})"
+    lines = [f"Asked for the {asked}; {what}."]
+    if original and original.text != text:
+        lines += _differences(original, text)
+    if wanted.text.strip() != answer.removeprefix(prefix).strip():
+        lines.append("This row's gold is not the needle that it asks for: see `mrcr check`.")
+    return Diagnosis(outcome, returned, "\n".join(lines))
+
+
+def show_whitespace(text: str) -> str:
+    """A short, quoted piece of text in which every character can be seen."""
+    shown = text[:DIFFERENCE_WIDTH].translate(str.maketrans(" \n\t", "·↵→"))
+    shown = "".join(char if char.isprintable() else f"<U+{ord(char):04X}>" for char in shown)
+    return f"«{shown}{'…' if len(text) > DIFFERENCE_WIDTH else ''}»"
+
+
+def _differences(original: Turn, copy: str) -> list[str]:
+    before, after = (re.findall(r"\S+\s*|\s+", text)[:WORDS_COMPARED] for text in (original.text, copy))
+    changes = [
+        f"Miscopied {show_whitespace(''.join(before[i:j]))} as {show_whitespace(''.join(after[k:m]))}"
+        for tag, i, j, k, m in SequenceMatcher(None, before, after).get_opcodes()
+        if tag != "equal"
+    ]
+    more = len(changes) - DIFFERENCES_SHOWN
+    return changes[:DIFFERENCES_SHOWN] + ([f"and {more} more."] if more > 0 else [])
