@@ -1,0 +1,93 @@
+"""The row store: one zip file in the cache for each source, with an index and a member for each row.
+
+Being one file, it is put in place by one rename. Zip's checksums show damage, and a damaged or
+outdated store is built again.
+"""
+
+import json
+import threading
+from dataclasses import asdict
+from zipfile import BadZipFile, ZipFile
+
+import zstandard
+
+from inspect_mrcr.data.disk import cache_folder, cache_lock, replacing, text_sha256
+from inspect_mrcr.data.indexing import index_rows
+from inspect_mrcr.data.memory import collector_paused
+from inspect_mrcr.data.progress import progress
+from inspect_mrcr.data.provenance import Provenance, identify
+from inspect_mrcr.data.records import read_footer
+from inspect_mrcr.data.rows import Entry, parse_messages
+from inspect_mrcr.data.sources import Source
+from inspect_mrcr.errors import MrcrError
+from inspect_mrcr.rules.conversation import Message
+
+# Raise this whenever the layout, or what indexing works out, changes.
+STORE_FORMAT = 1
+_INDEX = "index.json"
+_DAMAGE = (OSError, EOFError, BadZipFile, KeyError, ValueError, RuntimeError, zstandard.ZstdError)
+
+
+class Store:
+    provenance: Provenance
+    entries: list[Entry]
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._path = cache_folder() / "rows" / f"{text_sha256(f'{STORE_FORMAT} {source.name}')[:32]}.zip"
+        self._reading = threading.Lock()
+        if not self._open():
+            with cache_lock(self._path):
+                if not self._open():  # another process may have built it while this one waited
+                    self._build()
+
+    def messages(self, entry: Entry) -> list[Message]:
+        with self._reading:
+            try:
+                prompt = self._read(entry.id)
+            except _DAMAGE:
+                with cache_lock(self._path):
+                    self._build(same_as=self.provenance)
+                prompt = self._read(entry.id)
+        return parse_messages(prompt)
+
+    def _read(self, member: str) -> bytes:
+        return zstandard.decompress(self._archive.read(member))
+
+    def _open(self) -> bool:
+        try:
+            # It stays open, so a run is safe from the cache being cleared or rebuilt under it.
+            self._archive = ZipFile(self._path)
+            index = json.loads(self._read(_INDEX))
+        except _DAMAGE:
+            return False
+        self.provenance = Provenance(**index["provenance"])
+        self.entries = [Entry(**entry) for entry in index["entries"]]
+        return bool(index["stamp"] == self.source.stamp)
+
+    def _build(self, same_as: Provenance | None = None) -> None:
+        files = self.source.files()
+        provenance, prepared = identify(self.source, files)
+        if same_as and same_as.sha256 != provenance.sha256:
+            raise MrcrError(
+                "The cache is damaged and the data has changed since this run began. Start a new run."
+            )
+        total = sum(read_footer(path)[0] or 0 for path in files) or None
+        compressor = zstandard.ZstdCompressor(level=1)
+        entries = []
+        with (
+            collector_paused(),
+            replacing(self._path) as scratch,
+            ZipFile(scratch, "w") as archive,
+            progress("Indexing rows (once)", total) as advance,
+        ):
+            for entry, row in index_rows(self.source, files, prepared):
+                archive.writestr(entry.id, compressor.compress(row.prompt.encode(errors="surrogatepass")))
+                entries.append(asdict(entry))
+                advance(1)
+            index = {"stamp": self.source.stamp, "provenance": asdict(provenance), "entries": entries}
+            archive.writestr(_INDEX, compressor.compress(json.dumps(index).encode()))
+        if not self._open():
+            raise MrcrError(
+                f"{self._path} can't be read back. Set MRCR_CACHE_DIR to a folder on another disk."
+            )
