@@ -1,0 +1,61 @@
+"""The texts that conversations are assembled from."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from inspect_mrcr.data.tokens import count_tokens
+from inspect_mrcr.rules.conversation import ASK
+
+
+class Writing(NamedTuple):
+    key: str
+    text: str
+    tokens: int
+    """Of the ask and the text together."""
+
+
+@dataclass
+class Material:
+    look_alikes: dict[str, list[Writing]]
+    """By key. Needles, and the repeated keys that hide them, come from these."""
+    passages: list[Writing] = field(default_factory=list)
+    """If there are any, they are the haystack."""
+
+    @classmethod
+    def of(cls, writings: Iterable[tuple[str, str]], passages: Iterable[tuple[str, str]] = ()) -> "Material":
+        """Keep the first of any texts that differ only in their spacing."""
+        seen: set[bytes] = set()
+
+        def distinct(pairs: Iterable[tuple[str, str]]) -> Iterable[Writing]:
+            for key, text in pairs:
+                if (mark := fingerprint(text)) not in seen:
+                    seen.add(mark)
+                    yield Writing(key, text, count_tokens(ASK + key) + count_tokens(text))
+
+        material = cls({})
+        for writing in distinct(writings):
+            material.look_alikes.setdefault(writing.key, []).append(writing)
+        material.passages = [
+            passage for passage in distinct(passages) if passage.key not in material.look_alikes
+        ]
+        return material
+
+    @property
+    def sha256(self) -> str:
+        """Of the texts, so that it doesn't depend on how or where their files were saved."""
+        digest = hashlib.sha256()
+        for group in (*self.look_alikes.values(), self.passages):
+            for writing in group:
+                digest.update(json.dumps(writing[:2]).encode())
+        return digest.hexdigest()
+
+
+def fingerprint(text: str) -> bytes:
+    return hashlib.sha256(" ".join(text.split()).encode(errors="surrogatepass")).digest()
+
+
+def total_tokens(writings: Iterable[Writing]) -> int:
+    return sum(writing.tokens for writing in writings)
