@@ -1,0 +1,23 @@
+"""MRCR from a checkout: `inspect eval mrcr.py -T needles=4 --model openai/gpt-4.1`.
+
+The options are those of `inspect_mrcr.mrcr`, and are listed in docs/options.md.
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from inspect_ai import Task, task
+
+import inspect_mrcr
+
+
+@task
+def mrcr(**options: Any) -> Task:
+    """OpenAI's MRCR: return the i-th of several look-alike writings in a long chat, behind a hash."""
+    # Inspect has moved to this file's folder. A relative path means the folder where it was typed.
+    data = options.get("data")
+    if isinstance(data, str) and data.lower() not in ("", "demo"):
+        typed = Path(os.environ.get("PWD", ""), data)
+        options["data"] = str(typed) if typed.exists() else data
+    return inspect_mrcr.mrcr(**options)

@@ -1,0 +1,51 @@
+"""The MRCR long-context benchmark for Inspect AI. What is exported here keeps working in later releases."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from inspect_mrcr.errors import MrcrError
+from inspect_mrcr.evaluation import reference_models  # noqa: F401 - registers the `mrcr/` models
+from inspect_mrcr.evaluation.guard import guarded_generate
+from inspect_mrcr.evaluation.scorers import mrcr_outcome, mrcr_scorer
+from inspect_mrcr.tasks import deepmind_mrcr_v2, mrcr, mrcr_2needle, mrcr_4needle, mrcr_8needle
+
+if TYPE_CHECKING:
+    from inspect_mrcr.data.audit import check_data
+    from inspect_mrcr.data.prepare import prepare_data
+    from inspect_mrcr.evaluation.planning import plan_sweep
+    from inspect_mrcr.report.api import report_table, write_report
+    from inspect_mrcr.synthesis.generate import generate_set
+
+__all__ = [
+    "MrcrError",
+    "check_data",
+    "deepmind_mrcr_v2",
+    "generate_set",
+    "guarded_generate",
+    "mrcr",
+    "mrcr_2needle",
+    "mrcr_4needle",
+    "mrcr_8needle",
+    "mrcr_outcome",
+    "mrcr_scorer",
+    "plan_sweep",
+    "prepare_data",
+    "report_table",
+    "write_report",
+]
+
+# Any `inspect` command may import this package, so what only `mrcr` commands need waits until it is used.
+_LAZY = {
+    "check_data": "data.audit",
+    "generate_set": "synthesis.generate",
+    "plan_sweep": "evaluation.planning",
+    "prepare_data": "data.prepare",
+    "report_table": "report.api",
+    "write_report": "report.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,1 @@
+"""The Inspect parts: samples, solvers, scorers, metrics and reference models."""

@@ -1,0 +1,98 @@
+"""`generate()`, with overflow told apart from errors, and errors made short and named."""
+
+import anyio
+from inspect_ai.event import ModelEvent
+from inspect_ai.log import transcript
+from inspect_ai.model import ModelOutput
+from inspect_ai.solver import Generate, Solver, TaskState, solver
+from inspect_ai.util import LimitExceededError
+
+from inspect_mrcr.evaluation.faults import OVERFLOW, UNREACHABLE, Fault, read_fault
+from inspect_mrcr.evaluation.watch import note_fault, warn_once_a_run
+
+# Inspect waits at least three seconds before a retry.
+CHECK_EVERY_SECONDS = 1
+
+
+class RequestFailedError(RuntimeError):
+    pass
+
+
+@solver
+def guarded_generate() -> Solver:
+    """Call the model. An overflow leaves the row unscored, and any other failure is a short, named error.
+
+    `--solver` replaces this, so end your own chain of solvers with it in place of `generate()`.
+    """
+
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        result = await _generate(state, generate)
+        if isinstance(result, TaskState):
+            return result
+        if result.kind is OVERFLOW:
+            # The form in which Inspect's providers report the overflows that they recognise.
+            state.output = ModelOutput.from_content(str(state.model), result.said, stop_reason="model_length")
+            return state
+        note_fault(state, result)
+        # Raised out here, so that Inspect's error, which quotes the conversation, isn't chained to it.
+        raise RequestFailedError(result.message)
+
+    return solve
+
+
+def is_overflow(output: ModelOutput) -> bool:
+    """With output tokens, the same stop reason means that the model ran out of room mid-answer."""
+    return (
+        not output.empty
+        and output.stop_reason == "model_length"
+        and not (output.usage and output.usage.output_tokens)
+    )
+
+
+async def _generate(state: TaskState, generate: Generate) -> TaskState | Fault:
+    raised: Exception | None = None
+    answered = False
+    async with anyio.create_task_group() as group:
+        group.start_soon(_cancel_hopeless_retries, group.cancel_scope)
+        try:
+            state = await generate(state)
+            answered = True
+        except Exception as error:  # caught inside, or the group would wrap it
+            raised = error
+        group.cancel_scope.cancel()
+
+    if answered:
+        # Inspect's OpenAI-compatible provider takes any refusal with these words for an overflow.
+        if is_overflow(state.output) and "input length" in state.output.completion:
+            fault = read_fault(state.output.completion)
+            if fault.kind is not OVERFLOW:
+                state.output = ModelOutput()
+                return fault
+        return state
+    errors = _failed_attempts()
+    if raised and (not errors or isinstance(raised, LimitExceededError)):
+        raise raised
+    return read_fault(errors[-1], getattr(raised, "status_code", None))
+
+
+def _failed_attempts() -> list[str]:
+    """The errors of this sample's latest requests, back to the last one that didn't fail."""
+    errors: list[str] = []
+    for event in transcript().events:
+        if isinstance(event, ModelEvent) and not event.pending:
+            errors = [*errors, event.error] if event.error else []
+    return errors
+
+
+async def _cancel_hopeless_retries(generation: anyio.CancelScope) -> None:
+    """Inspect does the retrying, so its flags keep their meaning. This only cuts it short."""
+    while True:
+        await anyio.sleep(CHECK_EVERY_SECONDS)
+        faults = [read_fault(error) for error in _failed_attempts()]
+        if not faults:
+            continue
+        kind = faults[-1].kind
+        if kind is UNREACHABLE:
+            warn_once_a_run(f"{kind.name}; retrying. {kind.cure}")
+        if kind.attempts and sum(fault.kind is kind for fault in faults) >= kind.attempts:
+            generation.cancel()

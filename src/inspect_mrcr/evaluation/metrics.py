@@ -1,0 +1,117 @@
+"""The panel's figures. Those that read a score's metadata see every epoch, and count each row once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from statistics import fmean
+from typing import Any
+
+from inspect_ai import scorer
+from inspect_ai.scorer import Metric, SampleScore, Value, metric
+
+from inspect_mrcr.rules.bins import Bin, count_by_bin
+from inspect_mrcr.rules.outcomes import Outcome
+
+
+def _bin(score: SampleScore) -> Bin:
+    return Bin.named((score.sample_metadata or {})["bin"])
+
+
+def _found(score: SampleScore) -> dict[str, Any]:
+    return score.score.metadata or {}
+
+
+def _rows_by_bin(scores: Iterable[SampleScore]) -> dict[str, int]:
+    return count_by_bin({score.sample_id: _bin(score) for score in scores}.values())
+
+
+@metric(name="stderr")
+def stderr_by_transcript() -> Metric:
+    """The standard error, clustered where rows share a transcript."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        # A row with no transcript of its own is a cluster by itself.
+        labelled = [
+            score.model_copy(
+                update={
+                    "sample_metadata": {"cluster": (score.sample_metadata or {}).get("transcript", place)}
+                }
+            )
+            for place, score in enumerate(scores)
+        ]
+        shared = any("transcript" in (score.sample_metadata or {}) for score in scores)
+        return scorer.stderr(cluster="cluster" if shared else None)(labelled)  # type: ignore[arg-type]
+
+    return compute
+
+
+@metric
+def bin_means() -> Metric:
+    """Each bin's mean, in length order. A bin with no scored rows is absent."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        values: dict[Bin, list[float]] = defaultdict(list)
+        for score in scores:
+            values[_bin(score)].append(score.score.as_float())
+        return {bin.label: fmean(values[bin]) for bin in sorted(values)}
+
+    return compute
+
+
+@metric(scores="unreduced")
+def side_grades() -> Metric:
+    """The means of `exact_match` and `lenient`, and of `strict` where the grade has that reading."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        rows: dict[object, list[dict[str, Any]]] = defaultdict(list)
+        for score in scores:
+            rows[score.sample_id].append(_found(score))
+        return {
+            name: fmean(fmean(epoch[name] for epoch in epochs) for epochs in rows.values())
+            for name in ("exact_match", "lenient", "strict")
+            if scores and all(name in _found(score) for score in scores)
+        }
+
+    return compute
+
+
+@metric(scores="unreduced")
+def bin_counts() -> Metric:
+    """The number of rows scored in each bin."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        return {f"rows_{label}": count for label, count in _rows_by_bin(scores).items()}
+
+    return compute
+
+
+@metric(scores="unreduced")
+def coverage() -> Metric:
+    """Rows scored and selected, and how many went unscored in each bin that lost any."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        selected = Counter(_rows_by_bin(scores))
+        for score in scores:
+            selected |= Counter(_found(score).get("selected"))
+        scored = Counter(
+            _rows_by_bin(s for s in scores if s.score.as_dict()["outcome"] != Outcome.CONTEXT_OVERFLOW)
+        )
+        lost = selected - scored
+        return {
+            "rows_scored": scored.total(),
+            "rows_selected": selected.total(),
+            **{f"unscored_{label}": lost[label] for label in sorted(lost, key=Bin.named)},
+        }
+
+    return compute
+
+
+@metric(scores="unreduced")
+def outcome_shares() -> Metric:
+    """The share of replies with each outcome that occurred, and with a cut prompt."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        counts = Counter(score.score.as_dict()["outcome"] for score in scores)
+        counts["prompt_cut"] = sum(bool(_found(score).get("prompt_cut")) for score in scores)
+        return {str(name): counts[name] / len(scores) for name in (*Outcome, "prompt_cut") if counts[name]}
+
+    return compute

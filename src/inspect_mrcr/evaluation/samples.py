@@ -1,0 +1,73 @@
+"""Rows as Inspect samples. A sample holds only its question until it starts."""
+
+from typing import Any
+
+from inspect_ai.dataset import MemoryDataset, Sample
+from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser
+from inspect_ai.solver import Generate, Solver, TaskState, solver
+
+from inspect_mrcr.data.loading import Rows
+from inspect_mrcr.data.rows import Entry
+from inspect_mrcr.evaluation.watch import start_row
+from inspect_mrcr.rules.conversation import merge_opening_turns
+
+_MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
+    "user": ChatMessageUser,
+    "assistant": ChatMessageAssistant,
+    "system": ChatMessageSystem,
+}
+
+
+def build_dataset(rows: Rows) -> MemoryDataset:
+    samples = [
+        Sample(id=entry.id, input=entry.question, target=entry.answer, metadata=_metadata(entry, rows))
+        for entry in rows.selected.rows
+    ]
+    return MemoryDataset(samples, name=rows.store.provenance.dataset)
+
+
+def _metadata(entry: Entry, rows: Rows) -> dict[str, Any]:
+    return {
+        "needles": entry.needles,
+        "bin": entry.bin.label,
+        "index": entry.index,
+        "prompt_tokens": entry.prompt_tokens,
+        "answer_tokens": entry.answer_tokens,
+        "random_string_to_prepend": entry.prefix,
+        "date_added": entry.declared.get("date_added"),
+        "asked_needle": entry.asked_needle,
+        "depth": entry.depth,
+        "grade": rows.protocol.grade,
+        "data": rows.store.provenance.sha256[:12],
+    } | ({"transcript": entry.transcript} if entry.transcript else {})
+
+
+@solver
+def load_conversation(rows: Rows, merge_user_turns: bool) -> Solver:
+    """Put the row's conversation in place of the bare question.
+
+    In `Sample.input` it would be logged five times over. As the task's `setup`, this runs whatever
+    `--solver` is given.
+    """
+    entries = {entry.id: entry for entry in rows.selected.rows}
+
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        await start_row(state)
+        entry = entries[str(state.sample_id)]
+        messages = rows.store.messages(entry)
+        if merge_user_turns:
+            messages = merge_opening_turns(messages)
+        # Given ids, because Inspect's random ones are slow to make and don't compress.
+        state.messages = [
+            _MESSAGE_TYPES[role](id=f"{entry.index}-{position}", content=content)
+            for position, (role, content) in enumerate(messages)
+        ]
+        return state
+
+    return solve
+
+
+async def drop_conversation(state: TaskState) -> None:
+    """Leave the question and the reply. The model's event in the log still has the whole prompt."""
+    if not state.output.empty:
+        state.messages = [ChatMessageUser(content=state.input_text), state.output.message]

@@ -1,0 +1,138 @@
+"""Watches a run as a whole: warns of a set-up that costs points, and stops one that can only fail."""
+
+import logging
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+from inspect_ai.dataset import Sample
+from inspect_ai.log import EvalSpec
+from inspect_ai.scorer import SampleScore
+from inspect_ai.solver import TaskState
+from inspect_ai.util import EarlyStop
+
+from inspect_mrcr.data.record import RECORD_KEY, SCORER
+from inspect_mrcr.data.rows import bin_of_id
+from inspect_mrcr.errors import MrcrError
+from inspect_mrcr.evaluation.faults import Fault
+from inspect_mrcr.rules.bins import count_by_bin
+from inspect_mrcr.rules.outcomes import Outcome
+
+logger = logging.getLogger(__name__)
+
+SELECTED_KEY = "mrcr:selected"
+# Rows are dealt across the bins, so if the first eight fail alike, length is not the cause.
+FIRST_ROWS = 8
+HEAD_START_TICKS = 25
+_DATA_CHANGED = (
+    "The data has changed since the log that is being resumed was written, so their rows can't be mixed. "
+    "Put the earlier data back, or start a new run."
+)
+
+
+@dataclass
+class _Run:
+    model: str
+    selected: dict[str, int]
+    first_rows: list[str]
+    faults: dict[str, Fault] = field(default_factory=dict)
+    warnings: set[str] = field(default_factory=set)
+    rows_started: int = 0
+    head_start_over: bool = False
+    has_answers: bool = False
+    stop_reason: str | None = None
+
+
+# One task object may serve several models at once. A sample inherits the context of its own run.
+_run: ContextVar[_Run | None] = ContextVar("mrcr_run", default=None)
+
+
+async def start_row(state: TaskState) -> None:
+    if not (run := _run.get()):
+        return
+    # Kept in the sample, since metrics never see the rows that failed.
+    state.store.set(SELECTED_KEY, run.selected)
+    # Inspect takes seconds over a wave of long rows and sends nothing meanwhile, so the first row goes ahead.
+    run.rows_started += 1
+    if run.rows_started > 1:
+        for _ in range(HEAD_START_TICKS):
+            if run.head_start_over:
+                break
+            await anyio.sleep(0.01)
+        run.head_start_over = True
+
+
+def note_fault(state: TaskState, fault: Fault) -> None:
+    if not (run := _run.get()):
+        return
+    run.faults[str(state.sample_id)] = fault
+    all_fail_alike = (
+        len(run.first_rows) == FIRST_ROWS
+        and not (run.has_answers or fault.kind.depends_on_length)
+        and all(row in run.faults and run.faults[row].kind is fault.kind for row in run.first_rows)
+    )
+    if fault.kind.hits_every_row or all_fail_alike:
+        run.stop_reason = f"Stopped, because every row would fail. {fault.message}"
+
+
+def warn_once_a_run(message: str) -> None:
+    if (run := _run.get()) and message not in run.warnings:
+        run.warnings.add(message)
+        logger.warning("%s: %s", run.model, message)
+
+
+class RunWatch:
+    """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
+
+    def __init__(self, sha256: str) -> None:
+        self._sha256 = sha256
+
+    async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
+        # `eval-retry` carries the first log's metadata over.
+        if (task.metadata or {}).get(RECORD_KEY, {}).get("sha256", self._sha256) != self._sha256:
+            raise MrcrError(_DATA_CHANGED)
+        ids = [str(sample.id) for sample in samples]
+        _run.set(_Run(task.model, count_by_bin(map(bin_of_id, ids)), ids[:FIRST_ROWS]))
+        return "mrcr"
+
+    async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
+        # Skipping the rest, and failing only at the end, lets the requests under way finish and be kept.
+        run = _run.get()
+        return EarlyStop(id=id, epoch=epoch) if run and run.stop_reason else None
+
+    async def complete_sample(self, id: str | int, epoch: int, scores: dict[str, SampleScore]) -> None:
+        if not (run := _run.get()) or SCORER not in scores:
+            return
+        run.has_answers = True
+        sample, score = scores[SCORER].sample_metadata or {}, scores[SCORER].score
+        if not self._sha256.startswith(
+            sample.get("data", "")
+        ):  # a row that `eval-set` took from an earlier log
+            raise MrcrError(_DATA_CHANGED)
+        for warning in _setup_warnings(score.as_float(), score.metadata or {}, sample):
+            warn_once_a_run(warning)
+
+    async def complete_task(self) -> dict[str, Any]:
+        if (run := _run.get()) and run.stop_reason:
+            raise MrcrError(run.stop_reason)
+        return {}
+
+
+def _setup_warnings(ratio: float, found: dict[str, Any], sample: dict[str, Any]) -> list[str]:
+    is_right = found.get("returned_needle") is not None and found["returned_needle"] == sample["asked_needle"]
+    symptoms = {
+        "Right answers are scoring 0 because they don't start with the hash. If a newline or reasoning comes "
+        "first, fix the server's reasoning parser or chat template. The lenient mean shows what it costs.": (
+            found.get("outcome") == Outcome.MISSING_PREFIX and is_right and ratio == 0
+        ),
+        "Replies are being cut off. Raise --max-tokens (some providers default to 2,048, and reasoning counts "
+        "towards it), or leave more room in the window with max_row_tokens.": (
+            found.get("outcome") == Outcome.OUTPUT_CUT
+        ),
+        "The server reports far fewer prompt tokens than were sent, so it is probably cutting the prompt. "
+        "Raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH), turn truncation off, or set max_row_tokens.": (
+            found.get("prompt_cut")
+        ),
+    }
+    return [warning for warning, seen in symptoms.items() if seen]

@@ -1,0 +1,149 @@
+"""The MRCR tasks."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from inspect_ai import Task, task
+from inspect_ai.model import GenerateConfig
+
+from inspect_mrcr.data.loading import DEEPMIND_TASK, OPENAI_TASK, Request, load_rows
+from inspect_mrcr.data.record import RECORD_KEY, run_record
+from inspect_mrcr.evaluation.guard import guarded_generate
+from inspect_mrcr.evaluation.samples import build_dataset, drop_conversation, load_conversation
+from inspect_mrcr.evaluation.scorers import mrcr_outcome, mrcr_scorer
+from inspect_mrcr.evaluation.viewer import viewer_config
+from inspect_mrcr.evaluation.watch import RunWatch
+from inspect_mrcr.rules.options import Typed, as_typed, parse_switch, refuse_unknown
+from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET
+
+# Raise this when scores stop being comparable with earlier ones.
+TASK_VERSION = 1
+# With Inspect's doubling waits, about 13 minutes. Its own default is to retry for ever.
+MAX_RETRIES = 8
+
+
+@task
+def mrcr(
+    needles: Typed = None,
+    *,
+    bins: Typed = None,
+    per_bin: Typed = None,
+    seed: Typed = 0,
+    max_row_tokens: Typed = None,
+    data: str | Path | None = None,
+    revision: str | None = None,
+    label: str | None = None,
+    protocol: str = "openai",
+    max_words: Typed = None,
+    merge_user_turns: bool = False,
+    slim_log: bool = False,
+    **unknown: Any,
+) -> Task:
+    """OpenAI's MRCR: return the i-th of several look-alike writings in a long chat, behind a hash.
+
+        inspect eval inspect_mrcr/mrcr -T needles=4 -T bins=4k-128k --model openai/gpt-4.1
+
+    Args:
+        needles: 2, 4 or 8, or what a local set holds. By default 8, or a local set's only count.
+        bins: Labels such as `4k-8k`, a list of them, or a span such as `4k-128k`. By default all.
+        per_bin: Take a seeded sample of this many rows from each bin, before any length filter.
+        seed: The seed of that sample.
+        max_row_tokens: Leave out longer rows: `131072`, `128k`, `1m`.
+        data: `demo`, or a local file or folder. By default the Hugging Face Hub.
+        revision: `fixed` (the default), `original` or a commit.
+        label: A name for this run's line in reports.
+        protocol: `helm` for HELM's revision, output cap and word filter.
+        max_words: Leave out rows whose prompt has more words.
+        merge_user_turns: Join the two opening user messages, for strict chat templates.
+        slim_log: Keep each prompt in the log once and not twice.
+        **unknown: Refused, so that a misspelt option can't start a run on the defaults.
+    """
+    _refuse_unknown(unknown, mrcr)
+    request = Request(
+        OPENAI_TASK, data, needles, revision, protocol, bins, per_bin, seed, max_row_tokens, max_words
+    )
+    return _build(request, label, merge_user_turns, slim_log)
+
+
+@task
+def mrcr_2needle(**options: Any) -> Task:
+    """`mrcr` with two needles. It takes the same options, less `needles`."""
+    return _variant(2, options)
+
+
+@task
+def mrcr_4needle(**options: Any) -> Task:
+    """`mrcr` with four needles. It takes the same options, less `needles`."""
+    return _variant(4, options)
+
+
+@task
+def mrcr_8needle(**options: Any) -> Task:
+    """`mrcr` with eight needles. It takes the same options, less `needles`."""
+    return _variant(8, options)
+
+
+@task
+def deepmind_mrcr_v2(
+    needles: Typed = None,
+    *,
+    bins: Typed = None,
+    per_bin: Typed = None,
+    seed: Typed = 0,
+    max_row_tokens: Typed = None,
+    data: str | Path | None = None,
+    label: str | None = None,
+    slim_log: bool = False,
+    **unknown: Any,
+) -> Task:
+    """Google DeepMind's MRCR v2: another dataset, with another grade.
+
+        inspect eval inspect_mrcr/deepmind_mrcr_v2 -T needles=8 --model google/gemini-2.5-pro
+
+    The options are those of `mrcr`, but `bins` is `4k-128k` by default and `data` is a CSV file or folder.
+    """
+    _refuse_unknown(unknown, deepmind_mrcr_v2)
+    request = Request(DEEPMIND_TASK, data, needles, None, None, bins, per_bin, seed, max_row_tokens)
+    return _build(request, label, False, slim_log)
+
+
+def _build(request: Request, label: str | None, merge_user_turns: bool, slim_log: bool) -> Task:
+    merge_user_turns = parse_switch("merge_user_turns", merge_user_turns)
+    slim_log = parse_switch("slim_log", slim_log)
+    rows = load_rows(request)
+    protocol, provenance = rows.protocol, rows.store.provenance
+    is_published = provenance.dataset not in (DEMO_DATASET, CUSTOM_DATASET)
+    return Task(
+        dataset=build_dataset(rows),
+        setup=load_conversation(rows, merge_user_turns),
+        solver=guarded_generate(),
+        scorer=[mrcr_scorer(), mrcr_outcome()],
+        cleanup=drop_conversation if slim_log else None,
+        config=GenerateConfig(
+            temperature=protocol.temperature,
+            max_tokens=protocol.max_tokens,
+            cache_prompt=protocol.cache_prompt,
+            max_retries=MAX_RETRIES,
+        ),
+        # A failed row doesn't stop the others, but marks the log for `eval-retry`.
+        fail_on_error=True,
+        continue_on_fail=True,
+        early_stopping=RunWatch(provenance.sha256),
+        display_name=None if is_published else f"mrcr ({provenance.dataset} set, {rows.needles} needles)",
+        version=TASK_VERSION,
+        metadata={RECORD_KEY: run_record(rows, None if label is None else as_typed(label), merge_user_turns)},
+        viewer=viewer_config(),
+    )
+
+
+def _variant(needles: int, options: dict[str, Any]) -> Task:
+    _refuse_unknown(options, mrcr, fixed="needles")
+    return mrcr(needles, **options)
+
+
+def _refuse_unknown(names: Iterable[str], task: Callable[..., Task], fixed: str = "") -> None:
+    refuse_unknown(
+        names, [name for name in inspect.signature(task).parameters if name not in ("unknown", fixed)]
+    )
