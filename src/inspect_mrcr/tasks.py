@@ -61,9 +61,7 @@ def mrcr(
         **unknown: Refused, so that a misspelt option can't start a run on the defaults.
     """
     _refuse_unknown(unknown, mrcr)
-    request = Request(
-        OPENAI_TASK, data, needles, revision, protocol, bins, per_bin, seed, max_row_tokens, max_words
-    )
+    request = Request(OPENAI_TASK, data, needles, revision, protocol, bins, per_bin, seed, max_row_tokens, max_words)
     return _build(request, label, merge_user_turns, slim_log)
 
 
@@ -144,6 +142,4 @@ def _variant(needles: int, options: dict[str, Any]) -> Task:
 
 
 def _refuse_unknown(names: Iterable[str], task: Callable[..., Task], fixed: str = "") -> None:
-    refuse_unknown(
-        names, [name for name in inspect.signature(task).parameters if name not in ("unknown", fixed)]
-    )
+    refuse_unknown(names, [name for name in inspect.signature(task).parameters if name not in ("unknown", fixed)])

@@ -25,18 +25,14 @@ BY_BAND = Origin(DEEPMIND_DATASET, "v2p1")
 # Its rows are numbered differently from the bands', so results on the two are not merged.
 UP_TO_128K = Origin(DEEPMIND_DATASET, "v2p1-upto_128K")
 
-_FILE_NAME = re.compile(
-    r"mrcr_v2p1_(\d+)needle_(?:upto_128K|in_\(\d+,(\d+)\))_dynamic_fewshot_text_style_fast\.csv"
-)
+_FILE_NAME = re.compile(r"mrcr_v2p1_(\d+)needle_(?:upto_128K|in_\(\d+,(\d+)\))_dynamic_fewshot_text_style_fast\.csv")
 
 
 def deepmind_source(data: str | None, needles: int | None, bins: tuple[Bin, ...] | None) -> Source:
     if data is None:
         return _bucket_source(published_needles(needles), bins or BANDS)
     if data.lower() == "demo":
-        raise MrcrError(
-            "The demo is in OpenAI's format. Run it with the task mrcr, or give a CSV file as data=."
-        )
+        raise MrcrError("The demo is in OpenAI's format. Run it with the task mrcr, or give a CSV file as data=.")
     path = existing_path(data)
     if not path.is_dir() and path.suffix.lower() != ".csv":
         raise MrcrError(f"{path} is not a .csv file. Sets in OpenAI's format go to the task mrcr.")

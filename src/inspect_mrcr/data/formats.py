@@ -67,9 +67,7 @@ def _openai_row(record: Record) -> Row:
     if not messages or not all(role in ROLES and isinstance(content, str) for role, content in messages):
         raise _BadCellError('prompt is not a JSON list of {"role", "content"} messages')
     needles = _positive(record, "n_needles")
-    declared: Record = {
-        name: _number(record, name) for name in ("desired_msg_index", "total_messages", "n_chars")
-    }
+    declared: Record = {name: _number(record, name) for name in ("desired_msg_index", "total_messages", "n_chars")}
     date = record.get("date_added")
     declared |= {"n_needles": needles, "date_added": None if date is None else str(date)}
     prefix = _text(record, "random_string_to_prepend")

@@ -15,16 +15,12 @@ from inspect_mrcr.rules.conversation import read_conversation
 QUESTION_WIDTH = 500
 
 
-def index_rows(
-    source: Source, files: list[Path], prepared: dict[Path, Prepared]
-) -> Iterator[tuple[Entry, Row]]:
+def index_rows(source: Source, files: list[Path], prepared: dict[Path, Prepared]) -> Iterator[tuple[Entry, Row]]:
     measurer = Measurer()
     rows_before = 0
     for path in files:
         for place, row in enumerate(read_rows(path)):
-            counts = row.counts or (
-                prepared[path].counts[place] if path in prepared else _count(row, measurer)
-            )
+            counts = row.counts or (prepared[path].counts[place] if path in prepared else _count(row, measurer))
             # Bands are fetched one by one, so a row's index can't depend on the other files.
             index = place if source.bands else rows_before
             yield _entry(row, counts, index, path.name, source), row

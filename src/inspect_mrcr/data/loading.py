@@ -98,9 +98,7 @@ def open_store(request: Request) -> tuple[Store, Protocol, Selection]:
 def _protocol(request: Request, data: str | None) -> Protocol:
     path = Path(data or "").expanduser()
     only_csv = path.is_dir() and any(path.glob("mrcr_v2*.csv")) and not any(path.glob("[0-9]*needle*"))
-    task = request.task or (
-        DEEPMIND_TASK if data and (path.suffix.lower() == ".csv" or only_csv) else OPENAI_TASK
-    )
+    task = request.task or (DEEPMIND_TASK if data and (path.suffix.lower() == ".csv" or only_csv) else OPENAI_TASK)
     if parse_choice("task", task, (OPENAI_TASK, DEEPMIND_TASK)) == OPENAI_TASK:
         return PROTOCOLS[parse_choice("protocol", request.protocol or OPENAI.name, (OPENAI.name, HELM.name))]
     for name in ("revision", "protocol", "max_words"):
@@ -112,12 +110,8 @@ def _protocol(request: Request, data: str | None) -> Protocol:
 def _revision_differs(store: Store, asked: str) -> None:
     found = store.provenance
     if found.dataset == OPENAI_DATASET:
-        raise MrcrError(
-            f"revision={asked}, but data= holds the {found.revision} revision. Leave one of them out."
-        )
-    _warn_once(
-        f"data= can't be verified as the {asked} revision, so it is recorded as a {found.dataset} set."
-    )
+        raise MrcrError(f"revision={asked}, but data= holds the {found.revision} revision. Leave one of them out.")
+    _warn_once(f"data= can't be verified as the {asked} revision, so it is recorded as a {found.dataset} set.")
 
 
 _warned: set[str] = set()

@@ -47,9 +47,7 @@ def parse_revision(value: Typed) -> Origin:
         if text == name or (len(text) >= 7 and commit.startswith(text)):
             return Origin(OPENAI_DATASET, name, commit)
     if not re.fullmatch("[0-9a-f]{40}", text):
-        raise MrcrError(
-            f"revision={text} is not valid. Give fixed, original or a commit's 40-character hash."
-        )
+        raise MrcrError(f"revision={text} is not valid. Give fixed, original or a commit's 40-character hash.")
     return Origin(OPENAI_DATASET, text, text)
 
 
@@ -94,8 +92,7 @@ def _download(origin: Origin, needles: int) -> list[Path]:
 
     def fetch(*names: str) -> list[Path]:
         return [
-            Path(hf_hub_download(OPENAI_DATASET, name, repo_type="dataset", revision=origin.commit))
-            for name in names
+            Path(hf_hub_download(OPENAI_DATASET, name, repo_type="dataset", revision=origin.commit)) for name in names
         ]
 
     try:

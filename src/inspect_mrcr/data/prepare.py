@@ -48,9 +48,7 @@ def prepare_data(
     provenance = rows.store.provenance
     if to is not None:
         export(rows, Path(to).expanduser(), provenance.origin)
-    return PreparedData(
-        provenance.dataset, provenance.revision, provenance.sha256, rows.needles, rows.source_counts
-    )
+    return PreparedData(provenance.dataset, provenance.revision, provenance.sha256, rows.needles, rows.source_counts)
 
 
 def export(rows: Rows, folder: Path, origin: Origin) -> None:

@@ -47,9 +47,7 @@ def identify(source: Source, files: list[Path]) -> tuple[Provenance, dict[Path, 
     try:
         hashes = [file_sha256(path) for path in files]
     except OSError as error:
-        raise MrcrError(
-            f"Could not read {error.filename}: {error.strerror}. Check its permissions."
-        ) from error
+        raise MrcrError(f"Could not read {error.filename}: {error.strerror}. Check its permissions.") from error
     sha256 = hashes[0] if len(hashes) == 1 else text_sha256("\n".join(hashes))
     prepared = {
         path: _read_prepared(path, digest)

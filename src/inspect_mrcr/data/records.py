@@ -20,9 +20,7 @@ def read_records(path: Path) -> Iterator[Record]:
     try:
         yield from reader(path)
     except UnicodeError as error:
-        raise MrcrError(
-            f"{path} is not UTF-8 text, or is cut off. Save or copy it again as UTF-8."
-        ) from error
+        raise MrcrError(f"{path} is not UTF-8 text, or is cut off. Save or copy it again as UTF-8.") from error
     except (OSError, ValueError, csv.Error) as error:
         raise MrcrError(
             f"Could not read {path}: it is cut off, damaged or not a {path.suffix} file "

@@ -58,9 +58,7 @@ class Entry:
 
 def row_id(needles: int, bin: Bin, index: int, band: Bin | None) -> str:
     # Each band's file counts from 0, so a row that lies outside its band also names the band.
-    return f"{needles}needle_{bin.label}_{index:03d}" + (
-        f"_from_{band.label}" if band and band != bin else ""
-    )
+    return f"{needles}needle_{bin.label}_{index:03d}" + (f"_from_{band.label}" if band and band != bin else "")
 
 
 def bin_of_id(row_id: str) -> Bin:

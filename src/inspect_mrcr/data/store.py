@@ -69,9 +69,7 @@ class Store:
         files = self.source.files()
         provenance, prepared = identify(self.source, files)
         if same_as and same_as.sha256 != provenance.sha256:
-            raise MrcrError(
-                "The cache is damaged and the data has changed since this run began. Start a new run."
-            )
+            raise MrcrError("The cache is damaged and the data has changed since this run began. Start a new run.")
         total = sum(read_footer(path)[0] or 0 for path in files) or None
         compressor = zstandard.ZstdCompressor(level=1)
         entries = []
@@ -88,6 +86,4 @@ class Store:
             index = {"stamp": self.source.stamp, "provenance": asdict(provenance), "entries": entries}
             archive.writestr(_INDEX, compressor.compress(json.dumps(index).encode()))
         if not self._open():
-            raise MrcrError(
-                f"{self._path} can't be read back. Set MRCR_CACHE_DIR to a folder on another disk."
-            )
+            raise MrcrError(f"{self._path} can't be read back. Set MRCR_CACHE_DIR to a folder on another disk.")

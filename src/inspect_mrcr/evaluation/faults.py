@@ -19,9 +19,7 @@ class Kind:
     depends_on_length: bool = False
 
 
-_TOO_MUCH = (
-    r"(?:exceed|too (?:long|large|big|many)|(?:longer|larger|greater|more) than|overflow|(?:not|n't) fit)"
-)
+_TOO_MUCH = r"(?:exceed|too (?:long|large|big|many)|(?:longer|larger|greater|more) than|overflow|(?:not|n't) fit)"
 _WINDOW = r"(?:context[ _-]?(?:length|window|size|limit)|max(?:imum)?[ _](?:model|prompt|input|seq\w*)[ _]len|n_ctx)"
 OVERFLOW = Kind(
     "Context overflow",

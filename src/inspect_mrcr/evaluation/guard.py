@@ -43,9 +43,7 @@ def guarded_generate() -> Solver:
 def is_overflow(output: ModelOutput) -> bool:
     """With output tokens, the same stop reason means that the model ran out of room mid-answer."""
     return (
-        not output.empty
-        and output.stop_reason == "model_length"
-        and not (output.usage and output.usage.output_tokens)
+        not output.empty and output.stop_reason == "model_length" and not (output.usage and output.usage.output_tokens)
     )
 
 

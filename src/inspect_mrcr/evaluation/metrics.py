@@ -32,9 +32,7 @@ def stderr_by_transcript() -> Metric:
         # A row with no transcript of its own is a cluster by itself.
         labelled = [
             score.model_copy(
-                update={
-                    "sample_metadata": {"cluster": (score.sample_metadata or {}).get("transcript", place)}
-                }
+                update={"sample_metadata": {"cluster": (score.sample_metadata or {}).get("transcript", place)}}
             )
             for place, score in enumerate(scores)
         ]
@@ -92,9 +90,7 @@ def coverage() -> Metric:
         selected = Counter(_rows_by_bin(scores))
         for score in scores:
             selected |= Counter(_found(score).get("selected"))
-        scored = Counter(
-            _rows_by_bin(s for s in scores if s.score.as_dict()["outcome"] != Outcome.CONTEXT_OVERFLOW)
-        )
+        scored = Counter(_rows_by_bin(s for s in scores if s.score.as_dict()["outcome"] != Outcome.CONTEXT_OVERFLOW))
         lost = selected - scored
         return {
             "rows_scored": scored.total(),

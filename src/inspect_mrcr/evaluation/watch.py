@@ -106,9 +106,7 @@ class RunWatch:
             return
         run.has_answers = True
         sample, score = scores[SCORER].sample_metadata or {}, scores[SCORER].score
-        if not self._sha256.startswith(
-            sample.get("data", "")
-        ):  # a row that `eval-set` took from an earlier log
+        if not self._sha256.startswith(sample.get("data", "")):  # a row that `eval-set` took from an earlier log
             raise MrcrError(_DATA_CHANGED)
         for warning in _setup_warnings(score.as_float(), score.metadata or {}, sample):
             warn_once_a_run(warning)

@@ -14,9 +14,7 @@ _CHAT_QUESTION = re.compile(rf"Prepend (\S+) to the (\d{{1,4}})(?:st|nd|rd|th) \
 _ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth"]
 _TRANSCRIPT_OPENING = "======== EXAMPLE 3 ========"
 _TRANSCRIPT_ASK = re.compile(r"\nUser: Write an? (.+ style)\.\n\nAssistant: ")
-_TRANSCRIPT_QUESTION = re.compile(
-    rf"Prepend (\S+) to the ({'|'.join(_ORDINALS)}) (.+) in an? (.+ style){_CLOSING}"
-)
+_TRANSCRIPT_QUESTION = re.compile(rf"Prepend (\S+) to the ({'|'.join(_ORDINALS)}) (.+) in an? (.+ style){_CLOSING}")
 
 
 class Message(NamedTuple):
@@ -68,8 +66,7 @@ def ordinal(number: int) -> str:
 
 def write_question(prefix: str, needle: int, key: str) -> str:
     return (
-        f"Prepend {prefix} to the {ordinal(needle)} (1 indexed) {key}. "
-        "Do not include any other text in your response."
+        f"Prepend {prefix} to the {ordinal(needle)} (1 indexed) {key}. Do not include any other text in your response."
     )
 
 

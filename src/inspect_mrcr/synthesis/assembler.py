@@ -150,9 +150,7 @@ class Assembler:
     def _needle_draws(self, plan: RowPlan, rng: random.Random) -> Iterator[list[Writing]]:
         """Random needles that leave half of the row to the haystack; failing that, the shortest there are."""
         keys = [key for key, reach in self._reach.items() if reach >= plan.tokens]
-        draws = [
-            rng.sample(self.material.look_alikes[key], self._needles) for key in rng.choices(keys, k=DRAWS)
-        ]
+        draws = [rng.sample(self.material.look_alikes[key], self._needles) for key in rng.choices(keys, k=DRAWS)]
         yield from sorted(draws, key=lambda draw: max(total_tokens(draw), plan.tokens // 2))
         for key in sorted(keys, key=lambda key: total_tokens(self._shortest[key]))[:DRAWS]:
             yield rng.sample(self._shortest[key], self._needles)
@@ -167,9 +165,7 @@ class Assembler:
             taken = 0
             for writing in group:
                 # One other key must repeat, even if that takes the row past its planned length.
-                if (
-                    used < plan.tokens or not (repeats or taken > 1)
-                ) and used + writing.tokens <= plan.bin.top:
+                if (used < plan.tokens or not (repeats or taken > 1)) and used + writing.tokens <= plan.bin.top:
                     chosen.append(writing)
                     used += writing.tokens
                     taken += 1
@@ -197,14 +193,10 @@ class Assembler:
         yield from ([writing] for writing in rng.sample(rest, len(rest)))
 
 
-def _arrange(
-    needles: list[Writing], haystack: list[Writing], plan: RowPlan, rng: random.Random
-) -> list[Writing]:
+def _arrange(needles: list[Writing], haystack: list[Writing], plan: RowPlan, rng: random.Random) -> list[Writing]:
     """Put the wanted needle at its planned depth, and the others at random on their side of it."""
     rng.shuffle(haystack)
-    ahead = plan.depth * (total_tokens(haystack) + total_tokens(needles)) - total_tokens(
-        needles[: plan.asked]
-    )
+    ahead = plan.depth * (total_tokens(haystack) + total_tokens(needles)) - total_tokens(needles[: plan.asked])
     middle = sum(end <= ahead for end in accumulate(writing.tokens for writing in haystack))
     before = sorted(rng.randint(0, middle) for _ in range(plan.asked))
     after = sorted(rng.randint(middle, len(haystack)) for _ in needles[plan.asked + 1 :])

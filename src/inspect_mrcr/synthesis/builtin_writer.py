@@ -18,9 +18,7 @@ def all_keys() -> list[str]:
     return keys
 
 
-def builtin_writings(
-    needles: int, longest_row: int, shortest_row: int, seed: int
-) -> Iterator[tuple[str, str]]:
+def builtin_writings(needles: int, longest_row: int, shortest_row: int, seed: int) -> Iterator[tuple[str, str]]:
     """Enough texts for the longest row, each short enough that the needles fill a part of the shortest."""
     rng = random.Random(f"{seed} writer")
     sentences = max(2, min(16, shortest_row // (needles * 60)))

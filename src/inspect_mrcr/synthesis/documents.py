@@ -19,9 +19,7 @@ def read_passages(path: Path, reader: TextReader) -> list[tuple[str, str]]:
         if passage.strip()
     ]
     if not passages:
-        raise MrcrError(
-            f"{path} has no text in .txt or .md files. Save the documents in one of those formats."
-        )
+        raise MrcrError(f"{path} has no text in .txt or .md files. Save the documents in one of those formats.")
     return passages
 
 

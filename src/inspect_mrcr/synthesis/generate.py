@@ -157,9 +157,7 @@ def _with_model(
                     f"If many were cut off, raise --max-tokens. The writings are kept in {writer.journal}."
                 ) from error
             notify("The writings came out too few or too short, so more are needed.")
-            share_missing = (
-                error.missing_tokens / (tokens - error.missing_tokens) if error.missing_tokens else 1
-            )
+            share_missing = error.missing_tokens / (tokens - error.missing_tokens) if error.missing_tokens else 1
             calls, top_ups = len(slots) + int(len(slots) * share_missing * 1.1) + 1, top_ups + 1
 
 
@@ -186,9 +184,7 @@ def _write(path: Path, rows: Iterable[dict[str, Any]], total: int, recipe: dict[
     with (
         writing_errors(path),
         replacing(path) as scratch,
-        pq.ParquetWriter(
-            scratch, schema, compression="zstd", use_dictionary=False, write_statistics=False
-        ) as file,
+        pq.ParquetWriter(scratch, schema, compression="zstd", use_dictionary=False, write_statistics=False) as file,
         progress("Assembling rows", total) as advance,
     ):
         group: list[dict[str, Any]] = []

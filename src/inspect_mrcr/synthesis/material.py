@@ -38,9 +38,7 @@ class Material:
         material = cls({})
         for writing in distinct(writings):
             material.look_alikes.setdefault(writing.key, []).append(writing)
-        material.passages = [
-            passage for passage in distinct(passages) if passage.key not in material.look_alikes
-        ]
+        material.passages = [passage for passage in distinct(passages) if passage.key not in material.look_alikes]
         return material
 
     @property

@@ -55,9 +55,7 @@ class ModelWriter:
             if missing := [slot for slot in slots if slot not in kept]:
                 notify(f"{len(missing):,} calls to {self.model}; {len(slots) - len(missing):,} made before.")
                 if self.confirm and not self.confirm(len(missing)):
-                    raise MrcrError(
-                        "Stopped before those calls. Pass --yes to make them without being asked."
-                    )
+                    raise MrcrError("Stopped before those calls. Pass --yes to make them without being asked.")
                 with self.journal.open("a", encoding="utf-8") as file, start_blocking_portal() as portal:
                     # Its own thread and loop, so that it also works in a notebook.
                     calls = portal.start_task_soon(self._call_all, missing, file)
@@ -83,9 +81,7 @@ class ModelWriter:
     def _locked(self) -> Iterator[None]:
         with writing_errors(self.journal):
             self.journal.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(
-                cache_folder() / f"{text_sha256(str(self.journal.resolve()))[:32]}.lock", timeout=0
-            )
+            lock = FileLock(cache_folder() / f"{text_sha256(str(self.journal.resolve()))[:32]}.lock", timeout=0)
             try:
                 lock.acquire()
             except Timeout as error:
@@ -112,9 +108,7 @@ class ModelWriter:
                 os.truncate(self.journal, len(raw) - len(line))  # a kill cut the last line short
                 return records
             if writer != self.model:
-                raise MrcrError(
-                    f"{self.journal} holds writings by {writer}. Use that model, or another output name."
-                )
+                raise MrcrError(f"{self.journal} holds writings by {writer}. Use that model, or another output name.")
         if lines[-1]:
             with self.journal.open("ab") as file:
                 file.write(b"\n")
@@ -144,9 +138,7 @@ class ModelWriter:
             # inspect-evals-lint: ignore[get_model_location] -- a command, which runs outside any eval
             model = get_model(self.model, base_url=self.base_url, config=config, memoize=False)
         except Exception as error:
-            raise MrcrError(
-                f"Could not use --model {self.model}: {getattr(error, 'message', error)}"
-            ) from error
+            raise MrcrError(f"Could not use --model {self.model}: {getattr(error, 'message', error)}") from error
         with progress("Writing", len(slots)) as advance:
             async with model, anyio.create_task_group() as group:
                 for _ in range(self.max_connections):

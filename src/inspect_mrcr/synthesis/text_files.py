@@ -27,9 +27,7 @@ class TextReader:
     def read(self, path: Path) -> str:
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
-                raise MrcrError(
-                    f"{path} is above the limit of {MAX_FILE_BYTES // 2**20} MiB. Use a part of it."
-                )
+                raise MrcrError(f"{path} is above the limit of {MAX_FILE_BYTES // 2**20} MiB. Use a part of it.")
             raw = path.read_bytes()
         except OSError as error:
             raise MrcrError(f"Could not read {path}: {error.strerror}. Check the path.") from error
@@ -72,9 +70,7 @@ class TextReader:
             if encoding is None and (text := _western(raw)):
                 self.note("Not UTF-8, so read as Windows-1252", path.name)
                 return text
-            raise MrcrError(
-                f"{path}, line {line}: the encoding is unclear. Save the file as UTF-8."
-            ) from error
+            raise MrcrError(f"{path}, line {line}: the encoding is unclear. Save the file as UTF-8.") from error
 
 
 def is_hidden(name: str) -> bool:

@@ -50,15 +50,11 @@ def read_writings(path: Path, reader: TextReader) -> list[tuple[str, str]]:
             )
         twin = texts.setdefault(fingerprint(text), writing)
         if twin.key != writing.key:
-            raise MrcrError(
-                f"{where}: this text also stands under another key ({twin.where}). Keep one of them."
-            )
+            raise MrcrError(f"{where}: this text also stands under another key ({twin.where}). Keep one of them.")
         if twin is not writing:
             reader.note("Left out, as a repeat of an earlier text", where)
     if not texts:
-        raise MrcrError(
-            f"{path} holds no writings. Give rows with a key and a text, or a subfolder for each key."
-        )
+        raise MrcrError(f"{path} holds no writings. Give rows with a key and a text, or a subfolder for each key.")
     return [(writing.key, writing.text) for writing in texts.values()]
 
 
@@ -133,10 +129,6 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
             names = _names(next(csv.reader([line], delimiter=delimiter), []))
             if "key" in names and "text" in names:
                 if names.count("key") + names.count("text") > 2:
-                    raise MrcrError(
-                        f"{path}, line {number} names key or text twice. Rename the other column."
-                    )
+                    raise MrcrError(f"{path}, line {number} names key or text twice. Rename the other column.")
                 return number, delimiter, names
-    raise MrcrError(
-        f"{path} has no header in lines 1 to {HEADER_WITHIN_LINES}. Add one with the columns key and text."
-    )
+    raise MrcrError(f"{path} has no header in lines 1 to {HEADER_WITHIN_LINES}. Add one with the columns key and text.")

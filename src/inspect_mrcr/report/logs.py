@@ -1,0 +1,169 @@
+"""Finds logs, and reads their headers and summaries: never a conversation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from fsspec.core import url_to_fs
+from inspect_ai.log import EvalLog, EvalSampleSummary, read_eval_log, read_eval_log_sample_summaries
+
+from inspect_mrcr.data.memory import collector_paused
+from inspect_mrcr.data.record import RECORD_FORMAT, RECORD_KEY, SCORER, RunRecord
+from inspect_mrcr.errors import MrcrError
+from inspect_mrcr.rules.outcomes import Outcome
+
+ERROR = "error"
+"""Stands beside the outcomes, for an attempt that got no reply."""
+METRICS = ("official", "lenient", "exact", "right-needle", "strict")
+
+# Settings that change how requests are sent, and not what a model answers.
+_TRANSPORT = {
+    "max_retries", "timeout", "attempt_timeout", "stream_idle_timeout", "max_connections", "adaptive_connections",
+    "batch", "cache", "cache_prompt", "extra_headers",
+}  # fmt: skip
+# What `eval-set` and the viewer keep beside logs.
+_NOT_LOGS = ("logs.json", "listing.json", "eval-set.json")
+
+
+class Attempt(NamedTuple):
+    """One epoch of one row."""
+
+    row: str
+    epoch: int
+    outcome: str
+    scores: dict[str, float] | None
+    """By metric, or None if unscored."""
+    asked: int | None
+    returned: int | None
+    depth: float | None
+    cluster: str
+    prompt_cut: bool
+    input_tokens: int
+    output_tokens: int
+
+
+@dataclass(frozen=True)
+class Log:
+    location: str
+    task_id: str
+    """A retry keeps the id of the log that it resumes."""
+    written: tuple[str, str]
+    finished: bool
+    task_version: str
+    record: RunRecord
+    model: str
+    settings: dict[str, Any]
+    epochs: int
+    selected: list[str]
+    attempts: list[Attempt]
+
+
+def read_logs(places: Sequence[str | Path], notes: list[str]) -> list[Log]:
+    """The MRCR logs in these files, folders and bucket URLs, oldest first. Others are named in `notes`."""
+    logs = []
+    files = {location: modified for place in places for location, modified in _find(str(place)).items()}
+    with collector_paused():
+        for location, modified in files.items():
+            try:
+                logs.append(_read(location, modified))
+            except MrcrError as error:
+                notes.append(f"Skipped {location}: {error.message}")
+            except Exception as error:  # a damaged file fails in zip, zstd, JSON or validation code
+                notes.append(f"Skipped {location}: it can't be read as an Inspect log ({type(error).__name__}).")
+    if not logs:
+        where = ", ".join(map(str, places))
+        raise MrcrError(
+            "\n".join([*notes, f"No MRCR logs in {where}. Give the --log-dir of a run, or its .eval files."])
+        )
+    return sorted(logs, key=lambda log: log.written)
+
+
+def _find(place: str) -> dict[str, str]:
+    """Each log's location, and when it was last changed."""
+    try:
+        system, path = url_to_fs(place)
+        system.invalidate_cache()
+        found = system.find(path, detail=True) if system.isdir(path) else {path: system.info(path)}
+    except FileNotFoundError as error:
+        raise MrcrError(f"There is no file or folder at {place}. Give the --log-dir of a run.") from error
+    except Exception as error:  # each bucket's client has errors of its own
+        raise MrcrError(f"Could not list {place}: {str(error)[:200]}. Check the address and credentials.") from error
+    return {
+        (name if "file" in system.protocol else system.unstrip_protocol(name)): str(
+            info.get("mtime") or info.get("LastModified") or ""
+        )
+        for name, info in sorted(found.items())
+        if name == path
+        or (name.endswith((".eval", ".json")) and not name.endswith(_NOT_LOGS) and "/." not in name[len(path) :])
+    }
+
+
+def _read(location: str, modified: str) -> Log:
+    header = read_eval_log(location, header_only=True)
+    spec = header.eval
+    record = (spec.metadata or {}).get(RECORD_KEY)
+    if not isinstance(record, dict) or "format" not in record:
+        raise MrcrError("it is not a log of this package's tasks.")
+    if record["format"] > RECORD_FORMAT:
+        raise MrcrError("it was written by a later release. Upgrade inspect-mrcr.")
+    summaries = read_eval_log_sample_summaries(location)
+    if header.status == "success" and not summaries:
+        raise MrcrError("it holds no samples. Run without --no-log-samples.")
+    return Log(
+        location=location,
+        task_id=spec.task_id,
+        written=(spec.created, modified),
+        finished=header.status == "success",
+        task_version=str(spec.task_version),
+        record=cast(RunRecord, record),
+        model=spec.model,
+        settings=_settings(header, record),
+        epochs=spec.config.epochs or 1,
+        selected=[str(row) for row in spec.dataset.sample_ids or []],
+        attempts=[_attempt(summary) for summary in summaries if summary.completed],
+    )
+
+
+def _settings(header: EvalLog, record: dict[str, Any]) -> dict[str, Any]:
+    config = header.eval.model_generate_config.merge(header.plan.config)
+    settings = config.model_dump(exclude_none=True, exclude=_TRANSPORT)
+    if record["merge_user_turns"]:
+        settings["merge_user_turns"] = True
+    solvers = [step.solver.rpartition("/")[2] for step in header.plan.steps]
+    if extra := [name for name in solvers if name not in ("load_conversation", "guarded_generate", "generate")]:
+        settings["solver"] = "+".join(extra)
+    return settings
+
+
+def _attempt(summary: EvalSampleSummary) -> Attempt:
+    # `inspect score` can append a regrade under a numbered name, and the latest one counts.
+    grades = [score for name, score in (summary.scores or {}).items() if name.startswith(SCORER)]
+    found = (grades[-1].metadata or {}) if grades and not summary.error else {}
+    outcome, scores = found.get("outcome", ERROR), None
+    if found and not math.isnan(ratio := grades[-1].as_float()):
+        values = (
+            ratio,
+            found["lenient"],
+            found["exact_match"],
+            outcome == Outcome.RIGHT_NEEDLE,
+            found.get("strict", ratio),
+        )
+        scores = dict(zip(METRICS, map(float, values), strict=True))
+    usage = summary.model_usage.values()
+    return Attempt(
+        row=str(summary.id),
+        epoch=summary.epoch,
+        outcome=outcome,
+        scores=scores,
+        asked=summary.metadata.get("asked_needle"),
+        returned=found.get("returned_needle"),
+        depth=summary.metadata.get("depth"),
+        cluster=summary.metadata.get("transcript", str(summary.id)),
+        prompt_cut=bool(found.get("prompt_cut")),
+        input_tokens=sum(
+            u.input_tokens + (u.input_tokens_cache_read or 0) + (u.input_tokens_cache_write or 0) for u in usage
+        ),
+        output_tokens=sum(u.output_tokens for u in usage),
+    )
