@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from inspect_ai import Task, task
+from inspect_ai.scorer import Scorer, scorer
 
 import inspect_mrcr
+from inspect_mrcr.evaluation.metrics import OUTCOME_METRICS, SCORE_METRICS
 
 
 @task
@@ -21,3 +23,14 @@ def mrcr(**options: Any) -> Task:
         typed = Path(os.environ.get("PWD", ""), data)
         options["data"] = str(typed) if typed.exists() else data
     return inspect_mrcr.mrcr(**options)
+
+
+# `inspect score LOG` looks for a log's scorers by name in the file of its task.
+@scorer(metrics=SCORE_METRICS)
+def mrcr_scorer() -> Scorer:
+    return inspect_mrcr.mrcr_scorer()
+
+
+@scorer(metrics=OUTCOME_METRICS)
+def mrcr_outcome() -> Scorer:
+    return inspect_mrcr.mrcr_outcome()

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 # A server may echo the request, which must neither be matched nor reach a summary.
-QUOTED_LENGTH = 400
+QUOTED_LENGTH = 450
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,14 @@ _KINDS = (
     Kind(
         "Request body too large",
         "Raise the body limit of the server or its proxy, or set max_row_tokens.",
+        r"entity too large|payload too large|request_too_large",
         statuses=(413,),
         depends_on_length=True,
     ),
     Kind(
         "Repeated timeouts",
-        "Long prompts need time: raise -M client_timeout=SECONDS (and --attempt-timeout or a proxy's limit, "
-        "if set), or lower --max-connections so that requests don't queue.",
+        "Long prompts need time: raise -M client_timeout=SECONDS (for Anthropic, -M timeout=SECONDS) and any "
+        "--attempt-timeout or proxy limit, or lower --max-connections so that requests don't queue.",
         r"timed out|time-?out",
         statuses=(408, 504, 524),
         attempts=2,  # the OpenAI and Anthropic clients send each attempt three times, and each may be billed
@@ -130,3 +131,12 @@ def read_fault(text: str, status: int | None = None) -> Fault:
     own_words = re.split(r"""['"](?:role|input)\\?['"]: """, said)[0]
     matches = (k for k in _KINDS if status in k.statuses or re.search(k.pattern, own_words, re.IGNORECASE))
     return Fault(next(matches, _OTHER), said)
+
+
+def mistaken_for_overflow(text: str) -> Fault | None:
+    """Inspect's providers are trusted with wordings unknown here, but they also call too much an overflow:
+    any 413 (Anthropic), and any refusal with certain words anywhere in it."""
+    fault = read_fault(text)
+    if fault.kind is _OTHER:
+        return fault if re.search("input length|(prompt|input) is too long", text) else None
+    return None if fault.kind is OVERFLOW else fault

@@ -1,5 +1,7 @@
 """`generate()`, with overflow told apart from errors, and errors made short and named."""
 
+import re
+
 import anyio
 from inspect_ai.event import ModelEvent
 from inspect_ai.log import transcript
@@ -7,7 +9,14 @@ from inspect_ai.model import ModelOutput
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import LimitExceededError
 
-from inspect_mrcr.evaluation.faults import OVERFLOW, UNREACHABLE, Fault, read_fault
+from inspect_mrcr.evaluation.faults import (
+    OVERFLOW,
+    QUOTED_LENGTH,
+    UNREACHABLE,
+    Fault,
+    mistaken_for_overflow,
+    read_fault,
+)
 from inspect_mrcr.evaluation.watch import note_fault, warn_once_a_run
 
 # Inspect waits at least three seconds before a retry.
@@ -60,12 +69,9 @@ async def _generate(state: TaskState, generate: Generate) -> TaskState | Fault:
         group.cancel_scope.cancel()
 
     if answered:
-        # Inspect's OpenAI-compatible provider takes any refusal with these words for an overflow.
-        if is_overflow(state.output) and "input length" in state.output.completion:
-            fault = read_fault(state.output.completion)
-            if fault.kind is not OVERFLOW:
-                state.output = ModelOutput()
-                return fault
+        if is_overflow(state.output) and (fault := mistaken_for_overflow(state.output.completion)):
+            state.output = ModelOutput()
+            return fault
         return state
     errors = _failed_attempts()
     if raised and (not errors or isinstance(raised, LimitExceededError)):
@@ -78,8 +84,15 @@ def _failed_attempts() -> list[str]:
     errors: list[str] = []
     for event in transcript().events:
         if isinstance(event, ModelEvent) and not event.pending:
-            errors = [*errors, event.error] if event.error else []
+            errors = [*errors, _with_codes(event)] if event.error else []
     return errors
+
+
+def _with_codes(event: ModelEvent) -> str:
+    """Some errors differ only in the code in their body: an empty account is a 429 too."""
+    body = str(event.call.response)[:2000] if event.call else ""
+    codes = dict.fromkeys(re.findall(r"'(?:code|type)': '(\w{1,40})'", body))
+    return str(event.error)[: QUOTED_LENGTH - 100] + "".join(f" [{code}]" for code in codes)
 
 
 async def _cancel_hopeless_retries(generation: anyio.CancelScope) -> None:

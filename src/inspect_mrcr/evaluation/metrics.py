@@ -111,3 +111,7 @@ def outcome_shares() -> Metric:
         return {str(name): counts[name] / len(scores) for name in (*Outcome, "prompt_cut") if counts[name]}
 
     return compute
+
+
+SCORE_METRICS = [scorer.mean(), stderr_by_transcript(), bin_means(), side_grades(), bin_counts()]
+OUTCOME_METRICS = [coverage(), outcome_shares()]

@@ -5,13 +5,13 @@ from typing import Any
 from inspect_ai.event import ModelEvent
 from inspect_ai.log import transcript
 from inspect_ai.model import ChatMessage, ModelOutput
-from inspect_ai.scorer import Score, Scorer, Target, mean, scorer
+from inspect_ai.scorer import Score, Scorer, Target, scorer
 from inspect_ai.solver import TaskState
 
 from inspect_mrcr.data.record import SCORER
-from inspect_mrcr.evaluation import metrics
 from inspect_mrcr.evaluation.faults import QUOTED_LENGTH
 from inspect_mrcr.evaluation.guard import is_overflow
+from inspect_mrcr.evaluation.metrics import OUTCOME_METRICS, SCORE_METRICS
 from inspect_mrcr.evaluation.watch import SELECTED_KEY
 from inspect_mrcr.rules.conversation import Conversation, Message, read_conversation
 from inspect_mrcr.rules.grades import GRADES, exact_match
@@ -25,15 +25,7 @@ _STOPS = {
 _REMARKS = {Outcome.REFUSED: "The model refused.", Outcome.OUTPUT_CUT: "The reply was cut off."}
 
 
-@scorer(
-    metrics=[
-        mean(),
-        metrics.stderr_by_transcript(),
-        metrics.bin_means(),
-        metrics.side_grades(),
-        metrics.bin_counts(),
-    ]
-)
+@scorer(metrics=SCORE_METRICS)
 def mrcr_scorer() -> Scorer:
     """The official ratio, with `exact_match`, `lenient`, `outcome`, `returned_needle` and `prompt_cut`."""
 
@@ -43,7 +35,7 @@ def mrcr_scorer() -> Scorer:
     return score
 
 
-@scorer(metrics=[metrics.coverage(), metrics.outcome_shares()])
+@scorer(metrics=OUTCOME_METRICS)
 def mrcr_outcome() -> Scorer:
     """The viewer's columns, and the count of unscored rows, which Inspect hides from `mrcr_scorer`'s metrics."""
 

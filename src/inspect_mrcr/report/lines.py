@@ -13,9 +13,9 @@ class Measurement(NamedTuple):
     """Scores are comparable only if all of this is the same."""
 
     dataset: str
-    revision: str
     protocol: str
     needles: int
+    revision: str
     task_version: str
 
 
@@ -96,7 +96,7 @@ def _measurement(log: Log) -> Measurement:
     )
     as_defined = protocol.revision, protocol.max_words, protocol.temperature, protocol.max_tokens
     name = protocol.name + (" (modified)" if protocol.fixed_settings and as_run != as_defined else "")
-    return Measurement(record["dataset"], record["revision"], name, record["needles"], log.task_version)
+    return Measurement(record["dataset"], name, record["needles"], record["revision"], log.task_version)
 
 
 def _lines(logs: list[Log], notes: list[str]) -> list[Line]:

@@ -32,7 +32,9 @@ def write_page(tables: list[TidyTable], notes: list[str], path: Path) -> None:
                 for table in tables
             ],
             notes=notes,
-            vega=vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", _VEGA_LITE).replace("</script", "<\\/script"),
+            vega=vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", _VEGA_LITE).replace(
+                "</script", "<\\/script"
+            ),
         )
     )
     write_text(path, page)

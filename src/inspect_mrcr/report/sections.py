@@ -113,7 +113,10 @@ def _details(table: TidyTable) -> Grid:
         is_aggregate = row["figure"] in _FIGURE_NAMES
         if math.isnan(row["score"]) and (is_aggregate or not row["partial"]) and row["figure"] != "mean_all":
             continue
-        line: list[str] = [row["line"] if row["line"] != shown else "", _FIGURE_NAMES.get(row["figure"]) or row["figure"]]
+        line: list[str] = [
+            row["line"] if row["line"] != shown else "",
+            _FIGURE_NAMES.get(row["figure"]) or row["figure"],
+        ]
         line += [_number(row["score"]), _interval(row["low"], row["high"]), _number(row["exact_match"])]
         line += [_number(row["strict"])] * has_strict
         line += [str(row[name]) for name in ("rows_scored", "rows_selected", "rows_source")]

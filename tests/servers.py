@@ -1,0 +1,222 @@
+"""Loopback stand-ins for model APIs and file hosts, which the real client libraries talk to."""
+
+import hashlib
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+
+class Loopback(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests = []
+        self.closing = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *error):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        pass  # clients hang up on purpose
+
+
+class Handler(BaseHTTPRequestHandler):
+    def send(self, status, body, headers=None, length=None):
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        defaults = {"content-type": "application/json", "content-length": length or len(content)}
+        for name, value in (defaults | (headers or {})).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(content)
+
+    def log_message(self, *args):
+        pass
+
+
+@dataclass
+class Reply:
+    text: str
+    stop: str = "stop"
+    prompt_tokens: int | None = None
+    """By default half of the characters, which is never too few."""
+    cached_tokens: int = 0
+    reports_usage: bool = True
+    extra: dict = field(default_factory=dict)
+
+
+@dataclass
+class Failure:
+    status: int
+    message: str
+    extra: dict = field(default_factory=dict)
+
+
+HANG, DROP = "hang", "drop"
+
+
+class Request:
+    def __init__(self, body):
+        self.body = body
+        self.messages = [
+            {
+                **m,
+                "content": m["content"]
+                if isinstance(m["content"], str)
+                else "\n".join(p["text"] for p in m["content"]),
+            }
+            for m in body["messages"]
+        ]
+        self.question = self.messages[-1]["content"]
+        self.size = sum(len(message["content"]) for message in self.messages)
+
+    @property
+    def prefix(self):
+        return self.question.split()[1]
+
+    def needle(self, shift=0):
+        """The needle asked for, or a later one, found without the package's own code."""
+        place, key = re.search(r"the (\d+)\w\w \(1 indexed\) (.+)\. Do not", self.question).groups()
+        pairs = zip(self.messages, self.messages[1:], strict=False)
+        needles = [reply["content"] for ask, reply in pairs if ask["content"].split("\n")[-1] == f"write a {key}"]
+        return needles[(int(place) - 1 + shift) % len(needles)]
+
+    @property
+    def answer(self):
+        return self.prefix + self.needle()
+
+
+class ModelServer(Loopback):
+    """Speaks OpenAI's chat and batch APIs and Anthropic's messages. `script` decides each response."""
+
+    def __init__(self):
+        super().__init__(_ModelHandler)
+        self.script = lambda request: request.answer
+        self.batch_results = b""
+
+    def model(self, client="compatible", name="m", **model_args):
+        """Arguments for `eval`."""
+        model, path, args = {
+            "compatible": (f"openai-api/local/{name}", "/v1", {}),
+            "openai": ("openai/gpt-4.1", "/v1", {"responses_api": False}),
+            "anthropic": ("anthropic/claude-sonnet-4-5", "", {}),
+        }[client]
+        return {"model": model, "model_base_url": self.url + path, "model_args": args | model_args}
+
+    def flags(self, *names):
+        models = ",".join(f"openai-api/local/{name}" for name in names or ["m"])
+        return ["--model", models, "--model-base-url", f"{self.url}/v1"]
+
+    def respond(self, body):
+        request = Request(body)
+        self.requests.append(request)
+        result = self.script(request)
+        if isinstance(result, str) and result not in (HANG, DROP):
+            result = Reply(result)
+        if isinstance(result, Reply) and result.prompt_tokens is None:
+            result.prompt_tokens = request.size // 2
+        return result
+
+
+class _ModelHandler(Handler):
+    def do_POST(self):
+        raw = self.rfile.read(int(self.headers["content-length"]))
+        if self.path.endswith("/files"):
+            return self._upload(raw)
+        if self.path.endswith("/batches"):
+            return self.do_GET()
+        body = json.loads(raw)
+        result = self.server.respond(body)
+        if result == HANG:
+            self.server.closing.wait(120)
+        elif isinstance(result, Failure):
+            # Without the header, the client libraries would add slow retries of their own to Inspect's.
+            error = {"error": {"message": result.message, **result.extra}}
+            self.send(result.status, error, {"x-should-retry": "false"})
+        elif isinstance(result, Reply) and "/messages" in self.path:
+            self.send(200, _anthropic_stream(result), {"content-type": "text/event-stream"})
+        elif isinstance(result, Reply):
+            self.send(200, _chat_completion(result))
+
+    def _upload(self, raw):
+        lines = [json.loads(line) for line in raw.splitlines() if line.startswith(b"{")]
+        results = [
+            {
+                "custom_id": line["custom_id"],
+                "response": {"status_code": 200, "body": _chat_completion(self.server.respond(line["body"]))},
+            }
+            for line in lines
+        ]
+        self.server.batch_results = "\n".join(map(json.dumps, results)).encode()
+        self.send(200, {"id": "file-in", "object": "file"})
+
+    def do_GET(self):
+        if self.path.endswith("/content"):
+            return self.send(200, self.server.batch_results)
+        counts = {"completed": len(self.server.requests), "failed": 0, "total": len(self.server.requests)}
+        batch = {"id": "batch", "status": "completed", "output_file_id": "file-out", "created_at": 0}
+        self.send(200, batch | {"request_counts": counts})
+
+
+def _chat_completion(reply):
+    message = {"role": "assistant", "content": reply.text, **reply.extra}
+    usage = {
+        "prompt_tokens": reply.prompt_tokens,
+        "completion_tokens": 50,
+        "total_tokens": reply.prompt_tokens + 50,
+        "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
+    }
+    choices = [{"index": 0, "message": message, "finish_reason": reply.stop}]
+    completion = {"id": "c", "object": "chat.completion", "created": 0, "model": "m", "choices": choices}
+    return completion | ({"usage": usage} if reply.reports_usage else {})
+
+
+def _anthropic_stream(reply):
+    stop = {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}.get(reply.stop, reply.stop)
+    usage = {"input_tokens": reply.prompt_tokens - reply.cached_tokens, "cache_read_input_tokens": reply.cached_tokens}
+    message = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-5", "content": []}
+    events = [
+        {"type": "message_start", "message": message | {"usage": usage | {"output_tokens": 0}}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": reply.text}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 50}},
+        {"type": "message_stop"},
+    ]
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
+
+
+class FileServer(Loopback):
+    """Serves `files` by path, with the headers that the Hub adds. The first `cuts` transfers stop half-way."""
+
+    def __init__(self, files, cuts=0):
+        super().__init__(_FileHandler)
+        self.files, self.cuts = files, cuts
+
+
+class _FileHandler(Handler):
+    def do_GET(self):
+        path = unquote(self.path)
+        commit = re.search(r"/resolve/(\w+)/", path)
+        headers = {"x-repo-commit": commit[1]} if commit else {}
+        if path not in self.server.files:
+            return self.send(404, {}, headers | {"x-error-code": "EntryNotFound"})
+        content = self.server.files[path]
+        length, headers["etag"] = len(content), f'"{hashlib.sha256(content).hexdigest()}"'
+        if self.command == "GET":
+            self.server.requests.append(path)
+            if self.server.cuts:
+                self.server.cuts -= 1
+                content = content[: length // 2]
+        self.send(200, content, headers, length)
+
+    do_HEAD = do_GET

@@ -1,0 +1,23 @@
+"""Imports point one way."""
+
+import ast
+
+from helpers import ROOT
+
+LAYERS = {"errors": 0, "plain_text": 0, "rules": 1, "data": 2, "evaluation": 3, "report": 3, "synthesis": 3}
+PURE = {"collections", "dataclasses", "decimal", "difflib", "enum", "functools", "re", "typing", "inspect_mrcr"}
+
+
+def test_a_layer_imports_only_itself_and_those_below():
+    package = ROOT / "src" / "inspect_mrcr"
+    imports = [
+        (path.relative_to(package).parts[0].removesuffix(".py"), name.split("."))
+        for path in package.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for name in ([node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names])
+    ]
+    assert {name[0] for layer, name in imports if layer == "rules"} <= PURE
+    inner = {(layer, name[1]) for layer, name in imports if name[0] == "inspect_mrcr" and layer in LAYERS}
+    assert ("data", "rules") in inner
+    assert [(a, b) for a, b in inner if a != b and LAYERS.get(b, 9) >= LAYERS[a]] == []

@@ -1,0 +1,200 @@
+"""What a generated set guarantees, from each source of writings."""
+
+import itertools
+import random
+import resource
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import datasets
+import pyarrow.parquet as pq
+import pytest
+from helpers import ROOT, mrcr_command, panel, prose, run, turns_of, write_rows
+from servers import Failure, Reply
+
+from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, write_report
+from inspect_mrcr.data.openai_mrcr import DEMO_FOLDER
+from inspect_mrcr.synthesis.demo import write_demo
+
+SMALL = {"needles": 2, "bins": "4k-8k", "per_bin": 2}
+
+
+def own_writings(keys=30, each=4, words=60):
+    return write_rows(
+        "own.jsonl",
+        [{"key": f"clause {k}", "text": prose(f"{k} {n}", words)} for k in range(keys) for n in range(each)],
+    )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_seeded_sets_keep_their_guarantees(seed):
+    rng = random.Random(seed)
+    needles, per_bin = [2, 3, 8, 13, 23, 64, 2, 4, 5, 8][seed], rng.randint(1, 3)
+    bins = rng.choice([["4k-8k"], ["4k-8k", "8k-16k"], ["16k-32k"]])
+    writings = None
+    if seed > 5:  # ragged keys, with texts of very different lengths
+        texts = [(k, prose(f"{k} {n}", rng.randint(3, 300))) for k in range(60) for n in range(rng.randint(1, 10))]
+        writings = write_rows("own.jsonl", [{"key": f"note no. {k}", "text": text} for k, text in texts])
+    generate_set("set.parquet", needles=needles, bins=bins, per_bin=per_bin, seed=seed, writings=writings)
+
+    audit = check_data(data="set.parquet")
+    assert (audit.findings, audit.needles, audit.rows) == ([], [needles], dict.fromkeys(bins, per_bin))
+    for turns in turns_of("set.parquet"):
+        assert len({text for _, text in turns}) == len(turns)
+        assert all(ask.startswith("write a ") for ask, _ in turns)
+        assert Counter(ask for ask, _ in turns).most_common(2)[1][1] >= 2
+    found = panel(run(mrcr(data="set.parquet")))
+    assert (found["mean"], found["right_needle"]) == (1, 1)
+
+
+def test_lengths_positions_and_depths_are_spread():
+    generate_set("set.parquet", needles=4, bins="8k-16k", per_bin=40)
+    samples = [sample.metadata for sample in mrcr(data="set.parquet").dataset]
+    assert Counter(sample["asked_needle"] for sample in samples) == {1: 10, 2: 10, 3: 10, 4: 10}
+    for shares in (
+        [s["depth"] for s in samples],
+        [(s["prompt_tokens"] + s["answer_tokens"]) / 8192 - 1 for s in samples],
+    ):
+        assert sorted(shares) == pytest.approx([(n + 0.5) / 40 for n in range(40)], abs=0.1)
+    # Counting keys doesn't find the needles either.
+    assert all(Counter(ask for ask, _ in turns).most_common(3)[2][1] == 4 for turns in turns_of("set.parquet"))
+
+
+def test_ordinals():
+    generate_set("set.parquet", needles=23, bins="4k-8k", per_bin=23)
+    asked = {sample.input.split()[4] for sample in mrcr(data="set.parquet").dataset}
+    assert {"1st", "2nd", "3rd", "4th", "11th", "12th", "13th", "21st", "22nd", "23rd"} <= asked
+
+
+def test_the_same_seed_gives_the_same_bytes_and_the_set_is_called_custom():
+    made = [generate_set(f"{name}.parquet", **SMALL, seed=seed) for name, seed in (("a", 1), ("b", 1), ("c", 2))]
+    assert made[0].path.read_bytes() == made[1].path.read_bytes() != made[2].path.read_bytes()
+    record = run(mrcr(data="a.parquet")).eval.metadata["mrcr"]
+    assert (record["dataset"], record["recipe"]["seed"], record["recipe"]["writings"]) == ("custom", 1, "built-in")
+    assert all(words in write_report("logs") for words in ("Custom set", "right_needle share"))
+
+
+def test_a_set_opens_in_the_datasets_library():
+    generate_set("set.parquet", **SMALL)
+    rows = datasets.Dataset.from_parquet("set.parquet", cache_dir="hf")
+    assert (len(rows), rows.column_names[:3]) == (2, ["prompt", "answer", "random_string_to_prepend"])
+
+
+def test_the_demo_is_what_the_committed_code_makes(tmp_path):
+    write_demo(tmp_path)
+    for needles in (2, 4, 8):
+        name = f"{needles}needle/{needles}needle_0.parquet"
+        assert pq.read_table(tmp_path / name).equals(pq.read_table(DEMO_FOLDER / name))
+
+
+def test_an_mrcr_sets_turns_are_dealt_anew():
+    source = DEMO_FOLDER / "4needle" / "4needle_0.parquet"
+    generate_set("set.parquet", needles=3, bins="8k-16k", per_bin=2, writings=source)
+    assert {turn for row in turns_of("set.parquet") for turn in row} < {
+        turn for row in turns_of(source) for turn in row
+    }
+    assert check_data(data="set.parquet").findings == []
+
+
+def test_documents_are_the_haystack():
+    Path("docs/2024").mkdir(parents=True)
+    texts = {name: "\n\n".join(prose(f"{name} {n}") for n in range(50)) for name in ("lease.txt", "2024/nda.md")}
+    for name, text in texts.items():
+        Path("docs", name).write_text(text, "utf-8")
+    generate_set("set.parquet", **SMALL, documents="docs", writings=own_writings())
+    assert check_data(data="set.parquet").findings == []
+    for turns in turns_of("set.parquet"):
+        passages = [text for ask, text in turns if ask.startswith("write a passage from")]
+        assert all(any(passage in text for text in texts.values()) for passage in passages)
+        assert sum(map(len, passages)) > 0.7 * sum(len(text) for _, text in turns)
+    with pytest.raises(MrcrError, match=r"Add [\d,]+ tokens .* of documents"):
+        generate_set("long.parquet", bins="32k-64k", documents="docs")
+
+
+@pytest.mark.parametrize(
+    ("material", "options", "message"),
+    [
+        ({"keys": 5}, {}, r"needs 7,168 tokens.*Add [\d,]+ tokens"),
+        ({}, {"needles": 6}, "the most that a key has is 4. Add 2 more"),
+        ({"keys": 1}, {}, "Only one key"),
+        ({"words": 2000, "keys": 3}, {}, "too long for the bin 4k-8k"),
+        ({}, {"needles": 65}, "from 2 to 64"),
+        ({}, {"bins": "16m-32m"}, "8m-16m"),
+        ({}, {"model": "a/b"}, "Give one of them"),
+    ],
+)
+def test_a_request_that_cannot_be_met_leaves_no_file(material, options, message):
+    with pytest.raises(MrcrError, match=message):
+        generate_set("set.parquet", **SMALL | options, writings=own_writings(**material))
+    assert [path.name for path in Path().iterdir()] == ["own.jsonl"]
+
+
+def test_an_existing_file_is_replaced_only_by_force_and_only_by_a_whole_set():
+    Path("set.parquet").write_bytes(b"mine")
+    command = ["generate", "set.parquet", "--bins", "4k-8k", "--per-bin", "4"]
+    assert "--force" in mrcr_command(*command).stderr
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        full = mrcr_command(*command, "--force")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Could not write" in full.stderr
+    assert [(path.name, path.read_bytes()) for path in Path().iterdir()] == [("set.parquet", b"mine")]
+    assert "-T data=set.parquet" in mrcr_command(*command, "--force").stdout
+
+
+def with_model(server, **options):
+    return generate_set(
+        "set.parquet", **SMALL | {"model": "openai-api/local/m"} | options, model_base_url=f"{server.url}/v1"
+    )
+
+
+def test_a_models_bad_writings_are_dropped_and_made_up_for(server):
+    numbers, bad = itertools.count(), {1: Reply(" "), 5: Reply(prose("cut"), stop="length"), 7: prose(0, 100)}
+    server.script = lambda request: bad.get(number := next(numbers)) or prose(number, 100)
+    asked = []
+    with_model(server, confirm=lambda calls: asked.append(calls) or True)
+    assert sum(asked) == len(server.requests)
+    assert len(asked) > 1
+    assert all(request.question.startswith("write a ") for request in server.requests)
+    for turns in turns_of("set.parquet"):
+        texts = [text for _, text in turns]
+        assert (len(set(texts)), {" ", prose("cut")} & set(texts)) == (len(texts), set())
+    assert check_data(data="set.parquet").findings == []
+
+
+def test_what_was_paid_for_is_kept_and_a_stopped_run_resumes(server):
+    numbers = itertools.count()
+    server.script = lambda request: prose(n, 250) if (n := next(numbers)) < 9 else Failure(401, "Key expired")
+    with pytest.raises(MrcrError, match=r"(?s)Key expired.*run the same command"):
+        with_model(server, max_connections=3)
+    journal = Path("set.writings.jsonl")
+    assert (len(journal.read_bytes().splitlines()), Path("set.parquet").exists()) == (9, False)
+    journal.write_bytes(journal.read_bytes() + b'{"format": 1, "mod')  # as a kill would leave it
+    server.script, server.requests = lambda request: prose(next(numbers), 250), []
+
+    first = with_model(server).path.read_bytes()
+
+    calls = len(server.requests)
+    assert len(journal.read_bytes().splitlines()) == 9 + calls
+    assert (with_model(server, force=True).path.read_bytes(), len(server.requests)) == (first, calls)
+    assert generate_set("again.parquet", **SMALL, writings=journal).rows == {"4k-8k": 2}
+    with pytest.raises(MrcrError, match="holds writings by openai-api/local/m"):
+        with_model(server, force=True, model="openai-api/local/other")
+
+
+def test_no_call_is_made_without_consent_and_few_to_a_useless_model(server):
+    with pytest.raises(MrcrError, match="--yes"):
+        with_model(server, confirm=lambda calls: False)
+    assert not server.requests
+    server.script = lambda request: "Always the same."
+    with pytest.raises(MrcrError, match="Only 1 of 27 writings were usable"):
+        with_model(server)
+
+
+def test_writings_stored_with_the_first_release_are_not_paid_for_again(server):
+    shutil.copy(ROOT / "tests" / "stored" / "set.writings.jsonl", ".")
+    assert with_model(server).rows == {"4k-8k": 2}
+    assert not server.requests

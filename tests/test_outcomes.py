@@ -1,0 +1,149 @@
+"""Why each row scored what it did, and the warnings about a set-up that costs points."""
+
+import json
+import logging
+import random
+
+import pytest
+from helpers import make_row, panel, prose, rows_in_bins, run, scores, write_rows
+from servers import Reply
+
+from inspect_mrcr import mrcr
+
+CLIENTS = ["openai", "anthropic"]
+
+
+def graded(server, cases, client="compatible"):
+    """Each case is a row and the reply to it."""
+    server.script = lambda request: cases[int(request.prefix[1:])][1](request)
+    return scores(run(mrcr(data=write_rows("rows.jsonl", [row for row, _ in cases])), **server.model(client)))
+
+
+def summary(found):
+    return [(score.metadata["outcome"], score.metadata["returned_needle"]) for score in found]
+
+
+@pytest.fixture
+def warnings(caplog):
+    logger = logging.getLogger("inspect_mrcr")
+    logger.addHandler(caplog.handler)
+    logger.propagate = False
+    yield lambda words: sum(words in record.getMessage() for record in caplog.records)
+    logger.propagate = True
+    logger.removeHandler(caplog.handler)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_every_outcome(server, client):
+    replies = [
+        (lambda r: r.answer, "right_needle", 3),
+        (lambda r: r.prefix + r.needle(1), "wrong_needle", 4),
+        (lambda r: r.prefix + prose("2 other 1")[:-20], "distractor", None),
+        (lambda r: r.prefix + prose("fresh"), "other", None),
+        (lambda r: r.prefix, "other", None),
+        (lambda r: f"Here: {r.answer}", "missing_prefix", 3),
+        (lambda r: r.needle(2), "missing_prefix", 1),
+        (lambda r: r.needle() + r.prefix, "missing_prefix", 3),
+        (lambda r: f"Not {r.needle(1)}</think>\n{r.answer}", "missing_prefix", 3),
+        (lambda r: Reply(r.answer[:100], stop="length"), "output_cut", 3),
+        (lambda r: Reply("", stop="length"), "output_cut", None),
+        (lambda r: Reply("No.", stop="content_filter"), "refused", None),
+    ]
+    found = graded(server, [(make_row(n, 4, 3), case[0]) for n, case in enumerate(replies)], client)
+    assert summary(found) == [case[1:] for case in replies]
+    assert found[1].explanation == "Asked for the 3rd of 4 (message 10); returned the 4th (message 14)."
+    assert 0 < found[9].value < 1
+
+
+def test_running_out_of_window_mid_answer_is_a_cut_output(server):
+    reply = lambda request: Reply(request.answer[:100], stop="model_context_window_exceeded")  # noqa: E731
+    [score] = graded(server, [(make_row(), reply)], "anthropic")
+    assert (score.metadata["outcome"], score.value > 0) == ("output_cut", True)
+
+
+def test_seeded_miscopies_are_traced_to_their_source(server):
+    rng = random.Random(3)
+    changes = [
+        lambda text: text.replace(" ", "  \n", 9),
+        lambda text: " ".join("typo" if rng.random() < 0.1 else word for word in text.split()),
+        lambda text: text[: len(text) // 2],
+        lambda text: f"Certainly, here it is:\n\n> {text}\n\nAnything else?",
+        lambda text: text * 30,
+        lambda text: "**" + text.replace("x ", "x, "),
+    ]
+    cases, expected = [], []
+    for n in range(48):
+        place = rng.randrange(12)
+        source = prose(f"{n} needle {place}" if place < 8 else f"{n} other {place}")
+        miscopy = changes[n % 6](source)
+        cases.append((make_row(n, 8, others=40), lambda r, text=miscopy: r.prefix + text))
+        expected.append(
+            ("distractor", None) if place >= 8 else ("wrong_needle" if place else "right_needle", place + 1)
+        )
+    assert summary(graded(server, cases)) == expected
+
+
+def test_near_identical_needles_are_told_apart(server):
+    clauses = [f"{prose(1, 80)} Notice takes {days} days. {prose(2, 80)}" for days in (10, 30, 60, 90)]
+    cased = [prose(3), prose(3).upper(), prose(4), prose(5)]
+    japanese = ["".join(random.Random(n).choices("山川海空雨風花鳥月雪の朝夜", k=120)) for n in range(4)]
+    cases = [
+        (make_row(0, clauses, 2), lambda r: f"{r.prefix} {clauses[1].upper()}"),
+        (make_row(1, clauses, 2), lambda r: f"{r.prefix} {clauses[2]}\n"),
+        (make_row(2, clauses, 2), lambda r: r.prefix + prose(1, 80)),
+        (make_row(3, cased, 1), lambda r: f"{r.prefix} {cased[1]}"),
+        (make_row(4, japanese, 1), lambda r: r.prefix + japanese[3][:50] + "。" + japanese[3][55:]),
+        (make_row(5, [prose(3), prose(3), prose(4), prose(5)], 2), lambda r: f"{r.prefix} {prose(3)}"),
+    ]
+    assert summary(graded(server, cases)) == [
+        ("right_needle", 2),
+        ("wrong_needle", 3),
+        ("other", None),  # the part that they all share copies none of them in particular
+        ("wrong_needle", 2),
+        ("wrong_needle", 4),
+        ("right_needle", 2),
+    ]
+
+
+def test_a_miscopy_is_shown_with_its_whitespace(server):
+    gold = f"“Hello”  \n{prose(1)}"
+    [score] = graded(server, [(make_row(0, [gold, prose(2)]), lambda r: f'{r.prefix}"Hello"\n{prose(1)}\u200b')])
+    assert score.metadata["outcome"] == "right_needle"
+    assert 'Miscopied «“Hello”··↵» as «"Hello"↵»' in score.explanation
+    assert "<U+200B>" in score.explanation
+
+
+def test_the_ratio_stands_when_the_needles_cannot_be_found(server):
+    row = make_row()
+    odd = row | {"prompt": row["prompt"].replace("write a poem", "compose a poem")}
+    bare = make_row(1) | {"prompt": json.dumps([{"role": "user", "content": "Say h000000001 please"}])}
+    found = graded(server, [(odd, lambda r: row["answer"]), (bare, lambda r: bare["answer"])])
+    assert [(score.value, score.metadata["outcome"]) for score in found] == [(1, "unknown")] * 2
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_cut_prompt_is_told_from_other_tokenizers_and_caching(server, client, warnings):
+    replies = [
+        lambda r: Reply(r.answer, prompt_tokens=9500),
+        lambda r: Reply(r.answer, prompt_tokens=10_500, cached_tokens=10_400),
+        lambda r: Reply(r.answer, prompt_tokens=0, reports_usage=False),
+        lambda r: Reply(r.answer, prompt_tokens=4096),
+        lambda r: Reply(r.answer, prompt_tokens=2048),
+    ]
+    found = graded(server, [(make_row(n, tokens=10_000), reply) for n, reply in enumerate(replies)], client)
+    assert [score.metadata["prompt_cut"] for score in found] == [False, False, None, True, True]
+    assert warnings("cutting the prompt") == 1
+
+
+def test_a_newline_after_the_reasoning_is_warned_of_once(server, warnings):
+    server.script = lambda request: Reply("\n\n" + request.answer, extra={"reasoning_content": "Hm."})
+    found = panel(run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([4]))), **server.model()))
+    assert (found["mean"], found["lenient"], found["missing_prefix"]) == (0, 1, 1)
+    assert (warnings("reasoning parser"), warnings("--max-tokens"), warnings("cutting")) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_the_output_cap_is_warned_of_once_and_wrong_answers_are_not(server, client, warnings):
+    replies = [lambda r: r.needle(1), *[lambda r: Reply(r.answer[:50], stop="length")] * 2]
+    graded(server, [(make_row(n), reply) for n, reply in enumerate(replies)], client)
+    assert (warnings("--max-tokens"), warnings("reasoning parser")) == (1, 0)

@@ -1,0 +1,65 @@
+"""The page and the figures."""
+
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from helpers import chromium_path, mrcr_command
+from playwright.sync_api import expect, sync_playwright
+from scripted_logs import BINS, OVERFLOW, write_log
+
+import inspect_mrcr.report
+from inspect_mrcr import write_report
+
+HOSTILE = "</script><img/src=x/onerror=alert(1)>'\""
+
+
+@pytest.mark.parametrize("models", [2, 20])
+def test_the_page_works_offline_and_shows_names_as_text(models):
+    browser_path = chromium_path()
+    write_log({bin: [1, 0.25] for bin in BINS[:2]} | {BINS[2]: [1, OVERFLOW]}, HOSTILE)
+    for number in range(models - 1):
+        write_log({bin: [0.5, number / 20] for bin in BINS[: 2 + number % 7]}, f"lab/model-{number}")
+    write_log({BINS[0]: [OVERFLOW]}, needles=2)
+    write_report("logs", html="report.html")
+
+    problems, requests = [], []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser_path).new_page(offline=True)
+        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address := Path("report.html").resolve().as_uri())
+        expect(page.locator(".chart svg")).to_have_count(5, timeout=60_000)
+
+        heat_map = page.locator("[data-chart=heat-map]")
+        heat_map.locator("text", has_text="1.00*").hover()
+        expect(page.locator("#vg-tooltip-element")).to_contain_text(HOSTILE)
+        page.get_by_role("checkbox", name=HOSTILE).uncheck()
+        expect(heat_map).not_to_contain_text("1.00*", timeout=60_000)
+        expect(heat_map).to_contain_text("lab/model-0", timeout=60_000)
+        assert page.locator("img").count() == 0
+    assert (problems, requests) == ([], [address])
+
+
+def test_figures_are_written_as_svg_and_png():
+    write_log({bin: [1, 0.25] for bin in BINS}, "<b>&")
+    assert mrcr_command("report", "logs", "--figures", "charts").exit_code == 0
+    drawings = {
+        path.stem: "".join(ElementTree.parse(path).getroot().itertext()) for path in Path("charts").glob("*.svg")
+    }
+    assert len(drawings) == 5
+    assert all("<b>&" in text and "8 needles" in text for text in drawings.values())
+    assert all(Path(f"charts/{stem}.png").read_bytes().startswith(b"\x89PNG") for stem in drawings)
+    assert "picked at random (0.15)" in next(text for stem, text in drawings.items() if stem.endswith("length"))
+
+
+def test_without_the_extra_there_is_a_one_line_hint(monkeypatch):
+    write_log({BINS[0]: [1]})
+    monkeypatch.setitem(sys.modules, "altair", None)
+    monkeypatch.delitem(sys.modules, "inspect_mrcr.report.page", raising=False)
+    monkeypatch.delattr(inspect_mrcr.report, "page", raising=False)
+    [hint] = mrcr_command("report", "logs", "--html", "report.html").stderr.splitlines()
+    assert '".[report]"' in hint
+    assert mrcr_command("report", "logs").exit_code == 0

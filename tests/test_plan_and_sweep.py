@@ -1,0 +1,119 @@
+"""`mrcr plan`, and the sweep that it prints: killed and resumed, or split over machines with one bucket."""
+
+import shlex
+import time
+from collections import Counter
+from pathlib import Path
+
+import boto3
+import pytest
+from helpers import make_row, mrcr_command, rows_in_bins, shell, start, write_rows
+from moto.server import ThreadedMotoServer
+from servers import HANG
+
+from inspect_mrcr import MrcrError, mrcr, plan_sweep, report_table
+
+
+def test_rows_windows_and_costs():
+    data = write_rows("rows.jsonl", [make_row(n, tokens=size) for n, size in enumerate((0, 9000, 10_000, 20_000))])
+    samples = sorted((sample.metadata for sample in mrcr(data=data).dataset), key=lambda sample: sample["index"])
+    Path("prices.yaml").write_text("a/small: {input: 2, output: 8, input_cache_write: 0, input_cache_read: 0}", "utf-8")
+    models = ["a/small", "openai/gpt-4.1", "vllm/gpt"]
+
+    plan = plan_sweep(models, data=data, epochs=2, windows={"a/small": "10,000"}, model_cost_config="prices.yaml")
+
+    assert [(bin.bin, bin.rows) for bin in plan.bins] == [("4k-8k", 1), ("8k-16k", 2), ("16k-32k", 1)]
+    assert sum(bin.prompt_tokens for bin in plan.bins) == sum(sample["prompt_tokens"] for sample in samples)
+    small, known, unknown = plan.models
+    assert (small.fit, small.borderline, small.too_long) == (1, 2, 1)
+    cost = sum(2 * sample["prompt_tokens"] + 8 * sample["answer_tokens"] for sample in samples[:2]) / 1e6
+    assert small.least_cost == pytest.approx(2 * cost)
+    assert (known.window, known.fit, known.least_cost) == (1_047_576, 4, None)
+    assert (unknown.window, unknown.fit) == (None, None)  # not GPT-4's, which Inspect's loose match gives
+
+
+def test_the_printed_plan():
+    flags = ["--model", "a/one,a/two", "--price", "a/one=$1000,0", "--window", "16k", "--per-bin", "2"]
+    lines = mrcr_command("plan", "--data", "demo", "--needles", "2,8", *flags).stdout.splitlines()
+    one, two = (next(line for line in lines if line.startswith(model)).split() for model in ("a/one", "a/two"))
+    assert (one[1], one[-1], two[-1]) == ("16,384", f"${int(one[-2].replace(',', '')) / 1000:.2f}", "unknown")
+    assert any("lower bound" in line for line in lines)
+    assert lines[-1] == (
+        "inspect eval-set inspect_mrcr/mrcr_2needle inspect_mrcr/mrcr_8needle -T data=demo -T per_bin=2 "
+        "-T slim_log=true --model a/one,a/two --log-dir logs/sweep"
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--price", "2"], "not a price"),
+        (["--price", "2,nan"], "not a price"),
+        (["--window", "b/other=8k"], "is not a --model"),
+        (["--model-cost-config", "missing.json"], "Could not read prices"),
+    ],
+)
+def test_bad_plans(flags, message):
+    result = mrcr_command("plan", "--data", "demo", "--model", "a/one", *flags)
+    assert (result.exit_code, message in result.stderr) == (1, True)
+
+
+def test_a_price_file_in_the_wrong_form():
+    Path("prices.json").write_text('{"a/one": 3}', "utf-8")
+    with pytest.raises(MrcrError, match="`input` and `output`"):
+        plan_sweep(["a/one"], data="demo", model_cost_config="prices.json")
+
+
+def test_the_planned_sweep_is_killed_resumed_and_finishes_whole(server):
+    for needles in (2, 4, 8):
+        write_rows(f"my set/{needles}needle.parquet", rows_in_bins([2, 1], needles))
+    plan = plan_sweep(["openai-api/local/a", "openai-api/local/b"], data="my set", needles="2,4,8")
+    command = [*shlex.split(plan.command), "--model-base-url", f"{server.url}/v1", "--max-connections", "1"]
+    server.script = lambda request: HANG if len(server.requests) > 7 else request.answer
+    process = start(*command)
+    while len(server.requests) < 8:
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.05)
+    time.sleep(2)  # for the last answer to be logged
+    process.kill()
+    process.communicate()
+    answered = server.requests[:7]
+    server.script, server.requests = lambda request: request.answer, []
+
+    status, output = shell(*command)
+
+    assert status == 0, output
+    paid = Counter((r.body["model"], r.question, r.size) for r in answered + server.requests)
+    assert (len(paid), max(paid.values())) == (18, 1)
+    lines = report_table("logs/sweep").query("figure == 'mean_all'")
+    assert lines[["needles", "line", "rows_scored", "score", "unfinished"]].to_numpy().tolist() == [
+        [needles, f"openai-api/local/{name}", 3, 1, False] for needles in (2, 4, 8) for name in "ab"
+    ]
+
+
+def test_two_machines_log_to_one_bucket():
+    s3 = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    s3.start()
+    url = "http://{}:{}".format(*s3.get_host_and_port())
+    env = {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ACCESS_KEY_ID": "k",
+        "AWS_SECRET_ACCESS_KEY": "s",
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+    try:
+        keys = {"aws_access_key_id": "k", "aws_secret_access_key": "s"}
+        boto3.client("s3", "us-east-1", endpoint_url=url, **keys).create_bucket(Bucket="team")
+        task = ["eval-set", "inspect_mrcr/mrcr_2needle", "-T", "data=demo", "--model", "mrcr/oracle"]
+        machines = [
+            start("inspect", *task, "-T", f"bins={bins}", "--log-dir", f"s3://team/sweep/{bins}", env=env)
+            for bins in ("4k-8k", "8k-16k")
+        ]
+        outputs = [machine.communicate(timeout=200)[0] for machine in machines]
+        assert [machine.returncode for machine in machines] == [0, 0], outputs
+        status, output = shell("mrcr", "report", "s3://team/sweep", "--format", "md", env=env)
+    finally:
+        s3.stop()
+    assert status == 0, output
+    assert "| 1 | mrcr/oracle |  |  |  | 1.000 | 4k-16k | at least 16k |" in output
+    assert "Skipped" not in output

@@ -1,0 +1,240 @@
+"""What the model is sent, what the panel shows and what the log records."""
+
+import hashlib
+import json
+from collections import Counter
+from pathlib import Path
+from statistics import fmean, stdev
+
+import pytest
+from helpers import ROOT, ids, make_row, panel, prose, rows_in_bins, run, scores, shell, write_rows
+from inspect_ai import Epochs, eval, score
+from inspect_ai.log import list_eval_logs, read_eval_log
+from inspect_ai.model import BatchConfig, ModelOutput, ModelUsage, get_model
+from inspect_ai.solver import generate, system_message
+from servers import Failure
+
+from inspect_mrcr import (
+    MrcrError,
+    guarded_generate,
+    mrcr,
+    mrcr_2needle,
+    mrcr_4needle,
+    mrcr_8needle,
+    mrcr_outcome,
+    mrcr_scorer,
+)
+
+AWKWARD = " \r\n\t“é” 日本語 😀 <|endoftext|> {x} \\n \u2028 \x00 attachment://abc  \n"
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_messages_reach_the_model_byte_for_byte(server, suffix):
+    row = make_row(0, [AWKWARD + prose(1) + AWKWARD, ""])
+    log = run(mrcr(data=write_rows(f"rows.{suffix}", [row])), **server.model())
+    assert server.requests[0].body["messages"] == json.loads(row["prompt"])
+    assert scores(log)[0].value == 1
+
+
+def test_default_settings_and_inspects_overrides(server):
+    data = write_rows("rows.jsonl", [make_row()])
+    run(mrcr(data=data), **server.model("openai"))
+    run(mrcr(data=data), **server.model("anthropic"))
+    run(mrcr(data=data), **server.model("anthropic"), cache_prompt=True)
+    run(mrcr(data=data), **server.model("openai"), temperature=0.5, max_tokens=9000)
+    plain, uncached, cached, overridden = (request.body for request in server.requests)
+    assert plain["temperature"] == 0
+    assert not {"max_tokens", "max_completion_tokens"} & plain.keys()
+    assert "cache_control" not in json.dumps(uncached)
+    assert (overridden["temperature"], overridden["max_tokens"]) == (0.5, 9000)
+    assert "cache_control" in json.dumps(cached)
+
+
+def test_another_solver_still_gets_the_conversation(server):
+    task = mrcr(data=write_rows("rows.jsonl", [make_row()]))
+    for last in (generate(), guarded_generate()):
+        log = run(task, **server.model(), solver=[system_message("Be exact."), last])
+        assert len(server.requests[-1].messages) == 13
+        assert scores(log)[0].metadata["outcome"] == "right_needle"
+    assert log.plan.steps[0].solver.endswith("load_conversation")
+
+
+def test_batch_mode(server):
+    batch = BatchConfig(size=3, tick=0.1)
+    log = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([3]))), **server.model("openai"), batch=batch)
+    assert len(server.batch_results.splitlines()) == 3
+    assert panel(log)["mean"] == 1
+
+
+def test_limit_covers_each_bin_and_sample_id_picks_a_row():
+    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([3, 3, 3])))
+    assert {sample.metadata["bin"] for sample in run(task, limit=3).samples} == {"4k-8k", "8k-16k", "16k-32k"}
+    log = run(mrcr(data="rows.jsonl"), sample_id="2needle_8k-16k_004")
+    assert [sample.metadata["index"] for sample in log.samples] == [4]
+    assert panel(log)["rows_selected"] == 1
+
+
+def test_panel_is_in_length_order_and_has_no_empty_bins(server):
+    server.script = lambda request: request.answer if request.size < 100_000 else "no"
+    log = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([2, 0, 1, 0, 0, 1]))), **server.model())
+    assert list(panel(log).items()) == [
+        ("mean", 0.75),
+        ("stderr", pytest.approx(0.25)),
+        ("4k-8k", 1),
+        ("16k-32k", 1),
+        ("128k-256k", 0),
+        ("exact_match", 0.75),
+        ("lenient", pytest.approx(0.75, abs=0.01)),
+        ("rows_4k-8k", 2),
+        ("rows_16k-32k", 1),
+        ("rows_128k-256k", 1),
+        ("rows_scored", 4),
+        ("rows_selected", 4),
+        ("missing_prefix", 0.25),
+        ("right_needle", 0.75),
+    ]
+
+
+def test_panel_with_epochs(server):
+    """Drives bin_means, stderr_by_transcript, side_grades, bin_counts, coverage and outcome_shares."""
+    calls = Counter()
+
+    def script(request):
+        calls[request.prefix] += 1
+        row = int(request.prefix[-1])
+        if row == 0 and calls[request.prefix] == 1:
+            return Failure(400, "prompt is too long")
+        return request.answer if calls[request.prefix] > row else "\n" + request.answer[:-1] + "!"
+
+    server.script = script
+    data = write_rows("rows.jsonl", rows_in_bins([2, 1]))
+    found = panel(run(mrcr(data=data), **server.model(), epochs=3))
+    means = [1, 2 / 3, 1 / 3]
+    assert found["mean"] == found["exact_match"] == pytest.approx(fmean(means))
+    assert found["stderr"] == pytest.approx(stdev(means) / 3**0.5)
+    assert (found["4k-8k"], found["8k-16k"]) == (0.5, 1)
+    assert (found["rows_4k-8k"], found["rows_8k-16k"], found["rows_scored"], found["rows_selected"]) == (2, 1, 3, 3)
+    assert (found["right_needle"], found["missing_prefix"], found["context_overflow"]) == (5 / 9, 3 / 9, 1 / 9)
+
+    calls.clear()
+    assert panel(run(mrcr(data=data), **server.model(), epochs=Epochs(3, "max")))["mean"] == 1
+
+
+def test_the_log_records_its_data_and_selection():
+    data = write_rows("rows.parquet", rows_in_bins([3, 2, 1]))
+    log = run(mrcr(data=data, per_bin=1, seed=3, max_row_tokens="16k", label="awq-4bit"))
+    sha256 = hashlib.sha256(Path(data).read_bytes()).hexdigest()
+    assert log.eval.task_version == 1
+    assert log.eval.metadata["mrcr"] == {
+        "format": 1,
+        "dataset": "custom",
+        "revision": sha256[:12],
+        "commit": None,
+        "sha256": sha256,
+        "files": {"rows.parquet": sha256},
+        "recipe": None,
+        "needles": 2,
+        "protocol": "openai",
+        "selection": {"bins": None, "per_bin": 1, "seed": 3, "max_row_tokens": 16384, "max_words": None},
+        "source_rows": {"4k-8k": 3, "8k-16k": 2, "16k-32k": 1},
+        "too_long": ["2needle_16k-32k_000"],
+        "label": "awq-4bit",
+        "merge_user_turns": False,
+    }
+
+
+def test_a_sample_holds_only_its_question_and_facts():
+    row = make_row(5, needles=4, asked=3)
+    [sample] = mrcr(data=write_rows("rows.jsonl", [row])).dataset
+    messages = [message["content"] for message in json.loads(row["prompt"])]
+    assert (sample.id, sample.input, sample.target) == ("4needle_4k-8k_000", messages[-1], row["answer"])
+    before = sum(map(len, messages[: row["desired_msg_index"] + 1]))
+    assert sample.metadata["depth"] == pytest.approx(before / row["n_chars"], abs=1e-6)
+    facts = {"needles": 4, "bin": "4k-8k", "index": 0, "asked_needle": 3, "date_added": "04-12-2025"}
+    assert facts.items() <= sample.metadata.items()
+
+
+@pytest.mark.parametrize(("task", "needles"), [(mrcr_2needle, 2), (mrcr_4needle, 4), (mrcr_8needle, 8)])
+def test_the_demo_is_labelled_and_the_oracle_solves_it(task, needles):
+    log = run(task(data="demo", per_bin=1))
+    assert log.eval.dataset.name == log.eval.metadata["mrcr"]["dataset"] == "demo"
+    assert [(s.metadata["needles"], s.metadata["bin"]) for s in log.samples] == [
+        (needles, bin) for bin in ("16k-32k", "4k-8k", "8k-16k")
+    ]
+    assert panel(log)["mean"] == 1
+
+
+def test_random_reference_models_land_at_chance():
+    data = write_rows("rows.jsonl", [make_row(seed, 4, 1 + seed % 4, others=12) for seed in range(80)])
+    needle, reply = (panel(run(mrcr(data=data), f"mrcr/random-{name}")) for name in ("needle", "reply"))
+    assert needle["right_needle"] == pytest.approx(1 / 4, abs=0.12)
+    assert needle["right_needle"] + needle["wrong_needle"] == 1
+    assert reply["distractor"] == pytest.approx(12 / 16, abs=0.12)
+
+
+def test_the_oracle_does_not_see_the_target():
+    row = make_row()
+    [found] = scores(run(mrcr(data=write_rows("rows.jsonl", [row | {"answer": row["answer"][:10] + "999"}]))))
+    assert (found.value, found.metadata["outcome"]) == (0, "right_needle")
+    assert "gold is not the needle" in found.explanation
+    with pytest.raises(MrcrError, match="mrcr/oracle, mrcr/random-needle"):
+        get_model("mrcr/orakel")
+
+
+def test_it_runs_on_inspects_mock_model():
+    output = ModelOutput.from_content("mockllm/model", "Nothing of the kind.")
+    output.usage = ModelUsage()
+    [log] = eval(mrcr(data="demo"), model="mockllm/model", model_args={"custom_outputs": [output]}, limit=1)
+    assert (panel(log)["mean"], panel(log)["missing_prefix"]) == (0, 1)
+
+
+@pytest.mark.parametrize("slim_log", [False, True])
+def test_a_log_is_regraded_with_no_data_and_no_model(server, cache, slim_log):
+    replies = [lambda r: r.prefix + r.needle(1)[:-5], lambda r: Failure(400, "prompt is too long"), lambda r: r.answer]
+    server.script = lambda request: replies[int(request.prefix[-1])](request)
+    first = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([3])), slim_log=slim_log), **server.model())
+    Path("rows.jsonl").unlink()
+    assert len(first.samples[0].messages) == (2 if slim_log else 13)
+
+    again = score(
+        read_eval_log(first.location), [mrcr_scorer(), mrcr_outcome()], action="overwrite", model="mrcr/oracle"
+    )
+
+    assert [(s.metadata, s.explanation) for s in scores(again)] == [(s.metadata, s.explanation) for s in scores(first)]
+    assert [s.metadata["outcome"] for s in scores(again)] == ["wrong_needle", "context_overflow", "right_needle"]
+    assert panel(again) == panel(first)
+    assert len(server.requests) == 3
+
+
+def test_the_root_file_reads_a_relative_path_where_it_was_typed_and_its_log_regrades():
+    write_rows("tests/rows.jsonl", [make_row()])  # the checkout has a `tests` folder too
+    arguments = ["-T", "data=tests/rows.jsonl", "-T", "max_row_tokens=128,000", "--model", "mrcr/oracle"]
+    status, output = shell("inspect", "eval", ROOT / "mrcr.py", *arguments, "--display", "plain")
+    assert status == 0, output
+    [info] = list_eval_logs("logs")
+    log = read_eval_log(info)
+    assert (panel(log)["mean"], log.eval.metadata["mrcr"]["selection"]["max_row_tokens"]) == (1, 128_000)
+
+    status, output = shell("inspect", "score", info.name, "--action", "overwrite", "--output-file", "again.eval")
+    assert status == 0, output
+    assert panel(read_eval_log("again.eval")) == panel(log)
+
+
+def test_a_misspelt_option_ends_the_command_in_a_few_lines(server):
+    status, output = shell("inspect", "eval", "inspect_mrcr/mrcr", "-T", "needle=4", *server.flags())
+    assert status != 0
+    assert "Did you mean 'needles'?" in output
+    assert len(output.splitlines()) < 6
+    assert not server.requests
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    program = "import sys, inspect_mrcr; print({'pandas', 'pyarrow', 'huggingface_hub', 'altair'} & set(sys.modules))"
+    assert shell("python", "-c", program) == (0, "set()\n")
+
+
+def test_ids_do_not_depend_on_the_selection():
+    data = write_rows("rows.jsonl", rows_in_bins([4, 4]))
+    whole = {sample.id: sample.target for sample in mrcr(data=data).dataset}
+    part = mrcr(data=data, bins="4k-8k", per_bin=2)
+    assert [whole[row] for row in ids(part)] == [sample.target for sample in part.dataset]

@@ -1,0 +1,92 @@
+"""Users' files are read as they really are saved, and give the same set."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import pytest
+from helpers import mrcr_command, prose, turns_of
+
+from inspect_mrcr import MrcrError, generate_set
+
+PAIRS = [
+    (f"clause {key:02d}", f'Café “{key}”; she said, "no".\n\n  {prose(f"{key} {n}", 100)} ')
+    for key in range(16)
+    for n in range(3)
+]
+
+
+def table(delimiter=",", header=("key", "text"), pairs=PAIRS, **options):
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter, lineterminator="\n", **options).writerows([header, *pairs])
+    return out.getvalue()
+
+
+def made_from(name, content=None):
+    if content is not None:
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return generate_set("set.parquet", needles=2, bins="4k-8k", per_bin=1, writings=name, force=True).path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("bom.csv", table().encode("utf-8-sig")),
+        ("unicode.txt", table("\t").encode("utf-16")),
+        ("no-mark.csv", table().encode("utf-16-be")),
+        ("western.CSV", table().encode("cp1252")),
+        ("semicolons.csv", "sep=;\n" + table(";")),
+        ("tabs.tsv", table("\t")),
+        ("windows.csv", table().replace("\n", "\r\n")),
+        ("header.csv", table(header=(" Key", "TEXT "), quoting=csv.QUOTE_ALL)),
+        ("title.csv", "Our clauses, 2026\n,\n\n" + table() + ",\n\n"),
+        ("columns.csv", table(header=("id", "text", "key", ""), pairs=[(1, text, key, "") for key, text in PAIRS])),
+        ("repeats.csv", table(pairs=[*PAIRS, PAIRS[0], ("clause 00", " ")])),
+        ("lines.jsonl", "".join(json.dumps({"Key": key, "text": text}) + "\r\n\r\n" for key, text in PAIRS)),
+    ],
+    ids=lambda value: value if len(value) < 20 else "",
+)
+def test_variants_give_the_same_bytes(name, content):
+    assert made_from(name, content) == made_from("plain.csv", table())
+
+
+def test_a_folder_gives_the_same_bytes_and_says_what_it_left_out():
+    for number, (key, text) in enumerate(PAIRS):
+        Path("texts", key).mkdir(parents=True, exist_ok=True)
+        Path("texts", key, f"{number:02d}.{['txt', 'MD'][number % 2]}").write_bytes(text.encode("cp1252"))
+    Path("texts/clause 00/.DS_Store").write_bytes(b"\0")
+    Path("texts/clause 00/scan.pdf").write_bytes(b"%PDF")
+    assert made_from("texts") == made_from("plain.csv", table())
+    notices = mrcr_command("generate", "new.parquet", "--writings", "texts", "--needles", 2, "--bins", "4k-8k").stderr
+    assert "not .txt or .md: scan.pdf" in notices
+    assert "read as Windows-1252: 00.txt; 01.MD; 02.txt and 45 more" in notices
+
+
+def test_other_scripts_and_spacing_are_kept():
+    pairs = [(f"契約 {key[-2:]}", f" Договор \u00a0 مرحبا\u2028{text}") for key, text in PAIRS]
+    made_from("scripts.csv", table(pairs=pairs).encode("utf-16"))
+    assert set(turns_of("set.parquet")[0]) <= {(f"write a {key}", text) for key, text in pairs}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "name,body\nx,y\n", "a.csv has no header"),
+        ("a.csv", "key,text,text\nx,y,z\n", "a.csv, line 1 names key or text twice"),
+        ("a.csv", 'key,text\nx,"one\ntwo"\nx,three, four\n', "a.csv, line 4 has 3 cells"),
+        ("a.csv", 'key,text\nx,y\nx,"never closed\nx,z\n', "a.csv, line 3: a quote is out of place"),
+        ("a.csv", "key,text\n,y\n", "a.csv, line 2: give this text a key"),
+        ("a.csv", "key,text\nNDA,y\nnda,z\n", r"a.csv, line 3: .* differs only in case .*line 2"),
+        ("a.csv", "key,text\nx,y\nz,y\n", r"a.csv, line 3: .* another key .*line 2"),
+        ("a.csv", "key,text\nx,Договор\n".encode("cp1251"), "a.csv, line 2: the encoding is unclear"),
+        ("a.csv", "key,text\nx,é\n".encode() + "x,é\n".encode("cp1252"), "a.csv, line 3: the encoding is unclear"),
+        ("a.csv", "key,text\n", "holds no writings"),
+        ("a.jsonl", '{"key": "x", "text": "y"}\n{"key": "x", "text": 5}\n', "a.jsonl, line 2 is not like"),
+        ("a.xlsx", "PK", "not a .csv"),
+        ("missing.csv", None, "Could not read missing.csv"),
+    ],
+)
+def test_what_is_ambiguous_names_its_file_and_line(name, content, message):
+    with pytest.raises(MrcrError, match=message):
+        made_from(name, content)
