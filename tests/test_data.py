@@ -210,6 +210,11 @@ def test_a_row_past_the_limit_is_refused(suffix, monkeypatch):
         check_data(data=write_rows(f"rows.{suffix}", [make_row(tokens=30_000)]))
 
 
+def test_text_that_would_crash_the_tokenizer_is_refused():
+    with pytest.raises(MrcrError, match="whitespace characters in a row"):
+        mrcr(data=write_rows("rows.jsonl", [make_row(0, ["a" + " " * 2_000_000, "b"])]))
+
+
 def test_each_distinct_text_is_tokenised_once(cache, monkeypatch):
     seen, encode = [], tiktoken.Encoding.encode_ordinary
     monkeypatch.setattr(

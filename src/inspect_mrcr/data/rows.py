@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.conversation import Message
 
@@ -66,4 +68,8 @@ def bin_of_id(row_id: str) -> Bin:
 
 
 def parse_messages(prompt: str | bytes) -> list[Message]:
-    return [Message(message["role"], message["content"]) for message in json.loads(prompt)]
+    try:
+        messages = from_json(prompt, cache_strings="keys")  # nearly twice as fast as `json`
+    except (ValueError, TypeError):
+        messages = json.loads(prompt)  # which also takes half of a surrogate pair
+    return [Message(message["role"], message["content"]) for message in messages]

@@ -6,6 +6,7 @@ outdated store is built again.
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from zipfile import BadZipFile, ZipFile
 
@@ -79,11 +80,20 @@ class Store:
             ZipFile(scratch, "w") as archive,
             progress("Indexing rows (once)", total) as advance,
         ):
-            for entry, row in index_rows(self.source, files, prepared):
-                archive.writestr(entry.id, compressor.compress(row.prompt.encode(errors="surrogatepass")))
-                entries.append(asdict(entry))
-                advance(1)
+
+            def write(member: str, text: str) -> None:
+                archive.writestr(member, compressor.compress(text.encode(errors="surrogatepass")))
+
+            # Each row is compressed on another core while the next is read.
+            with ThreadPoolExecutor(1) as writer:
+                written = writer.submit(lambda: None)
+                for entry, row in index_rows(self.source, files, prepared):
+                    written.result()
+                    written = writer.submit(write, entry.id, row.prompt)
+                    entries.append(asdict(entry))
+                    advance(1)
+                written.result()
             index = {"stamp": self.source.stamp, "provenance": asdict(provenance), "entries": entries}
-            archive.writestr(_INDEX, compressor.compress(json.dumps(index).encode()))
+            write(_INDEX, json.dumps(index))
         if not self._open():
             raise MrcrError(f"{self._path} can't be read back. Set MRCR_CACHE_DIR to a folder on another disk.")

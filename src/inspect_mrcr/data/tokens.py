@@ -1,5 +1,6 @@
 """Token counts by the dataset card's rule: `o200k_base`, content only, special tokens as plain text."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,6 +10,8 @@ from inspect_mrcr.rules.protocols import count_words
 
 if TYPE_CHECKING:
     import tiktoken
+
+MAX_BLANK_RUN = 500_000
 
 
 class Size(NamedTuple):
@@ -31,6 +34,11 @@ def _encoding() -> "tiktoken.Encoding":
 
 
 def count_tokens(text: str) -> int:
+    if len(text) > MAX_BLANK_RUN and any(len(run) > MAX_BLANK_RUN for run in re.findall(r"\s{100,}", text)):
+        raise MrcrError(
+            f"The text that starts {text.strip()[:40]!r} has over {MAX_BLANK_RUN:,} whitespace characters in a row, "
+            "which tiktoken can't count. Shorten that run."
+        )
     return len(_encoding().encode_ordinary(text))
 
 

@@ -30,7 +30,7 @@ OVERFLOW = Kind(
             r"\b(?:prompt|input|conversation|content)s?\b.{0,40}too (?:long|many tokens)",
             rf"\b(?:prompt|input|message)s?\b.{{0,60}}{_TOO_MUCH}.{{0,60}}(?:tokens?|max\w* (?:allowed )?length)",
             rf"\b(?:prompt|input)[ _](?:tokens?|length).{{0,60}}{_TOO_MUCH}",
-            rf"too many (?:input |prompt )?tokens|{_TOO_MUCH}.{{0,30}}token limit",
+            rf"too many (?:input|prompt) tokens|{_TOO_MUCH}.{{0,30}}token limit",
             r"reduce the length of (?:the|your) (?:messages|prompt|input)",
             r"max_tokens must be at least 1, got -\d",  # vLLM's room for output, after the prompt
             r"`inputs` (?:tokens \+ `max_new_tokens` must be|must have less than)",
@@ -125,7 +125,7 @@ class Fault:
 
 def read_fault(text: str, status: int | None = None) -> Fault:
     said = " ".join(text[:QUOTED_LENGTH].split())
-    if status is None and (code := re.match(r"Error code: (\d{3})", said)):
+    if status is None and (code := re.match(r"(?:Error code: )?([45]\d\d)\b", said)):
         status = int(code[1])
     # What follows an echoed message is the conversation, not the server's words.
     own_words = re.split(r"""['"](?:role|input)\\?['"]: """, said)[0]

@@ -76,7 +76,9 @@ async def _generate(state: TaskState, generate: Generate) -> TaskState | Fault:
     errors = _failed_attempts()
     if raised and (not errors or isinstance(raised, LimitExceededError)):
         raise raised
-    return read_fault(errors[-1], getattr(raised, "status_code", None))
+    # Once its retries run out, Inspect wraps the provider's error in another.
+    statuses = (getattr(error, "status_code", None) for error in (raised, raised and raised.__cause__))
+    return read_fault(errors[-1], next(filter(None, statuses), None))
 
 
 def _failed_attempts() -> list[str]:

@@ -71,6 +71,9 @@ def _shortlist(text: str, turns: list[Turn]) -> list[Turn]:
     """The few turns that hold the most of a handful of the text's phrases: searches, and no diffs."""
     phrases = list(dict.fromkeys(_PHRASE.findall(text)))
     probes = phrases[:: max(1, -(-len(phrases) // PROBES))]
-    votes = Counter(turn.position for probe in probes for turn in turns if probe in turn.text)
-    leaders = {position for position, _ in votes.most_common(SHORTLIST)}
-    return [turn for turn in turns if turn.position in leaders]
+    votes: dict[Turn, int] = {}
+    for probe in probes:
+        votes |= {turn: sum(other in turn.text for other in probes) for turn in turns if probe in turn.text}
+        if max(votes.values(), default=0) > 0.75 * len(probes):
+            break
+    return sorted(votes, key=lambda turn: -votes[turn])[:SHORTLIST]
