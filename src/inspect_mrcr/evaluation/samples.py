@@ -8,7 +8,8 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from inspect_mrcr.data.loading import Rows
 from inspect_mrcr.data.rows import Entry
-from inspect_mrcr.evaluation.watch import start_row
+from inspect_mrcr.evaluation.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
+from inspect_mrcr.evaluation.watch import note_selection
 from inspect_mrcr.rules.conversation import merge_opening_turns
 
 _MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
@@ -52,8 +53,10 @@ def load_conversation(rows: Rows, merge_user_turns: bool) -> Solver:
     entries = {entry.id: entry for entry in rows.selected.rows}
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        await start_row(state)
+        note_selection(state)
         entry = entries[str(state.sample_id)]
+        if entry.prompt_tokens > LONG_ROW_TOKENS:
+            await wait_for_idle_moment()
         messages = rows.store.messages(entry)
         if merge_user_turns:
             messages = merge_opening_turns(messages)

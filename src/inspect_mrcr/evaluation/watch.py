@@ -5,7 +5,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-import anyio
 from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalSpec
 from inspect_ai.scorer import SampleScore
@@ -24,7 +23,6 @@ logger = logging.getLogger(__name__)
 SELECTED_KEY = "mrcr:selected"
 # Rows are dealt across the bins, so if the first eight fail alike, length is not the cause.
 FIRST_ROWS = 8
-HEAD_START_TICKS = 25
 _DATA_CHANGED = (
     "The data has changed since the log that is being resumed was written, so their rows can't be mixed. "
     "Put the earlier data back, or start a new run."
@@ -38,8 +36,6 @@ class _Run:
     first_rows: list[str]
     faults: dict[str, Fault] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
-    rows_started: int = 0
-    head_start_over: bool = False
     has_answers: bool = False
     stop_reason: str | None = None
 
@@ -48,19 +44,10 @@ class _Run:
 _run: ContextVar[_Run | None] = ContextVar("mrcr_run", default=None)
 
 
-async def start_row(state: TaskState) -> None:
-    if not (run := _run.get()):
-        return
-    # Kept in the sample, since metrics never see the rows that failed.
-    state.store.set(SELECTED_KEY, run.selected)
-    # Inspect takes seconds over a wave of long rows and sends nothing meanwhile, so the first row goes ahead.
-    run.rows_started += 1
-    if run.rows_started > 1:
-        for _ in range(HEAD_START_TICKS):
-            if run.head_start_over:
-                break
-            await anyio.sleep(0.01)
-        run.head_start_over = True
+def note_selection(state: TaskState) -> None:
+    """Keep in the sample how many rows were selected, since metrics never see the rows that failed."""
+    if run := _run.get():
+        state.store.set(SELECTED_KEY, run.selected)
 
 
 def note_fault(state: TaskState, fault: Fault) -> None:
