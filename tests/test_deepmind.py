@@ -1,5 +1,6 @@
 """DeepMind's MRCR v2: its download, its files and its shared transcripts."""
 
+import csv
 import hashlib
 import os
 from pathlib import Path
@@ -108,6 +109,14 @@ def test_a_row_outside_its_band_keeps_an_id_of_its_own():
     write_rows(f"set/{band_name(8192)}", [deepmind_row(0, 1, 8300)])
     write_rows(f"set/{band_name(16384)}", [deepmind_row(1, 1, 9000)])
     assert ids(deepmind_mrcr_v2(data="set")) == ["2needle_8k-16k_000_from_4k-8k", "2needle_8k-16k_000"]
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+def test_a_file_that_a_spreadsheet_saved_again(delimiter):
+    row = deepmind_row()
+    with Path("own.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([map(str.title, row), ["  "], row.values()])
+    assert panel(run(deepmind_mrcr_v2(data="own.csv")))["mean"] == 1
 
 
 def test_bad_files():

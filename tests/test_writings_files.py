@@ -78,6 +78,7 @@ def test_other_scripts_and_spacing_are_kept():
         ("a.csv", 'key,text\nx,y\nx,"never closed\nx,z\n', "a.csv, line 3: a quote is out of place"),
         ("a.csv", "key,text\n,y\n", "a.csv, line 2: give this text a key"),
         ("a.csv", "key,text\nNDA,y\nnda,z\n", r"a.csv, line 3: .* differs only in case .*line 2"),
+        ("a.csv", "key,text\n\u00e9,y\ne\u0301,z\n", "a.csv, line 3: .* case or encoding"),
         ("a.csv", "key,text\nx,y\nz,y\n", r"a.csv, line 3: .* another key .*line 2"),
         ("a.csv", "key,text\nx,Договор\n".encode("cp1251"), "a.csv, line 2: the encoding is unclear"),
         ("a.csv", "key,text\nx,é\n".encode() + "x,é\n".encode("cp1252"), "a.csv, line 3: the encoding is unclear"),

@@ -1,7 +1,9 @@
 """One pass over a source's files, which gives each row its entry in the index."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from inspect_mrcr.data.disk import text_sha256
 from inspect_mrcr.data.formats import read_rows
@@ -15,42 +17,49 @@ from inspect_mrcr.rules.conversation import read_conversation
 QUESTION_WIDTH = 500
 
 
-def index_rows(source: Source, files: list[Path], prepared: dict[Path, Prepared]) -> Iterator[tuple[Entry, Row]]:
-    measurer = Measurer()
-    rows_before = 0
-    for path in files:
-        for place, row in enumerate(read_rows(path)):
-            counts = row.counts or (prepared[path].counts[place] if path in prepared else _count(row, measurer))
-            # Bands are fetched one by one, so a row's index can't depend on the other files.
-            index = place if source.bands else rows_before
-            yield _entry(row, counts, index, path.name, source), row
-            rows_before += 1
+def index_rows(
+    source: Source, files: list[Path], prepared: dict[Path, Prepared], keep: Callable[[str, str], None]
+) -> list[Entry]:
+    """`keep` is given each row's `Entry.member` and prompt, as the row is read."""
+    rows: list[tuple[dict[str, Any], Counts | Callable[[], Counts]]] = []
+    with ThreadPoolExecutor(1) as worker:
+        measurer = Measurer(worker)
+        for path in files:
+            for place, row in enumerate(read_rows(path)):
+                # Bands are fetched one by one, so a row's index can't depend on the other files.
+                facts = {"index": place if source.bands else len(rows), "member": str(len(rows)), "file": path.name}
+                known = row.counts or (prepared[path].counts[place] if path in prepared else None)
+                rows.append((facts | _read_facts(row, source), known or _start_counting(row, measurer)))
+                keep(str(facts["member"]), row.prompt)
+        return [_entry(facts, counts() if callable(counts) else counts, source) for facts, counts in rows]
 
 
-def _count(row: Row, measurer: Measurer) -> Counts:
-    prompt = measurer.measure(message.content for message in row.messages)
-    answer = measurer.measure([row.answer])
-    return Counts(prompt.tokens + answer.tokens, prompt.tokens, answer.tokens, prompt.words)
+def _start_counting(row: Row, measurer: Measurer) -> Callable[[], Counts]:
+    prompt, answer = measurer.start(message.content for message in row.messages), measurer.start([row.answer])
+
+    def counts() -> Counts:
+        (prompt_tokens, words), answer_tokens = prompt(), answer().tokens
+        return Counts(prompt_tokens + answer_tokens, prompt_tokens, answer_tokens, words)
+
+    return counts
 
 
-def _entry(row: Row, counts: Counts, index: int, file: str, source: Source) -> Entry:
+def _read_facts(row: Row, source: Source) -> dict[str, Any]:
     conversation = read_conversation(row.messages)
     question, wanted, last = conversation.question, conversation.wanted, row.messages[-1].content
-    needles = source.needles or row.needles or len(conversation.needles)
-    transcript = None
-    if question and len(row.messages) == 1:
-        transcript = text_sha256(last[: last.rindex(question.text)])[:16]
-    return Entry(
-        id=row_id(needles, Bin.of(counts.length), index, source.bands.get(file)),
-        index=index,
-        file=file,
-        needles=needles,
-        **counts._asdict(),
-        question=question.text if question else last[-QUESTION_WIDTH:],
-        answer=row.answer,
-        prefix=row.prefix,
-        asked_needle=question.needle if question else None,
-        depth=round(wanted.offset / conversation.length, 6) if wanted else None,
-        transcript=transcript,
-        declared=row.declared,
-    )
+    is_transcript = len(row.messages) == 1
+    return {
+        "needles": source.needles or row.needles or len(conversation.needles),
+        "question": question.text if question else last[-QUESTION_WIDTH:],
+        "answer": row.answer,
+        "prefix": row.prefix,
+        "asked_needle": question.needle if question else None,
+        "depth": round(wanted.offset / conversation.length, 6) if wanted else None,
+        "transcript": text_sha256(last[: last.rindex(question.text)])[:16] if question and is_transcript else None,
+        "declared": row.declared,
+    }
+
+
+def _entry(facts: dict[str, Any], counts: Counts, source: Source) -> Entry:
+    name = row_id(facts["needles"], Bin.of(counts.length), facts["index"], source.bands.get(facts["file"]))
+    return Entry(id=name, **facts, **counts._asdict())

@@ -24,7 +24,7 @@ def read_records(path: Path) -> Iterator[Record]:
     except (OSError, ValueError, csv.Error) as error:
         raise MrcrError(
             f"Could not read {path}: it is cut off, damaged or not a {path.suffix} file "
-            f"({str(error)[:150].strip()}). Delete it, then copy or download it again."
+            f"({str(error)[:150].strip()}). Replace it with a whole copy (a downloaded one is fetched again if deleted)."
         ) from error
 
 
@@ -94,7 +94,10 @@ def _json_lines(path: Path) -> Iterator[Record]:
 def _csv(path: Path) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_SIZE))
     with _open_text(path, newline="") as file:
-        rows = (cells for cells in csv.reader(_lines(path, file), strict=True) if any(cells))
+        delimiter = max(",;\t", key=file.read(1000).strip().partition("\n")[0].count)
+        file.seek(0)
+        reader = csv.reader(_lines(path, file), delimiter=delimiter, strict=True)
+        rows = (cells for cells in reader if any(cell and not cell.isspace() for cell in cells))
         try:
             header = [name.strip().lower() for name in next(rows, [])]
             for index, cells in enumerate(rows):

@@ -39,6 +39,8 @@ class Entry:
     id: str
     index: int
     file: str
+    member: str
+    """Its name in the row store."""
     needles: int
     length: int
     prompt_tokens: int

@@ -6,8 +6,6 @@ outdated store is built again.
 
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from zipfile import BadZipFile, ZipFile
 
 import zstandard
@@ -24,7 +22,7 @@ from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.rules.conversation import Message
 
 # Raise this whenever the layout, or what indexing works out, changes.
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 _INDEX = "index.json"
 _DAMAGE = (OSError, EOFError, BadZipFile, KeyError, ValueError, RuntimeError, zstandard.ZstdError)
 
@@ -45,11 +43,11 @@ class Store:
     def messages(self, entry: Entry) -> list[Message]:
         with self._reading:
             try:
-                prompt = self._read(entry.id)
+                prompt = self._read(entry.member)
             except _DAMAGE:
                 with cache_lock(self._path):
                     self._build(same_as=self.provenance)
-                prompt = self._read(entry.id)
+                prompt = self._read(entry.member)
         return parse_messages(prompt)
 
     def _read(self, member: str) -> bytes:
@@ -72,8 +70,6 @@ class Store:
         if same_as and same_as.sha256 != provenance.sha256:
             raise MrcrError("The cache is damaged and the data has changed since this run began. Start a new run.")
         total = sum(read_footer(path)[0] or 0 for path in files) or None
-        compressor = zstandard.ZstdCompressor(level=1)
-        entries = []
         with (
             collector_paused(),
             replacing(self._path) as scratch,
@@ -82,18 +78,10 @@ class Store:
         ):
 
             def write(member: str, text: str) -> None:
-                archive.writestr(member, compressor.compress(text.encode(errors="surrogatepass")))
+                archive.writestr(member, zstandard.compress(text.encode(errors="surrogatepass"), level=1))
+                advance(1)
 
-            # Each row is compressed on another core while the next is read.
-            with ThreadPoolExecutor(1) as writer:
-                written = writer.submit(lambda: None)
-                for entry, row in index_rows(self.source, files, prepared):
-                    written.result()
-                    written = writer.submit(write, entry.id, row.prompt)
-                    entries.append(asdict(entry))
-                    advance(1)
-                written.result()
-            index = {"stamp": self.source.stamp, "provenance": asdict(provenance), "entries": entries}
-            write(_INDEX, json.dumps(index))
+            entries = [vars(entry) for entry in index_rows(self.source, files, prepared, keep=write)]
+            write(_INDEX, json.dumps({"stamp": self.source.stamp, "provenance": vars(provenance), "entries": entries}))
         if not self._open():
             raise MrcrError(f"{self._path} can't be read back. Set MRCR_CACHE_DIR to a folder on another disk.")

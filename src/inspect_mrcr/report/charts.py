@@ -1,6 +1,5 @@
 """One function a chart, each taking a tidy table. Every datum names its `line`, so the page can hide it."""
 
-import math
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -57,7 +56,7 @@ def score_by_length(table: TidyTable) -> Chart:
         chance = 1 / first["needles"]
     elif first["dataset"] not in (CUSTOM_DATASET, DEMO_DATASET):
         chance = CHANCE.get(first["needles"])
-    tops = sorted({Bin.named(row["figure"]).top for row in table.bin_rows})
+    tops = sorted(set(data["top"].tolist()))
     x = alt.X(
         "top:Q",
         title="Length in tokens (top of bin)",
@@ -66,6 +65,7 @@ def score_by_length(table: TidyTable) -> Chart:
             values=tops,
             labelExpr="datum.value < 1048576 ? datum.value / 1024 + 'k' : datum.value / 1048576 + 'M'",
             labelOverlap=True,
+            labelFontSize=11 if len(table.line_rows) <= len(LINE_COLOURS) else 9,
         ),
     )
     remarks = ["Bars are 95% intervals."]
@@ -105,6 +105,7 @@ def score_by_depth(table: TidyTable) -> Chart:
 
 def heat_map(table: TidyTable) -> Chart:
     data = _bins(table).dropna(subset="score")
+    data["name"] = data["line"].map(printable)
     data["text"] = [
         f"{score:.2f}{'*' * partial}" for score, partial in zip(data["score"], data["partial"], strict=True)
     ]
@@ -119,7 +120,7 @@ def heat_map(table: TidyTable) -> Chart:
             "name:N",
             title=None,
             sort=_BY_RANK,
-            axis=alt.Axis(labelExpr=_WRAPPED, labelLimit=0, labelBaseline="middle"),
+            axis=alt.Axis(labelLimit=0),
         ),
         tooltip=_tooltip(["bin", "rows", "partial"]),
     )
@@ -128,7 +129,7 @@ def heat_map(table: TidyTable) -> Chart:
     chart = cells.mark_rect(stroke="white").encode(color=colour) + cells.mark_text().encode(text="text:N", color=ink)
     title = f"{METRIC_NAMES[table.rows[0]['metric']]} by model and bin"
     remark = "An empty cell has no scored rows." + " * marks a partial bin." * bool(data["partial"].any())
-    return _titled(chart.properties(width=alt.Step(68), height=alt.Step(30)), table, title, remark)
+    return _titled(chart.properties(width=alt.Step(68), height=alt.Step(24)), table, title, remark)
 
 
 def outcomes_by_bin(table: TidyTable) -> Chart:
@@ -239,21 +240,20 @@ def _curves(table: TidyTable, data: pd.DataFrame, x: alt.X, tooltip: list[str], 
         shape = alt.Shape("name:N", scale=alt.Scale(domain=names, range=LINE_SHAPES), legend=legend)
         base = base.encode(
             color=alt.Color("name:N", scale=alt.Scale(domain=names, range=LINE_COLOURS), legend=legend),
-            # Side by side, so that one line's bars don't hide another's.
-            xOffset=alt.XOffset("order:Q", scale=alt.Scale(domain=[-2, 2], range=[-10, 10])),
         )
-        data = data.assign(order=data["order"] - (len(names) - 1) / 2)
+    # Side by side, so that one line's bars don't hide another's.
+    aside = alt.ExprRef(f"(datum.order - {(len(names) - 1) / 2}) * {5 * together}")
     size = 70 if together else 35
     points = base.encode(shape=shape, tooltip=_tooltip(tooltip))
     layers = [
-        base.mark_rule(opacity=0.6, strokeWidth=1.5).encode(y=alt.Y("low:Q", title=title), y2="high:Q"),
-        base.mark_line(strokeWidth=2 if together else 1.5),
-        points.mark_point(filled=True, opacity=1, size=size).transform_filter("!datum.partial"),
-        points.mark_point(fill="white", opacity=1, size=size).transform_filter("datum.partial"),
+        base.mark_rule(opacity=0.6, strokeWidth=1.5, xOffset=aside).encode(y=alt.Y("low:Q", title=title), y2="high:Q"),
+        base.mark_line(strokeWidth=2 if together else 1.5, xOffset=aside),
+        points.mark_point(filled=True, opacity=1, size=size, xOffset=aside).transform_filter("!datum.partial"),
+        points.mark_point(fill="white", opacity=1, size=size, xOffset=aside).transform_filter("datum.partial"),
     ]
-    if chance and not math.isnan(chance):
+    if chance:
         rule = alt.Chart().transform_aggregate(points="count()").mark_rule(strokeDash=[5, 4], color="#555555")
-        layers.insert(0, rule.encode(y=alt.datum(chance)))
+        layers.append(rule.encode(y=alt.datum(chance)))
     chart = alt.layer(*layers, data=data)
     return chart.properties(width=560, height=320) if together else _panels(chart)
 

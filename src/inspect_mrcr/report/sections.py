@@ -147,6 +147,8 @@ def _footnotes(table: TidyTable) -> list[str]:
         "unfinished": "An unfinished line can be completed with `inspect eval-retry` or `inspect eval-set`.",
     }
     notes = [meaning for mark, meaning in meanings.items() if any(row[mark] for row in table.rows)]
+    if any(row["rank"] is None for row in table.line_rows):
+        notes.append("Lines that did not complete the ranking figure have no rank, and come last.")
     threshold = table.rows[0]["threshold"]
     return [
         *notes,

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -42,10 +43,10 @@ def read_writings(path: Path, reader: TextReader) -> list[tuple[str, str]]:
             raise MrcrError(f"{where}: give this text a key of 1 to {MAX_KEY_LENGTH} characters.")
         if writing.key != key:
             reader.note("Extra spacing was taken out of a key", where)
-        twin = keys.setdefault(writing.key.casefold(), writing)
+        twin = keys.setdefault(unicodedata.normalize("NFKC", writing.key).casefold(), writing)
         if twin.key != writing.key:
             raise MrcrError(
-                f"{where}: the key {writing.key!r} differs only in case from {twin.key!r} ({twin.where}). "
+                f"{where}: the key {writing.key!r} differs only in case or encoding from {twin.key!r} ({twin.where}). "
                 "Spell them alike, or make them clearly different."
             )
         twin = texts.setdefault(fingerprint(text), writing)
