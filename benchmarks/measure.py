@@ -1,6 +1,7 @@
 """Run one `inspect eval` against the instant server, and say what it cost."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,10 @@ class Cost:
     memory_mb: float
     log_mb: float
     requests: int
+
+
+def peak_memory_mb(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def measure(inspect: Path, arguments: list[str], home: Path, hold_until: int = 0) -> Cost:
@@ -54,7 +59,6 @@ def measure(inspect: Path, arguments: list[str], home: Path, hold_until: int = 0
             output.seek(0)
             raise SystemExit(f"{arguments} failed:\n{output.read().decode()[-3000:]}")
         log_bytes = sum(path.stat().st_size for path in Path(logs).iterdir())
-    memory_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    cost = Cost(server.arrivals[0] - start, seconds, memory_bytes / 1e6, log_bytes / 1e6, len(server.arrivals))
+    cost = Cost(server.arrivals[0] - start, seconds, peak_memory_mb(usage), log_bytes / 1e6, len(server.arrivals))
     print(f"  {' '.join(arguments)}: {cost}", file=sys.stderr, flush=True)
     return cost
