@@ -15,7 +15,7 @@ import tiktoken
 from helpers import ids, make_row, mrcr_command, panel, prose, rows_in_bins, run, shell, start, write_rows
 from servers import FileServer
 
-from inspect_mrcr import MrcrError, check_data, mrcr, prepare_data, report_table
+from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, prepare_data, report_table
 from inspect_mrcr.data import openai_mrcr, records
 
 FIXED, ORIGINAL = "f4c69fae7cf81f7ca26b9fee34b392a50f6b8a1d", "204b0d4e8d9ca5c0a90bf942fdb2a5969094adc0"
@@ -95,6 +95,12 @@ def test_helms_protocol_and_its_overrides(hub, server):
     run(mrcr(4, protocol="helm", revision="fixed"), log_dir="changed")
     assert len(run(mrcr(4, protocol="helm", max_words="1m"), log_dir="changed").samples) == 2
     assert set(report_table("changed")["protocol"]) == {"helm (modified)"}
+
+
+def test_the_official_turns_can_be_dealt_anew(hub):
+    with pytest.raises(MrcrError, match=r"needs [\d,]+ tokens"):  # more than the stand-in's few rows have
+        generate_set("set.parquet", needles=4, bins="64k-128k", writings="official")
+    assert len(hub.requests) == 2
 
 
 def test_the_original_revision_warns_once(hub):

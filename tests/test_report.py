@@ -216,4 +216,5 @@ def test_what_users_stored_with_the_first_release_still_opens():
     regraded = score(log, mrcr_scorer(), action="overwrite")
     assert [s.scores["mrcr_scorer"] for s in regraded.samples] == [s.scores["mrcr_scorer"] for s in log.samples]
     assert ids(mrcr(data=stored / "prepared")) == ["2needle_4k-8k_000"]
+    assert mrcr(data=stored / "prepared").metadata["mrcr"]["recipe"]["writings"] == "built-in"
     assert check_data(data=stored / "prepared").findings == []

@@ -13,7 +13,7 @@ import inspect_mrcr
 from inspect_mrcr.cli import wording
 from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.evaluation.planning import parse_price
-from inspect_mrcr.rules.options import as_typed
+from inspect_mrcr.rules.options import parse_list
 
 Command = Callable[..., None]
 
@@ -61,8 +61,7 @@ def _by_model(values: tuple[str, ...], models: tuple[str, ...]) -> dict[str, str
     """`MODEL=VALUE` pairs. A bare value is for every model that has none of its own."""
     pairs = {model: value for model, _, value in (value.rpartition("=") for value in values)}
     for_all = pairs.pop("", None)
-    names = [name.strip() for name in as_typed(models).split(",") if name.strip()]
-    return (dict.fromkeys(names, for_all) if for_all else {}) | pairs
+    return (dict.fromkeys(parse_list(models), for_all) if for_all else {}) | pairs
 
 
 @main.command()

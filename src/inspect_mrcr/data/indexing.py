@@ -47,7 +47,7 @@ def _start_counting(row: Row, measurer: Measurer) -> Callable[[], Counts]:
 def _read_facts(row: Row, source: Source) -> dict[str, Any]:
     conversation = read_conversation(row.messages)
     question, wanted, last = conversation.question, conversation.wanted, row.messages[-1].content
-    is_transcript = len(row.messages) == 1
+    before_question = last[: last.rfind(question.text)] if question else last
     return {
         "needles": source.needles or row.needles or len(conversation.needles),
         "question": question.text if question else last[-QUESTION_WIDTH:],
@@ -55,7 +55,7 @@ def _read_facts(row: Row, source: Source) -> dict[str, Any]:
         "prefix": row.prefix,
         "asked_needle": question.needle if question else None,
         "depth": round(wanted.offset / conversation.length, 6) if wanted else None,
-        "transcript": text_sha256(last[: last.rindex(question.text)])[:16] if question and is_transcript else None,
+        "transcript": text_sha256(before_question)[:16] if len(row.messages) == 1 else None,
         "declared": row.declared,
     }
 

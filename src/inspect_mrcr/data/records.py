@@ -24,7 +24,7 @@ def read_records(path: Path) -> Iterator[Record]:
     except (OSError, ValueError, csv.Error) as error:
         raise MrcrError(
             f"Could not read {path}: it is cut off, damaged or not a {path.suffix} file "
-            f"({str(error)[:150].strip()}). Replace it with a whole copy (a downloaded one is fetched again if deleted)."
+            f"({str(error)[:150].strip()}). Replace it with a whole copy, or delete it if it was downloaded."
         ) from error
 
 

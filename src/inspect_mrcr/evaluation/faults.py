@@ -74,7 +74,6 @@ _KINDS = (
         "Check the provider's API key.",
         r"(?:invalid|incorrect) (?:x-)?api.?key|api.?key (?:is )?(?:invalid|not valid)",
         statuses=(401,),
-        attempts=1,
         hits_every_row=True,
     ),
     Kind("Model not found", "Check --model and --model-base-url.", statuses=(404,), hits_every_row=True),

@@ -59,8 +59,15 @@ def is_overflow(output: ModelOutput) -> bool:
 async def _generate(state: TaskState, generate: Generate) -> TaskState | Fault:
     raised: Exception | None = None
     answered = False
+    hopeless: Fault | None = None
+
+    async def cut_retries_short() -> None:
+        nonlocal hopeless
+        hopeless = await _hopeless_fault()
+        group.cancel_scope.cancel()
+
     async with anyio.create_task_group() as group:
-        group.start_soon(_cancel_hopeless_retries, group.cancel_scope)
+        group.start_soon(cut_retries_short)
         try:
             state = await generate(state)
             answered = True
@@ -73,6 +80,8 @@ async def _generate(state: TaskState, generate: Generate) -> TaskState | Fault:
             state.output = ModelOutput()
             return fault
         return state
+    if hopeless:
+        return hopeless
     errors = _failed_attempts()
     if raised and (not errors or isinstance(raised, LimitExceededError)):
         raise raised
@@ -97,8 +106,8 @@ def _with_codes(event: ModelEvent) -> str:
     return str(event.error)[: QUOTED_LENGTH - 100] + "".join(f" [{code}]" for code in codes)
 
 
-async def _cancel_hopeless_retries(generation: anyio.CancelScope) -> None:
-    """Inspect does the retrying, so its flags keep their meaning. This only cuts it short."""
+async def _hopeless_fault() -> Fault:
+    """Waits until more retries would be in vain. Inspect does the retrying, so its flags keep their meaning."""
     while True:
         await anyio.sleep(CHECK_EVERY_SECONDS)
         faults = [read_fault(error) for error in _failed_attempts()]
@@ -108,4 +117,4 @@ async def _cancel_hopeless_retries(generation: anyio.CancelScope) -> None:
         if kind is UNREACHABLE:
             warn_once_a_run(f"{kind.name}; retrying. {kind.cure}")
         if kind.attempts and sum(fault.kind is kind for fault in faults) >= kind.attempts:
-            generation.cancel()
+            return faults[-1]

@@ -3,10 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
-from inspect_ai import scorer
-from inspect_ai.scorer import Metric, SampleScore, Value, metric
+from inspect_ai.scorer import Metric, MetricProtocol, SampleScore, Value, mean, metric, stderr
 
 from inspect_mrcr.rules.bins import Bin, count_by_bin
 from inspect_mrcr.rules.outcomes import Outcome
@@ -29,15 +28,9 @@ def stderr_by_transcript() -> Metric:
     """The standard error, clustered where rows share a transcript."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        # A row with no transcript of its own is a cluster by itself.
-        labelled = [
-            score.model_copy(
-                update={"sample_metadata": {"cluster": (score.sample_metadata or {}).get("transcript", place)}}
-            )
-            for place, score in enumerate(scores)
-        ]
-        shared = any("transcript" in (score.sample_metadata or {}) for score in scores)
-        return scorer.stderr(cluster="cluster" if shared else None)(labelled)  # type: ignore[arg-type]
+        shared = all((score.sample_metadata or {}).get("transcript") for score in scores)
+        error = cast(MetricProtocol, stderr(cluster="transcript" if shared else None))(scores)
+        return {"stderr": cast(float, error)} if scores else {}  # a bare value would be named after the package
 
     return compute
 
@@ -113,5 +106,5 @@ def outcome_shares() -> Metric:
     return compute
 
 
-SCORE_METRICS = [scorer.mean(), stderr_by_transcript(), bin_means(), side_grades(), bin_counts()]
+SCORE_METRICS = [mean(), stderr_by_transcript(), bin_means(), side_grades(), bin_counts()]
 OUTCOME_METRICS = [coverage(), outcome_shares()]

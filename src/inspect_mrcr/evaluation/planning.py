@@ -8,11 +8,11 @@ from pathlib import Path
 import yaml
 
 from inspect_mrcr.data.loading import DEEPMIND_TASK, Request, Rows, load_rows
+from inspect_mrcr.data.model_facts import advertised_window
 from inspect_mrcr.data.rows import Entry
 from inspect_mrcr.data.sources import PUBLISHED_NEEDLES
-from inspect_mrcr.data.windows import advertised_window
 from inspect_mrcr.errors import MrcrError
-from inspect_mrcr.rules.options import Typed, as_typed, parse_size, parse_whole
+from inspect_mrcr.rules.options import Typed, as_typed, parse_list, parse_size, parse_whole
 from inspect_mrcr.rules.protocols import DEEPMIND
 
 TOKENIZER_SPREAD = 0.1
@@ -80,7 +80,7 @@ def plan_sweep(
         model_cost_config: The file that Inspect's flag of this name reads. `prices` override it.
         log_dir: Where the printed command logs to.
     """
-    names = list(dict.fromkeys(name.strip() for name in as_typed(models).split(",") if name.strip()))
+    names = parse_list(models)
     windows, prices = windows or {}, prices or {}
     if strays := [name for name in (*windows, *prices) if name not in names]:
         raise MrcrError(f"{strays[0]} has a window or a price, but is not a --model. Add it, or mend its name.")
@@ -89,7 +89,7 @@ def plan_sweep(
     repeats = parse_whole("epochs", epochs, least=1)
 
     request = Request(task, data, None, revision, protocol, bins, per_bin, seed, max_row_tokens, max_words)
-    counts = [None] if needles is None else list(dict.fromkeys(as_typed(needles).split(",")))
+    counts: Sequence[str | None] = [None] if needles is None else parse_list(needles) or [""]
     sets = [load_rows(replace(request, needles=count)) for count in counts]
     entries = [entry for rows in sets for entry in rows.selected.rows]
     provenance = sets[0].store.provenance

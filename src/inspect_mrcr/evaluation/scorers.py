@@ -4,10 +4,11 @@ from typing import Any
 
 from inspect_ai.event import ModelEvent
 from inspect_ai.log import transcript
-from inspect_ai.model import ChatMessage, ModelOutput
+from inspect_ai.model import ChatMessage
 from inspect_ai.scorer import Score, Scorer, Target, scorer
 from inspect_ai.solver import TaskState
 
+from inspect_mrcr.data.model_facts import counted_prompt_tokens
 from inspect_mrcr.data.record import SCORER
 from inspect_mrcr.evaluation.faults import QUOTED_LENGTH
 from inspect_mrcr.evaluation.guard import is_overflow
@@ -45,7 +46,7 @@ def mrcr_outcome() -> Scorer:
         if "outcome" not in found:
             return None
         return Score(
-            value={"bin": sample["bin"], "outcome": found["outcome"]},
+            value={"bin": sample["bin"], "length": sample["prompt_tokens"], "outcome": found["outcome"]},
             metadata={"selected": state.store.get(SELECTED_KEY), "prompt_cut": found["prompt_cut"]},
         )
 
@@ -76,7 +77,7 @@ def _score(state: TaskState, answer: str) -> Score:
         outcome = _STOPS[output.stop_reason]
         lines.append(_REMARKS[outcome])
 
-    sent, reported = state.metadata["prompt_tokens"], _prompt_tokens(output)
+    sent, reported = state.metadata["prompt_tokens"], counted_prompt_tokens(output.usage)
     if prompt_cut := prompt_was_cut(sent, reported):
         lines.append(f"The server counted {reported:,} prompt tokens of about {sent:,} sent.")
     hash_only_at_start = reply.rfind(prefix) == 0  # then the two ratios are one and the same
@@ -90,12 +91,6 @@ def _score(state: TaskState, answer: str) -> Score:
     if grade.has_strict_reading:
         found["strict"] = ratio if opens_with_hash else 0.0
     return Score(value=ratio, explanation="\n".join(lines), metadata=found)
-
-
-def _prompt_tokens(output: ModelOutput) -> int:
-    if not (usage := output.usage):
-        return 0
-    return usage.input_tokens + (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
 
 
 def _conversation(state: TaskState) -> Conversation:

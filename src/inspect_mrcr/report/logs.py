@@ -10,6 +10,7 @@ from fsspec.core import url_to_fs
 from inspect_ai.log import EvalLog, EvalSampleSummary, read_eval_log, read_eval_log_sample_summaries
 
 from inspect_mrcr.data.memory import collector_paused
+from inspect_mrcr.data.model_facts import counted_prompt_tokens
 from inspect_mrcr.data.record import RECORD_FORMAT, RECORD_KEY, SCORER, RunRecord
 from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.rules.outcomes import Outcome
@@ -162,8 +163,6 @@ def _attempt(summary: EvalSampleSummary) -> Attempt:
         depth=summary.metadata.get("depth"),
         cluster=summary.metadata.get("transcript", str(summary.id)),
         prompt_cut=bool(found.get("prompt_cut")),
-        input_tokens=sum(
-            u.input_tokens + (u.input_tokens_cache_read or 0) + (u.input_tokens_cache_write or 0) for u in usage
-        ),
+        input_tokens=sum(map(counted_prompt_tokens, usage)),
         output_tokens=sum(u.output_tokens for u in usage),
     )

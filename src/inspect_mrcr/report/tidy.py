@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from inspect_mrcr.data.disk import text_sha256
+from inspect_mrcr.data.model_facts import advertised_window
 from inspect_mrcr.data.rows import bin_of_id
-from inspect_mrcr.data.windows import advertised_window
 from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.report.figures import AGGREGATES, LineFigures
 from inspect_mrcr.report.lines import Line, Table

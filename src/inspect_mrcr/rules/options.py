@@ -22,6 +22,10 @@ def as_typed(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
+def parse_list(value: object) -> list[str]:
+    return list(dict.fromkeys(item.strip() for item in as_typed(value).split(",") if item.strip()))
+
+
 def is_unset(value: Typed) -> bool:
     return value is None or as_typed(value).strip().lower() in ("none", "all")
 

@@ -12,6 +12,7 @@ from inspect_mrcr.rules.grades import after_last_hash
 # Tokenizers differ by about a tenth, so a server that counts a fifth fewer has dropped text.
 PROMPT_CUT_SHARE = 0.8
 DIFFERENCES_SHOWN, DIFFERENCE_WIDTH, WORDS_COMPARED = 3, 40, 2000
+_CHANGES = {"replace": "Miscopied {old} as {new}", "delete": "Left out {old}", "insert": "Added {new}"}
 
 
 class Outcome(StrEnum):
@@ -81,7 +82,7 @@ def show_whitespace(text: str) -> str:
 def _differences(original: Turn, copy: str) -> list[str]:
     before, after = (re.findall(r"\S+\s*|\s+", text)[:WORDS_COMPARED] for text in (original.text, copy))
     changes = [
-        f"Miscopied {show_whitespace(''.join(before[i:j]))} as {show_whitespace(''.join(after[k:m]))}"
+        _CHANGES[tag].format(old=show_whitespace("".join(before[i:j])), new=show_whitespace("".join(after[k:m])))
         for tag, i, j, k, m in SequenceMatcher(None, before, after).get_opcodes()
         if tag != "equal"
     ]

@@ -15,7 +15,6 @@ from inspect_mrcr.data.formats import read_rows
 from inspect_mrcr.data.openai_mrcr import FIXED, openai_source
 from inspect_mrcr.data.progress import notify, progress
 from inspect_mrcr.data.records import RECIPE_KEY
-from inspect_mrcr.data.sources import PUBLISHED_NEEDLES
 from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.rules.bins import M, count_by_bin
 from inspect_mrcr.rules.conversation import read_conversation
@@ -166,10 +165,11 @@ def _holds_sets(folder: Path) -> bool:
 
 
 def _turns_of_set(data: str, needles: int) -> Iterator[tuple[str, str]]:
-    if data == "official":
-        source = openai_source(None, needles if needles in PUBLISHED_NEEDLES else None, FIXED)
-    else:
-        source = openai_source(data, None, FIXED)
+    where = None if data == "official" else data
+    try:
+        source = openai_source(where, needles, FIXED)
+    except MrcrError:  # the turns of any needle count will do
+        source = openai_source(where, None, FIXED)
     seen: set[int] = set()
     for path in source.files():
         for row in read_rows(path):

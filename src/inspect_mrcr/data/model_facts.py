@@ -1,8 +1,15 @@
-"""A model's advertised window, from Inspect's model information."""
+"""What Inspect knows of a model: its advertised window, and the tokens that it counted."""
 
 import re
 
-from inspect_ai.model import get_model_info
+from inspect_ai.model import ModelUsage, get_model_info
+
+
+def counted_prompt_tokens(usage: ModelUsage | None) -> int:
+    """Inspect reports cached tokens apart from the rest."""
+    if usage is None:
+        return 0
+    return usage.input_tokens + (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
 
 
 def advertised_window(model: str) -> int | None:
