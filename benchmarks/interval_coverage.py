@@ -1,6 +1,6 @@
 """How often the report's 95% intervals hold the true value, by simulation.
 
-    python benchmarks/interval_coverage.py
+python benchmarks/interval_coverage.py
 """
 
 import numpy as np

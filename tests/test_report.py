@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, ids, mrcr_command, run
+from helpers import ROOT, ids, mrcr_command, run, shell
 from inspect_ai import Task, score
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
@@ -154,6 +154,15 @@ def test_the_latest_regrade_counts():
     log.samples[0].scores["mrcr_scorer"].value = 0
     write_eval_log(score(log, mrcr_scorer(), action="append"), log.location)
     assert lines("score") == [[1]]
+
+
+def test_many_logs_give_the_command_and_the_function_the_same_rows():
+    for number in range(10):
+        write_log({"4k-8k": [number / 10, 1]}, f"lab/model-{number}")
+    Path("logs/broken.eval").write_bytes(b"PK not really")
+    status, output = shell("mrcr", "report", "logs", "--format", "csv")  # a process of its own reads them in parallel
+    skipped, rows = output.split("\n", 1)
+    assert (status, "broken.eval" in skipped, rows) == (0, True, write_report("logs", format="csv"))
 
 
 def test_bad_logs_are_skipped_by_name():

@@ -48,6 +48,13 @@ def _too_large(path: Path) -> MrcrError:
 
 def _parquet(path: Path) -> Iterator[Record]:
     import pyarrow as pa
+
+    yield from _parquet_records(path)
+    # Only now is the reader gone. Its gigabyte must go back to the system before the next file's is taken.
+    pa.default_memory_pool().release_unused()
+
+
+def _parquet_records(path: Path) -> Iterator[Record]:
     import pyarrow.parquet as pq
 
     # An official file is one row group. Unbuffered and threaded reads would hold it several times over.
@@ -59,7 +66,6 @@ def _parquet(path: Path) -> Iterator[Record]:
             if batch.nbytes > MAX_ROW_SIZE:
                 raise _too_large(path)
             yield from batch.to_pylist()
-    pa.default_memory_pool().release_unused()
 
 
 def _open_text(path: Path, newline: str) -> TextIO:

@@ -1,7 +1,12 @@
 """Finds logs, and reads their headers and summaries: never a conversation."""
 
 import math
+import multiprocessing
+import os
+import sys
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -18,6 +23,7 @@ from inspect_mrcr.rules.outcomes import Outcome
 ERROR = "error"
 """Stands beside the outcomes, for an attempt that got no reply."""
 METRICS = ("official", "lenient", "exact", "right-needle", "strict")
+MANY_LOGS, MOST_READERS = 8, 4
 
 # Settings that change how requests are sent, and not what a model answers.
 _TRANSPORT = {
@@ -63,22 +69,36 @@ class Log:
 
 def read_logs(places: Sequence[str | Path], notes: list[str]) -> list[Log]:
     """The MRCR logs in these files, folders and bucket URLs, oldest first. Others are named in `notes`."""
-    logs = []
     files = {location: modified for place in places for location, modified in _find(str(place)).items()}
     with collector_paused():
-        for location, modified in files.items():
-            try:
-                logs.append(_read(location, modified))
-            except MrcrError as error:
-                notes.append(f"Skipped {location}: {error.message}")
-            except Exception as error:  # a damaged file fails in zip, zstd, JSON or validation code
-                notes.append(f"Skipped {location}: it can't be read as an Inspect log ({type(error).__name__}).")
+        results = _read_all(files)
+    logs = [result for result in results if isinstance(result, Log)]
+    notes += [result for result in results if isinstance(result, str)]
     if not logs:
         where = ", ".join(map(str, places))
         raise MrcrError(
             "\n".join([*notes, f"No MRCR logs in {where}. Give the --log-dir of a run, or its .eval files."])
         )
     return sorted(logs, key=lambda log: log.written)
+
+
+def _read_all(files: dict[str, str]) -> list[Log | str]:
+    """Inspect's validation of summaries is most of a report's time, so many logs are read on several cores."""
+    # Only a fork starts quickly enough, and it isn't safe with other threads or a bucket's client.
+    can_fork = sys.platform == "linux" and threading.active_count() == 1 and not any("://" in name for name in files)
+    if len(files) < MANY_LOGS or not can_fork or multiprocessing.current_process().daemon:
+        return list(map(_read_or_skip, files, files.values()))
+    with ProcessPoolExecutor(min(MOST_READERS, os.cpu_count() or 1), multiprocessing.get_context("fork")) as pool:
+        return list(pool.map(_read_or_skip, files, files.values()))
+
+
+def _read_or_skip(location: str, modified: str) -> Log | str:
+    try:
+        return _read(location, modified)
+    except MrcrError as error:
+        return f"Skipped {location}: {error.message}"
+    except Exception as error:  # a damaged file fails in zip, zstd, JSON or validation code
+        return f"Skipped {location}: it can't be read as an Inspect log ({type(error).__name__})."
 
 
 def _find(place: str) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """`mrcr generate`: gather the material, assemble rows, and stream them to a Parquet file."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -164,19 +164,19 @@ def _holds_sets(folder: Path) -> bool:
     return any(folder.glob("*needle*.parquet")) or any(folder.glob("*needle/*.parquet"))
 
 
-def _turns_of_set(data: str, needles: int) -> Iterator[tuple[str, str]]:
+def _turns_of_set(data: str, needles: int) -> list[tuple[str, str]]:
     where = None if data == "official" else data
     try:
         source = openai_source(where, needles, FIXED)
     except MrcrError:  # the turns of any needle count will do
         source = openai_source(where, None, FIXED)
-    seen: set[int] = set()
-    for path in source.files():
+    keys: dict[str, str] = {}
+    # Opening a file takes several times its size, so the largest goes first, while nothing else is held.
+    for path in sorted(source.files(), key=lambda path: -path.stat().st_size):
         for row in read_rows(path):
             for turn in read_conversation(row.messages).turns:
-                if hash(turn.text) not in seen and turn.text.strip():
-                    seen.add(hash(turn.text))
-                    yield turn.key, turn.text
+                keys.setdefault(turn.text, turn.key)
+    return [(key, text) for text, key in keys.items() if text.strip()]
 
 
 def _write(path: Path, rows: Iterable[dict[str, Any]], total: int, recipe: dict[str, Any]) -> None:
