@@ -13,10 +13,10 @@ MRCR = OUR_INSPECT.with_name("mrcr")
 FLOOR = Path(__file__).with_name("floor.py").resolve()
 # Name, bin, rows, and how many requests the server holds open. A bin's rows average three quarters of its top.
 CASES = [
-    ("4 rows of 0.8M tokens", "512k-1m", 4, 0),
-    ("4 rows of 12.6M tokens", "8m-16m", 4, 0),
-    ("200 rows of 25k tokens", "16k-32k", 200, 0),
-    ("2,000 rows of 25k tokens", "16k-32k", 2000, 0),
+    ("2 rows of 0.8M tokens", "512k-1m", 2, 0),
+    ("2 rows of 12.6M tokens", "8m-16m", 2, 0),
+    ("100 rows of 25k tokens", "16k-32k", 100, 0),
+    ("1,000 rows of 25k tokens", "16k-32k", 1000, 0),
     ("100 rows of 0.8M tokens, all held open", "512k-1m", 100, 100),
 ]
 

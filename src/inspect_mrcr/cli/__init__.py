@@ -11,6 +11,7 @@ from dotenv import find_dotenv, load_dotenv
 
 import inspect_mrcr
 from inspect_mrcr.cli import wording
+from inspect_mrcr.data.memory import prefer_system_allocator
 from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.evaluation.planning import parse_price
 from inspect_mrcr.rules.options import parse_list
@@ -116,6 +117,7 @@ def report(logs: tuple[str, ...], **options: Any) -> None:
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 def generate(out: str, yes: bool, **options: Any) -> None:
     """Write a fresh set to OUT, a Parquet file in OpenAI's format."""
+    prefer_system_allocator()
     asks = sys.stdin.isatty() and not yes
     confirm = (lambda calls: click.confirm("Go ahead?", err=True)) if asks else None
     click.echo(wording.generated_text(inspect_mrcr.generate_set(out, confirm=confirm, **options)))

@@ -1,6 +1,7 @@
-"""Python's cycle collector, which bulk reading keeps busy to no purpose."""
+"""Memory management for bulk reading."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,3 +16,8 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def prefer_system_allocator() -> None:
+    """Arrow's own may keep a freed 280 MB page at the peak of a read. This works only before pyarrow is imported."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

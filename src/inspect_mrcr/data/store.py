@@ -12,7 +12,7 @@ import zstandard
 
 from inspect_mrcr.data.disk import cache_folder, cache_lock, replacing, text_sha256
 from inspect_mrcr.data.indexing import index_rows
-from inspect_mrcr.data.memory import collector_paused
+from inspect_mrcr.data.memory import collector_paused, prefer_system_allocator
 from inspect_mrcr.data.progress import progress
 from inspect_mrcr.data.provenance import Provenance, identify
 from inspect_mrcr.data.records import read_footer
@@ -65,6 +65,7 @@ class Store:
         return bool(index["stamp"] == self.source.stamp)
 
     def _build(self, same_as: Provenance | None = None) -> None:
+        prefer_system_allocator()
         files = self.source.files()
         provenance, prepared = identify(self.source, files)
         if same_as and same_as.sha256 != provenance.sha256:

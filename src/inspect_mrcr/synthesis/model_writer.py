@@ -135,7 +135,6 @@ class ModelWriter:
                     failures.append(error)
 
         try:
-            # inspect-evals-lint: ignore[get_model_location] -- a command, which runs outside any eval
             model = get_model(self.model, base_url=self.base_url, config=config, memoize=False)
         except Exception as error:
             raise MrcrError(f"Could not use --model {self.model}: {getattr(error, 'message', error)}") from error
