@@ -72,7 +72,7 @@ def _shortlist(text: str, turns: list[Turn]) -> list[Turn]:
     phrases = list(dict.fromkeys(_PHRASE.findall(text)))
     probes = phrases[:: max(1, -(-len(phrases) // PROBES))]
     votes: dict[Turn, int] = {}
-    for probe in probes:
+    for probe in probes[::2]:  # each is a search of the whole conversation, so the others only vote
         votes |= {turn: sum(other in turn.text for other in probes) for turn in turns if probe in turn.text}
         if max(votes.values(), default=0) > 0.75 * len(probes):
             break
