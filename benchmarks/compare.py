@@ -1,9 +1,9 @@
 """This project, openbench's MRCR task and a one-sample task, side by side.
 
-    python benchmarks/compare.py DATA [--size quick|full] [--openbench-on same|pinned]
+    python benchmarks/compare.py DATA [--size quick|full]
 
 DATA is a folder in the layout of openai/mrcr's fixed revision. openbench is installed from PyPI into an
-environment of its own, under --work.
+environment of its own, under --work, and given the same Inspect as this project so that only the tasks differ.
 """
 
 import argparse
@@ -39,15 +39,14 @@ def theirs():
 """
 
 
-def openbench_environment(folder: Path, on: str) -> Path:
+def openbench_environment(folder: Path) -> Path:
     python = folder / "bin" / "python"
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
         pip = [python, "-m", "pip", "install", "--quiet"]  # pip compiles bytecode
         subprocess.run([*pip, OPENBENCH, "openai<3"], check=True)
-        if on == "same":
-            ours = [f"{name}=={version(name)}" for name in ("inspect-ai", "openai")]
-            subprocess.run([*pip, "--no-warn-conflicts", *ours], check=True)
+        ours = [f"{name}=={version(name)}" for name in ("inspect-ai", "openai")]
+        subprocess.run([*pip, "--no-warn-conflicts", *ours], check=True)
         (folder / "ready").touch()
     return python.with_name("inspect")
 
@@ -74,14 +73,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--size", choices=["quick", "full"], default="quick", help="quick takes one row in ten")
-    parser.add_argument("--openbench-on", choices=["same", "pinned"], default="same", help="which Inspect it gets")
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "mrcr-benchmark"))
     options = parser.parse_args()
     if not any(options.data.glob("4needle/*.parquet")):
         parser.error(f"{options.data} has no 4needle/*.parquet files")
 
     work = options.work.resolve()
-    their_inspect = openbench_environment(work / f"openbench-{options.openbench_on}", options.openbench_on)
+    their_inspect = openbench_environment(work / "openbench")
     their_version = subprocess.run([their_inspect, "--version"], capture_output=True, text=True, check=True).stdout
     for package in ("inspect_ai", "openai", "inspect_mrcr"):
         compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=2)
