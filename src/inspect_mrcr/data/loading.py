@@ -4,6 +4,8 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from inspect_ai.util import warn_once
+
 from inspect_mrcr.data.deepmind_mrcr import DEFAULT_BINS, deepmind_source
 from inspect_mrcr.data.openai_mrcr import FIXED, openai_source, parse_revision
 from inspect_mrcr.data.rows import Entry
@@ -50,11 +52,6 @@ class Rows:
     def source_counts(self) -> dict[str, int]:
         return count_by_bin(entry.bin for entry in self.in_source)
 
-    @property
-    def title(self) -> str:
-        provenance = self.store.provenance
-        return f"{provenance.dataset} ({provenance.revision}), {self.needles} needles"
-
 
 def load_rows(request: Request) -> Rows:
     store, protocol, selection = open_store(request)
@@ -86,11 +83,12 @@ def open_store(request: Request) -> tuple[Store, Protocol, Selection]:
             _revision_differs(store, origin.revision)
 
     if store.provenance.caveat:
-        _warn_once(store.provenance.caveat)
+        warn_once(logger, store.provenance.caveat)
     if store.provenance.revision == "original":
-        _warn_once(
+        warn_once(
+            logger,
             "In the original revision about 5% of the golds are wrong and 10% of the rows have too many needles. "
-            "Use it only to compare with HELM or with figures from before December 2025."
+            "Use it only to compare with HELM or with figures from before December 2025.",
         )
     return store, protocol, selection
 
@@ -111,14 +109,4 @@ def _revision_differs(store: Store, asked: str) -> None:
     found = store.provenance
     if found.dataset == OPENAI_DATASET:
         raise MrcrError(f"revision={asked}, but data= holds the {found.revision} revision. Leave one of them out.")
-    _warn_once(f"data= can't be verified as the {asked} revision, so it is recorded as a {found.dataset} set.")
-
-
-_warned: set[str] = set()
-
-
-def _warn_once(message: str) -> None:
-    """A sweep builds its task once for each model."""
-    if message not in _warned:
-        _warned.add(message)
-        logger.warning(message)
+    warn_once(logger, f"data= can't be verified as the {asked} revision, so it is recorded as a {found.dataset} set.")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from inspect_mrcr.plain_text import printable
 from inspect_mrcr.report.figures import OUTCOMES
-from inspect_mrcr.report.sections import METRIC_NAMES, title_of
+from inspect_mrcr.report.sections import METRIC_NAMES, reference_remark, title_of
 from inspect_mrcr.report.statistics import Value, wilson
 from inspect_mrcr.report.tidy import TidyTable
 from inspect_mrcr.rules.bins import Bin, short_count
@@ -267,8 +267,7 @@ def _panels(chart: Chart, height: int = PANEL_HEIGHT) -> Chart:
 def _titled(chart: Chart, table: TidyTable, title: str, remark: str) -> Chart:
     """A chart travels alone into papers and slides, so it says what data it shows."""
     subtitle = [title_of(table), *([remark] if remark else [])]
-    if any(row["model"].startswith("mrcr/") for row in table.line_rows):
-        subtitle.append("The mrcr/ lines are reference programs, not language models.")
+    subtitle += reference_remark(table)
     return (
         chart.properties(title=alt.Title(title, subtitle=subtitle, anchor="start", offset=12, fontSize=15))
         .configure(font="Helvetica, Arial, sans-serif", background="white")

@@ -9,7 +9,7 @@ from typing import Any
 from inspect_mrcr.data.rows import bin_of_id
 from inspect_mrcr.report.lines import Line
 from inspect_mrcr.report.logs import ERROR, Attempt
-from inspect_mrcr.report.statistics import Bootstrap, Value, area_weights, wilson
+from inspect_mrcr.report.statistics import Bootstrap, Estimate, Value, area_weights, wilson
 from inspect_mrcr.rules.bins import Bin, K, M, bins_between, span_label
 from inspect_mrcr.rules.outcomes import Outcome
 
@@ -82,7 +82,7 @@ class LineFigures:
         rows = []
         for name, span in [*((bin.label, (bin,)) for bin in bins), *AGGREGATES.items()]:
             weights, paired_weights = (_weights(name, span, source.sizes) for source in (own, paired))
-            estimate = own.estimate(weights) if name in AGGREGATES else wilson(list(self._values(span)))
+            estimate = own.estimate(weights) if name in AGGREGATES else self._estimates.get(Bin.named(name), Estimate())
             difference = paired.estimate(paired_weights)
             cells = [self._cells[bin] for bin in span or self.bins]
             is_blank = math.isnan(estimate.mean)
@@ -119,9 +119,6 @@ class LineFigures:
             "effective_context_at_least": bool(reached and not longer_was_run),
             "effective_context_partial": bool(reached and self._cells[reached].partial),
         }
-
-    def _values(self, span: tuple[Bin, ...] | None) -> list[Value]:
-        return [value for bin in span or () for value in self.values.get(bin, {}).values()]
 
     def _side(self, name: str, weights: dict[Bin, float]) -> float:
         return fmean([fmean(self._sides[name][bin]) for bin in weights], list(weights.values()))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from inspect_mrcr.report.logs import Attempt, Log
+from inspect_mrcr.report.logs import ERROR, Attempt, Log
 from inspect_mrcr.rules.protocols import PROTOCOLS
 
 
@@ -47,7 +47,7 @@ class Line:
     def unfinished(self) -> bool:
         """A run's latest log is not a success, and no other part made up for it."""
         latest = {log.task_id: log for log in self.logs}.values()
-        done = {attempt[:2] for attempt in self.attempts.values() if attempt.outcome != "error"}
+        done = {attempt[:2] for attempt in self.attempts.values() if attempt.outcome != ERROR}
         return any(
             (row, epoch) not in done
             for log in latest

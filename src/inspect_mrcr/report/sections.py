@@ -45,6 +45,11 @@ def title_of(table: TidyTable) -> str:
     return f"{name} (revision {row['revision']}), {row['needles']} needles, protocol {row['protocol']}"
 
 
+def reference_remark(table: TidyTable) -> list[str]:
+    has_reference = any(row["model"].startswith("mrcr/") for row in table.line_rows)
+    return ["The mrcr/ lines are reference programs, not language models."] if has_reference else []
+
+
 def word_table(table: TidyTable) -> Section:
     row = table.rows[0]
     selections = dict.fromkeys(line["selection"] for line in table.line_rows)
@@ -59,8 +64,7 @@ def word_table(table: TidyTable) -> Section:
             "Where needles are near-identical a wrong one still gets a high ratio: "
             "read the right_needle share (--metric right-needle) and exact match."
         )
-    if any(line["model"].startswith("mrcr/") for line in table.line_rows):
-        facts.append("The mrcr/ lines are reference programs, not language models.")
+    facts += reference_remark(table)
     return Section(title_of(table), facts, [_summary(table), _details(table), _outcomes(table)], _footnotes(table))
 
 

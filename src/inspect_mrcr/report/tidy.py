@@ -8,7 +8,6 @@ import pandas as pd
 
 from inspect_mrcr.data.disk import text_sha256
 from inspect_mrcr.data.model_facts import advertised_window
-from inspect_mrcr.data.rows import bin_of_id
 from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.report.figures import AGGREGATES, LineFigures
 from inspect_mrcr.report.lines import Line, Table
@@ -37,13 +36,12 @@ class TidyTable:
         metric = self.rows[0]["metric"]
         return pd.DataFrame(
             [
-                (line.name, a.row, a.cluster, bin_of_id(a.row).label, a.outcome, a.asked, a.returned, a.depth,
-                 a.scores[metric] if a.scores else math.nan)
+                (line.name, a.row, a.cluster, a.asked, a.returned, a.depth, a.scores[metric] if a.scores else math.nan)
                 for line in self.source.lines
                 for a in line.attempts.values()
             ],
-            columns=["line", "row", "cluster", "bin", "outcome", "asked", "returned", "depth", "score"],
-        )  # fmt: skip
+            columns=["line", "row", "cluster", "asked", "returned", "depth", "score"],
+        )
 
 
 def tidy_tables(tables: list[Table], metric: str, threshold: float, baseline: str | None) -> list[TidyTable]:
