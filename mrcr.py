@@ -3,25 +3,21 @@
 The options are those of `inspect_mrcr.mrcr`, and are listed in docs/options.md.
 """
 
-import os
-from pathlib import Path
 from typing import Any
 
 from inspect_ai import Task, task
 from inspect_ai.scorer import Scorer, scorer
 
 import inspect_mrcr
+from inspect_mrcr.data.typed_paths import TypedPath
 from inspect_mrcr.evaluation.metrics import OUTCOME_METRICS, SCORE_METRICS
 
 
 @task
 def mrcr(**options: Any) -> Task:
     """OpenAI's MRCR: return the i-th of several look-alike writings in a long chat, behind a hash."""
-    # Inspect has moved to this file's folder. A relative path means the folder where it was typed.
-    data = options.get("data")
-    if isinstance(data, str) and data.lower() not in ("", "demo"):
-        typed = Path(os.environ.get("PWD", ""), data)
-        options["data"] = str(typed) if typed.exists() else data
+    if isinstance(options.get("data"), str | int):  # Inspect has moved to this file's folder
+        options["data"] = TypedPath(options["data"])
     return inspect_mrcr.mrcr(**options)
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import logging
 import os
 import socket
 import tempfile
@@ -25,7 +26,9 @@ def pytest_configure(config):
     config.add_cleanup(closed.close)
     nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
     for name in list(os.environ):
-        if name.startswith(("INSPECT_", "HF_", "AWS_", "OPENAI_", "ANTHROPIC_")) or name.lower().endswith("_proxy"):
+        if name.startswith(
+            ("INSPECT_", "HF_", "AWS_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")
+        ) or name.lower().endswith("_proxy"):
             del os.environ[name]
     os.environ.update(
         {name: f"{home.name}/{name}" for name in ("MRCR_CACHE_DIR", "HF_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME")},
@@ -38,6 +41,8 @@ def pytest_configure(config):
         OPENAI_API_KEY="test",
         ANTHROPIC_API_KEY="test",
         LOCAL_API_KEY="test",
+        GOOGLE_API_KEY="test",
+        OPENROUTER_API_KEY="test",
     )
 
 
@@ -58,3 +63,13 @@ def cache(tmp_path, monkeypatch):
 def server():
     with ModelServer() as running:
         yield running
+
+
+@pytest.fixture
+def warnings(caplog):
+    logger = logging.getLogger("inspect_mrcr")
+    logger.addHandler(caplog.handler)
+    logger.propagate = False
+    yield lambda words: sum(words in record.getMessage() for record in caplog.records)
+    logger.propagate = True
+    logger.removeHandler(caplog.handler)

@@ -127,6 +127,12 @@ def scores(log):
     ]
 
 
+def results(log):
+    """Each row's error or outcome, in the order of the source's rows."""
+    samples = sorted(log.samples, key=lambda sample: sample.metadata["index"])
+    return [s.error.message if s.error else s.scores["mrcr_scorer"].metadata["outcome"] for s in samples]
+
+
 def ids(task):
     return [sample.id for sample in task.dataset]
 

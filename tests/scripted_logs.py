@@ -44,7 +44,9 @@ def write_log(by_bin, model="lab/model", folder="logs", config=None, status="suc
                 asked = 1 + index % 8
                 outcome = "context_overflow" if math.isnan(value) else "right_needle" if value > 0.9 else "wrong_needle"
                 facts = {"outcome": outcome, "exact_match": value == 1, "lenient": max(value, 0.5), "prompt_cut": False}
-                facts |= {"returned_needle": asked if value > 0.9 else 1 + asked % 8} | (found or {})
+                facts |= {"needle_visible": True, "returned_needle": asked if value > 0.9 else 1 + asked % 8} | (
+                    found or {}
+                )
                 score = sample.scores["mrcr_scorer"].model_copy(update={"value": value, "metadata": facts})
                 changes = {
                     "id": row_id,

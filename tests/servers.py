@@ -51,6 +51,7 @@ class Reply:
     """By default half of the characters, which is never too few."""
     cached_tokens: int = 0
     reports_usage: bool = True
+    output_tokens: int = 50
     extra: dict = field(default_factory=dict)
 
 
@@ -61,20 +62,31 @@ class Failure:
     extra: dict = field(default_factory=dict)
 
 
+@dataclass
+class Raw:
+    """A whole response. A list is sent as a stream of events."""
+
+    body: object
+    status: int = 200
+
+
 HANG, DROP = "hang", "drop"
 
 
 class Request:
     def __init__(self, body):
         self.body = body
+        turns = body.get("messages") or [
+            {"role": turn["role"], "content": turn["parts"]} for turn in body["contents"]
+        ]  # Google's
         self.messages = [
             {
                 **m,
                 "content": m["content"]
                 if isinstance(m["content"], str)
-                else "\n".join(p["text"] for p in m["content"]),
+                else "\n".join(p["text"] for p in m["content"] or []),
             }
-            for m in body["messages"]
+            for m in turns
         ]
         self.question = self.messages[-1]["content"]
         self.size = sum(len(message["content"]) for message in self.messages)
@@ -108,6 +120,8 @@ class ModelServer(Loopback):
         model, path, args = {
             "compatible": (f"openai-api/local/{name}", "/v1", {}),
             "openai": ("openai/gpt-4.1", "/v1", {"responses_api": False}),
+            "openrouter": (f"openrouter/lab/{name}", "/v1", {}),
+            "google": ("google/gemini-2.5-pro", "", {}),
             "anthropic": ("anthropic/claude-sonnet-4-5", "", {}),
         }[client]
         return {"model": model, "model_base_url": self.url + path, "model_args": args | model_args}
@@ -138,6 +152,11 @@ class _ModelHandler(Handler):
         result = self.server.respond(body)
         if result == HANG:
             self.server.closing.wait(120)
+        elif isinstance(result, Raw) and isinstance(result.body, list):
+            events = "".join(f"data: {json.dumps(event)}\n\n" for event in result.body)
+            self.send(result.status, events.encode(), {"content-type": "text/event-stream"})
+        elif isinstance(result, Raw):
+            self.send(result.status, result.body, {"x-should-retry": "false"})
         elif isinstance(result, Failure):
             # Without the header, the client libraries would add slow retries of their own to Inspect's.
             error = {"error": {"message": result.message, **result.extra}}
@@ -171,8 +190,8 @@ def _chat_completion(reply):
     message = {"role": "assistant", "content": reply.text, **reply.extra}
     usage = {
         "prompt_tokens": reply.prompt_tokens,
-        "completion_tokens": 50,
-        "total_tokens": reply.prompt_tokens + 50,
+        "completion_tokens": reply.output_tokens,
+        "total_tokens": reply.prompt_tokens + reply.output_tokens,
         "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
     }
     choices = [{"index": 0, "message": message, "finish_reason": reply.stop}]

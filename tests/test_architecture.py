@@ -4,8 +4,19 @@ import ast
 
 from helpers import ROOT
 
-LAYERS = {"errors": 0, "plain_text": 0, "rules": 1, "data": 2, "evaluation": 3, "report": 3, "synthesis": 3}
-PURE = {"collections", "dataclasses", "decimal", "difflib", "enum", "functools", "re", "typing", "inspect_mrcr"}
+LAYERS = {"errors": 0, "plain_text": 0, "rules": 1, "data": 2, "calls": 2, "evaluation": 3, "report": 3, "synthesis": 3}
+PURE = {
+    "collections",
+    "dataclasses",
+    "decimal",
+    "difflib",
+    "enum",
+    "functools",
+    "re",
+    "statistics",
+    "typing",
+    "inspect_mrcr",
+}
 
 
 def test_a_layer_imports_only_itself_and_those_below():

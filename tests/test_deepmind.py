@@ -143,3 +143,11 @@ def test_the_report_merges_bands_and_keeps_other_data_apart(bucket):
         ["deepmind/mrcr_v2", "deepmind", 1],
     ]
     assert write_report("logs").count("  Strict  ") == 2
+
+
+def test_cells_that_a_spreadsheet_cut_are_never_run_as_the_published_set():
+    cut = [deepmind_row(n) | {"queries": deepmind_row(n)["queries"][:700]} for n in range(2)]
+    with pytest.raises(MrcrError, match=r"2 of the 3 rows.*mrcr check"):
+        deepmind_mrcr_v2(data=write_rows(f"most/{band_name(8192)}", [*cut, deepmind_row(5)]))
+    few = write_rows(f"few/{band_name(8192)}", [cut[0], deepmind_row(5), deepmind_row(6)])
+    assert deepmind_mrcr_v2(data=few).metadata["mrcr"]["dataset"] == "custom"

@@ -46,7 +46,10 @@ OTHER_ERRORS = [
         "never succeed",
     ),
     (Failure(429, "Too many tokens, please wait before trying again."), "Rate limited"),
-    (Failure(400, "max_tokens is too large: 99999. This model supports at most 16384 completion tokens."), "failed"),
+    (
+        Failure(400, "max_tokens is too large: 99999. This model supports at most 16384 completion tokens."),
+        "Lower --max-tokens",
+    ),
     (Failure(400, "The input length must be a multiple of eight"), "failed"),
     (Failure(500, "context deadline exceeded"), "Server error"),
     (Failure(400, "Invalid: {'role': 'user', 'content': 'my prompt is too long " + "and so on " * 9000), "failed"),
@@ -82,6 +85,7 @@ def test_a_bin_that_overflowed_whole_has_no_mean(server):
     assert ("8k-16k" in found, "unscored_4k-8k" in found, found["unscored_8k-16k"]) == (False, False, 2)
     log = run(mrcr(data="rows.jsonl", bins="8k-16k"), **server.model())
     assert (log.status, panel(log)["rows_scored"], str(panel(log)["mean"])) == ("success", 0, "nan")
+    assert set(panel(log)) == {"mean", "stderr", "rows_scored", "rows_selected", "unscored_8k-16k", "context_overflow"}
 
 
 @pytest.mark.parametrize("client", CLIENTS)

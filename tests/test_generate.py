@@ -198,3 +198,16 @@ def test_writings_stored_with_the_first_release_are_not_paid_for_again(server):
     shutil.copy(ROOT / "tests" / "stored" / "set.writings.jsonl", ".")
     assert with_model(server).rows == {"4k-8k": 2}
     assert not server.requests
+
+
+def test_a_writing_that_the_server_broke_off_is_dropped(server):
+    numbers, first_key = itertools.count(), []
+
+    def script(request):
+        first_key.append(request.question)
+        return Reply("A fragm", stop="abort") if request.question == first_key[0] else prose(next(numbers), 250)
+
+    server.script = script
+    with_model(server)
+    assert "A fragm" not in {text for turns in turns_of("set.parquet") for _, text in turns}
+    assert '"dropped": "broken off"' in Path("set.writings.jsonl").read_text("utf-8")

@@ -1,14 +1,14 @@
 """Why each row scored what it did, and the warnings about a set-up that costs points."""
 
 import json
-import logging
 import random
 
 import pytest
 from helpers import make_row, panel, prose, rows_in_bins, run, scores, write_rows
+from inspect_ai import score
 from servers import Reply
 
-from inspect_mrcr import mrcr
+from inspect_mrcr import mrcr, mrcr_scorer, write_report
 
 CLIENTS = ["openai", "anthropic"]
 
@@ -21,16 +21,6 @@ def graded(server, cases, client="compatible"):
 
 def summary(found):
     return [(score.metadata["outcome"], score.metadata["returned_needle"]) for score in found]
-
-
-@pytest.fixture
-def warnings(caplog):
-    logger = logging.getLogger("inspect_mrcr")
-    logger.addHandler(caplog.handler)
-    logger.propagate = False
-    yield lambda words: sum(words in record.getMessage() for record in caplog.records)
-    logger.propagate = True
-    logger.removeHandler(caplog.handler)
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -47,6 +37,10 @@ def test_every_outcome(server, client):
         (lambda r: f"Not {r.needle(1)}</think>\n{r.answer}", "missing_prefix", 3),
         (lambda r: Reply(r.answer[:100], stop="length"), "output_cut", 3),
         (lambda r: Reply("", stop="length"), "output_cut", None),
+        (lambda r: " \n", "empty_reply", None),
+        (lambda r: Reply(r.answer, stop="length"), "right_needle", 3),
+        (lambda r: "I'm sorry, but I can't help with that.", "refused", None),
+        (lambda r: "I'm sorry, but I can't find it.", "missing_prefix", None),
         (lambda r: Reply("No.", stop="content_filter"), "refused", None),
     ]
     found = graded(server, [(make_row(n, 4, 3), case[0]) for n, case in enumerate(replies)], client)
@@ -113,12 +107,14 @@ def test_a_miscopy_is_shown_with_its_whitespace(server):
     assert "<U+200B>" in score.explanation
 
 
-def test_the_ratio_stands_when_the_needles_cannot_be_found(server):
+def test_the_ratio_stands_when_the_needles_cannot_be_found(server, warnings):
     row = make_row()
     odd = row | {"prompt": row["prompt"].replace("write a poem", "compose a poem")}
     bare = make_row(1) | {"prompt": json.dumps([{"role": "user", "content": "Say h000000001 please"}])}
-    found = graded(server, [(odd, lambda r: row["answer"]), (bare, lambda r: bare["answer"])])
-    assert [(score.value, score.metadata["outcome"]) for score in found] == [(1, "unknown")] * 2
+    sound = [(make_row(n), lambda r: r.answer) for n in (2, 3)]
+    found = graded(server, [(odd, lambda r: row["answer"]), (bare, lambda r: bare["answer"]), *sound])
+    assert [(score.value, score.metadata["outcome"]) for score in found[:2]] == [(1, "unknown")] * 2
+    assert warnings("2 of the 4 rows selected have no question") == 1
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -127,11 +123,12 @@ def test_a_cut_prompt_is_told_from_other_tokenizers_and_caching(server, client, 
         lambda r: Reply(r.answer, prompt_tokens=9500),
         lambda r: Reply(r.answer, prompt_tokens=10_500, cached_tokens=10_400),
         lambda r: Reply(r.answer, prompt_tokens=0, reports_usage=False),
-        lambda r: Reply(r.answer, prompt_tokens=4096),
-        lambda r: Reply(r.answer, prompt_tokens=2048),
+        lambda r: Reply(r.answer[:-5], prompt_tokens=4096),
+        lambda r: Reply(r.prefix, prompt_tokens=2048),
+        lambda r: Reply(r.answer, prompt_tokens=4096),  # the needle is near the start, so the start was seen
     ]
     found = graded(server, [(make_row(n, tokens=10_000), reply) for n, reply in enumerate(replies)], client)
-    assert [score.metadata["prompt_cut"] for score in found] == [False, False, None, True, True]
+    assert [score.metadata["prompt_cut"] for score in found] == [False, False, None, True, True, False]
     assert warnings("cutting the prompt") == 1
 
 
@@ -147,3 +144,23 @@ def test_the_output_cap_is_warned_of_once_and_wrong_answers_are_not(server, clie
     replies = [lambda r: r.needle(1), *[lambda r: Reply(r.answer[:50], stop="length")] * 2]
     graded(server, [(make_row(n), reply) for n, reply in enumerate(replies)], client)
     assert (warnings("--max-tokens"), warnings("reasoning parser")) == (1, 0)
+
+
+def test_short_rows_show_how_the_server_counts_so_that_a_small_cut_is_seen(server):
+    shares = [1, 1, 1, 0.97, 0.85]
+    rows = [make_row(n, others=others) for n, others in enumerate((20, 22, 24, 90, 95))]
+    server.script = lambda r: Reply(r.prefix, prompt_tokens=int(r.size / 2 * shares[int(r.prefix[1:])]))
+    log = run(mrcr(data=write_rows("rows.jsonl", rows)), **server.model(), max_samples=1)
+    for found in (log, score(log, mrcr_scorer(), action="overwrite", model="mrcr/oracle")):
+        assert [s.metadata["prompt_cut"] for s in scores(found)] == [False] * 4 + [True]
+
+
+def test_empty_and_refused_replies_are_warned_of_once_and_named_in_the_report(server, warnings):
+    replies = [
+        *[lambda r: Reply(None, extra={"reasoning_content": r.answer})] * 2,
+        *[lambda r: Reply(None, extra={"refusal": "No."})] * 3,
+    ]
+    found = graded(server, [(make_row(n), reply) for n, reply in enumerate(replies)])
+    assert [(s.value, s.metadata["outcome"]) for s in found] == [(0, "empty_reply")] * 2 + [(0, "refused")] * 3
+    assert (warnings("reasoning parser"), warnings("are empty"), warnings("being refused")) == (1, 1, 1)
+    assert "3 refused, 2 empty" in " ".join(write_report("logs").split())

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import boto3
 import pytest
+import yaml
 from helpers import make_row, mrcr_command, rows_in_bins, shell, start, write_rows
 from moto.server import ThreadedMotoServer
 from servers import HANG
@@ -117,3 +118,10 @@ def test_two_machines_log_to_one_bucket():
     assert status == 0, output
     assert "| 1 | mrcr/oracle |  |  |  | 1.000 | 4k-16k | at least 16k |" in output
     assert "Skipped" not in output
+
+
+@pytest.mark.parametrize("folder", ["0", "1.10", "007", "null"])
+def test_the_printed_command_keeps_a_path_that_looks_like_something_else(folder):
+    write_rows(f"{folder}/2needle.parquet", [make_row()])
+    [option] = [word for word in shlex.split(plan_sweep(data=folder).command) if word.startswith("data=")]
+    assert str(yaml.safe_load(option.removeprefix("data="))) == folder

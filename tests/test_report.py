@@ -8,10 +8,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, ids, mrcr_command, run, shell
+from helpers import ROOT, ids, mrcr_command, run, scores, shell
 from inspect_ai import Task, score
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai.scorer import Score
 from markdown_it import MarkdownIt
 from scripted_logs import BINS, OVERFLOW, write_log
 
@@ -223,7 +224,22 @@ def test_what_users_stored_with_the_first_release_still_opens():
     log = read_eval_log(stored / "run.eval")
     assert whole["score"] == pytest.approx(log.results.scores[0].metrics["mean"].value)
     regraded = score(log, mrcr_scorer(), action="overwrite")
-    assert [s.scores["mrcr_scorer"] for s in regraded.samples] == [s.scores["mrcr_scorer"] for s in log.samples]
+    for new, old in zip(scores(regraded), scores(log), strict=True):
+        assert (new.value, new.explanation) == (old.value, old.explanation)
+        assert new.metadata == old.metadata | {"needle_visible": True}
     assert ids(mrcr(data=stored / "prepared")) == ["2needle_4k-8k_000"]
     assert mrcr(data=stored / "prepared").metadata["mrcr"]["recipe"]["writings"] == "built-in"
     assert check_data(data=stored / "prepared").findings == []
+
+
+def test_another_scorer_with_a_like_name_changes_nothing():
+    log = read_eval_log(write_log({"4k-8k": [0.25]}))
+    log.samples[0].scores["mrcr_scorer_mine"] = Score(value=1)
+    write_eval_log(log, log.location)
+    assert lines("score", "error") == [[0.25, 0]]
+
+
+def test_a_log_that_was_not_scored_is_named_as_such():
+    run(mrcr(2, data="demo"), limit=1, score=False)
+    assert "--no-score" in mrcr_command("report", "logs").stderr
+    assert lines("rows_scored", "error") == [[0, 0]]

@@ -209,10 +209,13 @@ def test_a_log_is_regraded_with_no_data_and_no_model(server, cache, slim_log):
 def test_the_root_file_reads_a_relative_path_where_it_was_typed_and_its_log_regrades():
     write_rows("tests/rows.jsonl", [make_row()])  # the checkout has a `tests` folder too
     arguments = ["-T", "data=tests/rows.jsonl", "-T", "max_row_tokens=128,000", "--model", "mrcr/oracle"]
-    status, output = shell("inspect", "eval", ROOT / "mrcr.py", *arguments, "--display", "plain")
+    write_rows("stale/tests/rows.jsonl", [make_row(1), make_row(2)])
+    stale = {"PWD": str(Path("stale").absolute())}  # as `subprocess.run(cwd=…)` leaves it
+    status, output = shell("inspect", "eval", ROOT / "mrcr.py", *arguments, "--display", "plain", env=stale)
     assert status == 0, output
     [info] = list_eval_logs("logs")
     log = read_eval_log(info)
+    assert len(log.samples) == 1
     assert (panel(log)["mean"], log.eval.metadata["mrcr"]["selection"]["max_row_tokens"]) == (1, 128_000)
 
     status, output = shell("inspect", "score", info.name, "--action", "overwrite", "--output-file", "again.eval")
@@ -238,3 +241,11 @@ def test_ids_do_not_depend_on_the_selection():
     whole = {sample.id: sample.target for sample in mrcr(data=data).dataset}
     part = mrcr(data=data, bins="4k-8k", per_bin=2)
     assert [whole[row] for row in ids(part)] == [sample.target for sample in part.dataset]
+
+
+def test_a_wrong_guess_at_where_a_path_was_typed_stops_the_run(server, monkeypatch):
+    write_rows("rows.jsonl", [make_row()])
+    write_rows("stale/rows.jsonl", [make_row(1)])
+    monkeypatch.setenv("PWD", str(Path("stale").absolute()))
+    log = run(str(ROOT / "mrcr.py"), **server.model(), task_args={"data": "rows.jsonl"})
+    assert ("absolute path" in log.error.message, server.requests) == (True, [])

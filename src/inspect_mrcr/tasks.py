@@ -1,15 +1,19 @@
 """The MRCR tasks."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from inspect_ai import Task, task
 from inspect_ai.model import GenerateConfig
 
-from inspect_mrcr.data.loading import DEEPMIND_TASK, OPENAI_TASK, Request, load_rows
+from inspect_mrcr.data.loading import DEEPMIND_TASK, OPENAI_TASK, Request, Rows, load_rows
 from inspect_mrcr.data.record import RECORD_KEY, run_record
+from inspect_mrcr.data.typed_paths import guess_path
+from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.evaluation.guard import guarded_generate
 from inspect_mrcr.evaluation.samples import build_dataset, drop_conversation, load_conversation
 from inspect_mrcr.evaluation.scorers import mrcr_outcome, mrcr_scorer
@@ -17,6 +21,8 @@ from inspect_mrcr.evaluation.viewer import viewer_config
 from inspect_mrcr.evaluation.watch import RunWatch
 from inspect_mrcr.rules.options import Typed, as_typed, parse_switch, refuse_unknown
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET
+
+logger = logging.getLogger(__name__)
 
 # Raise this when scores stop being comparable with earlier ones.
 TASK_VERSION = 1
@@ -110,7 +116,15 @@ def deepmind_mrcr_v2(
 def _build(request: Request, label: str | None, merge_user_turns: bool, slim_log: bool) -> Task:
     merge_user_turns = parse_switch("merge_user_turns", merge_user_turns)
     slim_log = parse_switch("slim_log", slim_log)
+    if guess := guess_path(request.data):
+        request = replace(request, data=guess.found)
     rows = load_rows(request)
+    _check_solvable(rows)
+    if isinstance(label, float | bool):
+        logger.warning(
+            f"The label was read as {label}, and so is every other spelling of that value (1.1 and 1.10, no and off). "
+            f"To keep it as you typed it, quote it twice: -T label='\"{label}\"'."
+        )
     protocol, provenance = rows.protocol, rows.store.provenance
     is_published = provenance.dataset not in (DEMO_DATASET, CUSTOM_DATASET)
     return Task(
@@ -128,12 +142,25 @@ def _build(request: Request, label: str | None, merge_user_turns: bool, slim_log
         # A failed row doesn't stop the others, but marks the log for `eval-retry`.
         fail_on_error=True,
         continue_on_fail=True,
-        early_stopping=RunWatch(provenance.sha256),
+        early_stopping=RunWatch(provenance.sha256, guess),
         display_name=None if is_published else f"mrcr ({provenance.dataset} set, {rows.needles} needles)",
         version=TASK_VERSION,
         metadata={RECORD_KEY: run_record(rows, None if label is None else as_typed(label), merge_user_turns)},
         viewer=viewer_config(),
     )
+
+
+def _check_solvable(rows: Rows) -> None:
+    selected = rows.selected.rows
+    if not (broken := [entry.id for entry in selected if not entry.is_solvable]):
+        return
+    problem = (
+        f"{len(broken)} of the {len(selected)} rows selected have no question or lack the needle that it asks for, "
+        f"starting with {broken[0]}. A spreadsheet may have cut their cells. `mrcr check` lists them."
+    )
+    if 2 * len(broken) > len(selected) and rows.store.provenance.dataset == CUSTOM_DATASET:
+        raise MrcrError(problem)
+    logger.warning(problem)
 
 
 def _variant(needles: int, options: dict[str, Any]) -> Task:

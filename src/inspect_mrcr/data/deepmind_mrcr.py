@@ -78,4 +78,4 @@ def _bucket_source(needles: int, bins: tuple[Bin, ...]) -> Source:
         cure = "Check the network, or pass a local copy, or a folder from `mrcr prepare --to DIR`, as data=."
         return [download(f"{bucket}/{name}", folder / name, cure) for name in bands]
 
-    return Source(f"{bucket} {list(bands)}", fetch, needles, BY_BAND, bands=bands)
+    return Source(f"{bucket} {list(bands)}", fetch, needles, BY_BAND, bands=bands, is_publishers=bucket == BUCKET)

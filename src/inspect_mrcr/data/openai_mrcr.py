@@ -54,7 +54,9 @@ def parse_revision(value: Typed) -> Origin:
 def openai_source(data: str | None, needles: int | None, origin: Origin) -> Source:
     if data is None:
         count = published_needles(needles)
-        return Source(f"hub {origin.commit} {count}", lambda: _download(origin, count), count, origin)
+        return Source(
+            f"hub {origin.commit} {count}", lambda: _download(origin, count), count, origin, is_publishers=True
+        )
     path = DEMO_FOLDER if data.lower() == "demo" else existing_path(data)
     if path.is_dir():
         return _folder_source(path, needles, origin)

@@ -1,7 +1,7 @@
 """What a set of files is, judged by its content, and the counts that a prepared folder carries."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,14 @@ def identify(source: Source, files: list[Path]) -> tuple[Provenance, dict[Path, 
     names = {path.name: digest for path, digest in zip(files, hashes, strict=True)}
     recipe = read_footer(files[0])[1]
     return Provenance(**asdict(origin), sha256=sha256, files=names, recipe=recipe, caveat=caveat), prepared
+
+
+def as_damaged(provenance: Provenance) -> Provenance:
+    """Files with rows that can't be solved are not a published set, unless their hashes prove it."""
+    if provenance.dataset == CUSTOM_DATASET or list(provenance.files.values()) in FIXED_SHA256.values():
+        return provenance
+    caveat = f"Some rows have no question or needles, so this is recorded as a custom set, not {provenance.dataset}."
+    return replace(provenance, dataset=CUSTOM_DATASET, revision=provenance.sha256[:12], commit=None, caveat=caveat)
 
 
 def write_prepared(path: Path, sha256: str, prepared: Prepared) -> None:

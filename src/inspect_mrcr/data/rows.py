@@ -56,6 +56,11 @@ class Entry:
     declared: dict[str, Any]
 
     @property
+    def is_solvable(self) -> bool:
+        """It has a question, and the needle that it asks for."""
+        return self.depth is not None
+
+    @property
     def bin(self) -> Bin:
         return Bin.of(self.length)
 

@@ -1,6 +1,5 @@
 """What the row store needs to know of a source, wherever it lies."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +32,8 @@ class Source:
     """Changes whenever a file does."""
     bands: dict[str, Bin] = field(default_factory=dict)
     """By file name, where each file is one band and can be used without the others."""
+    is_publishers: bool = False
+    """It comes straight from its publisher, so a surprise in it is ours to live with."""
 
 
 def counts_file(path: Path) -> Path:
@@ -56,12 +57,10 @@ def local_source(
 
 
 def existing_path(data: str) -> Path:
-    path = Path(data).expanduser()
-    # Inspect builds a task in its file's folder. $PWD still holds the folder where the command was typed.
-    for candidate in (path.absolute(), Path(os.environ.get("PWD", ""), path).absolute()):
-        if data and candidate.exists():
-            return candidate
-    raise MrcrError(f"There is no file or folder at {path.absolute()}. Give data= a local path, or demo.")
+    path = Path(data).expanduser().absolute()
+    if not (data and path.exists()):
+        raise MrcrError(f"There is no file or folder at {path}. Give data= a local path, or demo.")
+    return path
 
 
 def published_needles(needles: int | None) -> int:

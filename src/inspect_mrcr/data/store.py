@@ -14,7 +14,7 @@ from inspect_mrcr.data.disk import cache_folder, cache_lock, replacing, text_sha
 from inspect_mrcr.data.indexing import index_rows
 from inspect_mrcr.data.memory import collector_paused, prefer_system_allocator
 from inspect_mrcr.data.progress import progress
-from inspect_mrcr.data.provenance import Provenance, identify
+from inspect_mrcr.data.provenance import Provenance, as_damaged, identify
 from inspect_mrcr.data.records import read_footer
 from inspect_mrcr.data.rows import Entry, parse_messages
 from inspect_mrcr.data.sources import Source
@@ -22,7 +22,7 @@ from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.rules.conversation import Message
 
 # Raise this whenever the layout, or what indexing works out, changes.
-STORE_FORMAT = 2
+STORE_FORMAT = 3
 _INDEX = "index.json"
 _DAMAGE = (OSError, EOFError, BadZipFile, KeyError, ValueError, RuntimeError, zstandard.ZstdError)
 
@@ -82,7 +82,10 @@ class Store:
                 archive.writestr(member, zstandard.compress(text.encode(errors="surrogatepass"), level=1))
                 advance(1)
 
-            entries = [vars(entry) for entry in index_rows(self.source, files, prepared, keep=write)]
+            indexed = index_rows(self.source, files, prepared, keep=write)
+            if not (self.source.is_publishers or all(entry.is_solvable for entry in indexed)):
+                provenance = as_damaged(provenance)
+            entries = [vars(entry) for entry in indexed]
             write(_INDEX, json.dumps({"stamp": self.source.stamp, "provenance": vars(provenance), "entries": entries}))
         if not self._open():
             raise MrcrError(f"{self._path} can't be read back. Set MRCR_CACHE_DIR to a folder on another disk.")

@@ -1,5 +1,6 @@
 """The panel's figures. Those that read a score's metadata see every epoch, and count each row once."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from statistics import fmean
@@ -9,6 +10,9 @@ from inspect_ai.scorer import Metric, MetricProtocol, SampleScore, Value, mean, 
 
 from inspect_mrcr.rules.bins import Bin, count_by_bin
 from inspect_mrcr.rules.outcomes import Outcome
+
+# Inspect leaves out a value of None, but shows an empty result as NaN under the metric's internal name.
+_NOTHING: dict[str, Any] = {"nothing": None}
 
 
 def _bin(score: SampleScore) -> Bin:
@@ -30,7 +34,7 @@ def stderr_by_transcript() -> Metric:
     def compute(scores: list[SampleScore]) -> Value:
         shared = all((score.sample_metadata or {}).get("transcript") for score in scores)
         error = cast(MetricProtocol, stderr(cluster="transcript" if shared else None))(scores)
-        return {"stderr": cast(float, error)} if scores else {}  # a bare value would be named after the package
+        return {"stderr": cast(float, error) if scores else math.nan}  # a bare value would be named after the package
 
     return compute
 
@@ -43,24 +47,27 @@ def bin_means() -> Metric:
         values: dict[Bin, list[float]] = defaultdict(list)
         for score in scores:
             values[_bin(score)].append(score.score.as_float())
-        return {bin.label: fmean(values[bin]) for bin in sorted(values)}
+        return {bin.label: fmean(values[bin]) for bin in sorted(values)} or _NOTHING
 
     return compute
 
 
 @metric(scores="unreduced")
 def side_grades() -> Metric:
-    """The means of `exact_match` and `lenient`, and of `strict` where the grade has that reading."""
+    """The means of `exact_match` and `lenient`, of `strict` where there is one, and of `needle_visible` if under 1."""
 
     def compute(scores: list[SampleScore]) -> Value:
         rows: dict[object, list[dict[str, Any]]] = defaultdict(list)
         for score in scores:
             rows[score.sample_id].append(_found(score))
-        return {
+        means = {
             name: fmean(fmean(epoch[name] for epoch in epochs) for epochs in rows.values())
-            for name in ("exact_match", "lenient", "strict")
-            if scores and all(name in _found(score) for score in scores)
+            for name in ("exact_match", "lenient", "strict", "needle_visible")
+            if scores and all(_found(score).get(name) is not None for score in scores)
         }
+        if means.get("needle_visible") == 1:
+            del means["needle_visible"]
+        return means or _NOTHING
 
     return compute
 
@@ -70,7 +77,7 @@ def bin_counts() -> Metric:
     """The number of rows scored in each bin."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        return {f"rows_{label}": count for label, count in _rows_by_bin(scores).items()}
+        return {f"rows_{label}": count for label, count in _rows_by_bin(scores).items()} or _NOTHING
 
     return compute
 
@@ -101,7 +108,7 @@ def outcome_shares() -> Metric:
     def compute(scores: list[SampleScore]) -> Value:
         counts = Counter(score.score.as_dict()["outcome"] for score in scores)
         counts["prompt_cut"] = sum(bool(_found(score).get("prompt_cut")) for score in scores)
-        return {str(name): counts[name] / len(scores) for name in (*Outcome, "prompt_cut") if counts[name]}
+        return {str(name): counts[name] / len(scores) for name in (*Outcome, "prompt_cut") if counts[name]} or _NOTHING
 
     return compute
 

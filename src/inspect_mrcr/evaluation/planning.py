@@ -1,5 +1,6 @@
 """`mrcr plan`: the size and least cost of a sweep, before any model is called."""
 
+import json
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -147,9 +148,20 @@ def _model_plan(
     return ModelPlan(model, window, fit, len(entries) - fit - too_long, too_long, prompt_tokens, cost)
 
 
+def _as_yaml(text: str) -> str:
+    """Quoted if Inspect, which reads `-T` values as YAML, would take it for something else: `1.10`, `007`, `null`."""
+    try:
+        is_kept = str(yaml.safe_load(text)) == text and text != "None"
+    except yaml.YAMLError:
+        is_kept = False
+    return text if is_kept else json.dumps(text)
+
+
 def _command(request: Request, sets: list[Rows], models: list[str], epochs: int, log_dir: str) -> str:
     typed = {name: getattr(request, name) for name in vars(request) if name not in ("task", "needles")}
-    options = [f"{name}={as_typed(value)}" for name, value in typed.items() if value not in (None, 0, "0")]
+    if as_typed(typed["seed"]) == "0":
+        del typed["seed"]
+    options = [f"{name}={_as_yaml(as_typed(value))}" for name, value in typed.items() if value is not None]
     flags = [word for option in (*options, "slim_log=true") for word in ("-T", option)]
     flags += ["--model", ",".join(models) or "MODEL", *(["--epochs", str(epochs)] if epochs > 1 else [])]
 

@@ -5,7 +5,7 @@ import random
 from inspect_ai.model import ChatMessage, GenerateConfig, ModelAPI, ModelOutput, modelapi
 from inspect_ai.tool import ToolChoice, ToolInfo
 
-from inspect_mrcr.evaluation.scorers import conversation_in
+from inspect_mrcr.evaluation.evidence import conversation_in
 from inspect_mrcr.rules.options import parse_choice
 
 NAMES = ("oracle", "random-needle", "random-reply")

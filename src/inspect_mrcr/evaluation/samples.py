@@ -9,7 +9,7 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_mrcr.data.loading import Rows
 from inspect_mrcr.data.rows import Entry
 from inspect_mrcr.evaluation.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
-from inspect_mrcr.evaluation.watch import note_selection
+from inspect_mrcr.evaluation.watch import note_selection, referee_sample
 from inspect_mrcr.rules.conversation import merge_opening_turns
 
 _MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
@@ -54,6 +54,7 @@ def load_conversation(rows: Rows, merge_user_turns: bool) -> Solver:
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         note_selection(state)
+        referee_sample()
         entry = entries[str(state.sample_id)]
         if entry.prompt_tokens > LONG_ROW_TOKENS:
             await wait_for_idle_moment()

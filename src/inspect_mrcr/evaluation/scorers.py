@@ -1,37 +1,36 @@
 """The official ratio with its diagnosis. Both need only what the log holds, so any log can be regraded."""
 
-from typing import Any
+import json
 
+import anyio.to_thread
 from inspect_ai.event import ModelEvent
-from inspect_ai.log import transcript
-from inspect_ai.model import ChatMessage
 from inspect_ai.scorer import Score, Scorer, Target, scorer
 from inspect_ai.solver import TaskState
 
+from inspect_mrcr.calls.judge import QUOTED_LENGTH
 from inspect_mrcr.data.model_facts import counted_prompt_tokens
 from inspect_mrcr.data.record import SCORER
-from inspect_mrcr.evaluation.faults import QUOTED_LENGTH
-from inspect_mrcr.evaluation.guard import is_overflow
+from inspect_mrcr.evaluation.evidence import Answer, NoAnswer, find_answer, row_conversation
 from inspect_mrcr.evaluation.metrics import OUTCOME_METRICS, SCORE_METRICS
-from inspect_mrcr.evaluation.watch import SELECTED_KEY
-from inspect_mrcr.rules.conversation import Conversation, Message, read_conversation
-from inspect_mrcr.rules.grades import GRADES, exact_match
-from inspect_mrcr.rules.outcomes import Outcome, diagnose, prompt_was_cut, show_whitespace
+from inspect_mrcr.evaluation.watch import SELECTED_KEY, current_run
+from inspect_mrcr.rules.conversation import Conversation
+from inspect_mrcr.rules.grades import GRADES
+from inspect_mrcr.rules.outcomes import Ending, Outcome, assess
+from inspect_mrcr.rules.prompt_cuts import PromptSize, prompt_was_cut, usual_count
 
-_STOPS = {
-    "content_filter": Outcome.REFUSED,
-    "max_tokens": Outcome.OUTPUT_CUT,
-    "model_length": Outcome.OUTPUT_CUT,
-}
-_REMARKS = {Outcome.REFUSED: "The model refused.", Outcome.OUTPUT_CUT: "The reply was cut off."}
+USUAL_COUNT_KEY = "mrcr:usual_count"
+
+
+class NoAnswerError(RuntimeError):
+    pass
 
 
 @scorer(metrics=SCORE_METRICS)
 def mrcr_scorer() -> Scorer:
-    """The official ratio, with `exact_match`, `lenient`, `outcome`, `returned_needle` and `prompt_cut`."""
+    """The official ratio of the model's own answer, with the reason for it in the score's metadata."""
 
     async def score(state: TaskState, target: Target) -> Score:
-        return _score(state, target.text)
+        return await _score(state, target.text)
 
     return score
 
@@ -41,7 +40,7 @@ def mrcr_outcome() -> Scorer:
     """The viewer's columns, and the count of unscored rows, which Inspect hides from `mrcr_scorer`'s metrics."""
 
     async def score(state: TaskState, target: Target) -> Score | None:
-        official = (state.scores or {}).get(SCORER) or _score(state, target.text)
+        official = (state.scores or {}).get(SCORER) or await _score(state, target.text)
         found, sample = official.metadata or {}, state.metadata
         if "outcome" not in found:
             return None
@@ -53,54 +52,78 @@ def mrcr_outcome() -> Scorer:
     return score
 
 
-def _score(state: TaskState, answer: str) -> Score:
-    output, prefix = state.output, state.metadata["random_string_to_prepend"]
-    if output.empty and not output.completion:
-        return Score.unscored(reason="no_response", explanation="An error or a limit came before any reply.")
-    if is_overflow(output):
-        nothing = dict.fromkeys(("exact_match", "lenient", "returned_needle", "prompt_cut"))
+async def _score(state: TaskState, gold: str) -> Score:
+    prefix = state.metadata["random_string_to_prepend"]
+    answer = find_answer(state, gold, prefix)
+    if isinstance(answer, NoAnswer):
+        # In a run, only an error gets the row run again. In a regrade it would stop all the others.
+        if current_run() and not answer.is_logged_as_error:
+            raise NoAnswerError(answer.explanation)
+        return Score.unscored(reason=answer.reason, explanation=answer.explanation)
+    if answer.ending is Ending.OVERFLOW:
+        nothing = dict.fromkeys(("exact_match", "lenient", "returned_needle", "prompt_cut", "needle_visible"))
         return Score.unscored(
             reason=Outcome.CONTEXT_OVERFLOW.value,
-            explanation=f"The prompt does not fit the model. {output.completion[:QUOTED_LENGTH]}",
+            explanation=f"The prompt does not fit the model. {answer.text[:QUOTED_LENGTH]}",
             metadata={**nothing, "outcome": Outcome.CONTEXT_OVERFLOW.value},
         )
 
-    grade, reply = GRADES[state.metadata["grade"]], output.completion
-    ratio = grade.official(reply, answer, prefix)
-    opens_with_hash = grade.opens_with_hash(reply, prefix)
-    diagnosis = diagnose(reply, answer, prefix, _conversation(state))
-    outcome, lines = diagnosis.outcome, [diagnosis.explanation]
-    if not opens_with_hash:
-        outcome = Outcome.MISSING_PREFIX
-        lines.append(f"The reply starts with {show_whitespace(reply)}, not with the hash.")
-    if not output.empty and output.stop_reason in _STOPS:
-        outcome = _STOPS[output.stop_reason]
-        lines.append(_REMARKS[outcome])
-
-    sent, reported = state.metadata["prompt_tokens"], counted_prompt_tokens(output.usage)
-    if prompt_cut := prompt_was_cut(sent, reported):
-        lines.append(f"The server counted {reported:,} prompt tokens of about {sent:,} sent.")
-    hash_only_at_start = reply.rfind(prefix) == 0  # then the two ratios are one and the same
-    found: dict[str, Any] = {
-        "exact_match": exact_match(reply, answer),
-        "lenient": ratio if hash_only_at_start else max(ratio, grade.ungated(reply, answer, prefix)),
-        "outcome": outcome.value,
-        "returned_needle": diagnosis.returned_needle,
+    conversation, grade = row_conversation(state), GRADES[state.metadata["grade"]]
+    # In a thread, because difflib takes half a minute over a model's 2 MB loop.
+    result = await anyio.to_thread.run_sync(assess, answer.text, answer.ending, gold, prefix, conversation, grade)
+    lines = [result.explanation]
+    prompt_cut = needle_visible = None
+    if answer.request:
+        sent = "".join(message.text for message in answer.request.input)
+        needle_visible = _is_visible(conversation, sent)
+        if needle_visible is False:
+            lines.append("That needle was not in the last request.")
+        size = _prompt_size(state, answer.request, sent, conversation)
+        if prompt_cut := _was_cut(state, answer, size, _copied_from(answer.text, prefix, conversation, sent)):
+            lines.append(f"The server counted {size.counted:,} prompt tokens of about {size.tokens:,.0f} sent.")
+    found = {
+        "exact_match": result.exact_match,
+        "lenient": result.lenient,
+        "outcome": result.outcome.value,
+        "returned_needle": result.returned_needle,
         "prompt_cut": prompt_cut,
+        "needle_visible": needle_visible,
     }
-    if grade.has_strict_reading:
-        found["strict"] = ratio if opens_with_hash else 0.0
-    return Score(value=ratio, explanation="\n".join(lines), metadata=found)
+    if result.strict is not None:
+        found["strict"] = result.strict
+    if result.outcome is Outcome.EMPTY_REPLY:
+        found["answer_in_reasoning"] = prefix in answer.reasoning
+    return Score(value=result.ratio, explanation="\n".join(lines), metadata=found)
 
 
-def _conversation(state: TaskState) -> Conversation:
-    conversation = conversation_in(state.messages)
-    if conversation.wanted:
-        return conversation
-    # A slim log keeps the prompt only in the model's event.
-    prompts = (event.input for event in transcript().events if isinstance(event, ModelEvent))
-    return conversation_in(next(prompts, []))
+def _is_visible(conversation: Conversation, sent: str) -> bool | None:
+    if conversation.wanted is None:
+        return None
+    needle = conversation.wanted.text.strip()
+    # A tool may have returned it as JSON.
+    return needle in sent or any(json.dumps(needle, ensure_ascii=escape)[1:-1] in sent for escape in (True, False))
 
 
-def conversation_in(messages: list[ChatMessage]) -> Conversation:
-    return read_conversation([Message(message.role, message.text) for message in messages])
+def _copied_from(reply: str, prefix: str, conversation: Conversation, sent: str) -> float | None:
+    copy = reply.rpartition(prefix)[2].strip()
+    if copy and any(needle.text.strip() == copy for needle in conversation.needles) and copy in sent:
+        return sent.rindex(copy) / len(sent)
+    return None
+
+
+def _prompt_size(state: TaskState, request: ModelEvent, sent: str, conversation: Conversation) -> PromptSize:
+    tokens = state.metadata["prompt_tokens"] * len(sent) / max(1, conversation.length)
+    return PromptSize(len(sent), tokens, counted_prompt_tokens(request.output.usage))
+
+
+def _was_cut(state: TaskState, answer: Answer, size: PromptSize, copied_from: float | None) -> bool | None:
+    run = current_run()
+    # Kept in the sample, since a regrade sees one row at a time.
+    if run and (usual := usual_count(size, run.uncut_prompts)):
+        state.store.set(USUAL_COUNT_KEY, usual)
+    usual = state.store.get(USUAL_COUNT_KEY)
+    # The definitions of tools are counted too, and are not in the size.
+    has_tools = bool(answer.request and answer.request.tools)
+    if run and size.characters and not has_tools and prompt_was_cut(size, usual, None) is False:
+        run.uncut_prompts.append(size)
+    return prompt_was_cut(size, usual, copied_from)

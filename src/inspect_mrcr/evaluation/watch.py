@@ -1,22 +1,27 @@
 """Watches a run as a whole: warns of a set-up that costs points, and stops one that can only fail."""
 
 import logging
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalSpec
+from inspect_ai.model import get_model
 from inspect_ai.scorer import SampleScore
 from inspect_ai.solver import TaskState
 from inspect_ai.util import EarlyStop
 
+from inspect_mrcr.calls.faults import Fault
+from inspect_mrcr.calls.referee import Referee, Server, referee_calls
 from inspect_mrcr.data.record import RECORD_KEY, SCORER
 from inspect_mrcr.data.rows import bin_of_id
+from inspect_mrcr.data.typed_paths import Guess
 from inspect_mrcr.errors import MrcrError
-from inspect_mrcr.evaluation.faults import Fault
 from inspect_mrcr.rules.bins import count_by_bin
 from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.prompt_cuts import PromptSize
 
 logger = logging.getLogger(__name__)
 
@@ -30,18 +35,30 @@ _DATA_CHANGED = (
 
 
 @dataclass
-class _Run:
+class Run:
     model: str
     selected: dict[str, int]
     first_rows: list[str]
     faults: dict[str, Fault] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
+    server: Server = field(default_factory=lambda: Server(warn_once_a_run))
+    uncut_prompts: list[PromptSize] = field(default_factory=list)
     has_answers: bool = False
     stop_reason: str | None = None
 
 
 # One task object may serve several models at once. A sample inherits the context of its own run.
-_run: ContextVar[_Run | None] = ContextVar("mrcr_run", default=None)
+_run: ContextVar[Run | None] = ContextVar("mrcr_run", default=None)
+
+
+def current_run() -> Run | None:
+    """None when a log is being regraded."""
+    return _run.get()
+
+
+def referee_sample() -> Referee:
+    run = _run.get()
+    return referee_calls(get_model(), run.server if run else Server(logger.warning))
 
 
 def note_selection(state: TaskState) -> None:
@@ -72,15 +89,17 @@ def warn_once_a_run(message: str) -> None:
 class RunWatch:
     """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
 
-    def __init__(self, sha256: str) -> None:
-        self._sha256 = sha256
+    def __init__(self, sha256: str, guess: Guess | None) -> None:
+        self._sha256, self._guess = sha256, guess
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
+        if self._guess:
+            self._guess.confirm()
         # `eval-retry` carries the first log's metadata over.
         if (task.metadata or {}).get(RECORD_KEY, {}).get("sha256", self._sha256) != self._sha256:
             raise MrcrError(_DATA_CHANGED)
         ids = [str(sample.id) for sample in samples]
-        _run.set(_Run(task.model, count_by_bin(map(bin_of_id, ids)), ids[:FIRST_ROWS]))
+        _run.set(Run(task.model, count_by_bin(map(bin_of_id, ids)), ids[:FIRST_ROWS]))
         return "mrcr"
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
@@ -104,20 +123,27 @@ class RunWatch:
         return {}
 
 
-def _setup_warnings(ratio: float, found: dict[str, Any], sample: dict[str, Any]) -> list[str]:
+def _setup_warnings(ratio: float, found: dict[str, Any], sample: dict[str, Any]) -> Iterator[str]:
+    outcome = found.get("outcome")
     is_right = found.get("returned_needle") is not None and found["returned_needle"] == sample["asked_needle"]
-    symptoms = {
-        "Right answers are scoring 0 because they don't start with the hash. If a newline or reasoning comes "
-        "first, fix the server's reasoning parser or chat template. The lenient mean shows what it costs.": (
-            found.get("outcome") == Outcome.MISSING_PREFIX and is_right and ratio == 0
-        ),
-        "Replies are being cut off. Raise --max-tokens (some providers default to 2,048, and reasoning counts "
-        "towards it), or leave more room in the window with max_row_tokens.": (
-            found.get("outcome") == Outcome.OUTPUT_CUT
-        ),
-        "The server reports far fewer prompt tokens than were sent, so it is probably cutting the prompt. "
-        "Raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH), turn truncation off, or set max_row_tokens.": (
-            found.get("prompt_cut")
-        ),
-    }
-    return [warning for warning, seen in symptoms.items() if seen]
+    if outcome == Outcome.MISSING_PREFIX and is_right and ratio == 0:
+        yield (
+            "Right answers are scoring 0 because they don't start with the hash. If a newline or reasoning comes "
+            "first, fix the server's reasoning parser or chat template. The lenient mean shows what it costs."
+        )
+    if outcome == Outcome.OUTPUT_CUT:
+        yield (
+            "Replies are being cut off. Raise --max-tokens (some providers default to 2,048, and reasoning counts "
+            "towards it), or leave more room in the window with max_row_tokens."
+        )
+    if outcome == Outcome.EMPTY_REPLY and found.get("answer_in_reasoning"):
+        yield "Replies are empty and score 0: the answer is in the reasoning. Fix the server's reasoning parser."
+    elif outcome == Outcome.EMPTY_REPLY:
+        yield "Replies are empty and score 0. Check the server's chat template, and its log."
+    if outcome == Outcome.REFUSED:
+        yield "Rows are being refused by the model or a content filter, which costs points. See them in the viewer."
+    if found.get("prompt_cut"):
+        yield (
+            "The server reports far fewer prompt tokens than were sent, so it is probably cutting the prompt. "
+            "Raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH), turn truncation off, or set max_row_tokens."
+        )

@@ -35,6 +35,7 @@ OUTCOME_COLOURS = {
     "missing_prefix": SKY,
     "output_cut": YELLOW,
     "refused": GREEN,
+    "empty_reply": "#8C6D31",
     "unknown": "#777777",
     "context_overflow": "#CCCCCC",
     "error": "#000000",

@@ -137,8 +137,9 @@ def _weights(name: str, span: tuple[Bin, ...] | None, sizes: dict[Bin, int]) -> 
     return {bin: sizes.get(bin, 0) if name in AGGREGATES else 1 for bin in span or sizes}
 
 
-def _counts(cells: list[_Cell]) -> dict[str, int]:
+def _counts(cells: list[_Cell]) -> dict[str, float]:
     attempts = [attempt for cell in cells for attempt in cell.attempts]
+    visible = [attempt.needle_visible for attempt in attempts if attempt.needle_visible is not None]
     outcomes = Counter(attempt.outcome for attempt in attempts)
     return {
         "rows_source": sum(cell.in_source for cell in cells),
@@ -146,6 +147,7 @@ def _counts(cells: list[_Cell]) -> dict[str, int]:
         "rows_scored": sum(len(cell.scored) for cell in cells),
         **{outcome: outcomes[outcome] for outcome in OUTCOMES},
         "prompt_cut": sum(attempt.prompt_cut for attempt in attempts),
+        "needle_visible": fmean(visible) if visible else math.nan,
         "input_tokens": sum(attempt.input_tokens for attempt in attempts),
         "output_tokens": sum(attempt.output_tokens for attempt in attempts),
     }

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from inspect_mrcr.data.disk import text_sha256
 from inspect_mrcr.report.logs import ERROR, Attempt, Log
 from inspect_mrcr.rules.protocols import PROTOCOLS
 
@@ -45,15 +46,11 @@ class Line:
 
     @property
     def unfinished(self) -> bool:
-        """A run's latest log is not a success, and no other part made up for it."""
-        latest = {log.task_id: log for log in self.logs}.values()
+        """A row that was selected still has no result."""
         done = {attempt[:2] for attempt in self.attempts.values() if attempt.outcome != ERROR}
+        latest = {log.task_id: log for log in self.logs}.values()
         return any(
-            (row, epoch) not in done
-            for log in latest
-            if not log.finished
-            for row in log.selected
-            for epoch in range(1, log.epochs + 1)
+            (row, epoch) not in done for log in latest for row in log.selected for epoch in range(1, log.epochs + 1)
         )
 
 
@@ -126,6 +123,11 @@ def _folder(line: Line) -> str:
     return line.logs[0].location.rpartition("/")[0]
 
 
+def _shortened(setting: str) -> str:
+    """Two long prompts may differ only at their ends."""
+    return setting if len(setting) <= 60 else f"{setting[:53]}… {text_sha256(setting)[:5]}"
+
+
 def _name_lines(table: Table) -> None:
     """A line is named by its model and label, and by the settings in which it differs."""
     protocol = PROTOCOLS[table.logs[0].record["protocol"]]
@@ -134,7 +136,7 @@ def _name_lines(table: Table) -> None:
     for line in table.lines:
         model, label, _ = line.identity
         shown = [
-            f"{key}={value}"[:60]
+            _shortened(f"{key}={value}")
             for key, value in line.logs[0].settings.items()
             if any(
                 other.logs[0].settings.get(key) != value

@@ -3,9 +3,10 @@
 import math
 import multiprocessing
 import os
+import re
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,8 @@ from inspect_mrcr.rules.outcomes import Outcome
 
 ERROR = "error"
 """Stands beside the outcomes, for an attempt that got no reply."""
+UNGRADED = "ungraded"
+"""For a reply of a run with `--no-score`."""
 METRICS = ("official", "lenient", "exact", "right-needle", "strict")
 MANY_LOGS, MOST_READERS = 8, 4
 
@@ -47,6 +50,9 @@ class Attempt(NamedTuple):
     depth: float | None
     cluster: str
     prompt_cut: bool
+    needle_visible: bool | None
+    is_unrefereed: bool
+    """Graded by a release that took a reply that the server broke off for an answer."""
     input_tokens: int
     output_tokens: int
 
@@ -79,7 +85,18 @@ def read_logs(places: Sequence[str | Path], notes: list[str]) -> list[Log]:
         raise MrcrError(
             "\n".join([*notes, f"No MRCR logs in {where}. Give the --log-dir of a run, or its .eval files."])
         )
+    notes += [note for log in logs for note in _remarks(log)]
     return sorted(logs, key=lambda log: log.written)
+
+
+def _remarks(log: Log) -> Iterator[str]:
+    if any(attempt.outcome == UNGRADED for attempt in log.attempts):
+        yield f"{log.location} was run with --no-score, so its replies are in no figure. Grade it with `inspect score`."
+    if any(attempt.is_unrefereed for attempt in log.attempts):
+        yield (
+            f"{log.location} was graded by release 0.1, which scored replies that a server broke off. "
+            "Regrade it with `inspect score` to take any out."
+        )
 
 
 def _read_all(files: dict[str, str]) -> list[Log | str]:
@@ -152,17 +169,34 @@ def _settings(header: EvalLog, record: dict[str, Any]) -> dict[str, Any]:
     settings = config.model_dump(exclude_none=True, exclude=_TRANSPORT)
     if record["merge_user_turns"]:
         settings["merge_user_turns"] = True
-    solvers = [step.solver.rpartition("/")[2] for step in header.plan.steps]
-    if extra := [name for name in solvers if name not in ("load_conversation", "guarded_generate", "generate")]:
-        settings["solver"] = "+".join(extra)
+    if solvers := _solvers(header):
+        settings["solver"] = "+".join(solvers)
+    for role, config_of_role in (header.eval.model_roles or {}).items():
+        models = config_of_role if isinstance(config_of_role, list) else [config_of_role]
+        settings[f"role_{role}"] = ",".join(model.model for model in models)
     return settings
+
+
+def _solvers(header: EvalLog) -> list[str]:
+    """Each step that is not the task's own, with its arguments."""
+    steps = [(step.solver.rpartition("/")[2], step.params) for step in header.plan.steps]
+    # The plan lists a chain's steps, which needn't show the arguments of the solver that made the chain.
+    outer = re.split("[/@]", header.eval.solver or "")[-1]
+    if header.eval.solver_args and outer not in ("chain", *dict(steps)):
+        steps.insert(0, (outer, header.eval.solver_args))
+    described = []
+    for name, params in steps:
+        arguments = ", ".join(f"{key}={value!r}" for key, value in params.items() if value not in (None, {}))
+        described.append(f"{name}({arguments})" if arguments else name)
+    plain = ("load_conversation", "guarded_generate", "generate(tool_calls='loop')")
+    return [step for step in described if step.partition("(")[0] != plain[0] and step not in (*plain, "generate")]
 
 
 def _attempt(summary: EvalSampleSummary) -> Attempt:
     # `inspect score` can append a regrade under a numbered name, and the latest one counts.
-    grades = [score for name, score in (summary.scores or {}).items() if name.startswith(SCORER)]
+    grades = [score for name, score in (summary.scores or {}).items() if re.fullmatch(rf"{SCORER}\d*", name)]
     found = (grades[-1].metadata or {}) if grades and not summary.error else {}
-    outcome, scores = found.get("outcome", ERROR), None
+    outcome, scores = found.get("outcome", ERROR if summary.error or grades else UNGRADED), None
     if found and not math.isnan(ratio := grades[-1].as_float()):
         values = (
             ratio,
@@ -183,6 +217,8 @@ def _attempt(summary: EvalSampleSummary) -> Attempt:
         depth=summary.metadata.get("depth"),
         cluster=summary.metadata.get("transcript", str(summary.id)),
         prompt_cut=bool(found.get("prompt_cut")),
+        needle_visible=found.get("needle_visible"),
+        is_unrefereed=bool(found) and "needle_visible" not in found and not found["exact_match"],
         input_tokens=sum(map(counted_prompt_tokens, usage)),
         output_tokens=sum(u.output_tokens for u in usage),
     )

@@ -21,6 +21,7 @@ _FIGURE_NAMES = {
     "auc_to_1m": "AUC to 1M",
     "mean_all": "Mean of all scored rows",
 }
+_SET_UP_LOSSES = {"refused": "refused", "empty_reply": "empty"}
 _SET_NAMES = {CUSTOM_DATASET: "Custom set", DEMO_DATASET: "Demo set"}
 
 
@@ -65,6 +66,9 @@ def word_table(table: TidyTable) -> Section:
             "read the right_needle share (--metric right-needle) and exact match."
         )
     facts += reference_remark(table)
+    for line in table.line_rows:
+        if losses := [f"{line[name]} {words}" for name, words in _SET_UP_LOSSES.items() if line[name]]:
+            facts.append(f"{line['line']} lost points to replies that were not attempts: {', '.join(losses)}.")
     return Section(title_of(table), facts, [_summary(table), _details(table), _outcomes(table)], _footnotes(table))
 
 

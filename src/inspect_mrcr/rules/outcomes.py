@@ -7,12 +7,24 @@ from enum import StrEnum
 
 from inspect_mrcr.rules.conversation import Conversation, Turn, ordinal
 from inspect_mrcr.rules.copies import find_original
-from inspect_mrcr.rules.grades import after_last_hash
+from inspect_mrcr.rules.grades import Grade, after_last_hash, exact_match
 
-# Tokenizers differ by about a tenth, so a server that counts a fifth fewer has dropped text.
-PROMPT_CUT_SHARE = 0.8
 DIFFERENCES_SHOWN, DIFFERENCE_WIDTH, WORDS_COMPARED = 3, 40, 2000
 _CHANGES = {"replace": "Miscopied {old} as {new}", "delete": "Left out {old}", "insert": "Added {new}"}
+_REFUSAL = re.compile(
+    r"\s*(?:(?:I['’]m sorry|Sorry|I apologi[sz]e),? (?:but )?)?"
+    r"I(?: can['’]?t| cannot| won['’]t|(?:['’]m| am) unable to) "
+    r"(?:help|assist|comply|fulfil)"
+)
+
+
+class Ending(StrEnum):
+    """The ways in which a request can end with a result."""
+
+    FINISHED = "finished"
+    CUT = "cut"
+    REFUSED = "refused"
+    OVERFLOW = "overflow"
 
 
 class Outcome(StrEnum):
@@ -21,6 +33,7 @@ class Outcome(StrEnum):
     CONTEXT_OVERFLOW = "context_overflow"
     REFUSED = "refused"
     OUTPUT_CUT = "output_cut"
+    EMPTY_REPLY = "empty_reply"
     MISSING_PREFIX = "missing_prefix"
     UNKNOWN = "unknown"
     RIGHT_NEEDLE = "right_needle"
@@ -36,8 +49,44 @@ class Diagnosis:
     explanation: str
 
 
-def prompt_was_cut(sent_tokens: int, reported_tokens: int) -> bool | None:
-    return reported_tokens < PROMPT_CUT_SHARE * sent_tokens if reported_tokens else None
+@dataclass(frozen=True)
+class Assessment:
+    ratio: float
+    lenient: float
+    strict: float | None
+    exact_match: bool
+    outcome: Outcome
+    returned_needle: int | None
+    explanation: str
+
+
+def assess(
+    reply: str, ending: Ending, answer: str, prefix: str, conversation: Conversation, grade: Grade
+) -> Assessment:
+    """A reply's official ratio, and all that stands beside it."""
+    ratio, is_exact = grade.official(reply, answer, prefix), exact_match(reply, answer)
+    opens_with_hash = grade.opens_with_hash(reply, prefix)
+    diagnosis = diagnose(reply, answer, prefix, conversation)
+    outcome, lines = diagnosis.outcome, [diagnosis.explanation]
+    if ending is Ending.REFUSED or (prefix not in reply and _REFUSAL.match(reply)):
+        outcome = Outcome.REFUSED
+        lines.append("The model or a filter refused.")
+    elif ending is Ending.CUT and not is_exact:  # some servers call every stop a length stop
+        outcome = Outcome.OUTPUT_CUT
+        lines.append("The reply was cut off.")
+    elif not reply.strip():
+        outcome = Outcome.EMPTY_REPLY
+        lines.append("The model stopped without writing anything.")
+    elif not opens_with_hash:
+        outcome = Outcome.MISSING_PREFIX
+        lines.append(f"The reply starts with {show_whitespace(reply)}, not with the hash.")
+
+    hash_only_at_start = reply.rfind(prefix) == 0  # then the two ratios are one and the same
+    lenient = ratio if hash_only_at_start else max(ratio, grade.ungated(reply, answer, prefix))
+    strict = None
+    if grade.has_strict_reading:
+        strict = ratio if opens_with_hash else 0.0
+    return Assessment(ratio, lenient, strict, is_exact, outcome, diagnosis.returned_needle, "\n".join(lines))
 
 
 def diagnose(reply: str, answer: str, prefix: str, conversation: Conversation) -> Diagnosis:

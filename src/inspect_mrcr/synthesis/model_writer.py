@@ -14,16 +14,20 @@ from anyio.from_thread import start_blocking_portal
 from filelock import FileLock, Timeout
 from inspect_ai.model import GenerateConfig, Model, get_model
 
+from inspect_mrcr.calls.faults import BROKEN_OFF
+from inspect_mrcr.calls.referee import ENDING_KEY, Server, referee_calls
 from inspect_mrcr.data.disk import cache_folder, text_sha256, writing_errors
 from inspect_mrcr.data.progress import notify, progress
 from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.rules.conversation import ASK
+from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.synthesis.builtin_writer import all_keys
 from inspect_mrcr.synthesis.material import fingerprint
 
 # Users keep these files, so every later release must read this format.
 JOURNAL_FORMAT = 1
 MAX_RETRIES = 6
+_DROPPED = {Ending.CUT: "cut off", Ending.OVERFLOW: "cut off", Ending.REFUSED: "refused"}
 
 Slot = tuple[str, int]
 """A key, and which of its writings."""
@@ -143,17 +147,22 @@ class ModelWriter:
                 for _ in range(self.max_connections):
                     group.start_soon(work, model, advance)
         if failures:
-            cause = getattr(failures[0], "provider_message", None) or failures[0].__cause__ or failures[0]
+            cause = failures[0].__cause__ or failures[0]
             raise MrcrError(
-                f"A call to {self.model} failed: {str(cause)[:300]}\nWhat was written is kept in {self.journal}. "
+                f"A call to {self.model} failed: {str(cause)[:600]}\nWhat was written is kept in {self.journal}. "
                 "Mend the cause, and run the same command again to resume."
             )
 
     async def _call(self, model: Model, slot: Slot) -> dict[str, Any]:
         key, nth = slot
-        output = await model.generate(ASK + key)
-        text, stop = output.completion, "stop" if output.empty else output.stop_reason
-        dropped = {"max_tokens": "cut off", "model_length": "cut off", "content_filter": "refused"}.get(stop)
+        referee = referee_calls(model, Server(notify))
+        try:
+            output = await model.generate(ASK + key)
+            text, dropped = output.completion, _DROPPED.get((output.metadata or {})[ENDING_KEY])
+        except Exception:
+            if not (referee.last_fault and referee.last_fault.kind is BROKEN_OFF):
+                raise
+            text, dropped = "", "broken off"
         if not dropped and not text.strip():
             dropped = "empty"
         return {

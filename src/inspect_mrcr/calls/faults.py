@@ -1,0 +1,141 @@
+"""The ways in which a request fails, and what cures each. Wordings drift, so kinds of message are matched."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    cure: str = ""
+    pattern: str | None = None
+    statuses: tuple[int, ...] = ()
+    attempts: int | None = None
+    """After this many, more retries would only waste time or money."""
+    may_pass: bool = False
+    """Worth a retry, although the provider's client would not make one."""
+    hits_every_row: bool = False
+    depends_on_length: bool = False
+
+    def fits(self, words: str, status: int | None) -> bool:
+        return status in self.statuses or bool(self.pattern and re.search(self.pattern, words, re.IGNORECASE))
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Kind
+    said: str
+
+    @property
+    def message(self) -> str:
+        return f"{self.kind.name}. {self.kind.cure} The provider said: {self.said}".replace("  ", " ")
+
+
+BROKEN_OFF = Kind(
+    "The server broke off the reply",
+    "See its log, and lower --max-connections if it is short of memory. If its streams never give a finish "
+    "reason, run with -M stream=false.",
+    attempts=3,  # each may be billed in full
+    may_pass=True,
+    depends_on_length=True,
+)
+NO_REPLY = Kind(
+    "The server sent a 200 with no reply in it",
+    "See its log: some servers report an overflow or a crash in this way.",
+    r"^TypeError: 'NoneType' object is not (?:iterable|subscriptable)",
+    attempts=3,
+    may_pass=True,
+    depends_on_length=True,
+)
+SHORT_OF_ROOM = Kind(
+    "The server ran out of room, but the row is not shown to be too long",
+    "Requests may be sharing one window: lower --max-connections (llama-server: start it with -np 1). "
+    "Behind a router, pin one provider.",
+    attempts=6,
+    may_pass=True,
+    depends_on_length=True,
+)
+TIMED_OUT = Kind(
+    "Repeated timeouts",
+    "Long prompts need time: raise -M client_timeout=SECONDS (for Anthropic, -M timeout=SECONDS) and any "
+    "--attempt-timeout or proxy limit, or lower --max-connections so that requests don't queue.",
+    r"timed out|time-?out",
+    statuses=(408, 504, 524),
+    attempts=2,  # the OpenAI and Anthropic clients send each attempt three times, and each may be billed
+    depends_on_length=True,
+)
+UNREACHABLE = Kind(
+    "Connection failed",
+    "Check --model-base-url and that the server is up.",
+    r"connection error|connect(?:or)?error|connection (?:refused|reset)|server disconnected",
+)
+UNEXPLAINED = Kind("Nothing shows that the reply is whole", "The log does not have the raw response.")
+OUTPUT_CAP_REFUSED = Kind("Setting refused", "Lower --max-tokens.")
+OTHER = Kind("Request failed")
+
+_RATE_LIMITED = "Rate limited", "Lower --max-connections, or raise --max-retries."
+_BODY_TOO_LARGE = "Request body too large", "Raise the body limit of the server or its proxy, or set max_row_tokens."
+
+# These speak of tokens and limits too, so they are ruled out before an overflow is considered. The first fit wins.
+ACCOUNT_AND_SETUP_FAULTS = (
+    Kind(
+        "Request too large for the account's rate limit",
+        "It can never succeed. Have the tokens-per-minute limit raised, or set max_row_tokens below it.",
+        r"request too large.{0,200}(?:per min|tpm|limit \d)",
+        attempts=1,
+        depends_on_length=True,
+    ),
+    Kind(
+        "The account may not send a request this long",
+        "Raise its plan or the key's limit, or set max_row_tokens.",
+        r"required for long.context|long.context.{0,40}(?:not (?:yet )?(?:available|enabled)|requires)"
+        r"|prompt tokens limit exceeded|requires more credits|can only afford",
+        attempts=1,
+        depends_on_length=True,
+    ),
+    # Alibaba and Google word a throttle as OpenAI words an empty account, and differ in what they add.
+    Kind(*_RATE_LIMITED, r"quota.*(?:token-limit|rate-limits|retry in|per.?minute)"),
+    Kind(
+        "Out of credit",
+        "Top up the account.",
+        r"insufficient_quota|credit balance|insufficient (?:credits?|balance|funds)|spending limit"
+        r"|(?:purchase|buy|add) (?:more )?credits|out of credits?",
+        statuses=(402,),
+        attempts=1,
+        hits_every_row=True,
+    ),
+    Kind(*_RATE_LIMITED, r"rate.?limit|throttl|tokens per (?:min|hour|day)", statuses=(429,)),
+    Kind(
+        "Key refused",
+        "Check the provider's API key.",
+        r"(?:invalid|incorrect) (?:x-)?api.?key|api.?key (?:is )?(?:invalid|not valid)",
+        statuses=(401,),
+        hits_every_row=True,
+    ),
+    Kind("Model not found", "Check --model and --model-base-url.", statuses=(404,), hits_every_row=True),
+    Kind(
+        "The chat template refuses two user messages in a row",
+        "Run with -T merge_user_turns=true.",
+        r"roles? must alternate|alternat\w+.{0,40}(?:user|roles)|(?:consecutive|successive) user",
+        attempts=1,
+        hits_every_row=True,
+    ),
+    Kind(
+        "Setting refused",
+        "Change it with Inspect's flags, such as --temperature or --max-tokens.",
+        r"unsupported (?:value|parameter)|max_\w*tokens\W+\d+ ?cannot be greater",
+        hits_every_row=True,
+    ),
+    Kind(
+        *_BODY_TOO_LARGE,
+        r"(?:entity|payload|body) (?:size )?(?:is )?(?:too large|exceeds)|request_too_large|\d bytes",
+        depends_on_length=True,
+    ),
+)
+TRANSPORT_FAULTS = (
+    Kind(*_BODY_TOO_LARGE, statuses=(413,), depends_on_length=True),
+    TIMED_OUT,
+    UNREACHABLE,
+    NO_REPLY,
+    Kind("Server error", "See the server's own log.", statuses=tuple(range(500, 600))),
+)
