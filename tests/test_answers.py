@@ -1,6 +1,7 @@
 """Only the model's own answer gets a score, whatever the server does."""
 
 import shutil
+import threading
 from collections import Counter
 
 import pytest
@@ -120,3 +121,21 @@ def test_regrading_takes_out_what_the_first_release_took_for_results(name):
     write_eval_log(score(read_eval_log(path), mrcr_scorer(), action="overwrite", model="mrcr/oracle"), path)
     assert report_table(path).iloc[-1][columns].tolist() == [2, 1, 2, True]
     assert mrcr_command("report", path).stderr == ""
+
+
+def test_requests_that_collide_in_a_shared_window_take_turns(server):
+    first_wave, open_requests, most_open = threading.Barrier(3), [], []
+
+    def script(request):
+        if len(server.requests) <= 3:
+            first_wave.wait(60)
+            return Failure(500, "Context size has been exceeded.")
+        open_requests.append(request)
+        server.closing.wait(0.05)  # as a model takes its time
+        most_open.append(len(open_requests))
+        open_requests.remove(request)
+        return request.answer
+
+    server.script = script
+    log = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([9]))), **server.model(), max_connections=3)
+    assert (log.status, most_open) == ("success", [1] * 9)

@@ -82,4 +82,4 @@ def test_what_rules_out_an_overflow():
     words = "The prompt is too long for the context window"
     statuses = (400, 403, 408, 413, 429, 503, 504)
     assert [status for status in statuses if verdict(Rejection(status, words)) == "overflow"] == [400, 413]
-    assert "ran out of room" in verdict(Rejection(400, words), longer_was_answered=True)
+    assert "answered a longer row" in verdict(Rejection(400, words), longer_was_answered=True)

@@ -47,11 +47,17 @@ NO_REPLY = Kind(
     may_pass=True,
     depends_on_length=True,
 )
-SHORT_OF_ROOM = Kind(
-    "The server ran out of room, but the row is not shown to be too long",
-    "Requests may be sharing one window: lower --max-connections (llama-server: start it with -np 1). "
-    "Behind a router, pin one provider.",
-    attempts=6,
+SHARED_WINDOW_FULL = Kind(
+    "The server ran out of room that its requests share",
+    "Lower --max-connections, or give each request the whole window (llama-server: -np 1).",
+    attempts=4,
+    may_pass=True,
+    depends_on_length=True,
+)
+DOUBTFUL_OVERFLOW = Kind(
+    "The server calls this row too long, but has answered a longer row",
+    "Behind a router, pin one provider. Otherwise lower --max-connections.",
+    attempts=3,
     may_pass=True,
     depends_on_length=True,
 )

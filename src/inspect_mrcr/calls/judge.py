@@ -86,7 +86,7 @@ def judge(response: Reply | Rejection, longer_was_answered: bool = False) -> End
     """How a request ended. `longer_was_answered` says that this run has had a clearly longer one answered."""
     verdict = _judge_reply(response) if isinstance(response, Reply) else _judge_rejection(response)
     if verdict is Ending.OVERFLOW and longer_was_answered:
-        return Fault(faults.SHORT_OF_ROOM, f"{quote(response)} (yet it has answered a longer row)")
+        return Fault(faults.DOUBTFUL_OVERFLOW, quote(response))
     return verdict
 
 
@@ -133,7 +133,8 @@ def _judge_rejection(rejection: Rejection) -> Ending | Fault:
             return Fault(faults.OUTPUT_CAP_REFUSED, said)
         if says(_OVERFLOW):
             # A 5xx that blames no request is about the window that all requests share.
-            return Fault(faults.SHORT_OF_ROOM, said) if is_servers_fault and not says(_PROMPT) else Ending.OVERFLOW
+            is_shared = is_servers_fault and not says(_PROMPT)
+            return Fault(faults.SHARED_WINDOW_FULL, said) if is_shared else Ending.OVERFLOW
     return Fault(next((kind for kind in faults.TRANSPORT_FAULTS if kind.fits(words, status)), faults.OTHER), said)
 
 

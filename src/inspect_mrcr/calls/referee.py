@@ -7,6 +7,7 @@ Inspect still does the retrying, and its flags keep their meaning. Outside a ref
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +18,7 @@ import anyio
 from inspect_ai.model import ChatMessage, Model, ModelAPI, ModelCall, ModelOutput, RetryDecision
 from inspect_ai.util import LimitExceededError
 
-from inspect_mrcr.calls.faults import TIMED_OUT, UNREACHABLE, Fault
+from inspect_mrcr.calls.faults import SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
 from inspect_mrcr.calls.judge import Rejection, judge, quote
 from inspect_mrcr.calls.responses import read_error, read_output, reply_text
 from inspect_mrcr.rules.outcomes import Ending
@@ -42,6 +43,8 @@ class Server:
     warn: Callable[[str], None]
     longest_answered: int = 0
     """In characters."""
+    turn: anyio.Lock | None = None
+    """Once requests have collided in a shared window they take turns, or their retries would collide too."""
 
 
 @dataclass
@@ -58,7 +61,8 @@ class Referee:
             raise RequestFailedError(self._faults.pop(id(messages))[-1])
         raised, call = None, None
         try:
-            result = await send()
+            async with self.server.turn or nullcontext():
+                result = await send()
             output, call = result if isinstance(result, tuple) else (result, None)
         except anyio.get_cancelled_exc_class():
             # If another attempt follows, this one was cancelled by one of Inspect's timeouts.
@@ -101,6 +105,9 @@ class Referee:
         self.last_fault = fault
         if fault.kind is UNREACHABLE:
             self.server.warn(f"{fault.kind.name}; retrying. {fault.kind.cure}")
+        if fault.kind is SHARED_WINDOW_FULL and self.server.turn is None:
+            self.server.turn = anyio.Lock()
+            self.server.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
 
 
 def _is_hopeless(faults: list[Fault]) -> bool:
