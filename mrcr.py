@@ -9,7 +9,7 @@ from inspect_ai import Task, task
 from inspect_ai.scorer import Scorer, scorer
 
 import inspect_mrcr
-from inspect_mrcr.data.typed_paths import TypedPath
+from inspect_mrcr._util.typed_paths import TypedPath
 from inspect_mrcr.evaluation.metrics import OUTCOME_METRICS, SCORE_METRICS
 
 

@@ -5,7 +5,7 @@ python benchmarks/interval_coverage.py
 
 import numpy as np
 
-from inspect_mrcr.report.statistics import Bootstrap, Estimate, Value, area_weights, wilson
+from inspect_mrcr.report.statistics import Bootstrap, Estimate, RowMean, area_weights, wilson
 from inspect_mrcr.rules.bins import bins_between
 
 TRIALS = 1000
@@ -19,8 +19,8 @@ def draw(recall: float, rows: int) -> np.ndarray:
     return np.where(rng.random(rows) < recall, rng.uniform(0.98, 1, rows), rng.uniform(0, 0.2, rows))
 
 
-def values(scores: np.ndarray) -> list[Value]:
-    return [Value(score, str(row)) for row, score in enumerate(scores)]
+def values(scores: np.ndarray) -> list[RowMean]:
+    return [RowMean(score, str(row)) for row, score in enumerate(scores)]
 
 
 def holds(estimate: Estimate, truth: float) -> bool:

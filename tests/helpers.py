@@ -7,6 +7,7 @@ import random
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -138,7 +139,21 @@ def ids(task):
 
 
 def mrcr_command(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    _show(arguments, result.output)
+    return result
+
+
+def _show(command, output):
+    """pytest shows this if the test fails."""
+    print("$", *command, f"\n{output}", file=sys.stderr)
+
+
+def wait_until(condition, process):
+    """Waits for something that a running process does."""
+    while not condition():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.02)
 
 
 def start(program, *arguments, env=None, **options):
@@ -151,6 +166,7 @@ def shell(program, *arguments, **options):
     """The exit status and output of a real process."""
     process = start(program, *arguments, **options)
     output = process.communicate(timeout=300)[0]
+    _show([program, *arguments], output)
     return process.returncode, output
 
 

@@ -214,17 +214,25 @@ def _anthropic_stream(reply):
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
 
 
+COMMIT = "c" * 40
+"""Where `main` is, in every dataset that a `FileServer` lists."""
+
+
 class FileServer(Loopback):
     """Serves `files` by path, with the headers that the Hub adds. The first `cuts` transfers stop half-way."""
 
     def __init__(self, files, cuts=0):
         super().__init__(_FileHandler)
-        self.files, self.cuts = files, cuts
+        self.files, self.cuts, self.status = files, cuts, None
 
 
 class _FileHandler(Handler):
     def do_GET(self):
-        path = unquote(self.path)
+        path = unquote(self.path).partition("?")[0]
+        if self.server.status:
+            return self.send(self.server.status, {})
+        if listing := re.fullmatch(r"/api/datasets/([\w/-]+?)/(revision|tree)/\w+", path):
+            return self._list(f"/datasets/{listing[1]}/resolve/{COMMIT}/", listing[2])
         commit = re.search(r"/resolve/(\w+)/", path)
         headers = {"x-repo-commit": commit[1]} if commit else {}
         if path not in self.server.files:
@@ -237,5 +245,13 @@ class _FileHandler(Handler):
                 self.server.cuts -= 1
                 content = content[: length // 2]
         self.send(200, content, headers, length)
+
+    def _list(self, base, kind):
+        files = {path.removeprefix(base): body for path, body in self.server.files.items() if path.startswith(base)}
+        if not files:
+            return self.send(401, {}, {"x-error-code": "RepoNotFound"})  # as the Hub answers without a token
+        tree = [{"type": "file", "path": name, "size": len(body), "oid": "0"} for name, body in files.items()]
+        about = {"id": "set", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+        self.send(200, tree if kind == "tree" else about)
 
     do_HEAD = do_GET

@@ -4,19 +4,9 @@ import ast
 
 from helpers import ROOT
 
-LAYERS = {"errors": 0, "plain_text": 0, "rules": 1, "data": 2, "calls": 2, "evaluation": 3, "report": 3, "synthesis": 3}
-PURE = {
-    "collections",
-    "dataclasses",
-    "decimal",
-    "difflib",
-    "enum",
-    "functools",
-    "re",
-    "statistics",
-    "typing",
-    "inspect_mrcr",
-}
+LAYERS = ["cli", "commands", "tasks", "evaluation", "report", "synthesis", "calls", "log_schema", "store", "sources"]
+LAYERS += ["options", "rules", "_util"]
+PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "re", "statistics", "typing", "inspect_mrcr"}
 
 
 def test_a_layer_imports_only_itself_and_those_below():
@@ -29,6 +19,9 @@ def test_a_layer_imports_only_itself_and_those_below():
         for name in ([node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names])
     ]
     assert {name[0] for layer, name in imports if layer == "rules"} <= PURE
-    inner = {(layer, name[1]) for layer, name in imports if name[0] == "inspect_mrcr" and layer in LAYERS}
-    assert ("data", "rules") in inner
-    assert [(a, b) for a, b in inner if a != b and LAYERS.get(b, 9) >= LAYERS[a]] == []
+    inner = {
+        (layer, name[1]) for layer, name in imports if name[0] == "inspect_mrcr" and name[1:] and layer != "__init__"
+    }
+    assert ("store", "sources") in inner
+    assert [(a, b) for a, b in inner if LAYERS.index(b) < LAYERS.index(a)] == []
+    assert not {("report", "store"), ("report", "sources")} & inner

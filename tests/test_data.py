@@ -1,9 +1,11 @@
 """Sources, the cache and prepared folders."""
 
+import gzip
 import hashlib
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import time
@@ -12,11 +14,28 @@ from pathlib import Path
 import huggingface_hub.constants
 import pytest
 import tiktoken
-from helpers import ids, make_row, mrcr_command, panel, prose, rows_in_bins, run, shell, start, write_rows
-from servers import FileServer
+from conftest import VOCABULARY_URL
+from datasets import Dataset, DatasetDict
+from helpers import (
+    ids,
+    make_row,
+    mrcr_command,
+    panel,
+    prose,
+    rows_in_bins,
+    run,
+    shell,
+    start,
+    turns_of,
+    wait_until,
+    write_rows,
+)
+from inspect_ai import eval_retry
+from servers import COMMIT, Failure, FileServer
 
 from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, prepare_data, report_table
-from inspect_mrcr.data import openai_mrcr, records
+from inspect_mrcr._util import text
+from inspect_mrcr.sources import openai_mrcr
 
 FIXED, ORIGINAL = "f4c69fae7cf81f7ca26b9fee34b392a50f6b8a1d", "204b0d4e8d9ca5c0a90bf942fdb2a5969094adc0"
 
@@ -52,6 +71,7 @@ def hub(halves, cache, tmp_path, monkeypatch):
         # What the client makes of HF_ENDPOINT and HF_HOME when it is imported.
         template = huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(os.environ["HF_ENDPOINT"], server.url)
         monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.url)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         yield server
 
@@ -80,7 +100,7 @@ def test_other_revisions(hub, caplog):
     tasks = [mrcr(4, revision=revision) for revision in ("original", ORIGINAL[:8], "a" * 40)]
     assert [record(task)["revision"] for task in tasks] == ["original", "original", "a" * 40]
     assert tasks[0].dataset[0].metadata["date_added"] is None
-    with pytest.raises(MrcrError, match="no 4-needle files"):
+    with pytest.raises(MrcrError, match=r"HTTP 404.*revision"):
         mrcr(4, revision="b" * 40)
 
 
@@ -98,9 +118,68 @@ def test_helms_protocol_and_its_overrides(hub, server):
 
 
 def test_the_official_turns_can_be_dealt_anew(hub):
-    with pytest.raises(MrcrError, match=r"needs [\d,]+ tokens"):  # more than the stand-in's few rows have
-        generate_set("set.parquet", needles=4, bins="64k-128k", writings="official")
-    assert len(hub.requests) == 2
+    halves = ["0.parquet", "1.parquet"]
+    for n, half in enumerate(halves):
+        # A second key that repeats, which the needles can hide among.
+        row = make_row(n, 4, others=60)
+        rows = [row | {"prompt": re.sub(r"thing\d+", "thing", row["prompt"], count=8)}]
+        hub.files[f"/datasets/openai/mrcr/resolve/{FIXED}/4needle/4needle_{n}.parquet"] = Path(
+            write_rows(half, rows)
+        ).read_bytes()
+    generate_set("set.parquet", needles=4, bins="4k-8k", per_bin=2, writings="official")
+    sources = [set(turns_of(half)[0]) for half in halves]
+    for turns in map(set, turns_of("set.parquet")):
+        assert turns <= sources[0] | sources[1]
+        assert all(turns & source for source in sources)
+    assert check_data(data="set.parquet").findings == []
+
+
+@pytest.mark.parametrize("data", ["openai/mrcr", "hf://datasets/openai/mrcr"])
+def test_the_default_can_be_named(hub, official, data):
+    assert record(mrcr(4, data=data)) == record(mrcr(4))
+
+
+def test_another_hub_dataset_by_its_id_or_address(hub, server):
+    rows = rows_in_bins([3])
+    base = f"/datasets/lab/set/resolve/{COMMIT}"
+    hub.files[f"{base}/data/train-00000-of-00001.parquet"] = Path(write_rows("part.parquet", rows)).read_bytes()
+    expected = record(mrcr(data=Dataset.from_list(rows)))["sha256"]
+    assert record(mrcr(data="hf://datasets/lab/set@main/data"))["sha256"] == expected
+    assert len(ids(mrcr(data="hf://datasets/lab/set/data/train-00000-of-00001.parquet"))) == 3
+
+    server.script = lambda request: Failure(400, "Bad luck") if len(server.requests) == 1 else request.answer
+    first = run("inspect_mrcr/mrcr", task_args={"data": "lab/set"}, **server.model(), max_connections=1)
+    [second] = eval_retry(first.location)
+    assert (second.status, second.eval.metadata["mrcr"]["sha256"], len(server.requests)) == ("success", expected, 4)
+
+
+@pytest.mark.parametrize(("status", "data"), [(None, "lab/private"), (401, None), (429, None), (429, "lab/set")])
+def test_a_hub_error_gives_its_status_and_names_the_token(hub, monkeypatch, status, data):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # the client's waits between its retries
+    hub.status = status
+    with pytest.raises(MrcrError, match=f"HTTP {status or 401}.*HF_TOKEN"):
+        mrcr(4, data=data)
+
+
+def test_the_same_rows_are_the_same_set_in_every_form_that_datasets_reads():
+    rows = rows_in_bins([2, 1])
+    dataset = Dataset.from_list(rows)
+    dataset.save_to_disk("saved")
+    DatasetDict(test=dataset).save_to_disk("splits")
+    write_rows("pushed/data/train-00000-of-00002.parquet", rows[:1])
+    write_rows("pushed/data/train-00001-of-00002.parquet", rows[1:])
+    Path("rows.json").write_text(json.dumps(rows), "utf-8")
+    Path("rows.jsonl.gz").write_bytes(gzip.compress(Path(write_rows("rows.ndjson", rows)).read_bytes()))
+    tasks = [mrcr(data=data) for data in (dataset, "saved", "splits", "pushed", "rows.json", "rows.jsonl.gz")]
+    assert len({record(task)["sha256"] for task in tasks}) == 1
+    assert all(ids(task) == ids(mrcr(data="rows.ndjson")) for task in tasks)
+    assert panel(run(tasks[0]))["mean"] == 1
+    assert record(mrcr(data=dataset.select([0, 1])))["sha256"] != record(tasks[0])["sha256"]
+    with pytest.raises(MrcrError, match="the splits a, b"):
+        mrcr(data=DatasetDict(a=dataset, b=dataset))
+    Path("rows.json").write_text("[{", "utf-8")
+    with pytest.raises(MrcrError, match=r"could not read .*rows\.json"):
+        mrcr(data="rows.json")
 
 
 def test_the_original_revision_warns_once(hub):
@@ -172,21 +251,21 @@ def test_prepare_does_not_overwrite_other_data(halves):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"prompt": "[{"}, "row 1: prompt is not a JSON list"),
-        ({"prompt": '{"role": "user"}'}, "row 1: prompt is not a JSON list"),
-        ({"prompt": '[{"role": "user", "content": null}]'}, "row 1: prompt is not a JSON list"),
-        ({"answer": None}, "row 1: answer is empty"),
-        ({"random_string_to_prepend": ""}, "row 1: random_string_to_prepend is empty"),
-        ({"n_needles": 0}, "row 1: n_needles is '0'"),
+        ({"prompt": "[{"}, "prompt is not a JSON list"),
+        ({"prompt": '{"role": "user"}'}, "prompt is not a JSON list"),
+        ({"prompt": '[{"role": "user", "content": null}]'}, "prompt is not a JSON list"),
+        ({"answer": None}, "answer is empty"),
+        ({"random_string_to_prepend": ""}, "random_string_to_prepend is empty"),
+        ({"n_needles": 0}, "n_needles is '0'"),
     ],
 )
 @pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
 def test_a_bad_row_is_named(change, message, suffix):
-    with pytest.raises(MrcrError, match=f"rows.{suffix}, {message}"):
+    with pytest.raises(MrcrError, match=f"rows.{suffix}, {'row 1' if suffix == 'parquet' else 'line 2'}: {message}"):
         mrcr(data=write_rows(f"rows.{suffix}", [make_row(), make_row(1) | change]))
 
 
-@pytest.mark.parametrize(("suffix", "message"), [("parquet", "cut off"), ("jsonl", r"row 1 \(line 2\) is not a JSON")])
+@pytest.mark.parametrize(("suffix", "message"), [("parquet", "cut off"), ("jsonl", "line 2 is not a JSON")])
 def test_a_cut_off_file_is_named(suffix, message):
     path = Path(write_rows(f"rows.{suffix}", rows_in_bins([2])))
     os.truncate(path, path.stat().st_size - 50)
@@ -211,7 +290,7 @@ def test_json_lines_as_other_programs_write_them(encoding):
 
 @pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
 def test_a_row_past_the_limit_is_refused(suffix, monkeypatch):
-    monkeypatch.setattr(records, "MAX_ROW_SIZE", 50_000)
+    monkeypatch.setattr(text, "MAX_ROW_SIZE", 50_000)
     with pytest.raises(MrcrError, match="above the limit"):
         check_data(data=write_rows(f"rows.{suffix}", [make_row(tokens=30_000)]))
 
@@ -290,16 +369,17 @@ def test_a_full_disk_is_named_and_leaves_nothing_behind(cache):
 
 
 def test_a_killed_build_and_two_at_once(cache):
-    data = write_rows("rows.jsonl", [make_row(n, [prose(n, 20_000), "b"]) for n in range(40)])
-    first, second = (start("mrcr", "prepare", "--data", data) for _ in range(2))
-    while not (partial := list(cache.glob("rows/.*.partial"))):
-        assert first.poll() is None or second.poll() is None
-        time.sleep(0.01)
-    builder, waiter = (first, second) if f".{first.pid}." in partial[0].name else (second, first)
+    data = write_rows("rows.jsonl", [make_row(n) for n in range(40)])
+    # The builder is held in the middle of its work: the vocabulary that it reads is a pipe with no writer.
+    Path("pipe").mkdir()
+    os.mkfifo(f"pipe/{hashlib.sha1(VOCABULARY_URL.encode()).hexdigest()}")
+    builder = start("mrcr", "prepare", "--data", data, env={"TIKTOKEN_CACHE_DIR": "pipe"})
+    wait_until(lambda: list(cache.glob("rows/.*.partial")), builder)
+    waiter = start("mrcr", "prepare", "--data", data)
     builder.kill()
     builder.communicate()
 
-    audit = check_data(data=data)  # races the process that was waiting
+    audit = check_data(data=data)  # whichever of the two builds it, both must get a whole store
 
     assert (sum(audit.rows.values()), audit.findings) == (40, [])
     assert "Ready" in waiter.communicate(timeout=120)[0]

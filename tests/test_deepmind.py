@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,8 @@ def test_only_the_bands_asked_for_are_downloaded_once(bucket):
     assert len(bucket.requests) == 5
     assert set(ids(one)) < set(ids(task))
     assert ids(deepmind_mrcr_v2(data="copy")) == ids(task)
+    shutil.copytree("copy", "downloads/mrcr_v2")  # where DeepMind's own script puts them
+    assert prepare_data(data="downloads").sha256 == task.metadata["mrcr"]["sha256"]
 
 
 def test_a_transfer_that_is_cut_short_is_retried_and_never_kept(bucket, cache):
@@ -111,11 +114,11 @@ def test_a_row_outside_its_band_keeps_an_id_of_its_own():
     assert ids(deepmind_mrcr_v2(data="set")) == ["2needle_8k-16k_000_from_4k-8k", "2needle_8k-16k_000"]
 
 
-@pytest.mark.parametrize("delimiter", [";", "\t"])
+@pytest.mark.parametrize("delimiter", [";", "\t", "|"])
 def test_a_file_that_a_spreadsheet_saved_again(delimiter):
     row = deepmind_row()
     with Path("own.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file, delimiter=delimiter).writerows([map(str.title, row), ["  "], row.values()])
+        csv.writer(file, delimiter=delimiter).writerows([["sep=;"], map(str.title, row), ["  "], row.values()])
     assert panel(run(deepmind_mrcr_v2(data="own.csv")))["mean"] == 1
 
 
@@ -151,3 +154,8 @@ def test_cells_that_a_spreadsheet_cut_are_never_run_as_the_published_set():
         deepmind_mrcr_v2(data=write_rows(f"most/{band_name(8192)}", [*cut, deepmind_row(5)]))
     few = write_rows(f"few/{band_name(8192)}", [cut[0], deepmind_row(5), deepmind_row(6)])
     assert deepmind_mrcr_v2(data=few).metadata["mrcr"]["dataset"] == "custom"
+
+
+def test_a_files_columns_and_not_its_suffix_say_whose_it_is():
+    assert prepare_data(data=write_rows("theirs.parquet", [deepmind_row()])).rows == {"4k-8k": 1}
+    assert panel(run(mrcr(data=write_rows("ours.csv", [make_row()]))))["mean"] == 1

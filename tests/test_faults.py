@@ -3,12 +3,11 @@
 import os
 import shutil
 import signal
-import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import make_row, panel, rows_in_bins, run, scores, start, write_rows
+from helpers import make_row, panel, rows_in_bins, run, scores, start, wait_until, write_rows
 from inspect_ai import eval_retry, eval_set
 from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_summaries
 from servers import DROP, HANG, Failure
@@ -158,8 +157,16 @@ def test_a_server_that_is_down_stops_the_run():
 
 
 def test_stopping_keeps_the_requests_under_way(server):
-    server.script = lambda r: Failure(402, "Pay up") if row_of(r) == 1 else time.sleep(1.5) or r.answer
-    log = run(mrcr(data=data(6)), **server.model(), max_connections=2)
+    def script(request):
+        if row_of(request) == 1:
+            return Failure(402, "Pay up")
+        # Row 0 is under way until the failure is in the log.
+        while not any(s.error for info in list_eval_logs("logs") for s in read_eval_log_sample_summaries(info)):
+            server.closing.wait(0.05)
+        return request.answer
+
+    server.script = script
+    log = run(mrcr(data=data(6)), **server.model(), max_connections=2, log_buffer=1)
     assert [error is None for error in errors(log)] == [True, False]
 
 
@@ -208,9 +215,7 @@ def test_a_stopped_run_resumes_with_the_same_rows_and_no_cache(server, cache, st
     server.script = lambda request: HANG if len(server.requests) > 5 else request.answer
     options = ["-T", f"data={data(20)}", "-T", "per_bin=12", "--max-connections", "1"]
     process = start("inspect", "eval", "inspect_mrcr/mrcr", *options, *server.flags())
-    while len(server.requests) < 6:
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.05)
+    wait_until(lambda: len(server.requests) == 6, process)  # one row at a time, so the first five are in the live log
     process.send_signal(stop)
     process.communicate(timeout=60)
     answered = {request.prefix for request in server.requests[:5]}

@@ -14,8 +14,8 @@ from helpers import ROOT, mrcr_command, panel, prose, run, turns_of, write_rows
 from servers import Failure, Reply
 
 from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, write_report
-from inspect_mrcr.data.openai_mrcr import DEMO_FOLDER
-from inspect_mrcr.synthesis.demo import write_demo
+from inspect_mrcr.commands.demo import write_demo
+from inspect_mrcr.sources.openai_mrcr import DEMO_FOLDER
 
 SMALL = {"needles": 2, "bins": "4k-8k", "per_bin": 2}
 
@@ -211,3 +211,13 @@ def test_a_writing_that_the_server_broke_off_is_dropped(server):
     with_model(server)
     assert "A fragm" not in {text for turns in turns_of("set.parquet") for _, text in turns}
     assert '"dropped": "broken off"' in Path("set.writings.jsonl").read_text("utf-8")
+
+
+def test_files_from_a_later_release_are_refused(server):
+    Path("set.writings.jsonl").write_text('{"format": 2}\n', "utf-8")
+    with pytest.raises(MrcrError, match="later release"):
+        with_model(server)
+    table = pq.read_table(DEMO_FOLDER / "2needle" / "2needle_0.parquet")
+    pq.write_table(table.replace_schema_metadata({"inspect_mrcr": '{"format": 2}'}), "later.parquet")
+    with pytest.raises(MrcrError, match="later release"):
+        mrcr(data="later.parquet")

@@ -32,7 +32,8 @@ def test_score_follows_the_cards_rule_on_seeded_replies(server):
     expected = [card_rule(*case) for case in cases]
     assert [score.value for score in scores(log)] == expected
     assert [s.metadata["exact_match"] for s in scores(log)] == [r.strip() == a.strip() for r, a, _ in cases]
-    assert all(score.metadata["lenient"] >= score.value for score in scores(log))
+    ungated = [SequenceMatcher(None, r.split(p)[-1], a[len(p) :]).ratio() for r, a, p in cases]
+    assert [score.metadata["lenient"] for score in scores(log)] == list(map(max, expected, ungated))
     # The cases are able to tell the rule from its near misses.
     assert expected != [card_rule(a, r, p) if r.startswith(p) else 0 for r, a, p in cases]
     assert expected != [card_rule(r.strip(), a.strip(), p) for r, a, p in cases]

@@ -1,14 +1,13 @@
 """`mrcr plan`, and the sweep that it prints: killed and resumed, or split over machines with one bucket."""
 
 import shlex
-import time
 from collections import Counter
 from pathlib import Path
 
 import boto3
 import pytest
 import yaml
-from helpers import make_row, mrcr_command, rows_in_bins, shell, start, write_rows
+from helpers import make_row, mrcr_command, rows_in_bins, shell, start, wait_until, write_rows
 from moto.server import ThreadedMotoServer
 from servers import HANG
 
@@ -70,12 +69,10 @@ def test_the_planned_sweep_is_killed_resumed_and_finishes_whole(server):
         write_rows(f"my set/{needles}needle.parquet", rows_in_bins([2, 1], needles))
     plan = plan_sweep(["openai-api/local/a", "openai-api/local/b"], data="my set", needles="2,4,8")
     command = [*shlex.split(plan.command), "--model-base-url", f"{server.url}/v1", "--max-connections", "1"]
+    command += ["--max-tasks", "1"]
     server.script = lambda request: HANG if len(server.requests) > 7 else request.answer
     process = start(*command)
-    while len(server.requests) < 8:
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.05)
-    time.sleep(2)  # for the last answer to be logged
+    wait_until(lambda: len(server.requests) == 8, process)  # one row at a time, so the first seven are in the log
     process.kill()
     process.communicate()
     answered = server.requests[:7]

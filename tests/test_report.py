@@ -5,6 +5,7 @@ import io
 import json
 import math
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -157,13 +158,21 @@ def test_the_latest_regrade_counts():
     assert lines("score") == [[1]]
 
 
-def test_many_logs_give_the_command_and_the_function_the_same_rows():
+def test_logs_that_are_read_on_several_cores_give_the_same_rows():
     for number in range(10):
         write_log({"4k-8k": [number / 10, 1]}, f"lab/model-{number}")
     Path("logs/broken.eval").write_bytes(b"PK not really")
-    status, output = shell("mrcr", "report", "logs", "--format", "csv")  # a process of its own reads them in parallel
-    skipped, rows = output.split("\n", 1)
-    assert (status, "broken.eval" in skipped, rows) == (0, True, write_report("logs", format="csv"))
+    # A process of its own has no other threads, so it may fork.
+    program = """
+import os, inspect_mrcr
+forks = []
+os.register_at_fork(after_in_parent=lambda: forks.append(1))
+print(inspect_mrcr.write_report("logs", format="csv"), bool(forks), sep="")
+"""
+    status, output = shell("python", "-W", "ignore", "-c", program)
+    skipped, rest = output.split("\n", 1)
+    assert (status, "broken.eval" in skipped) == (0, True)
+    assert rest == f"{write_report('logs', format='csv')}{sys.platform == 'linux'}\n"
 
 
 def test_bad_logs_are_skipped_by_name():

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from inspect_mrcr.report.statistics import Bootstrap, Value, area_weights, wilson
+from inspect_mrcr.report.statistics import Bootstrap, RowMean, area_weights, wilson
 from inspect_mrcr.rules.bins import bins_between
 
 BINS = bins_between(4096, 131072)
 
 
 def values(scores, rows_per_cluster=1):
-    return [Value(score, str(row // rows_per_cluster)) for row, score in enumerate(scores)]
+    return [RowMean(score, str(row // rows_per_cluster)) for row, score in enumerate(scores)]
 
 
 def draw(rng, recall, rows):

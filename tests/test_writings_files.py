@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -60,7 +61,20 @@ def test_a_folder_gives_the_same_bytes_and_says_what_it_left_out():
     assert made_from("texts") == made_from("plain.csv", table())
     notices = mrcr_command("generate", "new.parquet", "--writings", "texts", "--needles", 2, "--bins", "4k-8k").stderr
     assert "not .txt or .md: scan.pdf" in notices
-    assert "read as Windows-1252: 00.txt; 01.MD; 02.txt and 45 more" in notices
+    assert re.search(r"read as Windows-1252: \S+; \S+; \S+ and \d+ more", notices)
+
+
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        ("Zażółć gęślą jaźń: umowa została podpisana przez stronę.", "cp1250"),
+        ("Договор аренды подписан сторонами.", "cp1251"),
+    ],
+    ids=["Polish", "Russian"],
+)
+def test_other_code_pages(words, encoding):
+    content = table(pairs=[(key, f"{words * 9} {prose(n, 50)}") for n, (key, _) in enumerate(PAIRS)])
+    assert made_from("saved.csv", content.encode(encoding)) == made_from("plain.csv", content)
 
 
 def test_other_scripts_and_spacing_are_kept():
@@ -72,18 +86,17 @@ def test_other_scripts_and_spacing_are_kept():
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "name,body\nx,y\n", "a.csv has no header"),
-        ("a.csv", "key,text,text\nx,y,z\n", "a.csv, line 1 names key or text twice"),
+        ("a.csv", "name,body\nx,y\n", "no key or no text. Its columns are: name, body"),
+        ("a.csv", "key,text,text\nx,y,z\n", "a.csv, line 1 names text twice"),
         ("a.csv", 'key,text\nx,"one\ntwo"\nx,three, four\n', "a.csv, line 4 has 3 cells"),
         ("a.csv", 'key,text\nx,y\nx,"never closed\nx,z\n', "a.csv, line 3: a quote is out of place"),
         ("a.csv", "key,text\n,y\n", "a.csv, line 2: give this text a key"),
         ("a.csv", "key,text\nNDA,y\nnda,z\n", r"a.csv, line 3: .* differs only in case .*line 2"),
         ("a.csv", "key,text\n\u00e9,y\ne\u0301,z\n", "a.csv, line 3: .* case or encoding"),
         ("a.csv", "key,text\nx,y\nz,y\n", r"a.csv, line 3: .* another key .*line 2"),
-        ("a.csv", "key,text\nx,Договор\n".encode("cp1251"), "a.csv, line 2: the encoding is unclear"),
-        ("a.csv", "key,text\nx,é\n".encode() + "x,é\n".encode("cp1252"), "a.csv, line 3: the encoding is unclear"),
+        ("a.csv", "key,text\nx,y\0z\n", "a.csv is not plain text"),
         ("a.csv", "key,text\n", "holds no writings"),
-        ("a.jsonl", '{"key": "x", "text": "y"}\n{"key": "x", "text": 5}\n', "a.jsonl, line 2 is not like"),
+        ("a.jsonl", '{"key": "x", "text": "y"}\n{"key": "x", "text": 5}\n', "a.jsonl, line 2: .* is not text"),
         ("a.xlsx", "PK", "not a .csv"),
         ("missing.csv", None, "Could not read missing.csv"),
     ],

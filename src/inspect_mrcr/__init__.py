@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from inspect_mrcr.errors import MrcrError
+from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.evaluation import reference_models  # noqa: F401 - registers the `mrcr/` models
 from inspect_mrcr.evaluation.guard import guarded_generate
 from inspect_mrcr.evaluation.scorers import mrcr_outcome, mrcr_scorer
 from inspect_mrcr.tasks import deepmind_mrcr_v2, mrcr, mrcr_2needle, mrcr_4needle, mrcr_8needle
 
 if TYPE_CHECKING:
-    from inspect_mrcr.data.audit import check_data
-    from inspect_mrcr.data.prepare import prepare_data
-    from inspect_mrcr.evaluation.planning import plan_sweep
-    from inspect_mrcr.report.api import report_table, write_report
-    from inspect_mrcr.synthesis.generate import generate_set
+    from inspect_mrcr.commands.check import check_data
+    from inspect_mrcr.commands.generate import generate_set
+    from inspect_mrcr.commands.plan import plan_sweep
+    from inspect_mrcr.commands.prepare import prepare_data
+    from inspect_mrcr.commands.report import report_table, write_report
 
 __all__ = [
     "MrcrError",
@@ -36,12 +36,12 @@ __all__ = [
 
 # Any `inspect` command may import this package, so what only `mrcr` commands need waits until it is used.
 _LAZY = {
-    "check_data": "data.audit",
-    "generate_set": "synthesis.generate",
-    "plan_sweep": "evaluation.planning",
-    "prepare_data": "data.prepare",
-    "report_table": "report.api",
-    "write_report": "report.api",
+    "check_data": "commands.check",
+    "generate_set": "commands.generate",
+    "plan_sweep": "commands.plan",
+    "prepare_data": "commands.prepare",
+    "report_table": "commands.report",
+    "write_report": "commands.report",
 }
 
 

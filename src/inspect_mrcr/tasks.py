@@ -1,26 +1,32 @@
-"""The MRCR tasks."""
+"""MRCR (multi-round co-reference resolution), from "Michelangelo: Long Context Evaluations Beyond Haystacks via
+Latent Structure Queries", Vodrahalli et al. 2024, https://arxiv.org/abs/2409.12640
+
+# OpenAI's set, with four needles, up to 128k tokens
+inspect eval inspect_mrcr/mrcr -T needles=4 -T bins=4k-128k --model openai/gpt-4.1
+
+# DeepMind's set
+inspect eval inspect_mrcr/deepmind_mrcr_v2 -T needles=8 --model google/gemini-2.5-pro
+"""
 
 import inspect
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Unpack
 
 from inspect_ai import Task, task
 from inspect_ai.model import GenerateConfig
 
-from inspect_mrcr.data.loading import DEEPMIND_TASK, OPENAI_TASK, Request, Rows, load_rows
-from inspect_mrcr.data.record import RECORD_KEY, run_record
-from inspect_mrcr.data.typed_paths import guess_path
-from inspect_mrcr.errors import MrcrError
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.typed_paths import guess_path
 from inspect_mrcr.evaluation.guard import guarded_generate
-from inspect_mrcr.evaluation.samples import build_dataset, drop_conversation, load_conversation
+from inspect_mrcr.evaluation.samples import build_dataset, drop_conversation, load_conversation, run_record
 from inspect_mrcr.evaluation.scorers import mrcr_outcome, mrcr_scorer
 from inspect_mrcr.evaluation.viewer import viewer_config
 from inspect_mrcr.evaluation.watch import RunWatch
-from inspect_mrcr.rules.options import Typed, as_typed, parse_switch, refuse_unknown
-from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET
+from inspect_mrcr.log_schema import RECORD_KEY
+from inspect_mrcr.options import Data, DataOptions, Typed, as_typed, parse_options, parse_switch, refuse_unknown
+from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
+from inspect_mrcr.store.loading import SelectedRows, load_rows
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +34,12 @@ logger = logging.getLogger(__name__)
 TASK_VERSION = 1
 # With Inspect's doubling waits, about 13 minutes. Its own default is to retry for ever.
 MAX_RETRIES = 8
+
+
+class TaskOptions(DataOptions, total=False):
+    label: str | None
+    merge_user_turns: bool
+    slim_log: bool
 
 
 @task
@@ -38,10 +50,10 @@ def mrcr(
     per_bin: Typed = None,
     seed: Typed = 0,
     max_row_tokens: Typed = None,
-    data: str | Path | None = None,
+    data: Data = None,
     revision: str | None = None,
     label: str | None = None,
-    protocol: str = "openai",
+    protocol: Literal["openai", "helm"] = "openai",
     max_words: Typed = None,
     merge_user_turns: bool = False,
     slim_log: bool = False,
@@ -49,15 +61,13 @@ def mrcr(
 ) -> Task:
     """OpenAI's MRCR: return the i-th of several look-alike writings in a long chat, behind a hash.
 
-        inspect eval inspect_mrcr/mrcr -T needles=4 -T bins=4k-128k --model openai/gpt-4.1
-
     Args:
         needles: 2, 4 or 8, or what a local set holds. By default 8, or a local set's only count.
         bins: Labels such as `4k-8k`, a list of them, or a span such as `4k-128k`. By default all.
         per_bin: Take a seeded sample of this many rows from each bin, before any length filter.
         seed: The seed of that sample.
         max_row_tokens: Leave out longer rows: `131072`, `128k`, `1m`.
-        data: `demo`, or a local file or folder. By default the Hugging Face Hub.
+        data: `demo`, a file or folder, a Hub dataset or a `datasets.Dataset`. By default `openai/mrcr`.
         revision: `fixed` (the default), `original` or a commit.
         label: A name for this run's line in reports.
         protocol: `helm` for HELM's revision, output cap and word filter.
@@ -67,24 +77,25 @@ def mrcr(
         **unknown: Refused, so that a misspelt option can't start a run on the defaults.
     """
     _refuse_unknown(unknown, mrcr)
-    request = Request(OPENAI_TASK, data, needles, revision, protocol, bins, per_bin, seed, max_row_tokens, max_words)
-    return _build(request, label, merge_user_turns, slim_log)
+    selection = {"bins": bins, "per_bin": per_bin, "seed": seed, "max_row_tokens": max_row_tokens}
+    source = {"needles": needles, "revision": revision, "protocol": protocol, "max_words": max_words}
+    return _build(OPENAI_TASK, data, label, slim_log, merge_user_turns, **source, **selection)
 
 
 @task
-def mrcr_2needle(**options: Any) -> Task:
+def mrcr_2needle(**options: Unpack[TaskOptions]) -> Task:
     """`mrcr` with two needles. It takes the same options, less `needles`."""
     return _variant(2, options)
 
 
 @task
-def mrcr_4needle(**options: Any) -> Task:
+def mrcr_4needle(**options: Unpack[TaskOptions]) -> Task:
     """`mrcr` with four needles. It takes the same options, less `needles`."""
     return _variant(4, options)
 
 
 @task
-def mrcr_8needle(**options: Any) -> Task:
+def mrcr_8needle(**options: Unpack[TaskOptions]) -> Task:
     """`mrcr` with eight needles. It takes the same options, less `needles`."""
     return _variant(8, options)
 
@@ -97,35 +108,32 @@ def deepmind_mrcr_v2(
     per_bin: Typed = None,
     seed: Typed = 0,
     max_row_tokens: Typed = None,
-    data: str | Path | None = None,
+    data: Data = None,
     label: str | None = None,
     slim_log: bool = False,
     **unknown: Any,
 ) -> Task:
     """Google DeepMind's MRCR v2: another dataset, with another grade.
 
-        inspect eval inspect_mrcr/deepmind_mrcr_v2 -T needles=8 --model google/gemini-2.5-pro
-
-    The options are those of `mrcr`, but `bins` is `4k-128k` by default and `data` is a CSV file or folder.
+    The options are those of `mrcr`, but `bins` is `4k-128k` by default.
     """
     _refuse_unknown(unknown, deepmind_mrcr_v2)
-    request = Request(DEEPMIND_TASK, data, needles, None, None, bins, per_bin, seed, max_row_tokens)
-    return _build(request, label, False, slim_log)
+    selection = {"bins": bins, "per_bin": per_bin, "seed": seed, "max_row_tokens": max_row_tokens}
+    return _build(DEEPMIND_TASK, data, label, slim_log, False, needles=needles, **selection)
 
 
-def _build(request: Request, label: str | None, merge_user_turns: bool, slim_log: bool) -> Task:
+def _build(task_name: str, data: Data, label: str | None, slim_log: bool, merge_user_turns: bool, **typed: Any) -> Task:
     merge_user_turns = parse_switch("merge_user_turns", merge_user_turns)
     slim_log = parse_switch("slim_log", slim_log)
-    if guess := guess_path(request.data):
-        request = replace(request, data=guess.found)
-    rows = load_rows(request)
+    guess = guess_path(data)
+    rows = load_rows(parse_options(task_name, data=guess.found if guess else data, **typed))
     _check_solvable(rows)
     if isinstance(label, float | bool):
         logger.warning(
             f"The label was read as {label}, and so is every other spelling of that value (1.1 and 1.10, no and off). "
             f"To keep it as you typed it, quote it twice: -T label='\"{label}\"'."
         )
-    protocol, provenance = rows.protocol, rows.store.provenance
+    protocol, provenance = rows.options.protocol, rows.store.provenance
     is_published = provenance.dataset not in (DEMO_DATASET, CUSTOM_DATASET)
     return Task(
         dataset=build_dataset(rows),
@@ -145,13 +153,13 @@ def _build(request: Request, label: str | None, merge_user_turns: bool, slim_log
         early_stopping=RunWatch(provenance.sha256, guess),
         display_name=None if is_published else f"mrcr ({provenance.dataset} set, {rows.needles} needles)",
         version=TASK_VERSION,
-        metadata={RECORD_KEY: run_record(rows, None if label is None else as_typed(label), merge_user_turns)},
+        metadata={RECORD_KEY: run_record(rows, None if label is None else as_typed(label), merge_user_turns).logged()},
         viewer=viewer_config(),
     )
 
 
-def _check_solvable(rows: Rows) -> None:
-    selected = rows.selected.rows
+def _check_solvable(rows: SelectedRows) -> None:
+    selected = rows.entries
     if not (broken := [entry.id for entry in selected if not entry.is_solvable]):
         return
     problem = (
@@ -163,7 +171,7 @@ def _check_solvable(rows: Rows) -> None:
     logger.warning(problem)
 
 
-def _variant(needles: int, options: dict[str, Any]) -> Task:
+def _variant(needles: int, options: Any) -> Task:
     _refuse_unknown(options, mrcr, fixed="needles")
     return mrcr(needles, **options)
 

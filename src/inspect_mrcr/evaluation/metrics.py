@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from inspect_ai.scorer import Metric, MetricProtocol, SampleScore, Value, mean, metric, stderr
 
+from inspect_mrcr.log_schema import PANEL_MEANS
 from inspect_mrcr.rules.bins import Bin, count_by_bin
 from inspect_mrcr.rules.outcomes import Outcome
 
@@ -62,7 +63,7 @@ def side_grades() -> Metric:
             rows[score.sample_id].append(_found(score))
         means = {
             name: fmean(fmean(epoch[name] for epoch in epochs) for epochs in rows.values())
-            for name in ("exact_match", "lenient", "strict", "needle_visible")
+            for name in PANEL_MEANS
             if scores and all(_found(score).get(name) is not None for score in scores)
         }
         if means.get("needle_visible") == 1:

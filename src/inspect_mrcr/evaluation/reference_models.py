@@ -6,7 +6,7 @@ from inspect_ai.model import ChatMessage, GenerateConfig, ModelAPI, ModelOutput,
 from inspect_ai.tool import ToolChoice, ToolInfo
 
 from inspect_mrcr.evaluation.evidence import conversation_in
-from inspect_mrcr.rules.options import parse_choice
+from inspect_mrcr.options import parse_choice
 
 NAMES = ("oracle", "random-needle", "random-reply")
 

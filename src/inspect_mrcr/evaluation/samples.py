@@ -1,16 +1,15 @@
 """Rows as Inspect samples. A sample holds only its question until it starts."""
 
-from typing import Any
-
 from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
-from inspect_mrcr.data.loading import Rows
-from inspect_mrcr.data.rows import Entry
 from inspect_mrcr.evaluation.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
 from inspect_mrcr.evaluation.watch import note_selection, referee_sample
+from inspect_mrcr.log_schema import RECORD_FORMAT, RunRecord, SampleMetadata
 from inspect_mrcr.rules.conversation import merge_opening_turns
+from inspect_mrcr.store.entries import Entry
+from inspect_mrcr.store.loading import SelectedRows
 
 _MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
     "user": ChatMessageUser,
@@ -19,38 +18,53 @@ _MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
 }
 
 
-def build_dataset(rows: Rows) -> MemoryDataset:
+def build_dataset(rows: SelectedRows) -> MemoryDataset:
     samples = [
-        Sample(id=entry.id, input=entry.question, target=entry.answer, metadata=_metadata(entry, rows))
-        for entry in rows.selected.rows
+        Sample(id=entry.id, input=entry.question, target=entry.answer, metadata=_metadata(entry, rows).logged())
+        for entry in rows.entries
     ]
     return MemoryDataset(samples, name=rows.store.provenance.dataset)
 
 
-def _metadata(entry: Entry, rows: Rows) -> dict[str, Any]:
-    return {
-        "needles": entry.needles,
-        "bin": entry.bin.label,
-        "index": entry.index,
-        "prompt_tokens": entry.prompt_tokens,
-        "answer_tokens": entry.answer_tokens,
-        "random_string_to_prepend": entry.prefix,
-        "date_added": entry.declared.get("date_added"),
-        "asked_needle": entry.asked_needle,
-        "depth": entry.depth,
-        "grade": rows.protocol.grade,
-        "data": rows.store.provenance.sha256[:12],
-    } | ({"transcript": entry.transcript} if entry.transcript else {})
+def _metadata(entry: Entry, rows: SelectedRows) -> SampleMetadata:
+    metadata = SampleMetadata(
+        needles=entry.needles,
+        bin=entry.bin.label,
+        index=entry.index,
+        prompt_tokens=entry.prompt_tokens,
+        answer_tokens=entry.answer_tokens,
+        random_string_to_prepend=entry.prefix,
+        date_added=entry.declared.get("date_added"),
+        asked_needle=entry.asked_needle,
+        depth=entry.depth,
+        grade=rows.options.protocol.grade,
+        data=rows.store.provenance.sha256[:12],
+    )
+    return metadata.model_copy(update={"transcript": entry.transcript}) if entry.transcript else metadata
+
+
+def run_record(rows: SelectedRows, label: str | None, merge_user_turns: bool) -> RunRecord:
+    return RunRecord(
+        format=RECORD_FORMAT,
+        **{name: value for name, value in vars(rows.store.provenance).items() if name in RunRecord.model_fields},
+        needles=rows.needles,
+        protocol=rows.options.protocol.name,
+        selection=rows.options.selection.as_json(),
+        source_rows=rows.source_counts,
+        too_long=[entry.id for entry in rows.too_long],
+        label=label,
+        merge_user_turns=merge_user_turns,
+    )
 
 
 @solver
-def load_conversation(rows: Rows, merge_user_turns: bool) -> Solver:
+def load_conversation(rows: SelectedRows, merge_user_turns: bool) -> Solver:
     """Put the row's conversation in place of the bare question.
 
     In `Sample.input` it would be logged five times over. As the task's `setup`, this runs whatever
     `--solver` is given.
     """
-    entries = {entry.id: entry for entry in rows.selected.rows}
+    entries = {entry.id: entry for entry in rows.entries}
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         note_selection(state)

@@ -3,16 +3,15 @@
 import json
 
 import anyio.to_thread
-from inspect_ai.event import ModelEvent
 from inspect_ai.scorer import Score, Scorer, Target, scorer
 from inspect_ai.solver import TaskState
 
 from inspect_mrcr.calls.judge import QUOTED_LENGTH
-from inspect_mrcr.data.model_facts import counted_prompt_tokens
-from inspect_mrcr.data.record import SCORER
+from inspect_mrcr.calls.model_facts import counted_prompt_tokens
 from inspect_mrcr.evaluation.evidence import Answer, NoAnswer, find_answer, row_conversation
 from inspect_mrcr.evaluation.metrics import OUTCOME_METRICS, SCORE_METRICS
 from inspect_mrcr.evaluation.watch import SELECTED_KEY, current_run
+from inspect_mrcr.log_schema import SCORER, SampleMetadata, ScoreMetadata
 from inspect_mrcr.rules.conversation import Conversation
 from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.outcomes import Ending, Outcome, assess
@@ -41,19 +40,20 @@ def mrcr_outcome() -> Scorer:
 
     async def score(state: TaskState, target: Target) -> Score | None:
         official = (state.scores or {}).get(SCORER) or await _score(state, target.text)
-        found, sample = official.metadata or {}, state.metadata
-        if "outcome" not in found:
+        if not official.metadata:
             return None
+        found, sample = ScoreMetadata(**official.metadata), SampleMetadata(**state.metadata)
         return Score(
-            value={"bin": sample["bin"], "length": sample["prompt_tokens"], "outcome": found["outcome"]},
-            metadata={"selected": state.store.get(SELECTED_KEY), "prompt_cut": found["prompt_cut"]},
+            value={"bin": sample.bin, "length": sample.prompt_tokens, "outcome": found.outcome.value},
+            metadata={"selected": state.store.get(SELECTED_KEY), "prompt_cut": found.prompt_cut},
         )
 
     return score
 
 
 async def _score(state: TaskState, gold: str) -> Score:
-    prefix = state.metadata["random_string_to_prepend"]
+    sample = SampleMetadata(**state.metadata)
+    prefix = sample.random_string_to_prepend
     answer = find_answer(state, gold, prefix)
     if isinstance(answer, NoAnswer):
         # In a run, only an error gets the row run again. In a regrade it would stop all the others.
@@ -65,10 +65,10 @@ async def _score(state: TaskState, gold: str) -> Score:
         return Score.unscored(
             reason=Outcome.CONTEXT_OVERFLOW.value,
             explanation=f"The prompt does not fit the model. {answer.text[:QUOTED_LENGTH]}",
-            metadata={**nothing, "outcome": Outcome.CONTEXT_OVERFLOW.value},
+            metadata=ScoreMetadata(**nothing, outcome=Outcome.CONTEXT_OVERFLOW).logged(),
         )
 
-    conversation, grade = row_conversation(state), GRADES[state.metadata["grade"]]
+    conversation, grade = row_conversation(state), GRADES[sample.grade]
     # In a thread, because difflib takes half a minute over a model's 2 MB loop.
     result = await anyio.to_thread.run_sync(assess, answer.text, answer.ending, gold, prefix, conversation, grade)
     lines = [result.explanation]
@@ -78,22 +78,23 @@ async def _score(state: TaskState, gold: str) -> Score:
         needle_visible = _is_visible(conversation, sent)
         if needle_visible is False:
             lines.append("That needle was not in the last request.")
-        size = _prompt_size(state, answer.request, sent, conversation)
+        tokens = sample.prompt_tokens * len(sent) / max(1, conversation.length)
+        size = PromptSize(len(sent), tokens, counted_prompt_tokens(answer.request.output.usage))
         if prompt_cut := _was_cut(state, answer, size, _copied_from(answer.text, prefix, conversation, sent)):
             lines.append(f"The server counted {size.counted:,} prompt tokens of about {size.tokens:,.0f} sent.")
-    found = {
-        "exact_match": result.exact_match,
-        "lenient": result.lenient,
-        "outcome": result.outcome.value,
-        "returned_needle": result.returned_needle,
-        "prompt_cut": prompt_cut,
-        "needle_visible": needle_visible,
-    }
+    found = ScoreMetadata(
+        exact_match=result.exact_match,
+        lenient=result.lenient,
+        outcome=result.outcome,
+        returned_needle=result.returned_needle,
+        prompt_cut=prompt_cut,
+        needle_visible=needle_visible,
+    )
     if result.strict is not None:
-        found["strict"] = result.strict
+        found = found.model_copy(update={"strict": result.strict})
     if result.outcome is Outcome.EMPTY_REPLY:
-        found["answer_in_reasoning"] = prefix in answer.reasoning
-    return Score(value=result.ratio, explanation="\n".join(lines), metadata=found)
+        found = found.model_copy(update={"answer_in_reasoning": prefix in answer.reasoning})
+    return Score(value=result.ratio, explanation="\n".join(lines), metadata=found.logged())
 
 
 def _is_visible(conversation: Conversation, sent: str) -> bool | None:
@@ -109,11 +110,6 @@ def _copied_from(reply: str, prefix: str, conversation: Conversation, sent: str)
     if copy and any(needle.text.strip() == copy for needle in conversation.needles) and copy in sent:
         return sent.rindex(copy) / len(sent)
     return None
-
-
-def _prompt_size(state: TaskState, request: ModelEvent, sent: str, conversation: Conversation) -> PromptSize:
-    tokens = state.metadata["prompt_tokens"] * len(sent) / max(1, conversation.length)
-    return PromptSize(len(sent), tokens, counted_prompt_tokens(request.output.usage))
 
 
 def _was_cut(state: TaskState, answer: Answer, size: PromptSize, copied_from: float | None) -> bool | None:

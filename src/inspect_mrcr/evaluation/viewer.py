@@ -2,7 +2,7 @@
 
 from inspect_ai.viewer import ScoreColorScale, TaskSamplesColumn, TaskSamplesSort, TaskSamplesView, ViewerConfig
 
-from inspect_mrcr.data.record import SCORER
+from inspect_mrcr.log_schema import SCORER
 
 
 def viewer_config() -> ViewerConfig:

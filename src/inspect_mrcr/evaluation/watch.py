@@ -13,13 +13,12 @@ from inspect_ai.scorer import SampleScore
 from inspect_ai.solver import TaskState
 from inspect_ai.util import EarlyStop
 
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.typed_paths import Guess
 from inspect_mrcr.calls.faults import Fault
 from inspect_mrcr.calls.referee import Referee, Server, referee_calls
-from inspect_mrcr.data.record import RECORD_KEY, SCORER
-from inspect_mrcr.data.rows import bin_of_id
-from inspect_mrcr.data.typed_paths import Guess
-from inspect_mrcr.errors import MrcrError
-from inspect_mrcr.rules.bins import count_by_bin
+from inspect_mrcr.log_schema import RECORD_KEY, SCORER, SampleMetadata, ScoreMetadata
+from inspect_mrcr.rules.bins import bin_of_id, count_by_bin
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.prompt_cuts import PromptSize
 
@@ -111,11 +110,12 @@ class RunWatch:
         if not (run := _run.get()) or SCORER not in scores:
             return
         run.has_answers = True
-        sample, score = scores[SCORER].sample_metadata or {}, scores[SCORER].score
-        if not self._sha256.startswith(sample.get("data", "")):  # a row that `eval-set` took from an earlier log
+        sample, score = SampleMetadata(**scores[SCORER].sample_metadata or {}), scores[SCORER].score
+        if not self._sha256.startswith(sample.data):  # a row that `eval-set` took from an earlier log
             raise MrcrError(_DATA_CHANGED)
-        for warning in _setup_warnings(score.as_float(), score.metadata or {}, sample):
-            warn_once_a_run(warning)
+        if score.metadata:
+            for warning in _setup_warnings(score.as_float(), ScoreMetadata(**score.metadata), sample):
+                warn_once_a_run(warning)
 
     async def complete_task(self) -> dict[str, Any]:
         if (run := _run.get()) and run.stop_reason:
@@ -123,26 +123,26 @@ class RunWatch:
         return {}
 
 
-def _setup_warnings(ratio: float, found: dict[str, Any], sample: dict[str, Any]) -> Iterator[str]:
-    outcome = found.get("outcome")
-    is_right = found.get("returned_needle") is not None and found["returned_needle"] == sample["asked_needle"]
-    if outcome == Outcome.MISSING_PREFIX and is_right and ratio == 0:
+def _setup_warnings(ratio: float, found: ScoreMetadata, sample: SampleMetadata) -> Iterator[str]:
+    outcome = found.outcome
+    is_right = found.returned_needle is not None and found.returned_needle == sample.asked_needle
+    if outcome is Outcome.MISSING_PREFIX and is_right and ratio == 0:
         yield (
             "Right answers are scoring 0 because they don't start with the hash. If a newline or reasoning comes "
             "first, fix the server's reasoning parser or chat template. The lenient mean shows what it costs."
         )
-    if outcome == Outcome.OUTPUT_CUT:
+    if outcome is Outcome.OUTPUT_CUT:
         yield (
             "Replies are being cut off. Raise --max-tokens (some providers default to 2,048, and reasoning counts "
             "towards it), or leave more room in the window with max_row_tokens."
         )
-    if outcome == Outcome.EMPTY_REPLY and found.get("answer_in_reasoning"):
+    if outcome is Outcome.EMPTY_REPLY and found.answer_in_reasoning:
         yield "Replies are empty and score 0: the answer is in the reasoning. Fix the server's reasoning parser."
-    elif outcome == Outcome.EMPTY_REPLY:
+    elif outcome is Outcome.EMPTY_REPLY:
         yield "Replies are empty and score 0. Check the server's chat template, and its log."
-    if outcome == Outcome.REFUSED:
+    if outcome is Outcome.REFUSED:
         yield "Rows are being refused by the model or a content filter, which costs points. See them in the viewer."
-    if found.get("prompt_cut"):
+    if found.prompt_cut:
         yield (
             "The server reports far fewer prompt tokens than were sent, so it is probably cutting the prompt. "
             "Raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH), turn truncation off, or set max_row_tokens."

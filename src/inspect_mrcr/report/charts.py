@@ -7,10 +7,11 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from inspect_mrcr.plain_text import printable
-from inspect_mrcr.report.figures import OUTCOMES
-from inspect_mrcr.report.sections import METRIC_NAMES, reference_remark, title_of
-from inspect_mrcr.report.statistics import Value, wilson
+from inspect_mrcr._util.console import printable
+from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.report.aggregates import OUTCOMES
+from inspect_mrcr.report.sections import reference_remark, title_of
+from inspect_mrcr.report.statistics import RowMean, wilson
 from inspect_mrcr.report.tidy import TidyTable
 from inspect_mrcr.rules.bins import Bin, short_count
 from inspect_mrcr.rules.protocols import CHANCE, CUSTOM_DATASET, DEMO_DATASET
@@ -53,10 +54,10 @@ def score_by_length(table: TidyTable) -> Chart:
     first = table.rows[0]
     # The known chance rates are of the ratio on published text. A needle's identity has one on any set.
     chance = None
-    if first["metric"] in ("exact", "right-needle"):
-        chance = 1 / first["needles"]
-    elif first["dataset"] not in (CUSTOM_DATASET, DEMO_DATASET):
-        chance = CHANCE.get(first["needles"])
+    if first.metric in ("exact", "right-needle"):
+        chance = 1 / first.needles
+    elif first.dataset not in (CUSTOM_DATASET, DEMO_DATASET):
+        chance = CHANCE.get(first.needles)
     tops = sorted(set(data["top"].tolist()))
     x = alt.X(
         "top:Q",
@@ -73,7 +74,7 @@ def score_by_length(table: TidyTable) -> Chart:
     remarks += ["Hollow points are partial bins."] * bool(data["partial"].any())
     remarks += [f"The dashed line is a needle picked at random ({chance:.2f})."] if chance else []
     curves = _curves(table, data, x, ["bin", "rows", "partial"], chance)
-    return _titled(curves, table, f"{METRIC_NAMES[first['metric']]} by length", " ".join(remarks))
+    return _titled(curves, table, f"{METRICS[first.metric].title} by length", " ".join(remarks))
 
 
 def score_by_depth(table: TidyTable) -> Chart:
@@ -87,7 +88,7 @@ def score_by_depth(table: TidyTable) -> Chart:
                 (step + 0.5) / DEPTH_STEPS,
                 len(group),
                 False,
-                *wilson([*map(Value, group["score"], group["cluster"])]),
+                *wilson([*map(RowMean, group["score"], group["cluster"])]),
             )
             for (line, step), group in rows.groupby(["line", "step"])
         ],
@@ -99,7 +100,7 @@ def score_by_depth(table: TidyTable) -> Chart:
         scale=_SCORE_SCALE,
         axis=alt.Axis(format="%", tickCount=5),
     )
-    title = f"{METRIC_NAMES[table.rows[0]['metric']]} by needle depth"
+    title = f"{METRICS[table.rows[0].metric].title} by needle depth"
     remark = "Each line's scored rows of all lengths, in fifths. Bars are 95% intervals."
     return _titled(_curves(table, _named(table, data), x, ["rows"], None), table, title, remark)
 
@@ -128,7 +129,7 @@ def heat_map(table: TidyTable) -> Chart:
     colour = alt.Color("score:Q", title=None, scale=alt.Scale(scheme="cividis", domain=[0, 1]))
     ink = alt.when(alt.datum.score > 0.55).then(alt.value("black")).otherwise(alt.value("white"))
     chart = cells.mark_rect(stroke="white").encode(color=colour) + cells.mark_text().encode(text="text:N", color=ink)
-    title = f"{METRIC_NAMES[table.rows[0]['metric']]} by model and bin"
+    title = f"{METRICS[table.rows[0].metric].title} by model and bin"
     remark = "An empty cell has no scored rows." + " * marks a partial bin." * bool(data["partial"].any())
     return _titled(chart.properties(width=alt.Step(68), height=alt.Step(24)), table, title, remark)
 
@@ -168,7 +169,7 @@ def asked_and_returned(table: TidyTable) -> Chart:
     data = attempts.astype({"asked": int, "returned": int}).value_counts(["line", "asked", "returned"])
     data = data.rename("replies").reset_index()
     data["share"] = data["replies"] / data.groupby(["line", "asked"])["replies"].transform("sum")
-    places = list(range(1, max([table.rows[0]["needles"], *data["asked"], *data["returned"]]) + 1))
+    places = list(range(1, max([table.rows[0].needles, *data["asked"], *data["returned"]]) + 1))
     cells = (
         alt.Chart(_named(table, data))
         .mark_rect()
@@ -209,14 +210,16 @@ _BY_RANK = alt.EncodingSortField("order", op="min")
 
 
 def _bins(table: TidyTable, extra: list[str] | None = None) -> pd.DataFrame:
-    data = pd.DataFrame(table.bin_rows).rename(columns={"figure": "bin", "rows_scored": "rows"})
+    data = pd.DataFrame(row.columns() for row in table.bin_rows).rename(
+        columns={"figure": "bin", "rows_scored": "rows"}
+    )
     data["top"] = [Bin.named(label).top for label in data["bin"]]
     return _named(table, data[["line", "bin", "top", "score", "low", "high", "rows", "partial", *(extra or [])]])
 
 
 def _names(table: TidyTable) -> dict[str, str]:
     """In rank order, wrapped and never cut: lines often differ only at the end."""
-    return {row["line"]: textwrap.fill(printable(row["line"]), 34) for row in table.line_rows}
+    return {row.line: textwrap.fill(printable(row.line), 34) for row in table.line_rows}
 
 
 def _named(table: TidyTable, data: pd.DataFrame) -> pd.DataFrame:
@@ -233,7 +236,7 @@ def _curves(table: TidyTable, data: pd.DataFrame, x: alt.X, tooltip: list[str], 
     """A few lines share one plot. More would be a tangle, so each then gets a panel."""
     names = list(_names(table).values())
     together = len(names) <= len(LINE_COLOURS)
-    title = METRIC_NAMES[table.rows[0]["metric"]]
+    title = METRICS[table.rows[0].metric].title
     base = alt.Chart().encode(x=x, y=alt.Y("score:Q", title=title, scale=_SCORE_SCALE), color=alt.value(BLUE))
     shape: Any = alt.value("circle")
     if together:

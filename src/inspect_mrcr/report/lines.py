@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from inspect_mrcr.data.disk import text_sha256
+from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr.report.logs import ERROR, Attempt, Log
 from inspect_mrcr.rules.protocols import PROTOCOLS
 
@@ -38,7 +38,7 @@ class Line:
     @property
     def identity(self) -> tuple[str, str | None, str]:
         log = self.logs[0]
-        return log.model, log.record["label"], json.dumps(log.settings, sort_keys=True)
+        return log.model, log.record.label, json.dumps(log.settings, sort_keys=True)
 
     @property
     def scored_rows(self) -> set[str]:
@@ -67,7 +67,7 @@ class Table:
 def sort_into_tables(logs: list[Log], notes: list[str]) -> list[Table]:
     groups: list[tuple[Measurement, dict[str, str], list[Log]]] = []
     for log in logs:
-        measurement, files = _measurement(log), log.record["files"]
+        measurement, files = _measurement(log), log.record.files
         for known, known_files, members in groups:
             # DeepMind's bands have no published checksums, so two copies of one may differ.
             if known == measurement and all(known_files.get(name, sha) == sha for name, sha in files.items()):
@@ -84,16 +84,16 @@ def sort_into_tables(logs: list[Log], notes: list[str]) -> list[Table]:
 
 def _measurement(log: Log) -> Measurement:
     record = log.record
-    protocol = PROTOCOLS[record["protocol"]]
+    protocol = PROTOCOLS[record.protocol]
     as_run = (
-        record["revision"],
-        record["selection"]["max_words"],
+        record.revision,
+        record.selection["max_words"],
         log.settings.get("temperature"),
         log.settings.get("max_tokens"),
     )
     as_defined = protocol.revision, protocol.max_words, protocol.temperature, protocol.max_tokens
     name = protocol.name + (" (modified)" if protocol.fixed_settings and as_run != as_defined else "")
-    return Measurement(record["dataset"], name, record["needles"], record["revision"], log.task_version)
+    return Measurement(record.dataset, name, record.needles, record.revision, log.task_version)
 
 
 def _lines(logs: list[Log], notes: list[str]) -> list[Line]:
@@ -130,7 +130,7 @@ def _shortened(setting: str) -> str:
 
 def _name_lines(table: Table) -> None:
     """A line is named by its model and label, and by the settings in which it differs."""
-    protocol = PROTOCOLS[table.logs[0].record["protocol"]]
+    protocol = PROTOCOLS[table.logs[0].record.protocol]
     usual: dict[str, Any] = {"temperature": protocol.temperature, "max_tokens": protocol.max_tokens}
     namesakes: dict[str, list[Line]] = defaultdict(list)
     for line in table.lines:

@@ -1,40 +1,31 @@
 """Finds logs, and reads their headers and summaries: never a conversation."""
 
 import math
-import multiprocessing
-import os
 import re
-import sys
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from fsspec.core import url_to_fs
-from inspect_ai.log import EvalLog, EvalSampleSummary, read_eval_log, read_eval_log_sample_summaries
+from inspect_ai.log import EvalLog, EvalSampleSummary, list_eval_logs, read_eval_log, read_eval_log_sample_summaries
 
-from inspect_mrcr.data.memory import collector_paused
-from inspect_mrcr.data.model_facts import counted_prompt_tokens
-from inspect_mrcr.data.record import RECORD_FORMAT, RECORD_KEY, SCORER, RunRecord
-from inspect_mrcr.errors import MrcrError
-from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr._util.errors import MrcrError, check_format
+from inspect_mrcr._util.memory import collector_paused
+from inspect_mrcr._util.parallel import map_on_cores
+from inspect_mrcr.calls.model_facts import counted_prompt_tokens
+from inspect_mrcr.log_schema import METRICS, RECORD_FORMAT, RECORD_KEY, SCORER, RunRecord, SampleMetadata, ScoreMetadata
 
 ERROR = "error"
 """Stands beside the outcomes, for an attempt that got no reply."""
 UNGRADED = "ungraded"
 """For a reply of a run with `--no-score`."""
-METRICS = ("official", "lenient", "exact", "right-needle", "strict")
-MANY_LOGS, MOST_READERS = 8, 4
 
 # Settings that change how requests are sent, and not what a model answers.
 _TRANSPORT = {
     "max_retries", "timeout", "attempt_timeout", "stream_idle_timeout", "max_connections", "adaptive_connections",
     "batch", "cache", "cache_prompt", "extra_headers",
 }  # fmt: skip
-# What `eval-set` and the viewer keep beside logs.
-_NOT_LOGS = ("logs.json", "listing.json", "eval-set.json")
 
 
 class Attempt(NamedTuple):
@@ -62,7 +53,7 @@ class Log:
     location: str
     task_id: str
     """A retry keeps the id of the log that it resumes."""
-    written: tuple[str, str]
+    written: tuple[str, float]
     finished: bool
     task_version: str
     record: RunRecord
@@ -77,7 +68,8 @@ def read_logs(places: Sequence[str | Path], notes: list[str]) -> list[Log]:
     """The MRCR logs in these files, folders and bucket URLs, oldest first. Others are named in `notes`."""
     files = {location: modified for place in places for location, modified in _find(str(place)).items()}
     with collector_paused():
-        results = _read_all(files)
+        # Inspect's validation of summaries is most of a report's time. A bucket's client has a thread, so isn't forked.
+        results = map_on_cores(_read_or_skip, list(files.items()))
     logs = [result for result in results if isinstance(result, Log)]
     notes += [result for result in results if isinstance(result, str)]
     if not logs:
@@ -99,17 +91,8 @@ def _remarks(log: Log) -> Iterator[str]:
         )
 
 
-def _read_all(files: dict[str, str]) -> list[Log | str]:
-    """Inspect's validation of summaries is most of a report's time, so many logs are read on several cores."""
-    # Only a fork starts quickly enough, and it isn't safe with other threads or a bucket's client.
-    can_fork = sys.platform == "linux" and threading.active_count() == 1 and not any("://" in name for name in files)
-    if len(files) < MANY_LOGS or not can_fork or multiprocessing.current_process().daemon:
-        return list(map(_read_or_skip, files, files.values()))
-    with ProcessPoolExecutor(min(MOST_READERS, os.cpu_count() or 1), multiprocessing.get_context("fork")) as pool:
-        return list(pool.map(_read_or_skip, files, files.values()))
-
-
-def _read_or_skip(location: str, modified: str) -> Log | str:
+def _read_or_skip(file: tuple[str, float]) -> Log | str:
+    location, modified = file
     try:
         return _read(location, modified)
     except MrcrError as error:
@@ -118,34 +101,29 @@ def _read_or_skip(location: str, modified: str) -> Log | str:
         return f"Skipped {location}: it can't be read as an Inspect log ({type(error).__name__})."
 
 
-def _find(place: str) -> dict[str, str]:
+def _find(place: str) -> dict[str, float]:
     """Each log's location, and when it was last changed."""
     try:
         system, path = url_to_fs(place)
         system.invalidate_cache()
-        found = system.find(path, detail=True) if system.isdir(path) else {path: system.info(path)}
+        if system.info(path)["type"] != "directory":
+            return {path if "file" in system.protocol else place: system.modified(path).timestamp()}
+        found = list_eval_logs(path if "file" in system.protocol else place)
     except FileNotFoundError as error:
         raise MrcrError(f"There is no file or folder at {place}. Give the --log-dir of a run.") from error
     except Exception as error:  # each bucket's client has errors of its own
         raise MrcrError(f"Could not list {place}: {str(error)[:200]}. Check the address and credentials.") from error
-    return {
-        (name if "file" in system.protocol else system.unstrip_protocol(name)): str(
-            info.get("mtime") or info.get("LastModified") or ""
-        )
-        for name, info in sorted(found.items())
-        if name == path
-        or (name.endswith((".eval", ".json")) and not name.endswith(_NOT_LOGS) and "/." not in name[len(path) :])
-    }
+    return {info.name.removeprefix("file://"): (info.mtime or 0) / 1000 for info in sorted(found, key=lambda i: i.name)}
 
 
-def _read(location: str, modified: str) -> Log:
+def _read(location: str, modified: float) -> Log:
     header = read_eval_log(location, header_only=True)
     spec = header.eval
     record = (spec.metadata or {}).get(RECORD_KEY)
     if not isinstance(record, dict) or "format" not in record:
         raise MrcrError("it is not a log of this package's tasks.")
-    if record["format"] > RECORD_FORMAT:
-        raise MrcrError("it was written by a later release. Upgrade inspect-mrcr.")
+    check_format(record["format"], RECORD_FORMAT, "it")
+    record = RunRecord(**record)
     summaries = read_eval_log_sample_summaries(location)
     if header.status == "success" and not summaries:
         raise MrcrError("it holds no samples. Run without --no-log-samples.")
@@ -155,7 +133,7 @@ def _read(location: str, modified: str) -> Log:
         written=(spec.created, modified),
         finished=header.status == "success",
         task_version=str(spec.task_version),
-        record=cast(RunRecord, record),
+        record=record,
         model=spec.model,
         settings=_settings(header, record),
         epochs=spec.config.epochs or 1,
@@ -164,10 +142,10 @@ def _read(location: str, modified: str) -> Log:
     )
 
 
-def _settings(header: EvalLog, record: dict[str, Any]) -> dict[str, Any]:
+def _settings(header: EvalLog, record: RunRecord) -> dict[str, Any]:
     config = header.eval.model_generate_config.merge(header.plan.config)
     settings = config.model_dump(exclude_none=True, exclude=_TRANSPORT)
-    if record["merge_user_turns"]:
+    if record.merge_user_turns:
         settings["merge_user_turns"] = True
     if solvers := _solvers(header):
         settings["solver"] = "+".join(solvers)
@@ -195,30 +173,23 @@ def _solvers(header: EvalLog) -> list[str]:
 def _attempt(summary: EvalSampleSummary) -> Attempt:
     # `inspect score` can append a regrade under a numbered name, and the latest one counts.
     grades = [score for name, score in (summary.scores or {}).items() if re.fullmatch(rf"{SCORER}\d*", name)]
-    found = (grades[-1].metadata or {}) if grades and not summary.error else {}
-    outcome, scores = found.get("outcome", ERROR if summary.error or grades else UNGRADED), None
+    found = ScoreMetadata(**grades[-1].metadata) if grades and grades[-1].metadata and not summary.error else None
+    scores = None
     if found and not math.isnan(ratio := grades[-1].as_float()):
-        values = (
-            ratio,
-            found["lenient"],
-            found["exact_match"],
-            outcome == Outcome.RIGHT_NEEDLE,
-            found.get("strict", ratio),
-        )
-        scores = dict(zip(METRICS, map(float, values), strict=True))
-    usage = summary.model_usage.values()
+        scores = {name: float(metric.read(ratio, found) or 0) for name, metric in METRICS.items()}
+    sample, usage = SampleMetadata(**summary.metadata), summary.model_usage.values()
     return Attempt(
         row=str(summary.id),
         epoch=summary.epoch,
-        outcome=outcome,
+        outcome=found.outcome.value if found else ERROR if summary.error or grades else UNGRADED,
         scores=scores,
-        asked=summary.metadata.get("asked_needle"),
-        returned=found.get("returned_needle"),
-        depth=summary.metadata.get("depth"),
-        cluster=summary.metadata.get("transcript", str(summary.id)),
-        prompt_cut=bool(found.get("prompt_cut")),
-        needle_visible=found.get("needle_visible"),
-        is_unrefereed=bool(found) and "needle_visible" not in found and not found["exact_match"],
+        asked=sample.asked_needle,
+        returned=found.returned_needle if found else None,
+        depth=sample.depth,
+        cluster=sample.transcript or str(summary.id),
+        prompt_cut=bool(found and found.prompt_cut),
+        needle_visible=found.needle_visible if found else None,
+        is_unrefereed=bool(found and found.is_from_first_release and not found.exact_match),
         input_tokens=sum(map(counted_prompt_tokens, usage)),
         output_tokens=sum(u.output_tokens for u in usage),
     )

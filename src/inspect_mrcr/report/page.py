@@ -9,7 +9,7 @@ import altair as alt
 import jinja2
 import vl_convert
 
-from inspect_mrcr.data.disk import replacing, write_text, writing_errors
+from inspect_mrcr._util.files import replacing, write_text, writing_errors
 from inspect_mrcr.report.charts import CHARTS
 from inspect_mrcr.report.sections import title_of, word_table
 from inspect_mrcr.report.tidy import TidyTable
@@ -26,7 +26,7 @@ def write_page(tables: list[TidyTable], notes: list[str], path: Path) -> None:
             parts=[
                 {
                     "section": word_table(table),
-                    "lines": [row["line"] for row in table.line_rows],
+                    "lines": [row.line for row in table.line_rows],
                     "specs": _specs(table),
                 }
                 for table in tables
@@ -51,7 +51,7 @@ def write_figures(tables: list[TidyTable], folder: Path) -> None:
 
 
 def _specs(table: TidyTable) -> dict[str, dict[str, Any]]:
-    if not any(row["rows_scored"] for row in table.line_rows):
+    if not any(row.rows_scored for row in table.line_rows):
         return {}
     with alt.data_transformers.disable_max_rows():
         return {name: draw(table).to_dict() for name, draw in CHARTS.items()}

@@ -14,7 +14,7 @@ Z = 1.959963984540054  # 95%
 RESAMPLES = 2000
 
 
-class Value(NamedTuple):
+class RowMean(NamedTuple):
     score: float
     cluster: str
     """Rows that share a transcript are not independent. Any other row is a cluster by itself."""
@@ -26,11 +26,11 @@ class Estimate(NamedTuple):
     high: float = math.nan
 
 
-def mean_of(values: Sequence[Value]) -> float:
+def mean_of(values: Sequence[RowMean]) -> float:
     return math.fsum(value.score for value in values) / len(values)
 
 
-def wilson(values: Sequence[Value]) -> Estimate:
+def wilson(values: Sequence[RowMean]) -> Estimate:
     """Wilson's interval. No score from 0 to 1 varies more than a coin does, so it errs on the wide side."""
     if not values:
         return Estimate()
@@ -45,7 +45,7 @@ def wilson(values: Sequence[Value]) -> Estimate:
 class Bootstrap:
     """Resamples each bin's clusters once, for any weighted sum of the bins' means."""
 
-    def __init__(self, values: Mapping[Bin, Sequence[Value]], seed: int = 0) -> None:
+    def __init__(self, values: Mapping[Bin, Sequence[RowMean]], seed: int = 0) -> None:
         self.sizes = {bin: len(rows) for bin, rows in values.items() if rows}
         self._means = {bin: mean_of(values[bin]) for bin in self.sizes}
         self._draws = {bin: _resample(values[bin], [seed, bin.top]) for bin in self.sizes}
@@ -61,7 +61,7 @@ class Bootstrap:
         return Estimate(mean, float(low), float(high))
 
 
-def _resample(values: Sequence[Value], seed: list[int]) -> NDArray[np.float64]:
+def _resample(values: Sequence[RowMean], seed: list[int]) -> NDArray[np.float64]:
     clusters: dict[str, list[float]] = defaultdict(list)
     for score, cluster in sorted(values, key=lambda value: value.cluster):
         clusters[cluster].append(score)

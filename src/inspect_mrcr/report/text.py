@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from inspect_mrcr.plain_text import plain_grid, printable
+from inspect_mrcr._util.console import plain_grid, printable
 from inspect_mrcr.report.sections import word_table
 from inspect_mrcr.report.tidy import TidyTable, as_frame
 
@@ -55,7 +55,11 @@ def _csv(tables: list[TidyTable]) -> str:
 
 def _json(tables: list[TidyTable]) -> str:
     # pandas would round the scores, and NaN is not JSON.
-    rows = [{name: None if pd.isna(cell) else cell for name, cell in row.items()} for t in tables for row in t.rows]
+    rows = [
+        {name: None if pd.isna(cell) else cell for name, cell in row.columns().items()}
+        for t in tables
+        for row in t.rows
+    ]
     return json.dumps(rows, indent=1) + "\n"
 
 

@@ -6,14 +6,68 @@ from typing import Any
 
 import pandas as pd
 
-from inspect_mrcr.data.disk import text_sha256
-from inspect_mrcr.data.model_facts import advertised_window
-from inspect_mrcr.errors import MrcrError
-from inspect_mrcr.report.figures import AGGREGATES, LineFigures
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import joint_sha256
+from inspect_mrcr.calls.model_facts import advertised_window
+from inspect_mrcr.report.aggregates import AGGREGATES, LineFigures
 from inspect_mrcr.report.lines import Line, Table
 
-Row = dict[str, Any]
 _WHOLE_OR_BLANK = ("rank", "effective_context", "advertised_window", "rows_paired")
+
+
+@dataclass(frozen=True)
+class FigureRow:
+    """One figure of one line. The fields are the report's columns."""
+
+    dataset: str
+    protocol: str
+    needles: int
+    revision: str
+    task_version: str
+    sha256: str
+    metric: str
+    line: str
+    model: str
+    label: str | None
+    settings: str
+    selection: str
+    figure: str
+    range: str
+    score: float
+    low: float
+    high: float
+    exact_match: float
+    strict: float
+    partial: bool
+    sampled: bool
+    rows_source: int
+    rows_selected: int
+    rows_scored: int
+    outcomes: dict[str, int]
+    """A column each."""
+    prompt_cut: int
+    needle_visible: float
+    input_tokens: int
+    output_tokens: int
+    difference: float
+    difference_low: float
+    difference_high: float
+    rows_paired: int | None
+    baseline: str | None
+    unfinished: bool
+    rank: int | None
+    ranked_by: str | None
+    threshold: float
+    effective_context: int | None
+    effective_context_at_least: bool
+    effective_context_partial: bool
+    advertised_window: int | None
+
+    def columns(self) -> dict[str, Any]:
+        flat: dict[str, Any] = {}
+        for name, value in vars(self).items():
+            flat |= value if name == "outcomes" else {name: value}
+        return flat
 
 
 @dataclass(frozen=True)
@@ -21,19 +75,19 @@ class TidyTable:
     """One table of comparable lines, best first."""
 
     source: Table
-    rows: list[Row]
+    rows: list[FigureRow]
 
     @property
-    def bin_rows(self) -> list[Row]:
-        return [row for row in self.rows if row["figure"] not in AGGREGATES]
+    def bin_rows(self) -> list[FigureRow]:
+        return [row for row in self.rows if row.figure not in AGGREGATES]
 
     @property
-    def line_rows(self) -> list[Row]:
-        return [row for row in self.rows if row["figure"] == "mean_all"]
+    def line_rows(self) -> list[FigureRow]:
+        return [row for row in self.rows if row.figure == "mean_all"]
 
     def attempts(self) -> pd.DataFrame:
         """A row for each epoch of each row, for the charts that look inside bins."""
-        metric = self.rows[0]["metric"]
+        metric = self.rows[0].metric
         return pd.DataFrame(
             [
                 (line.name, a.row, a.cluster, a.asked, a.returned, a.depth, a.scores[metric] if a.scores else math.nan)
@@ -53,7 +107,7 @@ def tidy_tables(tables: list[Table], metric: str, threshold: float, baseline: st
 
 
 def as_frame(tables: list[TidyTable]) -> pd.DataFrame:
-    frame = pd.DataFrame([row for table in tables for row in table.rows])
+    frame = pd.DataFrame([row.columns() for table in tables for row in table.rows])
     return frame.astype(dict.fromkeys(_WHOLE_OR_BLANK, "Int64"))
 
 
@@ -72,24 +126,24 @@ def _tidy(table: Table, metric: str, threshold: float, baseline: Line | None) ->
     bins = sorted({bin for line in figures.values() for bin in line.bins})
     rows = {name: line.rows(bins, figures[baseline.name] if baseline else None) for name, line in figures.items()}
     ranked_by, scores = _ranking(rows)
-    hashes = sorted({log.record["sha256"] for log in table.logs})
+    hashes = sorted({log.record.sha256 for log in table.logs})
     shared = {
         **table.measurement._asdict(),
-        "sha256": hashes[0] if len(hashes) == 1 else text_sha256("\n".join(hashes)),
+        "sha256": joint_sha256(hashes),
         "metric": metric,
     }
-    tidy: list[Row] = []
+    tidy: list[FigureRow] = []
     for name in sorted(rows, key=lambda name: (-scores.get(name, -1), name)):
         line = figures[name].line
         model, label, settings = line.identity
-        before = {
+        before: dict[str, Any] = {
             "line": name,
             "model": model,
             "label": label,
             "settings": settings,
             "selection": _selection(line),
         }
-        after = {
+        after: dict[str, Any] = {
             "baseline": baseline and baseline.name,
             "unfinished": line.unfinished,
             "rank": 1 + sum(score > scores[name] for score in scores.values()) if name in scores else None,
@@ -98,11 +152,11 @@ def _tidy(table: Table, metric: str, threshold: float, baseline: Line | None) ->
             **figures[name].effective_context(threshold),
             "advertised_window": advertised_window(model),
         }
-        tidy += [shared | before | row | after for row in rows[name]]
+        tidy += [FigureRow(**shared | before | row | after) for row in rows[name]]
     return TidyTable(table, tidy)
 
 
-def _ranking(rows: dict[str, list[Row]]) -> tuple[str | None, dict[str, float]]:
+def _ranking(rows: dict[str, list[dict[str, Any]]]) -> tuple[str | None, dict[str, float]]:
     """The figure that the most lines completed (the longer one, if equal), and those lines' scores."""
 
     def completed(figure: str, span: str | None = None) -> dict[str, float]:
@@ -128,10 +182,12 @@ def _ranking(rows: dict[str, list[Row]]) -> tuple[str | None, dict[str, float]]:
 def _selection(line: Line) -> str:
     parts = []
     for log in line.logs:
-        chosen = dict(log.record["selection"])
+        chosen = dict(log.record.selection)
         chosen["bins"] = chosen["bins"] and ",".join(chosen["bins"])
         if chosen["per_bin"] is None:
             del chosen["seed"]
         words = [f"{name}={value}" for name, value in chosen.items() if value is not None]
-        parts.append(" ".join(words + [f"epochs={log.epochs}"] * (log.epochs > 1)) or "all rows")
+        if log.epochs > 1:
+            words.append(f"epochs={log.epochs}")
+        parts.append(" ".join(words) or "all rows")
     return "; ".join(dict.fromkeys(parts))

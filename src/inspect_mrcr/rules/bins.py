@@ -47,3 +47,12 @@ def bins_between(bottom: int, top: int) -> tuple[Bin, ...]:
 def count_by_bin(bins: Iterable[Bin]) -> dict[str, int]:
     """How often each bin occurs, by label, in length order."""
     return {bin.label: count for bin, count in sorted(Counter(bins).items())}
+
+
+def row_id(needles: int, bin: Bin, index: int, band: Bin | None) -> str:
+    # Each band's file counts from 0, so a row that lies outside its band also names the band.
+    return f"{needles}needle_{bin.label}_{index:03d}" + (f"_from_{band.label}" if band and band != bin else "")
+
+
+def bin_of_id(row_id: str) -> Bin:
+    return Bin.named(row_id.split("_")[1])

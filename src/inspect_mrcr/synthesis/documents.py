@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from inspect_mrcr.errors import MrcrError
+from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.synthesis.text_files import TEXT_SUFFIXES, TextReader
 
 PASSAGE_LENGTH = 1600  # characters, which is about as long as an official writing
@@ -11,10 +11,11 @@ _BREAKS = ("\n\n", "\n", ". ", "。", " ")
 
 
 def read_passages(path: Path, reader: TextReader) -> list[tuple[str, str]]:
-    files = reader.text_files(path) if path.is_dir() else [path] * (path.suffix.lower() in TEXT_SUFFIXES)
+    files = reader.text_files(path) if path.is_dir() else [path]
     passages = [
         (f"passage from {' '.join(file.stem.split())}", passage)
         for file in files
+        if file.suffix.lower() in TEXT_SUFFIXES
         for passage in _cut(reader.read(file))
         if passage.strip()
     ]

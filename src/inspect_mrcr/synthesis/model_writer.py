@@ -1,7 +1,6 @@
 """New writings from a model. Each is appended to a file as it arrives, so none is paid for twice."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,11 +13,12 @@ from anyio.from_thread import start_blocking_portal
 from filelock import FileLock, Timeout
 from inspect_ai.model import GenerateConfig, Model, get_model
 
+from inspect_mrcr._util.console import notify, progress
+from inspect_mrcr._util.errors import MrcrError, check_format
+from inspect_mrcr._util.files import cache_folder, text_sha256, writing_errors
+from inspect_mrcr._util.tables import read_records
 from inspect_mrcr.calls.faults import BROKEN_OFF
 from inspect_mrcr.calls.referee import ENDING_KEY, Server, referee_calls
-from inspect_mrcr.data.disk import cache_folder, text_sha256, writing_errors
-from inspect_mrcr.data.progress import notify, progress
-from inspect_mrcr.errors import MrcrError
 from inspect_mrcr.rules.conversation import ASK
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.synthesis.builtin_writer import all_keys
@@ -96,27 +96,28 @@ class ModelWriter:
                 lock.release()
 
     def _read_journal(self) -> dict[Slot, dict[str, Any]]:
-        raw = self.journal.read_bytes() if self.journal.exists() else b""
-        lines = raw.split(b"\n")
+        if not self.journal.exists():
+            return {}
+        self._mend_last_line()
         records = {}
-        for number, line in enumerate(lines, 1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-                records[record["key"], record["nth"]] = record
-                writer = record["model"]
-            except (ValueError, KeyError, TypeError) as error:
-                if number < len(lines):
-                    raise MrcrError(f"{self.journal}, line {number} is damaged. Remove that line.") from error
-                os.truncate(self.journal, len(raw) - len(line))  # a kill cut the last line short
-                return records
-            if writer != self.model:
-                raise MrcrError(f"{self.journal} holds writings by {writer}. Use that model, or another output name.")
-        if lines[-1]:
-            with self.journal.open("ab") as file:
-                file.write(b"\n")
+        for where, cells in read_records(self.journal, ()):
+            check_format(cells.get("format", JOURNAL_FORMAT), JOURNAL_FORMAT, where)
+            if not {"key", "nth", "model", "text", "dropped"} <= cells.keys():
+                raise MrcrError(f"{where} is damaged. Remove that line.")
+            if cells["model"] != self.model:
+                raise MrcrError(f"{self.journal} holds writings by {cells['model']}. Use that model, or another name.")
+            records[cells["key"], cells["nth"]] = cells
         return records
+
+    def _mend_last_line(self) -> None:
+        """A kill may have cut it short."""
+        with self.journal.open("rb+") as file:
+            if last := file.read().rpartition(b"\n")[2]:
+                try:
+                    json.loads(last)
+                    file.write(b"\n")
+                except ValueError:
+                    file.truncate(file.tell() - len(last))
 
     async def _call_all(self, slots: list[Slot], file: TextIO) -> None:
         config = GenerateConfig(

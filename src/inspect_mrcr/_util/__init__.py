@@ -1,0 +1,1 @@
+"""What any program needs: errors, files, tables, downloads, the console."""

@@ -1,0 +1,16 @@
+"""The one error that users are meant to see."""
+
+import click
+
+
+class MrcrError(click.ClickException):
+    """Bad input or a broken set-up. The message names the cause and the cure.
+
+    It is a `ClickException` because Inspect's command line prints those without a traceback.
+    """
+
+
+def check_format(found: object, known: int, what: object) -> None:
+    """Files that users keep carry a format number. One from the future may mean something else by its fields."""
+    if not isinstance(found, int) or found > known:
+        raise MrcrError(f"{what} was written by a later release (format {found}). Upgrade inspect-mrcr.")

@@ -1,0 +1,70 @@
+"""The cache folder, and files that appear whole or not at all."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from inspect_mrcr._util.errors import MrcrError
+
+CACHE_CURE = "Free some space, or set MRCR_CACHE_DIR to a folder that can be written."
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("MRCR_CACHE_DIR")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("inspect-mrcr")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def text_sha256(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def joint_sha256(hashes: list[str]) -> str:
+    """The one hash, or the hash of several joined by newlines."""
+    return hashes[0] if len(hashes) == 1 else text_sha256("\n".join(hashes))
+
+
+@contextmanager
+def writing_errors(path: Path, cure: str = "Free some space, or choose another place.") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MrcrError(f"Could not write {path}: {error.strerror or error}. {cure}") from error
+
+
+@contextmanager
+def cache_lock(path: Path) -> Iterator[None]:
+    """Let one process at a time make a file in the cache. The system frees the lock of one that is killed."""
+    with writing_errors(path, CACHE_CURE):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(f"{path.name}.lock")):
+            for abandoned in path.parent.glob(f".{path.name}.*.partial"):
+                abandoned.unlink()
+            yield
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that becomes `path` if the block succeeds, and is removed if not."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with writing_errors(path), replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")

@@ -1,0 +1,129 @@
+"""The `mrcr` command: flags in, one function called, its result printed."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict, fields
+from typing import Any
+
+import click
+from dotenv import find_dotenv, load_dotenv
+
+import inspect_mrcr
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.commands import wording
+from inspect_mrcr.commands.plan import parse_price
+from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.options import Selection, parse_list
+
+Command = Callable[..., None]
+
+
+def source_options(command: Command) -> Command:
+    for option in (
+        click.option("--revision", help="fixed (the default), original or a commit."),
+        click.option("--needles", help="2, 4 or 8, or what a local set holds. By default 8, or the only count."),
+        click.option("--data", help="demo, a file or folder, or a Hub dataset. By default the published set."),
+        click.option("--task", help="mrcr or deepmind_mrcr_v2. By default the one whose names or columns --data has."),
+    ):
+        command = option(command)
+    return command
+
+
+def selection_options(command: Command) -> Command:
+    for option in reversed(fields(Selection)):
+        command = click.option(f"--{option.name.replace('_', '-')}", help=option.metadata["help"])(command)
+    return click.option("--protocol", help="openai (the default) or helm.")(command)
+
+
+bins_option = click.option("--bins", help="Labels or spans, such as 4k-8k or 4k-128k.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="inspect-mrcr")
+def main() -> None:
+    """Plan, prepare, check and report MRCR runs, and generate fresh sets. Runs themselves are `inspect eval`."""
+    load_dotenv(find_dotenv(usecwd=True))  # as `inspect` does, so that both see the same keys and folders
+
+
+@main.command()
+@source_options
+@selection_options
+@click.option("--epochs", default="1", help="How many times each row is run.")
+@click.option("--model", "models", multiple=True, help="Repeat it, or list models with commas.")
+@click.option("--window", "windows", multiple=True, metavar="[MODEL=]TOKENS", help="The window as it is served.")
+@click.option("--price", "prices", multiple=True, metavar="[MODEL=]IN,OUT", help="Dollars for a million tokens.")
+@click.option("--model-cost-config", metavar="FILE", help="Prices, in the file that Inspect's flag of this name reads.")
+@click.option("--log-dir", default="logs/sweep", help="For the printed command.")
+def plan(models: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, ...], **options: Any) -> None:
+    """Print the size and least cost of a sweep, and its command. --needles may be a list: 2,4,8."""
+    by_model = {model: parse_price(price) for model, price in _by_model(prices, models).items()}
+    sweep = inspect_mrcr.plan_sweep(models, windows=_by_model(windows, models), prices=by_model, **options)
+    click.echo(wording.plan_text(sweep))
+
+
+def _by_model(values: tuple[str, ...], models: tuple[str, ...]) -> dict[str, str]:
+    """`MODEL=VALUE` pairs. A bare value is for every model that has none of its own."""
+    pairs = {model: value for model, _, value in (value.rpartition("=") for value in values)}
+    for_all = pairs.pop("", None)
+    return (dict.fromkeys(parse_list(models), for_all) if for_all else {}) | pairs
+
+
+@main.command()
+@source_options
+@bins_option
+@click.option("--to", metavar="DIR", help="Also write a folder to carry over and use as data=DIR.")
+def prepare(needles: str | None, **options: Any) -> None:
+    """Download and index data, so that a run needs no network but the model's. --needles may be a list."""
+    counts: list[str | None] = [*parse_list(needles or "")]
+    for count in counts or [None]:
+        click.echo(wording.prepared_text(inspect_mrcr.prepare_data(needles=count, **options), options["to"]))
+
+
+@main.command()
+@source_options
+@bins_option
+@click.option("--format", type=click.Choice(["text", "json"]), default="text")
+def check(format: str, **options: Any) -> None:
+    """Solve each row from its text and list what is wrong. Exits 0 if clean, 1 on findings, 2 if unreadable."""
+    try:
+        audit = inspect_mrcr.check_data(**options)
+    except MrcrError as error:
+        error.show()
+        sys.exit(2)
+    click.echo(json.dumps(asdict(audit), indent=1) if format == "json" else wording.audit_text(audit))
+    sys.exit(1 if audit.findings else 0)
+
+
+@main.command()
+@click.argument("logs", nargs=-1, required=True)
+@click.option("--format", default="table", help="table, md, csv or json.")
+@click.option("--metric", default="official", help=f"One of: {', '.join(METRICS)}.")
+@click.option("--threshold", default=0.85, help="The mean that a bin must reach to count as effective context.")
+@click.option("--baseline", metavar="LINE", help="Add paired differences from this line, model or label.")
+@click.option("--html", metavar="FILE", help="Also write a page that works offline.")
+@click.option("--figures", metavar="DIR", help="Also write the charts as SVG and PNG.")
+def report(logs: tuple[str, ...], **options: Any) -> None:
+    """Report on LOGS: files, folders or bucket URLs."""
+    click.echo(inspect_mrcr.write_report(logs, **options), nl=False)
+
+
+@main.command()
+@click.argument("out")
+@click.option("--needles", default="8", help="From 2 to 64.")
+@click.option("--bins", default="4k-128k", help="Labels or spans, up to 8m-16m.")
+@click.option("--per-bin", default="20", help="Rows in each bin.")
+@click.option("--seed", default="0", help="The same inputs and seed give the same bytes.")
+@click.option("--writings", metavar="PATH", help="Your table or folder of texts, an MRCR set, or `official`.")
+@click.option("--documents", metavar="PATH", help="Your .txt and .md files, as the haystack.")
+@click.option("--model", help="Have this Inspect model write new texts.")
+@click.option("--model-base-url", help="That model's address.")
+@click.option("--max-tokens", type=click.IntRange(min=1), help="A cap on each of its writings.")
+@click.option("--max-connections", default=10, help="How many calls to make at once.")
+@click.option("--yes", is_flag=True, help="In a terminal, don't ask before calling the model.")
+@click.option("--force", is_flag=True, help="Replace OUT if it exists.")
+def generate(out: str, yes: bool, **options: Any) -> None:
+    """Write a fresh set to OUT, a Parquet file in OpenAI's format."""
+    asks = sys.stdin.isatty() and not yes
+    confirm = (lambda calls: click.confirm("Go ahead?", err=True)) if asks else None
+    click.echo(wording.generated_text(inspect_mrcr.generate_set(out, confirm=confirm, **options)))

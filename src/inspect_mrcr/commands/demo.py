@@ -1,0 +1,33 @@
+"""Makes the built-in demo set: `python -m inspect_mrcr.commands.demo`.
+
+It is a prepared folder of generated sets, so it carries its token counts and needs no vocabulary.
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from inspect_mrcr.commands.generate import generate_set
+from inspect_mrcr.commands.prepare import write_folder
+from inspect_mrcr.options import parse_options
+from inspect_mrcr.rules.protocols import DEMO_DATASET, OPENAI_TASK, PUBLISHED_NEEDLES
+from inspect_mrcr.sources.openai_mrcr import DEMO_FOLDER
+from inspect_mrcr.sources.source import Origin
+from inspect_mrcr.store.loading import load_rows
+
+# Raise the revision whenever the rows change.
+DEMO = Origin(DEMO_DATASET, "1")
+
+
+def write_demo(folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        for needles in PUBLISHED_NEEDLES:
+            made = generate_set(
+                Path(scratch, f"{needles}.parquet"), needles=needles, bins="4k-32k", per_bin=4, seed=needles
+            )
+            write_folder(load_rows(parse_options(OPENAI_TASK, data=made.path)), folder, DEMO)
+
+
+if __name__ == "__main__":
+    shutil.rmtree(DEMO_FOLDER, ignore_errors=True)
+    write_demo(DEMO_FOLDER)

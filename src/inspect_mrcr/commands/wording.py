@@ -1,0 +1,71 @@
+"""What the commands print."""
+
+import shlex
+from typing import TYPE_CHECKING
+
+from inspect_mrcr._util.console import plain_grid, printable
+
+if TYPE_CHECKING:
+    from inspect_mrcr.commands.check import Audit
+    from inspect_mrcr.commands.generate import GeneratedSet
+    from inspect_mrcr.commands.plan import SweepPlan
+    from inspect_mrcr.commands.prepare import PreparedData
+
+
+def _count(number: int | None) -> str:
+    return "unknown" if number is None else f"{number:,}"
+
+
+def _rows_by_bin(rows: dict[str, int]) -> str:
+    return plain_grid(["Bin", "Rows"], [[bin, _count(n)] for bin, n in (*rows.items(), ("all", sum(rows.values())))])
+
+
+def plan_text(plan: "SweepPlan") -> str:
+    sizes = [(bin.rows, bin.prompt_tokens, bin.answer_tokens) for bin in plan.bins]
+    cells = [[str(bin.needles), bin.bin, *map(_count, size)] for bin, size in zip(plan.bins, sizes, strict=True)]
+    cells.append(["", "all", *(_count(sum(column)) for column in zip(*sizes, strict=True))])
+    blocks = [
+        f"Data: {plan.dataset} (revision {plan.revision})",
+        plain_grid(["Needles", "Bin", "Rows", "Prompt tokens", "Answer tokens"], cells),
+    ]
+    if plan.models:
+        cells = [
+            [
+                model.model,
+                *map(_count, (model.window, model.fit, model.borderline, model.too_long, model.prompt_tokens)),
+                "unknown" if model.least_cost is None else f"${model.least_cost:,.2f}",
+            ]
+            for model in plan.models
+        ]
+        blocks += [
+            plain_grid(["Model", "Window", "Fit", "Borderline", "Too long", "Prompt tokens", "Cost, at least"], cells),
+            "Borderline rows are within 10% of the window, which is how much tokenizers differ.\n"
+            "The cost is a lower bound: it leaves out reasoning and long-context surcharges, and in the full set\n"
+            "most tokens lie in rows above 200k. Give what is unknown with --window, --price or --model-cost-config.",
+        ]
+    return "\n\n".join([*blocks, f"To run it:\n{plan.command}"])
+
+
+def prepared_text(prepared: "PreparedData", folder: str | None) -> str:
+    done = f"Copy {folder} over, and run with -T data= set to it." if folder else "Ready: a run needs only the model."
+    title = f"{prepared.dataset} (revision {prepared.revision}), {prepared.needles} needles, SHA-256 {prepared.sha256}"
+    return f"{title}\n{_rows_by_bin(prepared.rows)}\n{done}\n"
+
+
+def audit_text(audit: "Audit") -> str:
+    needles = ", ".join(map(str, audit.needles))
+    blocks = [f"{audit.dataset} (revision {audit.revision}), {needles} needles", _rows_by_bin(audit.rows)]
+    if not audit.findings:
+        return "\n\n".join([*blocks, "No findings."])
+    cells = [[str(finding.index), finding.id, finding.kind, finding.detail] for finding in audit.findings]
+    rows = len({finding.id for finding in audit.findings})
+    blocks += [
+        plain_grid(["Index", "Id", "Finding", "Detail"], cells),
+        f"Findings: {len(cells)}. Rows affected: {rows}.",
+    ]
+    return "\n\n".join(blocks)
+
+
+def generated_text(made: "GeneratedSet") -> str:
+    command = shlex.join(["inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={made.path}", "--model", "MODEL"])
+    return f"{_rows_by_bin(made.rows)}\n\nWrote a custom set. To run it:\n{printable(command)}"

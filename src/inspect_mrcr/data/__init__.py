@@ -1,1 +1,0 @@
-"""Sources become one indexed row store, and a task takes a selection of it."""

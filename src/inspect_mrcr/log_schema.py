@@ -1,0 +1,103 @@
+"""What a log holds: the run's record, a sample's metadata and a score's metadata.
+
+Users keep logs, so a field may be added here, with a default, but never renamed, removed or given a new meaning.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from inspect_mrcr.rules.outcomes import Outcome
+
+RECORD_KEY = "mrcr"
+RECORD_FORMAT = 1
+SCORER = "mrcr_scorer"
+
+
+class _Logged(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def logged(self) -> dict[str, Any]:
+        """As JSON, with the fields that were given."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class RunRecord(_Logged):
+    """`metadata["mrcr"]` of a log."""
+
+    format: int
+    dataset: str
+    revision: str
+    commit: str | None
+    sha256: str
+    files: dict[str, str]
+    """Each file's hash, by its name."""
+    recipe: dict[str, Any] | None
+    """How `mrcr generate` made the set, if it did."""
+    needles: int
+    protocol: str
+    selection: dict[str, Any]
+    source_rows: dict[str, int]
+    """By bin."""
+    too_long: list[str]
+    """The ids of the rows that a length filter left out."""
+    label: str | None
+    merge_user_turns: bool
+
+
+class SampleMetadata(_Logged):
+    needles: int
+    bin: str
+    index: int
+    prompt_tokens: int
+    answer_tokens: int
+    random_string_to_prepend: str
+    date_added: str | None
+    asked_needle: int | None
+    """From 1."""
+    depth: float | None
+    """The share of the conversation's text before that needle."""
+    grade: str
+    data: str
+    """The start of the data's hash."""
+    transcript: str | None = None
+    """Shared by rows that ask different questions of one conversation."""
+
+
+class ScoreMetadata(_Logged):
+    """An overflow has only its outcome, and a failed row has none of this."""
+
+    exact_match: bool | None
+    lenient: float | None
+    outcome: Outcome
+    returned_needle: int | None
+    prompt_cut: bool | None
+    needle_visible: bool | None = None
+    strict: float | None = None
+    """Where the grade has a strict reading."""
+    answer_in_reasoning: bool | None = None
+    """For an empty reply."""
+
+    @property
+    def is_from_first_release(self) -> bool:
+        """That release took a reply that the server broke off for an answer."""
+        return "needle_visible" not in self.model_fields_set
+
+
+class RowMetric(NamedTuple):
+    title: str
+    read: Callable[[float, ScoreMetadata], float | None]
+    """From a scored row's official ratio and metadata."""
+
+
+# By the name that `--metric` takes.
+METRICS = {
+    "official": RowMetric("Official score", lambda ratio, found: ratio),
+    "lenient": RowMetric("Lenient score", lambda ratio, found: found.lenient),
+    "exact": RowMetric("Exact-match rate", lambda ratio, found: found.exact_match),
+    "right-needle": RowMetric("Right-needle share", lambda ratio, found: found.outcome is Outcome.RIGHT_NEEDLE),
+    "strict": RowMetric("Strict score", lambda ratio, found: ratio if found.strict is None else found.strict),
+}
+# The fields of `ScoreMetadata` whose means are in Inspect's panel.
+PANEL_MEANS = ("exact_match", "lenient", "strict", "needle_visible")

@@ -1,0 +1,202 @@
+"""Options as people type them, turned into checked values once, at the edge.
+
+Inspect passes `-T` values through YAML and then splits them on commas, so `128,000` arrives as
+`["128", "000"]`. Everything here first turns a value back into the text that was typed.
+"""
+
+import difflib
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from decimal import Decimal
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.rules.bins import Bin, K, M, bins_between
+from inspect_mrcr.rules.protocols import OPENAI_COMMITS, OPENAI_DATASET, PROTOCOLS, LabProtocol
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+Typed = str | int | float | Sequence[str | int] | None
+Data: TypeAlias = "str | Path | Dataset | None"
+
+BIN_EDGES = [4 * K << doubling for doubling in range(15)]
+_COUNT = re.compile(r"(\d{1,3}(?:[,_ ]\d{3}){1,4}|\d{1,15}(?:\.\d+)?(?:e\+?\d)?) ?([km]?)")
+
+
+def as_typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def parse_list(value: object) -> list[str]:
+    return list(dict.fromkeys(item.strip() for item in as_typed(value).split(",") if item.strip()))
+
+
+def is_unset(value: Typed) -> bool:
+    return value is None or as_typed(value).strip().lower() in ("none", "all")
+
+
+def _count(text: str) -> int | None:
+    match = _COUNT.fullmatch(text.strip().lower())
+    if not match:
+        return None
+    number = Decimal(re.sub("[,_ ]", "", match[1])) * {"": 1, "k": K, "m": M}[match[2]]
+    # `128.000` is 128,000 to half the world, so it is refused and not read as 128.
+    ambiguous = not match[2] and "e" not in match[1] and "." in match[1]
+    return None if ambiguous else int(number)
+
+
+def parse_size(name: str, value: Typed) -> int | None:
+    """A positive number of tokens or words, or None for no limit."""
+    if is_unset(value):
+        return None
+    text = as_typed(value)
+    if isinstance(value, float) and value >= K and value.is_integer():  # 1e6, from Python
+        text = str(int(value))
+    if not (count := _count(text)):
+        raise MrcrError(f"{name}={text} is not a size. Give one like 131072, 128k or 1m (k is 1,024).")
+    return count
+
+
+def parse_whole(name: str, value: Typed, least: int, most: int | None = None) -> int:
+    text = as_typed(value).strip()
+    if re.fullmatch(r"\d{1,20}", text) and int(text) >= least and (most is None or int(text) <= most):
+        return int(text)
+    valid = f"from {least} to {most}" if most else f"of {least} or more"
+    raise MrcrError(f"{name}={text} is not valid. Give one whole number {valid}.")
+
+
+def parse_choice(name: str, value: object, choices: Collection[str]) -> str:
+    text = as_typed(value).strip().lower()
+    if text not in choices:
+        raise MrcrError(f"{name}={as_typed(value)} is not valid. Choose from: {', '.join(choices)}.")
+    return text
+
+
+def parse_switch(name: str, value: object) -> bool:
+    return parse_choice(name, value, ("true", "false", "yes", "no", "1", "0")) in ("true", "yes", "1")
+
+
+def parse_needles(value: Typed) -> int | None:
+    if value is None:
+        return None
+    text = as_typed(value).strip()
+    if not re.fullmatch(r"[1-9]\d{0,3}", text):
+        raise MrcrError(
+            f"needles={text} is not valid. Give one count: 2, 4 or 8, or what a local set holds. "
+            "To run several, pass the tasks mrcr_2needle, mrcr_4needle and mrcr_8needle to `inspect eval-set`."
+        )
+    return int(text)
+
+
+def parse_bins(value: Typed) -> tuple[Bin, ...] | None:
+    """Labels and spans such as `4k-8k,32k-128k`, or None for all bins."""
+    if is_unset(value):
+        return None
+    bins: set[Bin] = set()
+    for span in as_typed(value).split(","):
+        edges = [_count(edge) or 0 for edge in re.split("[-–]", span)]
+        if len(edges) != 2 or not set(edges) <= set(BIN_EDGES) or edges[0] >= edges[1]:
+            labels = ", ".join(bin.label for bin in bins_between(4 * K, M))
+            raise MrcrError(
+                f"bins={as_typed(value)} is not valid. Give labels ({labels}, 1m-2m and so on), "
+                "a list of them, or a span such as 4k-128k."
+            )
+        bins.update(bins_between(*edges))
+    return tuple(sorted(bins))
+
+
+def refuse_unknown(names: Iterable[str], valid: Sequence[str]) -> None:
+    """Inspect only warns of a misspelt option, and would then pay for a run on the defaults."""
+    for name in names:
+        if name not in valid:
+            guess = difflib.get_close_matches(name.lower(), valid, n=1)
+            hint = f" Did you mean '{guess[0]}'?" if guess else ""
+            raise MrcrError(f"This task has no option '{name}'.{hint} Its options are: {', '.join(valid)}.")
+
+
+def parse_revision(value: Typed) -> str:
+    text = as_typed(value).strip().lower()
+    for name, commit in OPENAI_COMMITS.items():
+        if text == name or (len(text) >= 7 and commit.startswith(text)):
+            return name
+    if not re.fullmatch("[0-9a-f]{40}", text):
+        raise MrcrError(f"revision={text} is not valid. Give fixed, original or a commit's 40-character hash.")
+    return text
+
+
+def _option(parse: Callable[[str, Typed], object], help: str, default: object = None) -> Any:
+    return field(default=default, metadata={"parse": parse, "help": help})
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which rows to take. Each field is a task option, a flag of the commands and a key of the log's record."""
+
+    bins: tuple[Bin, ...] | None = _option(lambda _, value: parse_bins(value), "Labels or spans: 4k-8k, 4k-128k.")
+    per_bin: int | None = _option(
+        lambda name, value: None if is_unset(value) else parse_whole(name, value, least=1),
+        "A seeded sample of this many rows from each bin.",
+    )
+    seed: int = _option(lambda name, value: parse_whole(name, value, least=0), "The seed of that sample.", 0)
+    max_row_tokens: int | None = _option(parse_size, "Leave out longer rows: 131072, 128k, 1m.")
+    max_words: int | None = _option(parse_size, "Leave out rows whose prompt has more words.")
+
+    def as_json(self) -> dict[str, Any]:
+        return {**vars(self), "bins": [bin.label for bin in self.bins] if self.bins else None}
+
+
+class DataOptions(TypedDict, total=False):
+    """What `parse_options` takes besides `needles`, for signatures that pass it on."""
+
+    data: Data
+    revision: str | None
+    protocol: str | None
+    bins: Typed
+    per_bin: Typed
+    seed: Typed
+    max_row_tokens: Typed
+    max_words: Typed
+
+
+@dataclass(frozen=True)
+class Options:
+    protocol: LabProtocol
+    data: "str | Dataset | None"
+    """None for the published set."""
+    needles: int | None
+    revision: str | None
+    """None if it was not given."""
+    selection: Selection
+
+
+def parse_options(task: str, **typed: Any) -> Options:
+    """Check every option, before anything is downloaded or indexed. None stands for the default."""
+    refuse_unknown(typed, ["needles", *DataOptions.__annotations__])
+    given = {name: value for name, value in typed.items() if value is not None}
+    task = parse_choice("task", task, dict.fromkeys(protocol.task for protocol in PROTOCOLS.values()))
+    names = [name for name, protocol in PROTOCOLS.items() if protocol.task == task]
+    if refused := [name for name in PROTOCOLS[names[0]].refuses if name in given]:
+        raise MrcrError(f"{refused[0]} does not apply to {task}. Leave it out.")
+    protocol = PROTOCOLS[parse_choice("protocol", given.get("protocol") or names[0], names)]
+
+    data = given.get("data")
+    if isinstance(data, str | PathLike | int | float | list | tuple):
+        data = as_typed(data)
+        address, _, commit = data.removeprefix("hf://").removeprefix("datasets/").rstrip("/").partition("@")
+        if address == OPENAI_DATASET and not Path(data).exists():
+            data, given = None, ({"revision": commit} if commit else {}) | given
+    elif data is not None and not hasattr(data, "with_format"):
+        raise MrcrError(
+            f"data can't be a {type(data).__name__}. Give a path, a Hub dataset's id or a datasets.Dataset."
+        )
+
+    chosen = {"bins": protocol.bins, "seed": 0, "max_words": protocol.max_words} | given
+    selection = {
+        option.name: option.metadata["parse"](option.name, chosen.get(option.name)) for option in fields(Selection)
+    }
+    revision = parse_revision(given["revision"]) if "revision" in given else None
+    return Options(protocol, data, parse_needles(given.get("needles")), revision, Selection(**selection))

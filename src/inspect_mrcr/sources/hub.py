@@ -1,0 +1,52 @@
+"""The Hugging Face Hub: its addresses and its errors."""
+
+import errno
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from inspect_mrcr._util.download import http_status
+from inspect_mrcr._util.errors import MrcrError
+
+_ADDRESS = re.compile(r"(?:hf://(?:datasets/)?)?(\w[\w.-]*/\w[\w.-]*)(?:@([^/]+))?(?:/(.*))?")
+
+
+@contextmanager
+def hub_errors(dataset: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the client raises its HTTP library's errors as well as its own
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+            raise MrcrError(
+                f"Could not save the download: {error}. Free some space, or set HF_HOME to another folder."
+            ) from error
+        status = http_status(error)
+        if status == 429:
+            cure = "Set HF_TOKEN, which raises the Hub's rate limit, or wait."
+        elif status in (401, 403):
+            cure = "Check its name, and if it is private or gated, set HF_TOKEN to a token that may read it."
+        elif status == 404:
+            cure = "Check its name and revision."
+        else:
+            cure = "Check the network and HF_ENDPOINT."
+        raise MrcrError(
+            f"Could not download {dataset} from the Hugging Face Hub "
+            f"({f'HTTP {status}' if status else type(error).__name__}). {cure} Or pass a local copy as data=, such as "
+            "one from `mrcr prepare --to DIR` on a machine with a network. data=demo needs no network."
+        ) from error
+
+
+def fetch_address(address: str) -> Path | None:
+    """The local copy of `ORG/NAME` or `hf://datasets/ORG/NAME@REVISION/PATH`. None if it is neither."""
+    from huggingface_hub import snapshot_download
+
+    if not (match := _ADDRESS.fullmatch(address)):
+        return None
+    dataset, revision, inside = match[1], match[2], (match[3] or "").strip("/")
+    patterns = [inside, f"{inside}/*", f"{inside}.mrcr.json"] if inside else None
+    with hub_errors(dataset):
+        path = Path(snapshot_download(dataset, repo_type="dataset", revision=revision, allow_patterns=patterns), inside)
+    if not path.exists():
+        raise MrcrError(f"{dataset} on the Hub has no file or folder {inside}. Check the address.")
+    return path

@@ -1,0 +1,1 @@
+"""One indexed row store for any source, and selections from it."""

@@ -1,0 +1,56 @@
+"""Which rows a run takes, and in what order."""
+
+from collections import defaultdict
+from itertools import zip_longest
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import text_sha256
+from inspect_mrcr.options import Selection
+from inspect_mrcr.rules.bins import Bin, count_by_bin
+from inspect_mrcr.store.entries import Entry
+
+
+def select(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[Entry]]:
+    """The rows to run, and those that were drawn and then left out by a length filter."""
+    by_bin: dict[Bin, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if selection.bins is None or entry.bin in selection.bins:
+            by_bin[entry.bin].append(entry)
+    drawn = [entry for bin in sorted(by_bin) for entry in _sample(by_bin[bin], selection.per_bin, selection.seed)]
+    rows = _deal([entry for entry in drawn if _fits(entry, selection)])
+    too_long = [entry for entry in drawn if not _fits(entry, selection)]
+    if too_long and not rows:
+        raise MrcrError(
+            f"No rows are selected: the shortest has {min(entry.length for entry in too_long):,} tokens and "
+            f"{min(entry.words for entry in too_long):,} words. Raise max_row_tokens or max_words."
+        )
+    if not rows:
+        held = ", ".join(count_by_bin(entry.bin for entry in entries))
+        raise MrcrError(f"No rows are selected: this data has none in those bins. Set bins from: {held}.")
+    return rows, too_long
+
+
+def _sample(rows: list[Entry], size: int | None, seed: int) -> list[Entry]:
+    # Ranking by a hash makes a larger sample contain the smaller, on any version of Python.
+    ranked = sorted(rows, key=lambda entry: text_sha256(f"{seed} {entry.index} {entry.bin.label}"))
+    chosen = {entry.id for entry in ranked[:size]}
+    return [entry for entry in rows if entry.id in chosen]
+
+
+def _fits(entry: Entry, selection: Selection) -> bool:
+    limits = (entry.length, selection.max_row_tokens), (entry.words, selection.max_words)
+    return all(limit is None or size <= limit for size, limit in limits)
+
+
+def _deal(rows: list[Entry]) -> list[Entry]:
+    """Take from each bin in turn, so that a run stopped anywhere is balanced.
+
+    Rows that share a transcript are taken together, while the provider still has it cached.
+    """
+    groups: dict[str, list[Entry]] = defaultdict(list)
+    for entry in rows:
+        groups[entry.transcript or entry.id].append(entry)
+    piles: dict[Bin, list[list[Entry]]] = defaultdict(list)
+    for group in groups.values():
+        piles[group[0].bin].append(group)
+    return [entry for turn in zip_longest(*piles.values(), fillvalue=()) for group in turn for entry in group]

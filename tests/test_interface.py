@@ -1,0 +1,108 @@
+"""What has been released. Add to these lists, and never take from them."""
+
+import inspect
+import shutil
+from dataclasses import fields
+from typing import get_args
+
+import pytest
+from helpers import ROOT, deepmind_row, panel, run, write_rows
+from inspect_ai import eval_set
+from inspect_ai.log import read_eval_log
+
+import inspect_mrcr
+from inspect_mrcr.cli import main
+
+SELECTION = "bins per_bin seed max_row_tokens"
+VARIANT = f"{SELECTION} data revision label protocol max_words merge_user_turns slim_log"
+# Those before the bar may be passed by position, in this order.
+PARAMETERS = {
+    "mrcr": f"needles | {VARIANT}",
+    "mrcr_2needle": f"| {VARIANT}",
+    "mrcr_4needle": f"| {VARIANT}",
+    "mrcr_8needle": f"| {VARIANT}",
+    "deepmind_mrcr_v2": f"needles | {SELECTION} data label slim_log",
+    "guarded_generate": "|",
+    "mrcr_scorer": "|",
+    "mrcr_outcome": "|",
+    "MrcrError": "message |",
+    "check_data": "| task data needles revision bins",
+    "prepare_data": "| task data needles revision bins to",
+    "plan_sweep": f"models | {SELECTION} task data needles revision protocol max_words epochs windows prices "
+    "model_cost_config log_dir",
+    "report_table": "logs | metric threshold baseline",
+    "write_report": "logs | format html figures metric threshold baseline",
+    "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
+    "max_connections force confirm",
+}
+SOURCE = "task data needles revision bins"
+FLAGS = {
+    "plan": f"{SOURCE} protocol per-bin seed max-row-tokens max-words epochs model window price model-cost-config "
+    "log-dir",
+    "prepare": f"{SOURCE} to",
+    "check": f"{SOURCE} format",
+    "report": "format metric threshold baseline html figures",
+    "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
+    "yes force",
+}
+COLUMNS = """
+    dataset protocol needles revision task_version sha256 metric line model label settings selection figure range score
+    low high exact_match strict partial sampled rows_source rows_selected rows_scored context_overflow refused
+    output_cut missing_prefix unknown right_needle wrong_needle distractor other error prompt_cut input_tokens
+    output_tokens difference difference_low difference_high rows_paired baseline unfinished rank ranked_by threshold
+    effective_context effective_context_at_least effective_context_partial advertised_window empty_reply needle_visible
+"""
+
+
+def test_every_export_is_listed():
+    assert set(inspect_mrcr.__all__) == set(PARAMETERS)
+
+
+@pytest.mark.parametrize("name", PARAMETERS)
+def test_parameters(name):
+    positional, keywords = map(str.split, PARAMETERS[name].split("|"))
+    function = getattr(inspect_mrcr, name)
+    parameters = inspect.signature(inspect.unwrap(function)).parameters
+    unpacked = [get_args(p.annotation) for p in parameters.values() if p.kind is p.VAR_KEYWORD]
+    accepted = {*parameters, *(key for options in unpacked if options for key in options[0].__annotations__)}
+    assert [p.name for p in parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD][: len(positional)] == positional
+    assert set(keywords) <= accepted
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_flags(command):
+    flags = {flag for parameter in main.commands[command].params for flag in parameter.opts}
+    assert {f"--{flag}" for flag in FLAGS[command].split()} <= flags
+
+
+def test_metrics_and_columns():
+    log = run(inspect_mrcr.deepmind_mrcr_v2(data=write_rows("own.csv", [deepmind_row()])))
+    metrics = "mean stderr 4k-8k exact_match lenient strict rows_4k-8k rows_scored rows_selected right_needle"
+    assert set(metrics.split()) <= set(panel(log))
+    for metric in ("official", "lenient", "exact", "right-needle", "strict"):
+        table = inspect_mrcr.report_table("logs", metric=metric)
+        assert set(COLUMNS.split()) <= set(table.columns)
+    assert {"4k-8k", "mean_to_128k", "auc_to_128k", "auc_to_1m", "mean_all"} <= set(table["figure"])
+
+
+def test_the_fields_of_results():
+    plan = inspect_mrcr.plan_sweep(["a/b"], data="demo")
+    audit = inspect_mrcr.check_data(data=write_rows("own.csv", [deepmind_row()] * 2))
+    for result, names in [
+        (plan, "dataset revision bins models command"),
+        (plan.bins[0], "needles bin rows prompt_tokens answer_tokens"),
+        (plan.models[0], "model window fit borderline too_long prompt_tokens least_cost"),
+        (audit, "dataset revision sha256 needles rows findings"),
+        (audit.findings[0], "index id file kind detail"),
+        (inspect_mrcr.prepare_data(data="demo"), "dataset revision sha256 needles rows"),
+        (inspect_mrcr.generate_set("set.parquet", bins="4k-8k", per_bin=1), "path rows recipe"),
+    ]:
+        assert set(names.split()) <= {field.name for field in fields(result)}
+
+
+def test_a_sweep_that_the_first_release_left_unfinished_is_finished_without_paying_again(server):
+    """Of its three rows, the second failed."""
+    shutil.copytree(ROOT / "tests" / "stored" / "sweep", "logs")
+    options = {"data": "demo", "bins": "4k-8k", "per_bin": 3, "slim_log": True}
+    done, [log] = eval_set("inspect_mrcr/mrcr_2needle", "logs", task_args=options, **server.model(), retry_attempts=0)
+    assert (done, len(server.requests), panel(read_eval_log(log.location))["rows_scored"]) == (True, 1, 3)
