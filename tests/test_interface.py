@@ -30,6 +30,8 @@ PARAMETERS = {
     "prepare_data": "| task data needles revision bins to",
     "plan_sweep": f"models | {SELECTION} task data needles revision protocol max_words epochs windows prices "
     "model_cost_config log_dir",
+    "resume_runs": "logs | model_args model_base_url max_connections max_retries batch overflow task_args epochs "
+    "lift_limits line dry_run prices model_cost_config",
     "report_table": "logs | metric threshold baseline",
     "write_report": "logs | format html figures metric threshold baseline",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
@@ -40,6 +42,8 @@ FLAGS = {
     "plan": f"{SOURCE} protocol per-bin seed max-row-tokens max-words epochs model window price model-cost-config "
     "log-dir",
     "prepare": f"{SOURCE} to",
+    "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run price "
+    "model-cost-config",
     "check": f"{SOURCE} format",
     "report": "format metric threshold baseline html figures",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from helpers import make_row, mrcr_command, rows_in_bins, shell, start, wait_until, write_rows
 from moto.server import ThreadedMotoServer
-from servers import HANG
+from servers import HANG, Failure
 
 from inspect_mrcr import MrcrError, mrcr, plan_sweep, report_table
 
@@ -40,7 +40,7 @@ def test_the_printed_plan():
     assert any("lower bound" in line for line in lines)
     assert lines[-1] == (
         "inspect eval-set inspect_mrcr/mrcr_2needle inspect_mrcr/mrcr_8needle -T data=demo -T per_bin=2 "
-        "-T slim_log=true --model a/one,a/two --log-dir logs/sweep"
+        "-T slim_log=true --retry-attempts 1 --no-retry-immediate --model a/one,a/two --log-dir logs/sweep"
     )
 
 
@@ -109,11 +109,13 @@ def test_two_machines_log_to_one_bucket():
         ]
         outputs = [machine.communicate(timeout=200)[0] for machine in machines]
         assert [machine.returncode for machine in machines] == [0, 0], outputs
+        status, output = shell("mrcr", "resume", "s3://team/sweep", "-T", "bins=16k-32k", env=env)
+        assert (status, "4 to send" in output) == (0, True)
         status, output = shell("mrcr", "report", "s3://team/sweep", "--format", "md", env=env)
     finally:
         s3.stop()
     assert status == 0, output
-    assert "| 1 | mrcr/oracle |  |  |  | 1.000 | 4k-16k | at least 16k |" in output
+    assert "| 1 | mrcr/oracle |  |  |  | 1.000 | 4k-32k | at least 32k |" in output
     assert "Skipped" not in output
 
 
@@ -122,3 +124,13 @@ def test_the_printed_command_keeps_a_path_that_looks_like_something_else(folder)
     write_rows(f"{folder}/2needle.parquet", [make_row()])
     [option] = [word for word in shlex.split(plan_sweep(data=folder).command) if word.startswith("data=")]
     assert str(yaml.safe_load(option.removeprefix("data="))) == folder
+
+
+def test_each_provider_gets_its_own_long_timeout_and_a_hopeless_row_is_not_multiplied(server):
+    models = ["openai-api/local/m", "anthropic/claude-sonnet-4-5", "openai/gpt-4.1"]
+    first, second = plan_sweep(models, data="demo", bins="4k-8k", per_bin=1).command.splitlines()
+    assert "--model openai-api/local/m,openai/gpt-4.1 -M client_timeout=3600 --log-dir logs/sweep/part1" in first
+    assert "-M timeout=3600 --log-dir logs/sweep/part2" in second
+    server.script = lambda request: Failure(400, "Bad luck")
+    shell(*shlex.split(first.replace(",openai/gpt-4.1", "")), "--model-base-url", f"{server.url}/v1")
+    assert len(server.requests) == 1

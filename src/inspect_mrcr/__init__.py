@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from inspect_mrcr.commands.plan import plan_sweep
     from inspect_mrcr.commands.prepare import prepare_data
     from inspect_mrcr.commands.report import report_table, write_report
+    from inspect_mrcr.commands.resume import resume_runs
 
 __all__ = [
     "MrcrError",
@@ -31,6 +32,7 @@ __all__ = [
     "plan_sweep",
     "prepare_data",
     "report_table",
+    "resume_runs",
     "write_report",
 ]
 
@@ -41,6 +43,7 @@ _LAZY = {
     "plan_sweep": "commands.plan",
     "prepare_data": "commands.prepare",
     "report_table": "commands.report",
+    "resume_runs": "commands.resume",
     "write_report": "commands.report",
 }
 

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -12,9 +13,8 @@ from dotenv import find_dotenv, load_dotenv
 import inspect_mrcr
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands import wording
-from inspect_mrcr.commands.plan import parse_price
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.options import Selection, parse_list
+from inspect_mrcr.options import Selection, parse_list, parse_switch, parse_yaml
 
 Command = Callable[..., None]
 
@@ -36,13 +36,19 @@ def selection_options(command: Command) -> Command:
     return click.option("--protocol", help="openai (the default) or helm.")(command)
 
 
+def price_options(command: Command) -> Command:
+    per_million = "Dollars for a million input and output tokens, and optionally cache reads and writes."
+    command = click.option("--model-cost-config", metavar="FILE", help="Prices, in Inspect's file of them.")(command)
+    return click.option("--price", "prices", multiple=True, metavar="[MODEL=]IN,OUT", help=per_million)(command)
+
+
 bins_option = click.option("--bins", help="Labels or spans, such as 4k-8k or 4k-128k.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="inspect-mrcr")
 def main() -> None:
-    """Plan, prepare, check and report MRCR runs, and generate fresh sets. Runs themselves are `inspect eval`."""
+    """Plan, prepare, resume and report MRCR runs, and generate fresh sets. Runs themselves are `inspect eval`."""
     load_dotenv(find_dotenv(usecwd=True))  # as `inspect` does, so that both see the same keys and folders
 
 
@@ -52,21 +58,71 @@ def main() -> None:
 @click.option("--epochs", default="1", help="How many times each row is run.")
 @click.option("--model", "models", multiple=True, help="Repeat it, or list models with commas.")
 @click.option("--window", "windows", multiple=True, metavar="[MODEL=]TOKENS", help="The window as it is served.")
-@click.option("--price", "prices", multiple=True, metavar="[MODEL=]IN,OUT", help="Dollars for a million tokens.")
-@click.option("--model-cost-config", metavar="FILE", help="Prices, in the file that Inspect's flag of this name reads.")
+@price_options
 @click.option("--log-dir", default="logs/sweep", help="For the printed command.")
 def plan(models: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, ...], **options: Any) -> None:
     """Print the size and least cost of a sweep, and its command. --needles may be a list: 2,4,8."""
-    by_model = {model: parse_price(price) for model, price in _by_model(prices, models).items()}
-    sweep = inspect_mrcr.plan_sweep(models, windows=_by_model(windows, models), prices=by_model, **options)
+    sweep = inspect_mrcr.plan_sweep(models, windows=_by_model(windows), prices=_by_model(prices), **options)
     click.echo(wording.plan_text(sweep))
 
 
-def _by_model(values: tuple[str, ...], models: tuple[str, ...]) -> dict[str, str]:
-    """`MODEL=VALUE` pairs. A bare value is for every model that has none of its own."""
-    pairs = {model: value for model, _, value in (value.rpartition("=") for value in values)}
-    for_all = pairs.pop("", None)
-    return (dict.fromkeys(parse_list(models), for_all) if for_all else {}) | pairs
+def _by_model(values: tuple[str, ...]) -> dict[str, str]:
+    """`MODEL=VALUE` pairs. A bare value, under the empty name, is for every model that has none of its own."""
+    return {model: value for model, _, value in (value.rpartition("=") for value in values)}
+
+
+@contextmanager
+def _errors_exit_with_2() -> Iterator[None]:
+    """For a command whose status 1 is an answer."""
+    try:
+        yield
+    except MrcrError as error:
+        error.show()
+        sys.exit(2)
+
+
+def _assignments(flag: str, values: tuple[str, ...]) -> dict[str, str]:
+    if bare := [value for value in values if "=" not in value]:
+        raise MrcrError(f"{flag} {bare[0]} has no value. Give it as NAME=VALUE.")
+    return {name.replace("-", "_"): value for name, _, value in (value.partition("=") for value in values)}
+
+
+@main.command()
+@click.argument("logs", nargs=-1, required=True)
+@click.option("-M", "model_args", multiple=True, metavar="NAME=VALUE", help="Such as client_timeout=3600.")
+@click.option("--model-base-url", help="The server's new address.")
+@click.option("--max-connections", type=click.IntRange(min=1))
+@click.option("--max-retries", type=click.IntRange(min=0))
+@click.option("--batch", is_flag=False, flag_value="true", metavar="[ROWS|false]", help="Use the batch API.")
+@click.option("--overflow", is_flag=True, help="Also run the rows that overflowed.")
+@click.option("-T", "task_args", multiple=True, metavar="NAME=VALUE", help="per_bin, bins, max_row_tokens or data.")
+@click.option("--epochs", help="Widen each line to this many.")
+@click.option("--lift-limits", is_flag=True, help="Drop a solver's token, cost, message and time limits.")
+@click.option("--line", help="Only the line with this in its name.")
+@click.option("--dry-run", is_flag=True, help="Print what would be sent.")
+@price_options
+def resume(
+    logs: tuple[str, ...],
+    model_args: tuple[str, ...],
+    task_args: tuple[str, ...],
+    prices: tuple[str, ...],
+    batch: str | None,
+    **options: Any,
+) -> None:
+    """Run the rows of LOGS that have no result. Exits 0 if every line is whole, 1 if not, 2 if it can't be done."""
+    with _errors_exit_with_2():
+        if batch is not None:
+            options["batch"] = int(batch) if batch.isdecimal() else parse_switch("batch", batch)
+        lines = inspect_mrcr.resume_runs(
+            logs,
+            model_args={name: parse_yaml(name, value) for name, value in _assignments("-M", model_args).items()},
+            task_args=_assignments("-T", task_args),
+            prices=_by_model(prices),
+            **options,
+        )
+    lacking = sum(line.lacking for line in lines)
+    click.echo(f"Rows with no result: {lacking:,}." if lacking else "Every line is whole.")
+    sys.exit(1 if lacking else 0)
 
 
 @main.command()
@@ -86,11 +142,8 @@ def prepare(needles: str | None, **options: Any) -> None:
 @click.option("--format", type=click.Choice(["text", "json"]), default="text")
 def check(format: str, **options: Any) -> None:
     """Solve each row from its text and list what is wrong. Exits 0 if clean, 1 on findings, 2 if unreadable."""
-    try:
+    with _errors_exit_with_2():
         audit = inspect_mrcr.check_data(**options)
-    except MrcrError as error:
-        error.show()
-        sys.exit(2)
     click.echo(json.dumps(asdict(audit), indent=1) if format == "json" else wording.audit_text(audit))
     sys.exit(1 if audit.findings else 0)
 

@@ -12,6 +12,10 @@ from inspect_mrcr.rules.outcomes import Outcome
 
 RECORD_KEY = "mrcr"
 RECORD_FORMAT = 1
+RESUME_KEY = "mrcr_resume"
+RESUME_FORMAT = 1
+# The folders that a relative path in the log may be relative to, the likeliest first.
+FOLDERS_KEY = "mrcr_folders"
 SCORER = "mrcr_scorer"
 
 
@@ -44,6 +48,16 @@ class RunRecord(_Logged):
     """The ids of the rows that a length filter left out."""
     label: str | None
     merge_user_turns: bool
+
+
+class ResumeRecord(_Logged):
+    """`metadata["mrcr_resume"]` of a log that `mrcr resume` wrote."""
+
+    format: int
+    continues: list[str]
+    """The task ids of the line's earlier logs."""
+    epochs: dict[str, list[int]]
+    """Those that it set out to run, by row."""
 
 
 class SampleMetadata(_Logged):

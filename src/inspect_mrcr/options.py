@@ -13,6 +13,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
+import yaml
+
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.rules.bins import Bin, K, M, bins_between
 from inspect_mrcr.rules.protocols import OPENAI_COMMITS, OPENAI_DATASET, PROTOCOLS, LabProtocol
@@ -78,6 +80,14 @@ def parse_choice(name: str, value: object, choices: Collection[str]) -> str:
 
 def parse_switch(name: str, value: object) -> bool:
     return parse_choice(name, value, ("true", "false", "yes", "no", "1", "0")) in ("true", "yes", "1")
+
+
+def parse_yaml(name: str, text: str) -> object:
+    """As Inspect reads `-M`."""
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise MrcrError(f"The value of {name} is not valid YAML. Put quotes around it.") from error
 
 
 def parse_needles(value: Typed) -> int | None:

@@ -17,13 +17,13 @@ from inspect_ai import Task, task
 from inspect_ai.model import GenerateConfig
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.typed_paths import guess_path
+from inspect_mrcr._util.typed_paths import guess_path, likely_folders
 from inspect_mrcr.evaluation.guard import guarded_generate
 from inspect_mrcr.evaluation.samples import build_dataset, drop_conversation, load_conversation, run_record
 from inspect_mrcr.evaluation.scorers import mrcr_outcome, mrcr_scorer
 from inspect_mrcr.evaluation.viewer import viewer_config
 from inspect_mrcr.evaluation.watch import RunWatch
-from inspect_mrcr.log_schema import RECORD_KEY
+from inspect_mrcr.log_schema import FOLDERS_KEY, RECORD_KEY
 from inspect_mrcr.options import Data, DataOptions, Typed, as_typed, parse_options, parse_switch, refuse_unknown
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
 from inspect_mrcr.store.loading import SelectedRows, load_rows
@@ -147,13 +147,16 @@ def _build(task_name: str, data: Data, label: str | None, slim_log: bool, merge_
             cache_prompt=protocol.cache_prompt,
             max_retries=MAX_RETRIES,
         ),
-        # A failed row doesn't stop the others, but marks the log for `eval-retry`.
+        # A failed row doesn't stop the others, but marks the log as unfinished.
         fail_on_error=True,
         continue_on_fail=True,
         early_stopping=RunWatch(provenance.sha256, guess),
         display_name=None if is_published else f"mrcr ({provenance.dataset} set, {rows.needles} needles)",
         version=TASK_VERSION,
-        metadata={RECORD_KEY: run_record(rows, None if label is None else as_typed(label), merge_user_turns).logged()},
+        metadata={
+            RECORD_KEY: run_record(rows, None if label is None else as_typed(label), merge_user_turns).logged(),
+            FOLDERS_KEY: likely_folders(guess),
+        },
         viewer=viewer_config(),
     )
 

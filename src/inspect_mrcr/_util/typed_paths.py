@@ -20,7 +20,11 @@ class TypedPath(str):
 @dataclass(frozen=True)
 class Guess:
     typed: Path
-    found: Path
+    folder: Path
+
+    @property
+    def found(self) -> Path:
+        return self.folder / self.typed
 
     def confirm(self) -> None:
         if not (self.typed.exists() and self.typed.samefile(self.found)):
@@ -28,6 +32,11 @@ class Guess:
                 f"data={self.typed} was taken for {self.found}, but this run is in {Path.cwd()}. "
                 "Give data= an absolute path."
             )
+
+
+def likely_folders(guess: Guess | None) -> list[str]:
+    """Where the command was typed, the likeliest first."""
+    return list(dict.fromkeys(map(str, [guess.folder if guess else Path.cwd(), _STARTING_FOLDER])))
 
 
 def guess_path(data: object) -> Guess | None:
@@ -38,4 +47,4 @@ def guess_path(data: object) -> Guess | None:
         folders = [_STARTING_FOLDER, Path(os.environ.get("PWD", "")).absolute(), Path.cwd()]
     else:
         folders = [] if typed.exists() else [_STARTING_FOLDER]
-    return next((Guess(typed, folder / typed) for folder in folders if (folder / typed).exists()), None)
+    return next((Guess(typed, folder) for folder in folders if (folder / typed).exists()), None)

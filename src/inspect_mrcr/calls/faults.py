@@ -34,7 +34,7 @@ class Fault:
 BROKEN_OFF = Kind(
     "The server broke off the reply",
     "See its log, and lower --max-connections if it is short of memory. If its streams never give a finish "
-    "reason, run with -M stream=false.",
+    "reason, run `mrcr resume LOGS -M stream=false`.",
     attempts=3,  # each may be billed in full
     may_pass=True,
     depends_on_length=True,
@@ -63,8 +63,8 @@ DOUBTFUL_OVERFLOW = Kind(
 )
 TIMED_OUT = Kind(
     "Repeated timeouts",
-    "Long prompts need time: raise -M client_timeout=SECONDS (for Anthropic, -M timeout=SECONDS) and any "
-    "--attempt-timeout or proxy limit, or lower --max-connections so that requests don't queue.",
+    "Long prompts need time: run `mrcr resume LOGS -M client_timeout=3600` (for Anthropic, -M timeout=3600), "
+    "raise any proxy's limit, or lower --max-connections so that requests don't queue.",
     r"timed out|time-?out",
     statuses=(408, 504, 524),
     attempts=2,  # the OpenAI and Anthropic clients send each attempt three times, and each may be billed
@@ -72,14 +72,14 @@ TIMED_OUT = Kind(
 )
 UNREACHABLE = Kind(
     "Connection failed",
-    "Check --model-base-url and that the server is up.",
+    "Check that the server is up. If it has moved, run `mrcr resume LOGS --model-base-url ADDRESS`.",
     r"connection error|connect(?:or)?error|connection (?:refused|reset)|server disconnected",
 )
 UNEXPLAINED = Kind("Nothing shows that the reply is whole", "The log does not have the raw response.")
 OUTPUT_CAP_REFUSED = Kind("Setting refused", "Lower --max-tokens.")
 OTHER = Kind("Request failed")
 
-_RATE_LIMITED = "Rate limited", "Lower --max-connections, or raise --max-retries."
+_RATE_LIMITED = "Rate limited", "Run `mrcr resume LOGS` with a lower --max-connections, or a higher --max-retries."
 _BODY_TOO_LARGE = "Request body too large", "Raise the body limit of the server or its proxy, or set max_row_tokens."
 
 # These speak of tokens and limits too, so they are ruled out before an overflow is considered. The first fit wins.

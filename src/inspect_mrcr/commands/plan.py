@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Unpack
 
 import yaml
+from inspect_ai.model import ModelCost
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.calls.model_facts import advertised_window
+from inspect_mrcr.calls.prices import Prices, dollars, price_of, read_prices
 from inspect_mrcr.options import DataOptions, Typed, as_typed, parse_list, parse_options, parse_size, parse_whole
 from inspect_mrcr.rules.protocols import OPENAI_TASK, PUBLISHED_NEEDLES
 from inspect_mrcr.sources import task_for
@@ -18,6 +20,11 @@ from inspect_mrcr.store.entries import Entry
 from inspect_mrcr.store.loading import SelectedRows, load_rows
 
 TOKENIZER_SPREAD = 0.1
+# These clients give up after ten minutes, which a million tokens can take. Google's waits an hour.
+_LONG_TIMEOUT = {"anthropic": "timeout=3600"} | dict.fromkeys(
+    ("MODEL", "openai", "openai-api", "openrouter", "vllm", "ollama", "together", "fireworks", "deepseek", "moonshot"),
+    "client_timeout=3600",
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,7 @@ def plan_sweep(
     needles: Typed = None,
     epochs: Typed = 1,
     windows: Mapping[str, Typed] | None = None,
-    prices: Mapping[str, tuple[float, float]] | None = None,
+    prices: Prices | None = None,
     model_cost_config: str | Path | None = None,
     log_dir: str = "logs/sweep",
     **selection: Unpack[DataOptions],
@@ -77,10 +84,10 @@ def plan_sweep(
     """
     names = parse_list(models)
     windows, prices = windows or {}, prices or {}
-    if strays := [name for name in (*windows, *prices) if name not in names]:
+    if strays := [name for name in (*windows, *prices) if name and name not in names]:
         raise MrcrError(f"{strays[0]} has a window or a price, but is not a --model. Add it, or mend its name.")
     sizes = {name: parse_size("window", size) for name, size in windows.items()}
-    prices = {**(_read_prices(Path(model_cost_config)) if model_cost_config else {}), **prices}
+    costs = read_prices(prices, model_cost_config)
     repeats = parse_whole("epochs", epochs, least=1)
 
     task = task or task_for(selection.get("data"))
@@ -93,31 +100,12 @@ def plan_sweep(
         provenance.dataset,
         provenance.revision,
         [plan for rows in sets for plan in _bin_plans(rows)],
-        [_model_plan(n, sizes.get(n) or advertised_window(n), prices.get(n), entries, repeats) for n in names],
+        [
+            _model_plan(n, sizes.get(n) or sizes.get("") or advertised_window(n), price_of(costs, n), entries, repeats)
+            for n in names
+        ],
         _command(selection, sets, names, repeats, log_dir),
     )
-
-
-def _read_prices(path: Path) -> dict[str, tuple[float, float]]:
-    try:
-        costs = yaml.safe_load(path.expanduser().read_bytes())  # JSON is YAML too
-        return {model: parse_price(f"{cost['input']},{cost['output']}") for model, cost in costs.items()}
-    except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError, MrcrError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not in the expected form"
-        raise MrcrError(
-            f"Could not read prices from {path}: {cause}. It must be YAML or JSON that gives each model its "
-            '`input` and `output` in dollars for a million tokens: {"openai/gpt-4.1": {"input": 2, "output": 8}}.'
-        ) from error
-
-
-def parse_price(text: str) -> tuple[float, float]:
-    try:
-        for_input, for_output = (float(part.strip().removeprefix("$")) for part in text.split(","))
-        if 0 <= for_input < 1e6 and 0 <= for_output < 1e6:
-            return for_input, for_output
-    except ValueError:
-        pass
-    raise MrcrError(f"{text} is not a price. Give dollars for a million input and output tokens, like 2.50,10.")
 
 
 def _bin_plans(rows: SelectedRows) -> list[BinPlan]:
@@ -130,12 +118,12 @@ def _bin_plans(rows: SelectedRows) -> list[BinPlan]:
 
 
 def _model_plan(
-    model: str, window: int | None, price: tuple[float, float] | None, entries: list[Entry], epochs: int
+    model: str, window: int | None, price: ModelCost | None, entries: list[Entry], epochs: int
 ) -> ModelPlan:
     billed = [entry for entry in entries if window is None or entry.length <= window]
     prompt_tokens = epochs * sum(entry.prompt_tokens for entry in billed)
     answer_tokens = epochs * sum(entry.answer_tokens for entry in billed)
-    cost = (prompt_tokens * price[0] + answer_tokens * price[1]) / 1e6 if price else None
+    cost = dollars(price, prompt_tokens, answer_tokens) if price else None
     if window is None:
         return ModelPlan(model, None, None, None, None, prompt_tokens, cost)
     fit = sum(entry.length * (1 + TOKENIZER_SPREAD) <= window for entry in entries)
@@ -158,15 +146,30 @@ def _command(typed: DataOptions, sets: list[SelectedRows], models: list[str], ep
         del given["seed"]
     options = [f"{name}={_as_yaml(given[name])}" for name in DataOptions.__annotations__ if name in given]
     flags = [word for option in (*options, "slim_log=true") for word in ("-T", option)]
-    flags += ["--model", ",".join(models) or "MODEL"]
     if epochs > 1:
         flags += ["--epochs", str(epochs)]
+    # `eval-set` would run a hopeless row's attempts ten times over. `mrcr resume` finishes what is left.
+    flags += ["--retry-attempts", "1", "--no-retry-immediate"]
 
     task = sets[0].options.protocol.task
     if task == OPENAI_TASK and all(rows.needles in PUBLISHED_NEEDLES for rows in sets):
-        tasks = [f"inspect_mrcr/mrcr_{rows.needles}needle" for rows in sets]
-        return shlex.join(["inspect", "eval-set", *tasks, *flags, "--log-dir", log_dir])
-    # These have no task for each count, and an `eval-set` folder holds one set of tasks.
-    start = ["inspect", "eval-set", f"inspect_mrcr/{task}", "-T"]
-    needles = [rows.needles for rows in sets]
-    return "\n".join(shlex.join([*start, f"needles={n}", *flags, "--log-dir", f"{log_dir}/{n}"]) for n in needles)
+        task_groups = {"": [f"inspect_mrcr/mrcr_{rows.needles}needle" for rows in sets]}
+    else:
+        task_groups = {f"/{rows.needles}": [f"inspect_mrcr/{task}", "-T", f"needles={rows.needles}"] for rows in sets}
+    model_groups: dict[tuple[str, ...], list[str]] = {}
+    for model in models or ["MODEL"]:
+        model_groups.setdefault(_model_flags(model), []).append(model)
+
+    # One command has one set of `-M` and `-T` values, and an `eval-set` folder holds one command's logs.
+    commands = []
+    for number, (model_flags, group) in enumerate(model_groups.items(), 1):
+        folder = f"{log_dir}/part{number}" if len(model_groups) > 1 else log_dir
+        for subfolder, tasks in task_groups.items():
+            chosen = ["--model", ",".join(group), *model_flags, "--log-dir", folder + subfolder]
+            commands.append(shlex.join(["inspect", "eval-set", *tasks, *flags, *chosen]))
+    return "\n".join(commands)
+
+
+def _model_flags(model: str) -> tuple[str, ...]:
+    provider = model.partition("/")[0]
+    return ("-M", _LONG_TIMEOUT[provider]) if provider in _LONG_TIMEOUT else ()

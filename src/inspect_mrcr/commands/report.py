@@ -1,6 +1,5 @@
 """`mrcr report`, as functions."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -10,11 +9,9 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options import parse_choice
 from inspect_mrcr.report.lines import sort_into_tables
-from inspect_mrcr.report.logs import read_logs
+from inspect_mrcr.report.logs import Logs, read_logs
 from inspect_mrcr.report.text import FORMATS
 from inspect_mrcr.report.tidy import TidyTable, as_frame, tidy_tables
-
-Logs = str | Path | Sequence[str | Path]
 
 
 def report_table(
@@ -69,7 +66,8 @@ def _read(logs: Logs, metric: str, threshold: float, baseline: str | None) -> tu
     if not 0 < threshold <= 1:
         raise MrcrError(f"threshold={threshold} is not valid. Give a score above 0 and up to 1, such as 0.85.")
     notes: list[str] = []
-    tables = sort_into_tables(read_logs([logs] if isinstance(logs, str | Path) else logs, notes), notes)
+    tables = sort_into_tables(read_logs(logs, notes), notes)
+    notes += [remark for table in tables for line in table.lines for remark in line.remarks()]
     for note in notes:
         notify(printable(note))
     return tidy_tables(tables, metric, threshold, baseline), notes

@@ -43,7 +43,9 @@ def plan_text(plan: "SweepPlan") -> str:
             "The cost is a lower bound: it leaves out reasoning and long-context surcharges, and in the full set\n"
             "most tokens lie in rows above 200k. Give what is unknown with --window, --price or --model-cost-config.",
         ]
-    return "\n\n".join([*blocks, f"To run it:\n{plan.command}"])
+    return "\n\n".join(
+        [*blocks, f"To run it, and then `mrcr resume` on its log folder if any rows fail:\n{plan.command}"]
+    )
 
 
 def prepared_text(prepared: "PreparedData", folder: str | None) -> str:

@@ -17,7 +17,7 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.typed_paths import Guess
 from inspect_mrcr.calls.faults import Fault
 from inspect_mrcr.calls.referee import Referee, Server, referee_calls
-from inspect_mrcr.log_schema import RECORD_KEY, SCORER, SampleMetadata, ScoreMetadata
+from inspect_mrcr.log_schema import RECORD_KEY, RESUME_KEY, SCORER, ResumeRecord, SampleMetadata, ScoreMetadata
 from inspect_mrcr.rules.bins import bin_of_id, count_by_bin
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.prompt_cuts import PromptSize
@@ -27,9 +27,10 @@ logger = logging.getLogger(__name__)
 SELECTED_KEY = "mrcr:selected"
 # Rows are dealt across the bins, so if the first eight fail alike, length is not the cause.
 FIRST_ROWS = 8
+_GO_ON = "Mend the cause, and `mrcr resume LOGS` runs only the rows that have no result."
 _DATA_CHANGED = (
     "The data has changed since the log that is being resumed was written, so their rows can't be mixed. "
-    "Put the earlier data back, or start a new run."
+    "Give the earlier data to `mrcr resume LOGS -T data=`, or start a new run."
 )
 
 
@@ -38,6 +39,7 @@ class Run:
     model: str
     selected: dict[str, int]
     first_rows: list[str]
+    resume: ResumeRecord | None
     faults: dict[str, Fault] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
     server: Server = field(default_factory=lambda: Server(warn_once_a_run))
@@ -70,13 +72,14 @@ def note_fault(state: TaskState, fault: Fault) -> None:
     if not (run := _run.get()):
         return
     run.faults[str(state.sample_id)] = fault
+    warn_once_a_run(f"Rows are failing. {_GO_ON}")
     all_fail_alike = (
         len(run.first_rows) == FIRST_ROWS
         and not (run.has_answers or fault.kind.depends_on_length)
         and all(row in run.faults and run.faults[row].kind is fault.kind for row in run.first_rows)
     )
     if fault.kind.hits_every_row or all_fail_alike:
-        run.stop_reason = f"Stopped, because every row would fail. {fault.message}"
+        run.stop_reason = f"Stopped, because every row would fail. {fault.message}\n{_GO_ON}"
 
 
 def warn_once_a_run(message: str) -> None:
@@ -98,12 +101,15 @@ class RunWatch:
         if (task.metadata or {}).get(RECORD_KEY, {}).get("sha256", self._sha256) != self._sha256:
             raise MrcrError(_DATA_CHANGED)
         ids = [str(sample.id) for sample in samples]
-        _run.set(Run(task.model, count_by_bin(map(bin_of_id, ids)), ids[:FIRST_ROWS]))
+        resume = ResumeRecord(**logged) if (logged := (task.metadata or {}).get(RESUME_KEY)) else None
+        _run.set(Run(task.model, count_by_bin(map(bin_of_id, ids)), ids[:FIRST_ROWS], resume))
         return "mrcr"
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
-        # Skipping the rest, and failing only at the end, lets the requests under way finish and be kept.
         run = _run.get()
+        if run and run.resume and epoch not in run.resume.epochs[str(id)]:
+            return EarlyStop(id=id, epoch=epoch, reason="An earlier log has its result.")
+        # Skipping the rest, and failing only at the end, lets the requests under way finish and be kept.
         return EarlyStop(id=id, epoch=epoch) if run and run.stop_reason else None
 
     async def complete_sample(self, id: str | int, epoch: int, scores: dict[str, SampleScore]) -> None:
@@ -125,6 +131,8 @@ class RunWatch:
 
 def _setup_warnings(ratio: float, found: ScoreMetadata, sample: SampleMetadata) -> Iterator[str]:
     outcome = found.outcome
+    if outcome is Outcome.CONTEXT_OVERFLOW:
+        yield "Rows overflow the window, and are unscored. If you raise it, run `mrcr resume LOGS --overflow`."
     is_right = found.returned_needle is not None and found.returned_needle == sample.asked_needle
     if outcome is Outcome.MISSING_PREFIX and is_right and ratio == 0:
         yield (

@@ -56,10 +56,10 @@ class LineFigures:
             for label, count in log.record.source_rows.items():
                 cell = cells[Bin.named(label)]
                 cell.in_source = max(cell.in_source, count)
-            for row in log.selected:
-                cells[bin_of_id(row)].epochs[row] = log.epochs
             for row in log.record.too_long:
                 cells[bin_of_id(row)].too_long.add(row)
+        for row, count in Counter(row for row, _ in line.wanted).items():
+            cells[bin_of_id(row)].epochs[row] = count
         for attempt in line.attempts.values():
             cell = cells[bin_of_id(attempt.row)]
             cell.attempts.append(attempt)

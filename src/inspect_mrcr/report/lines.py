@@ -2,11 +2,13 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
-from inspect_mrcr.report.logs import ERROR, Attempt, Log
+from inspect_mrcr.report.logs import ERROR, UNGRADED, Attempt, Log, folder_of
 from inspect_mrcr.rules.protocols import PROTOCOLS
 
 
@@ -31,8 +33,13 @@ class Line:
     def __post_init__(self) -> None:
         self.attempts = {}
         for log in self.logs:
+            # A resume runs a scored row again only if that score was of a reply that the server broke off.
+            for key in log.wanted if log.continues else ():
+                if key in self.attempts and self.attempts[key].is_unrefereed:
+                    del self.attempts[key]
             for attempt in log.attempts:
-                if attempt.scores or not getattr(self.attempts.get(attempt[:2]), "scores", None):
+                earlier = self.attempts.get(attempt[:2])
+                if attempt.scores or not (earlier and earlier.scores):
                     self.attempts[attempt.row, attempt.epoch] = attempt
 
     @property
@@ -45,13 +52,26 @@ class Line:
         return {attempt.row for attempt in self.attempts.values() if attempt.scores}
 
     @property
+    def wanted(self) -> set[tuple[str, int]]:
+        return set().union(*(log.wanted for log in self.logs))
+
+    @property
+    def done(self) -> set[tuple[str, int]]:
+        return {key for key, attempt in self.attempts.items() if attempt.outcome != ERROR}
+
+    @property
     def unfinished(self) -> bool:
-        """A row that was selected still has no result."""
-        done = {attempt[:2] for attempt in self.attempts.values() if attempt.outcome != ERROR}
-        latest = {log.task_id: log for log in self.logs}.values()
-        return any(
-            (row, epoch) not in done for log in latest for row in log.selected for epoch in range(1, log.epochs + 1)
-        )
+        return not self.wanted <= self.done
+
+    def remarks(self) -> Iterator[str]:
+        for location in dict.fromkeys(a.log for a in self.attempts.values() if a.outcome == UNGRADED):
+            yield f"{location} has replies with no grade, as after --no-score. `mrcr resume` grades them for nothing."
+        if not any(log.continues for log in self.logs):
+            for location in dict.fromkeys(a.log for a in self.attempts.values() if a.is_unrefereed):
+                yield (
+                    f"{location} was graded by release 0.1, which scored replies that a server broke off. "
+                    "Regrading with `inspect score` takes any out, and `mrcr resume` runs them again."
+                )
 
 
 @dataclass
@@ -82,6 +102,21 @@ def sort_into_tables(logs: list[Log], notes: list[str]) -> list[Table]:
     return sorted(tables, key=lambda table: table.measurement)
 
 
+def lines_called(name: str, lines: list[Line], flag: str) -> list[Line]:
+    """By their full name, or else by a model, a label or any part of a name. Several tables may have the one name."""
+    found = (
+        [line for line in lines if line.name == name]
+        or [line for line in lines if name in line.identity[:2]]
+        or [line for line in lines if name.casefold() in line.name.casefold()]
+    )
+    names = list(dict.fromkeys(line.name for line in found or lines))
+    if not found:
+        raise MrcrError(f"No line is called {name}. Give {flag} one of: {'; '.join(names)}")
+    if len({line.identity for line in found}) > 1 or any(" run " in name for name in names[1:]):
+        raise MrcrError(f"{name} fits several lines. Give {flag} one of: {'; '.join(names)}")
+    return found
+
+
 def _measurement(log: Log) -> Measurement:
     record = log.record
     protocol = PROTOCOLS[record.protocol]
@@ -98,8 +133,15 @@ def _measurement(log: Log) -> Measurement:
 
 def _lines(logs: list[Log], notes: list[str]) -> list[Line]:
     runs: dict[str, list[Log]] = defaultdict(list)
+    run_of: dict[str, str] = {}
     for log in logs:
-        runs[log.task_id].append(log)
+        # A resume makes one run of itself and all that it continues.
+        joined = [run for run in dict.fromkeys(run_of.get(id) for id in (*log.continues, log.task_id)) if run]
+        home_id = joined[0] if joined else log.task_id
+        for other in joined[1:]:
+            runs[home_id] += runs.pop(other)
+        runs[home_id].append(log)
+        run_of |= {member.task_id: home_id for member in runs[home_id]}
     lines: list[Line] = []
     for run in map(Line, runs.values()):
         # Runs that scored the same rows stay apart: they may be two checkpoints served under one name.
@@ -120,7 +162,7 @@ def _lines(logs: list[Log], notes: list[str]) -> list[Line]:
 
 
 def _folder(line: Line) -> str:
-    return line.logs[0].location.rpartition("/")[0]
+    return folder_of(line.logs[0].location)
 
 
 def _shortened(setting: str) -> str:

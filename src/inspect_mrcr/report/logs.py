@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +14,25 @@ from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.memory import collector_paused
 from inspect_mrcr._util.parallel import map_on_cores
 from inspect_mrcr.calls.model_facts import counted_prompt_tokens
-from inspect_mrcr.log_schema import METRICS, RECORD_FORMAT, RECORD_KEY, SCORER, RunRecord, SampleMetadata, ScoreMetadata
+from inspect_mrcr.log_schema import (
+    METRICS,
+    RECORD_FORMAT,
+    RECORD_KEY,
+    RESUME_FORMAT,
+    RESUME_KEY,
+    SCORER,
+    ResumeRecord,
+    RunRecord,
+    SampleMetadata,
+    ScoreMetadata,
+)
 
 ERROR = "error"
 """Stands beside the outcomes, for an attempt that got no reply."""
 UNGRADED = "ungraded"
-"""For a reply of a run with `--no-score`."""
+"""For a reply that has no grade yet, as in a run with `--no-score`."""
+
+Logs = str | Path | Sequence[str | Path]
 
 # Settings that change how requests are sent, and not what a model answers.
 _TRANSPORT = {
@@ -44,6 +57,9 @@ class Attempt(NamedTuple):
     needle_visible: bool | None
     is_unrefereed: bool
     """Graded by a release that took a reply that the server broke off for an answer."""
+    log: str
+    limit: str | None
+    """The one of Inspect's limits that it ran into."""
     input_tokens: int
     output_tokens: int
 
@@ -54,41 +70,33 @@ class Log:
     task_id: str
     """A retry keeps the id of the log that it resumes."""
     written: tuple[str, float]
-    finished: bool
+    is_open: bool
+    """Its run is going, or was killed."""
     task_version: str
     record: RunRecord
     model: str
     settings: dict[str, Any]
-    epochs: int
-    selected: list[str]
+    wanted: set[tuple[str, int]]
+    """The rows and epochs that it set out to run."""
+    continues: list[str]
+    """If `mrcr resume` wrote it, the task ids of its line's earlier logs."""
     attempts: list[Attempt]
 
 
-def read_logs(places: Sequence[str | Path], notes: list[str]) -> list[Log]:
+def read_logs(places: Logs, notes: list[str]) -> list[Log]:
     """The MRCR logs in these files, folders and bucket URLs, oldest first. Others are named in `notes`."""
-    files = {location: modified for place in places for location, modified in _find(str(place)).items()}
+    files = find_logs(places)
     with collector_paused():
         # Inspect's validation of summaries is most of a report's time. A bucket's client has a thread, so isn't forked.
         results = map_on_cores(_read_or_skip, list(files.items()))
     logs = [result for result in results if isinstance(result, Log)]
     notes += [result for result in results if isinstance(result, str)]
     if not logs:
-        where = ", ".join(map(str, places))
+        where = ", ".join(_listed(places))
         raise MrcrError(
             "\n".join([*notes, f"No MRCR logs in {where}. Give the --log-dir of a run, or its .eval files."])
         )
-    notes += [note for log in logs for note in _remarks(log)]
-    return sorted(logs, key=lambda log: log.written)
-
-
-def _remarks(log: Log) -> Iterator[str]:
-    if any(attempt.outcome == UNGRADED for attempt in log.attempts):
-        yield f"{log.location} was run with --no-score, so its replies are in no figure. Grade it with `inspect score`."
-    if any(attempt.is_unrefereed for attempt in log.attempts):
-        yield (
-            f"{log.location} was graded by release 0.1, which scored replies that a server broke off. "
-            "Regrade it with `inspect score` to take any out."
-        )
+    return sorted(logs, key=lambda log: (log.written[0], len(log.continues), log.written[1]))
 
 
 def _read_or_skip(file: tuple[str, float]) -> Log | str:
@@ -101,14 +109,26 @@ def _read_or_skip(file: tuple[str, float]) -> Log | str:
         return f"Skipped {location}: it can't be read as an Inspect log ({type(error).__name__})."
 
 
-def _find(place: str) -> dict[str, float]:
+def find_logs(places: Logs, recursive: bool = True) -> dict[str, float]:
     """Each log's location, and when it was last changed."""
+    return {name: modified for place in _listed(places) for name, modified in _find(place, recursive).items()}
+
+
+def folder_of(location: str) -> str:
+    return location.rpartition("/")[0]
+
+
+def _listed(places: Logs) -> list[str]:
+    return [str(places)] if isinstance(places, str | Path) else list(map(str, places))
+
+
+def _find(place: str, recursive: bool) -> dict[str, float]:
     try:
         system, path = url_to_fs(place)
         system.invalidate_cache()
         if system.info(path)["type"] != "directory":
             return {path if "file" in system.protocol else place: system.modified(path).timestamp()}
-        found = list_eval_logs(path if "file" in system.protocol else place)
+        found = list_eval_logs(path if "file" in system.protocol else place, recursive=recursive)
     except FileNotFoundError as error:
         raise MrcrError(f"There is no file or folder at {place}. Give the --log-dir of a run.") from error
     except Exception as error:  # each bucket's client has errors of its own
@@ -127,18 +147,24 @@ def _read(location: str, modified: float) -> Log:
     summaries = read_eval_log_sample_summaries(location)
     if header.status == "success" and not summaries:
         raise MrcrError("it holds no samples. Run without --no-log-samples.")
+    resume = None
+    epochs_by_row = {str(row): list(range(1, (spec.config.epochs or 1) + 1)) for row in spec.dataset.sample_ids or []}
+    if logged := (spec.metadata or {}).get(RESUME_KEY):
+        check_format(logged.get("format"), RESUME_FORMAT, "it")
+        resume = ResumeRecord(**logged)
+        epochs_by_row = resume.epochs
     return Log(
         location=location,
         task_id=spec.task_id,
         written=(spec.created, modified),
-        finished=header.status == "success",
+        is_open=header.status == "started",
         task_version=str(spec.task_version),
         record=record,
         model=spec.model,
         settings=_settings(header, record),
-        epochs=spec.config.epochs or 1,
-        selected=[str(row) for row in spec.dataset.sample_ids or []],
-        attempts=[_attempt(summary) for summary in summaries if summary.completed],
+        wanted={(row, epoch) for row, epochs in epochs_by_row.items() for epoch in epochs},
+        continues=resume.continues if resume else [],
+        attempts=[_attempt(summary, location) for summary in summaries if summary.completed],
     )
 
 
@@ -170,7 +196,7 @@ def _solvers(header: EvalLog) -> list[str]:
     return [step for step in described if step.partition("(")[0] != plain[0] and step not in (*plain, "generate")]
 
 
-def _attempt(summary: EvalSampleSummary) -> Attempt:
+def _attempt(summary: EvalSampleSummary, location: str) -> Attempt:
     # `inspect score` can append a regrade under a numbered name, and the latest one counts.
     grades = [score for name, score in (summary.scores or {}).items() if re.fullmatch(rf"{SCORER}\d*", name)]
     found = ScoreMetadata(**grades[-1].metadata) if grades and grades[-1].metadata and not summary.error else None
@@ -178,10 +204,18 @@ def _attempt(summary: EvalSampleSummary) -> Attempt:
     if found and not math.isnan(ratio := grades[-1].as_float()):
         scores = {name: float(metric.read(ratio, found) or 0) for name, metric in METRICS.items()}
     sample, usage = SampleMetadata(**summary.metadata), summary.model_usage.values()
+    # The first release left a reply that crossed a token or cost limit without a grade.
+    crossed_limit = (
+        bool(grades) and grades[-1].reason == "no_response" and summary.limit in ("token", "cost") and bool(usage)
+    )
+    if found:
+        outcome = found.outcome.value
+    else:
+        outcome = UNGRADED if not summary.error and (crossed_limit or not grades) else ERROR
     return Attempt(
         row=str(summary.id),
         epoch=summary.epoch,
-        outcome=found.outcome.value if found else ERROR if summary.error or grades else UNGRADED,
+        outcome=outcome,
         scores=scores,
         asked=sample.asked_needle,
         returned=found.returned_needle if found else None,
@@ -190,6 +224,8 @@ def _attempt(summary: EvalSampleSummary) -> Attempt:
         prompt_cut=bool(found and found.prompt_cut),
         needle_visible=found.needle_visible if found else None,
         is_unrefereed=bool(found and found.is_from_first_release and not found.exact_match),
+        log=location,
+        limit=summary.limit,
         input_tokens=sum(map(counted_prompt_tokens, usage)),
         output_tokens=sum(u.output_tokens for u in usage),
     )

@@ -148,7 +148,7 @@ def _footnotes(table: TidyTable) -> list[str]:
     meanings = {
         "partial": "* partial: rows were lost to a length filter, overflow, errors or a cut prompt.",
         "sampled": "~ sampled: only some of the source's rows were selected.",
-        "unfinished": "An unfinished line can be completed with `inspect eval-retry` or `inspect eval-set`.",
+        "unfinished": "`mrcr resume LOGS` completes an unfinished line, and with --overflow runs overflowed rows too.",
     }
     notes = [meaning for mark, meaning in meanings.items() if any(getattr(row, mark) for row in table.rows)]
     if any(row.rank is None for row in table.line_rows):

@@ -181,13 +181,14 @@ def _ranking(rows: dict[str, list[dict[str, Any]]]) -> tuple[str | None, dict[st
 
 def _selection(line: Line) -> str:
     parts = []
-    for log in line.logs:
+    # A resume's selection covers those before it.
+    for log in [log for log in line.logs if log.continues][-1:] or line.logs:
         chosen = dict(log.record.selection)
         chosen["bins"] = chosen["bins"] and ",".join(chosen["bins"])
         if chosen["per_bin"] is None:
             del chosen["seed"]
         words = [f"{name}={value}" for name, value in chosen.items() if value is not None]
-        if log.epochs > 1:
-            words.append(f"epochs={log.epochs}")
+        if (epochs := max((epoch for _, epoch in line.wanted), default=1)) > 1:
+            words.append(f"epochs={epochs}")
         parts.append(" ".join(words) or "all rows")
     return "; ".join(dict.fromkeys(parts))

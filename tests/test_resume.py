@@ -1,0 +1,254 @@
+"""`mrcr resume` finishes any run, and no row is answered twice."""
+
+import itertools
+import random
+import shutil
+import threading
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from helpers import (
+    ROOT,
+    band_name,
+    deepmind_row,
+    make_row,
+    mrcr_command,
+    rows_in_bins,
+    run,
+    start,
+    wait_until,
+    write_rows,
+)
+from inspect_ai import Task, task
+from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
+from inspect_ai.solver import SolverSpec, generate, system_message
+from servers import HANG, Failure, ModelServer, Reply
+
+from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, report_table, resume_runs
+
+BAD_LUCK = Failure(400, "Bad luck")
+
+
+def rows_sent(server):
+    return sorted(int(request.prefix[1:]) for request in server.requests)
+
+
+def reset(server):
+    server.script, server.requests = lambda request: request.answer, []
+
+
+def whole(logs="logs"):
+    """Each line's scored rows, mean and marks."""
+    lines = report_table(logs).query("figure == 'mean_all'")
+    return lines[["rows_scored", "score", "partial", "unfinished"]].to_numpy().tolist()
+
+
+def run_with_row_1_failing(server, log_dir="logs", task_args=None, **options):
+    server.script = lambda request: BAD_LUCK if request.prefix.endswith("1") else request.answer
+    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([3])), **task_args or {})
+    log = run(task, **server.model() | options, log_dir=log_dir)
+    reset(server)
+    return log
+
+
+def test_a_timeout_is_raised_and_only_that_row_is_sent(server):
+    server.script = lambda request: HANG if request.prefix.endswith("1") else request.answer
+    options = server.model(client_timeout=2, max_retries=0)
+    run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([3]))), **options, max_retries=0, temperature=0.5)
+    reset(server)
+    [line] = resume_runs("logs", model_args={"client_timeout": 900})
+    assert (rows_sent(server), line.requests, line.lacking, whole()) == ([1], 1, 0, [[3, 1, False, False]])
+    assert (server.requests[0].body["temperature"], read_eval_log(line.log).eval.model_args["client_timeout"]) == (
+        0.5,
+        900,
+    )
+
+
+def test_it_writes_beside_a_file_from_any_folder_and_says_by_its_status_what_is_left(
+    server, tmp_path_factory, monkeypatch
+):
+    log = run_with_row_1_failing(server, tmp_path_factory.mktemp("runs").as_posix(), {"label": "awq", "slim_log": True})
+    monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+    dry = mrcr_command("resume", log.location, "--dry-run", "--price", "1000,0")
+    assert (dry.exit_code, "1 to send" in dry.stderr, "$" in dry.stderr, server.requests) == (1, True, True, [])
+    server.script = lambda request: BAD_LUCK
+    assert mrcr_command("resume", log.location).exit_code == 1
+    reset(server)
+    assert [mrcr_command("resume", log.location).exit_code for _ in range(2)] == [0, 0]
+    assert (rows_sent(server), whole(Path(log.location).parent), list(Path().iterdir())) == (
+        [1],
+        [[3, 1, False, False]],
+        [],
+    )
+
+
+def test_overflowed_rows_are_finished_on_a_larger_window_at_another_address(server):
+    server.script = lambda request: Failure(400, "prompt is too long") if request.size > 10_000 else request.answer
+    run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([2, 2]))), **server.model())
+    with ModelServer() as larger:
+        address = ["--model-base-url", f"{larger.url}/v1"]
+        assert (mrcr_command("resume", "logs", *address).exit_code, larger.requests) == (0, [])
+        assert mrcr_command("resume", "logs", *address, "--overflow").exit_code == 0
+        assert (rows_sent(larger), len(server.requests), whole()) == ([0, 1], 4, [[4, 1, False, False]])
+
+
+def test_widening_runs_only_what_is_new(server):
+    data = write_rows("rows.jsonl", rows_in_bins([4, 4, 4]))
+    run(mrcr(data=data, bins="4k-8k", per_bin=1, seed=7, max_row_tokens="16k"), **server.model())
+    for flags, rows in [("-T per_bin=3", 3), ("-T bins=8k-32k", 6), ("-T per_bin=2", 6), ("-T max_row_tokens=1m", 9)]:
+        assert mrcr_command("resume", "logs", *flags.split()).exit_code == 0
+        assert (len(server.requests), len(set(rows_sent(server))), whole()[0][0]) == (rows,) * 3
+    sample = mrcr(data=data, per_bin=3, seed=7).dataset
+    assert rows_sent(server) == sorted(row.metadata["index"] for row in sample)
+    resume_runs("logs", epochs=2)
+    assert (set(Counter(rows_sent(server)).values()), whole()) == ({2}, [[9, 1, False, False]])
+
+
+def test_deepminds_bands_are_widened_too():
+    for top in (8192, 16384):
+        write_rows(f"set/{band_name(top)}", [deepmind_row(top, asked, top) for asked in (1, 2)])
+    run(deepmind_mrcr_v2(data="set", bins="4k-8k"))
+    assert (resume_runs("logs", task_args={"bins": "8k-16k"})[0].requests, whole()) == (2, [[4, 1, False, False]])
+
+
+def test_moved_data_is_taken_and_other_data_and_other_measurements_are_refused(server):
+    run_with_row_1_failing(server)
+    shutil.move("rows.jsonl", "moved.jsonl")
+    write_rows("other.jsonl", rows_in_bins([4]))
+    for flags, words in [
+        ("", "-T data="),
+        ("-T data=other.jsonl", "its content differs"),
+        ("-T data=moved.jsonl -T seed=1", "another measurement"),
+        ("-T data=moved.jsonl -M revision=2", "may change what the model answers"),
+        ("--line nobody", "No line is called"),
+    ]:
+        refused = mrcr_command("resume", "logs", *flags.split())
+        assert (refused.exit_code, words in refused.stderr, server.requests) == (2, True, [])
+    assert (mrcr_command("resume", "logs", "-T", "data=moved.jsonl").exit_code, rows_sent(server)) == (0, [1])
+
+
+def test_only_the_line_that_is_named(server):
+    for label in ("awq", "fp16"):
+        run_with_row_1_failing(server, task_args={"label": label})
+    assert [line.line for line in resume_runs("logs", line="aw")] == ["openai-api/local/m [awq]"]
+    assert sorted(whole()) == [[2, 1, True, True], [3, 1, False, False]]
+
+
+def test_a_solver_is_announced_and_rebuilt(server):
+    Path("method.py").write_text(
+        "from inspect_ai.solver import chain, generate, solver, system_message\n"
+        "@solver\ndef told(words):\n    return chain(system_message(words), generate())\n",
+        "utf-8",
+    )
+    arguments = {"words": "Be exact."}
+    run_with_row_1_failing(server, solver=SolverSpec("method.py@told", arguments, arguments))
+    run_with_row_1_failing(server, solver=[system_message("Be brief."), generate()])
+    Path("method.py").rename("away.py")
+    with pytest.raises(MrcrError, match=r"method\.py was not found"):
+        resume_runs("logs")
+    Path("away.py").rename("method.py")
+    assert f"the code in {Path('method.py').absolute()}@told" in mrcr_command("resume", "logs").stderr
+    assert sorted(request.messages[0]["content"] for request in server.requests) == ["Be brief.", "Be exact."]
+    assert whole() == [[3, 1, False, False]] * 2
+
+
+def test_a_task_of_the_users_own_is_refused(server):
+    @task
+    def mine():
+        theirs = mrcr(data="demo")
+        return Task(theirs.dataset, metadata=theirs.metadata, scorer=theirs.scorer)
+
+    server.script = lambda request: BAD_LUCK
+    run(mine(), **server.model(), limit=1)
+    with pytest.raises(MrcrError, match="can't be rebuilt"):
+        resume_runs("logs")
+
+
+def test_a_key_in_a_log_is_not_used(server):
+    log = read_eval_log(run_with_row_1_failing(server).location)
+    log.eval.model_args |= {"api_key_var": "HOME"}
+    write_eval_log(log, log.location)
+    [line] = resume_runs("logs")
+    assert (line.lacking, read_eval_log(line.log).eval.model_args) == (0, {})
+
+
+def test_rows_that_a_limit_stopped_are_run_and_ungraded_ones_are_graded(server):
+    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([2])))
+    run(task, **server.model(), message_limit=3, log_dir="limited")
+    run(task, **server.model(), score=False, log_dir="ungraded")
+    reset(server)
+    assert [resume_runs(logs)[0].requests for logs in ("limited", "ungraded")] == [2, 0]
+    assert (len(server.requests), whole("limited"), whole("ungraded")) == (2, *[[[2, 1, False, False]]] * 2)
+
+
+def test_the_first_releases_broken_off_replies_and_false_overflows_are_run_again(server):
+    Path("logs").mkdir()
+    shutil.copy(ROOT / "tests" / "stored" / "aborted.eval", "logs")
+    server.script = lambda request: BAD_LUCK
+    resume_runs("logs", model_base_url=f"{server.url}/v1")
+    assert (len(server.requests), whole()[0][0]) == (2, 2)  # the half of a reply no longer counts
+    reset(server)
+    assert (resume_runs("logs")[0].lacking, len(server.requests), whole()[0][0]) == (0, 2, 4)
+
+
+def test_a_killed_run_of_the_root_file_is_finished_by_two_resumes_at_once(server):
+    server.script = lambda request: HANG if len(server.requests) > 3 else request.answer
+    data = write_rows("rows.jsonl", rows_in_bins([6]))
+    process = start("inspect", "eval", ROOT / "mrcr.py", "-T", f"data={data}", *server.flags(), "--max-connections", 1)
+    wait_until(lambda: len(server.requests) == 4, process)
+    assert "still going" in mrcr_command("resume", "logs").stderr
+    process.kill()
+    process.communicate()
+    assert (resume_runs("logs", dry_run=True)[0].requests, len(list_eval_logs("logs"))) == (3, 1)
+
+    second_is_waiting = threading.Event()
+    server.script, server.requests = lambda request: second_is_waiting.wait(120) and request.answer, []
+    first = start("mrcr", "resume", Path("logs").absolute(), cwd="/")
+    wait_until(lambda: server.requests, first)
+    second = start("mrcr", "resume", "logs")
+    assert "Waiting" in second.stdout.readline()
+    second_is_waiting.set()
+    outputs = [resume.communicate(timeout=120)[0] for resume in (first, second)]
+    assert (first.returncode, second.returncode) == (0, 0), outputs
+    assert (rows_sent(server), whole()) == ([3, 4, 5], [[6, 1, False, False]])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server, seed):
+    rng, answered, state = random.Random(seed), Counter(), {"luck": 0.5, "kill_at": None}
+
+    def script(request):
+        row = int(request.prefix[1:])
+        if state["kill_at"] and len(server.requests) >= state["kill_at"]:
+            return HANG
+        if random.Random(f"{seed} {row} {next(attempts[row])}").random() > state["luck"]:
+            return BAD_LUCK if row % 2 else Reply(request.answer[:50], stop="abort")
+        answered[row] += 1
+        return request.prefix + request.needle(row % 3)
+
+    attempts = [itertools.count() for _ in range(12)]
+    server.script = script
+    data = write_rows("rows.jsonl", [make_row(n, 4, tokens=9000 * (n % 2)) for n in range(12)])
+    run(mrcr(data=data, bins="4k-8k", per_bin=2), **server.model(), max_retries=0, max_connections=1)
+    steps = ["", "", "-T per_bin=4", "-T bins=8k-16k", "--epochs 2", "-T per_bin=6"]
+    rng.shuffle(steps)
+    killed = rng.choice([step for step in steps if step.startswith(("--", "-T bins"))])  # each has rows to send
+    for step in steps:
+        if step == killed:
+            state["kill_at"] = len(server.requests) + 2
+            process = start("mrcr", "resume", "logs", *step.split())
+            wait_until(lambda: len(server.requests) >= state["kill_at"], process)
+            process.kill()
+            process.communicate()
+            state["kill_at"] = None
+        else:
+            assert mrcr_command("resume", "logs", *step.split()).exit_code in (0, 1)
+    state["luck"] = 1
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert answered == dict.fromkeys(range(12), 2)
+
+    run(mrcr(data=data), **server.model(), epochs=2, log_dir="clean")
+    resumed, clean = (report_table(logs).drop(columns="selection") for logs in ("logs", "clean"))
+    timeless = [name for name in clean if "seconds" not in name]
+    assert resumed[timeless].equals(clean[timeless])
