@@ -53,7 +53,12 @@ def write_log(by_bin, model="lab/model", folder="logs", config=None, status="suc
                     "epoch": epoch,
                     "scores": sample.scores | {"mrcr_scorer": score},
                     "metadata": sample.metadata | {"bin": bin, "asked_needle": asked, "depth": (asked - 0.5) / 8},
-                    "model_usage": {model: ModelUsage(input_tokens=70, input_tokens_cache_read=30, output_tokens=5)},
+                    "model_usage": {
+                        model: ModelUsage(
+                            input_tokens=70, input_tokens_cache_read=30, output_tokens=5, reasoning_tokens=2
+                        )
+                    },
+                    "working_time": 4.0,
                 }
                 log.samples.append(sample.model_copy(update=changes))
     Path(folder).mkdir(exist_ok=True, parents=True)

@@ -71,6 +71,7 @@ def hub(halves, cache, tmp_path, monkeypatch):
         # What the client makes of HF_ENDPOINT and HF_HOME when it is imported.
         template = huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(os.environ["HF_ENDPOINT"], server.url)
         monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.file_download.HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.url)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         yield server
@@ -384,3 +385,10 @@ def test_a_killed_build_and_two_at_once(cache):
     assert (sum(audit.rows.values()), audit.findings) == (40, [])
     assert "Ready" in waiter.communicate(timeout=120)[0]
     assert not list(cache.glob("rows/.*.partial"))
+
+
+def test_utf8_that_starts_after_a_long_stretch_of_ascii(monkeypatch):
+    monkeypatch.setattr(text, "DETECTED_BYTES", 1000)
+    rows = [make_row(0), make_row(1, ["é“x”", "b"])]
+    Path("rows.jsonl").write_text("\n".join(json.dumps(row, ensure_ascii=False) for row in rows), "utf-8")
+    assert [sample.target for sample in mrcr(data="rows.jsonl").dataset] == [row["answer"] for row in rows]

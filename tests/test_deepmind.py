@@ -61,14 +61,18 @@ def test_a_prepared_folder_is_the_same_data(bucket):
     assert deepmind_mrcr_v2(data="carry").metadata == deepmind_mrcr_v2(2).metadata
 
 
-def test_rows_of_one_transcript_stay_together_and_share_an_interval(bucket):
+def test_rows_of_one_transcript_stay_together_and_their_interval_is_over_questions(bucket):
     log = run(deepmind_mrcr_v2(2, bins="4k-16k"))
     assert [row[8:] for row in log.eval.dataset.sample_ids] == [
         f"{bin}_00{index}" for pair in ((0, 2), (1, 3)) for bin in ("4k-8k", "8k-16k") for index in pair
     ]
     assert (panel(log)["mean"], panel(log)["right_needle"]) == (1, 1)
-    # Wilson's lower end for a perfect score is n / (n + z²), and these four rows count as two.
-    assert report_table("logs").iloc[0]["low"] == pytest.approx(2 / (2 + 1.959964**2))
+    # Wilson's lower end for a perfect score is n / (n + z²). Two transcripts are too few to show their effect.
+    assert report_table("logs").iloc[0][["low", "over_questions"]].tolist() == [
+        pytest.approx(4 / (4 + 1.959964**2)),
+        True,
+    ]
+    assert "only the choice of questions" in " ".join(write_report("logs").split())
 
 
 def test_the_panels_error_is_clustered(server):
@@ -108,10 +112,13 @@ def test_bins_follow_context_len_and_three_columns_are_enough():
     ]
 
 
-def test_a_row_outside_its_band_keeps_an_id_of_its_own():
+def test_a_row_outside_its_band_counts_in_that_band():
     write_rows(f"set/{band_name(8192)}", [deepmind_row(0, 1, 8300)])
     write_rows(f"set/{band_name(16384)}", [deepmind_row(1, 1, 9000)])
     assert ids(deepmind_mrcr_v2(data="set")) == ["2needle_8k-16k_000_from_4k-8k", "2needle_8k-16k_000"]
+    assert ids(deepmind_mrcr_v2(data="set", bins="4k-8k")) == ["2needle_8k-16k_000_from_4k-8k"]
+    assert panel(run(deepmind_mrcr_v2(data="set")))["rows_4k-8k"] == 1
+    assert report_table("logs").set_index("figure")["score"]["auc_to_16k"] == 1
 
 
 @pytest.mark.parametrize("delimiter", [";", "\t", "|"])
@@ -145,7 +152,7 @@ def test_the_report_merges_bands_and_keeps_other_data_apart(bucket):
         ["deepmind/mrcr_v2", "deepmind", 8],
         ["deepmind/mrcr_v2", "deepmind", 1],
     ]
-    assert write_report("logs").count("  Strict  ") == 2
+    assert write_report("logs").count("Strict") == 2
 
 
 def test_cells_that_a_spreadsheet_cut_are_never_run_as_the_published_set():

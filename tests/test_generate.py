@@ -72,7 +72,7 @@ def test_the_same_seed_gives_the_same_bytes_and_the_set_is_called_custom():
     assert made[0].path.read_bytes() == made[1].path.read_bytes() != made[2].path.read_bytes()
     record = run(mrcr(data="a.parquet")).eval.metadata["mrcr"]
     assert (record["dataset"], record["recipe"]["seed"], record["recipe"]["writings"]) == ("custom", 1, "built-in")
-    assert all(words in write_report("logs") for words in ("Custom set", "right_needle share"))
+    assert all(words in write_report("logs") for words in ("Custom set", "not the official data"))
 
 
 def test_a_set_opens_in_the_datasets_library():

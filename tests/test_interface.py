@@ -15,6 +15,7 @@ from inspect_mrcr.cli import main
 
 SELECTION = "bins per_bin seed max_row_tokens"
 VARIANT = f"{SELECTION} data revision label protocol max_words merge_user_turns slim_log"
+REPORT = "metric threshold baseline overflow rank_by windows prices model_cost_config"
 # Those before the bar may be passed by position, in this order.
 PARAMETERS = {
     "mrcr": f"needles | {VARIANT}",
@@ -32,8 +33,10 @@ PARAMETERS = {
     "model_cost_config log_dir",
     "resume_runs": "logs | model_args model_base_url max_connections max_retries batch overflow task_args epochs "
     "lift_limits line dry_run prices model_cost_config",
-    "report_table": "logs | metric threshold baseline",
-    "write_report": "logs | format html figures metric threshold baseline",
+    "report_table": f"logs | {REPORT}",
+    "write_report": f"logs | {REPORT} format html figures rows published",
+    "report_rows": "logs | prices model_cost_config",
+    "compare_runs": "baseline candidate | margin figure metric needles",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
     "max_connections force confirm",
 }
@@ -45,7 +48,9 @@ FLAGS = {
     "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run price "
     "model-cost-config",
     "check": f"{SOURCE} format",
-    "report": "format metric threshold baseline html figures",
+    "report": "format metric threshold baseline html figures overflow rank-by rows published window price "
+    "model-cost-config",
+    "compare": "margin figure metric needles format",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
     "yes force",
 }
@@ -55,6 +60,7 @@ COLUMNS = """
     output_cut missing_prefix unknown right_needle wrong_needle distractor other error prompt_cut input_tokens
     output_tokens difference difference_low difference_high rows_paired baseline unfinished rank ranked_by threshold
     effective_context effective_context_at_least effective_context_partial advertised_window empty_reply needle_visible
+    shared_rank over_questions overflow window cached_tokens reasoning_tokens seconds_per_row dollars
 """
 
 

@@ -163,4 +163,4 @@ def test_empty_and_refused_replies_are_warned_of_once_and_named_in_the_report(se
     found = graded(server, [(make_row(n), reply) for n, reply in enumerate(replies)])
     assert [(s.value, s.metadata["outcome"]) for s in found] == [(0, "empty_reply")] * 2 + [(0, "refused")] * 3
     assert (warnings("reasoning parser"), warnings("are empty"), warnings("being refused")) == (1, 1, 1)
-    assert "3 refused, 2 empty" in " ".join(write_report("logs").split())
+    assert "Refused: m (3 of 5 rows). Empty replies: m (2 of 5 rows)." in " ".join(write_report("logs").split())

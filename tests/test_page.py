@@ -12,7 +12,7 @@ from scripted_logs import BINS, OVERFLOW, write_log
 import inspect_mrcr.report
 from inspect_mrcr import write_report
 
-HOSTILE = "</script><img/src=x/onerror=alert(1)>'\""
+HOSTILE = "</script><img/src=x/onerror=alert(1)>'\"/"
 
 
 @pytest.mark.parametrize("models", [2, 20])
@@ -34,11 +34,11 @@ def test_the_page_works_offline_and_shows_names_as_text(models):
         expect(page.locator(".chart svg")).to_have_count(5, timeout=60_000)
 
         heat_map = page.locator("[data-chart=heat-map]")
-        heat_map.locator("text", has_text="1.00*").hover()
+        heat_map.locator("text", has_text="1.00†").hover()
         expect(page.locator("#vg-tooltip-element")).to_contain_text(HOSTILE)
         page.get_by_role("checkbox", name=HOSTILE).uncheck()
-        expect(heat_map).not_to_contain_text("1.00*", timeout=60_000)
-        expect(heat_map).to_contain_text("lab/model-0", timeout=60_000)
+        expect(heat_map).not_to_contain_text("1.00†", timeout=60_000)
+        expect(heat_map).to_contain_text("model-0", timeout=60_000)
         assert page.locator("img").count() == 0
     assert (problems, requests) == ([], [address])
 
@@ -63,3 +63,11 @@ def test_without_the_extra_there_is_a_one_line_hint(monkeypatch):
     [hint] = mrcr_command("report", "logs", "--html", "report.html").stderr.splitlines()
     assert '".[report]"' in hint
     assert mrcr_command("report", "logs").exit_code == 0
+
+
+def test_charts_of_differences_cost_and_checkpoints_appear_when_they_have_something_to_show():
+    for step in (500, 1000, 2000):
+        write_log({bin: [step / 2000, 0.25] for bin in BINS[:2]}, label=f"step-{step}")
+    write_report("logs", figures="charts", baseline="500", prices={"": (2, 8)})
+    titles = "".join(path.read_text("utf-8") for path in Path("charts").glob("*.svg"))
+    assert all(title in titles for title in ("Difference from model [step-500]", "against cost", "by checkpoint"))

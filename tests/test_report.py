@@ -9,15 +9,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, ids, mrcr_command, run, scores, shell
+from helpers import ROOT, ids, make_row, mrcr_command, prose, run, scores, shell, write_rows
 from inspect_ai import Task, score
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.scorer import Score
 from markdown_it import MarkdownIt
+from rich.cells import cell_len
 from scripted_logs import BINS, OVERFLOW, write_log
 
-from inspect_mrcr import MrcrError, check_data, mrcr, mrcr_scorer, report_table, write_report
+from inspect_mrcr import MrcrError, check_data, mrcr, mrcr_scorer, report_rows, report_table, write_report
 
 
 def figures(line=None, **options):
@@ -69,7 +70,7 @@ def test_a_short_window_never_looks_like_a_better_model():
     ranks = report_table("logs").drop_duplicates("line")
     assert ranks["line"].tolist() == ["lab/long", "lab/weaker", "lab/short"]
     assert (ranks["rank"].fillna(0).tolist(), set(ranks["ranked_by"])) == ([1, 2, 0], {"auc_to_128k"})
-    assert "1.000*" in write_report("logs")
+    assert "1.000†" in write_report("logs")
 
 
 def test_partial_sampled_and_unfinished_marks():
@@ -96,6 +97,8 @@ def test_partial_sampled_and_unfinished_marks():
         ([1, 0.3, 0.9], 8192, False),
         ([1, OVERFLOW], 8192, False),
         ([0.5, 0.5], 0, False),
+        ([1, None], 8192, True),  # a bin that failed shows no limit
+        ([1, None, 1], 32768, True),
     ],
 )
 def test_effective_context(means, context, at_least):
@@ -111,10 +114,12 @@ def test_paired_differences_use_the_rows_that_both_scored():
     write_log({"4k-8k": [0.1, 0.5, 0.9, 0.3]}, label="same")
     write_log({"4k-8k": [0.2, 0.6, 1.0, OVERFLOW]}, label="better")
     columns = ["difference", "difference_low", "difference_high", "rows_paired"]
-    assert figures("lab/model [same]", baseline="base").loc["mean_all", columns].tolist() == [0, 0, 0, 4]
+    assert figures("lab/model [same]", baseline="base").loc["mean_all", columns].tolist() == pytest.approx(
+        [0, -0.462, 0.462, 4], abs=1e-3
+    )
     better = figures("lab/model [better]", baseline="lab/model [base]")
-    assert better.loc["4k-8k", columns].tolist() == pytest.approx([0.1, 0.1, 0.1, 3])
-    assert "+0.100" in write_report("logs", baseline="base")
+    assert better.loc["4k-8k", ["difference", "rows_paired"]].tolist() == pytest.approx([0.1, 3])
+    assert "+0.100" in write_report("logs", baseline="BAS")
     for name, message in (("lab/model", "fits several lines"), ("typo", r"No line is called typo.*\[base\]")):
         with pytest.raises(MrcrError, match=message):
             report_table("logs", baseline=name)
@@ -126,7 +131,7 @@ def test_what_is_not_comparable_gets_its_own_table():
     assert lines("line", "rank") == [["lab/model", 1]] * 5
     text = write_report("logs")
     assert text.count("Selection: all rows") == 5
-    assert "openai/mrcr (revision original), 8 needles, protocol openai" in text
+    assert "openai/mrcr (revision original), 8 needles" in text
 
 
 def test_lines_are_named_by_what_differs_and_only_disjoint_parts_merge():
@@ -216,7 +221,7 @@ def test_formats_hold_the_same_unrounded_rows_and_names_stay_text():
     assert (as_json[1]["score"], as_csv[1]["score"], as_csv[0]["rank"]) == (None, "", "1")
     assert (as_json[0]["line"], as_csv[0]["line"]) == (name, f"'{name}")
     html = MarkdownIt().enable("table").render(write_report("logs", format="md"))
-    assert "<td>=cmd|' /C x'!A0 &lt;b&gt;*hi*&lt;/b&gt; [a](http://x) _y_\\n\\x1b[31m</td>" in html
+    assert "=cmd|' /C x'!A0 &lt;b&gt;*hi*&lt;/b&gt; [a](http://x) _y_\\n\\x1b[31m" in html
     assert "\x1b" not in write_report("logs")
 
 
@@ -252,3 +257,96 @@ def test_a_log_that_was_not_scored_is_named_as_such():
     run(mrcr(2, data="demo"), limit=1, score=False)
     assert "--no-score" in mrcr_command("report", "logs").stderr
     assert lines("rows_scored", "error") == [[0, 0]]
+
+
+def test_a_thin_sample_of_the_long_bins_does_not_lift_the_mean():
+    write_log(
+        {"4k-8k": [1] * 20, "8k-16k": [0] * 2, "16k-32k": [0.2, OVERFLOW]}, source_rows=dict.fromkeys(BINS[:3], 20)
+    )
+    assert figures()["score"]["mean_all"] == pytest.approx((20 + 0 + 10 * 0.2) / 50)
+    assert figures(overflow="zero")["score"]["mean_all"] == pytest.approx((20 + 0 + 20 * 0.1) / 60)
+
+
+def test_a_bin_that_mostly_overflowed_earns_neither_context_nor_rank():
+    write_log({"4k-8k": [1] * 5, "8k-16k": [1] + [OVERFLOW] * 4})
+    columns = ["effective_context", "effective_context_at_least"]
+    assert lines(*columns) == lines(*columns, overflow="zero") == [[8192, False]]
+    assert figures(rank_by="auc_to_16k")["rank"].isna().all()
+    assert figures(overflow="zero").loc["auc_to_16k", ["score", "partial"]].tolist() == [pytest.approx(0.6), False]
+
+
+def test_the_report_opens_with_its_finding_and_shows_ties():
+    write_log({"4k-8k": [1] * 40 + [0] * 10}, "lab/best")
+    write_log({"4k-8k": [1] * 39 + [0] * 11}, "lab/close")
+    write_log({"4k-8k": [1] * 10 + [0] * 40}, "lab/weak", found={"outcome": "output_cut"})
+    assert lines("rank", "shared_rank") == [[1, 1], [2, 1], [3, 3]]
+    title, finding, losses = write_report("logs", format="md").split("\n\n")[:3]
+    assert title == "## openai/mrcr (revision fixed), 8 needles"
+    assert finding.startswith("**best has the top score on the mean over 4k-8k, 0.800 (95% interval 0.670 to 0.888)")
+    assert "close can't be told apart from it" in finding
+    assert "Cut off by the output cap: weak (50 of 50 rows)" in losses
+
+
+@pytest.mark.parametrize("columns", [80, 120])
+def test_the_terminal_output_fits_and_loses_no_figure(monkeypatch, columns):
+    for number in range(3):
+        write_log(
+            {bin: [number / 7, 1] for bin in BINS}, f"openai-api/local/{'long-name-' * 7}{number}", label="ラベル" * 4
+        )
+    monkeypatch.setenv("COLUMNS", str(columns))
+    text = mrcr_command("report", "logs", "--baseline", "name-0", "--price", "2,8").stdout
+    assert max(map(cell_len, text.splitlines())) <= columns
+    assert all(words in text for words in ("AUC to 256k", "AUC to 1M", "Reasoning", "0.571"))
+    assert "Strict" not in text
+
+
+def test_cost_tokens_time_and_window():
+    write_log({"4k-8k": [1, 1]})
+    write_log({"4k-8k": [1, 1]}, "lab/batched", config={"batch": True})
+    options = {"prices": {"": (1e5, 2e5, 1e4)}, "windows": {"lab/model": "32k"}}
+    cost = 2 * (70 * 0.1 + 30 * 0.01 + 5 * 0.2)
+    found = lines("dollars", "cached_tokens", "reasoning_tokens", "seconds_per_row", **options)
+    assert found == [pytest.approx([cost / 2, 60, 4, 4]), pytest.approx([cost, 60, 4, 4])]
+    assert figures("lab/model", **options)["window"].iloc[0] == 32768
+    assert math.isnan(lines("dollars")[0][0])
+
+
+def test_published_figures_stand_only_beside_the_same_measurement():
+    write_log({"128k-256k": [1, 0]})
+    Path("theirs.csv").write_text(
+        "Our survey\nModel;Dataset;Revision;Needles;Figure;Score;Publisher\n"
+        "Mine;openai/mrcr;fixed;8;128K-256K;41,5%;Us\nOld;openai/mrcr;original;8;128k-256k;0.9;Us\n",
+        "utf-8",
+    )
+    text = " ".join(write_report("logs", format="md", published="theirs.csv").split())
+    assert all(words in text for words in ("| GPT-5.5 (xhigh effort) | OpenAI | 0.875 |", "| Mine | Us | 0.415 |"))
+    assert ("transcribed" in text, "Old" in text, "Astra" in text, "Gemini" in text) == (True, False, False, False)
+    assert "GPT" not in write_report("logs", metric="exact") + write_report(write_log({"128k-256k": [1]}, needles=4))
+    Path("theirs.csv").write_text("model,dataset,needles,figure,score,publisher\nM,d,8,4k-8k,41.5,Us\n", "utf-8")
+    with pytest.raises(MrcrError, match=r"line 2: score.*from 0 to 1"):
+        write_report("logs", published="theirs.csv")
+
+
+def test_the_per_row_table():
+    write_log({"4k-8k": [[1, 0.25], None], "8k-16k": [[OVERFLOW]]}, too_long=["8needle_16k-32k_000"])
+    rows = report_rows("logs")
+    outcomes = ["right_needle", "wrong_needle", "not_run", "not_run", "context_overflow", "not_run", "too_long"]
+    assert (rows["outcome"].tolist(), rows["official"].tolist()[:2]) == (outcomes, [1, 0.25])
+    printed = list(csv.DictReader(io.StringIO(mrcr_command("report", "logs", "--rows").stdout)))
+    assert ([row["outcome"] for row in printed], list(printed[0])) == (outcomes, list(rows.columns))
+
+
+def test_latex_keeps_names_as_text():
+    write_log({"4k-8k": [1, 0]}, r"[a_b]&\input{x}%")
+    text = write_report("logs", format="latex")
+    assert r"{}[a\_b]\&\textbackslash{}input\{x\}\%" in text
+    assert all(line.startswith("% ") for line in text.splitlines() if r"\input" in line)
+
+
+@pytest.mark.parametrize("are_alike", [False, True])
+def test_near_identical_needles_make_the_right_needle_share_the_headline(are_alike):
+    needles = [f"{prose(0 if are_alike else days, 30)} Notice takes {days} days." for days in (10, 30)]
+    run(mrcr(data=write_rows("rows.jsonl", [make_row(0, needles)])))
+    text = " ".join(write_report("logs").split())
+    assert ("near-identical" in text, "Summary: right-needle share" in text) == (are_alike, are_alike)
+    assert json.loads(write_report("logs", format="json"))[0]["metric"] == "official"

@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 
-from inspect_mrcr.report.statistics import Bootstrap, RowMean, area_weights, wilson
-from inspect_mrcr.rules.bins import bins_between
+from inspect_mrcr.report.statistics import RowMean, estimate_difference, estimate_mean, spread_of
 
-BINS = bins_between(4096, 131072)
+AREA_WEIGHTS = np.array([4, 12, 24, 48, 32]) / 120  # the trapezoid rule's, at 8, 16, 32, 64 and 128
 
 
-def values(scores, rows_per_cluster=1):
-    return [RowMean(score, str(row // rows_per_cluster)) for row, score in enumerate(scores)]
+def spread(scores, rows_per_cluster=1):
+    return spread_of([RowMean(score, str(row // rows_per_cluster)) for row, score in enumerate(scores)])
 
 
 def draw(rng, recall, rows):
@@ -18,53 +17,71 @@ def draw(rng, recall, rows):
     return np.where(rng.random(rows) < recall, rng.uniform(0.98, 1, rows), rng.uniform(0, 0.2, rows))
 
 
-def true_mean(recall):
-    return recall * 0.99 + (1 - recall) * 0.1
+def wilson(mean, rows):
+    """The roots of the score test."""
+    k = 1.959964**2 / rows
+    return mean, *sorted(np.roots([1 + k, -2 * mean - k, mean**2]))
 
 
-def test_wilsons_ends_are_the_roots_of_the_score_test():
-    rng = np.random.default_rng(0)
-    for rows in (1, 7, 100):
-        scores = rng.random(rows)
-        mean, k = scores.mean(), 1.959964**2 / rows
-        roots = sorted(np.roots([1 + k, -2 * mean - k, mean**2]))
-        assert wilson(values(scores)) == pytest.approx((mean, *roots), abs=1e-6)
+@pytest.mark.parametrize("rows", [1, 7, 100])
+def test_a_bin_has_wilsons_interval(rows):
+    scores = np.random.default_rng(rows).random(rows)
+    assert estimate_mean([(1, spread(scores))])[:3] == pytest.approx(wilson(scores.mean(), rows), abs=1e-6)
 
 
-def test_the_bootstrap_agrees_with_the_stratified_normal_interval():
+def test_a_large_samples_intervals_are_the_stratified_normal_ones():
     rng = np.random.default_rng(1)
-    scores = {bin: draw(rng, 0.9 - 0.15 * place, 100) for place, bin in enumerate(BINS)}
-    bootstrap = Bootstrap({bin: values(rows) for bin, rows in scores.items()})
-    weights = np.array([4, 12, 24, 48, 32]) / 120  # the trapezoid rule's, at 8, 16, 32, 64 and 128
-    mean = weights @ [rows.mean() for rows in scores.values()]
-    half = 1.96 * np.sqrt(weights**2 @ [rows.var(ddof=1) / 100 for rows in scores.values()])
-    assert bootstrap.estimate(area_weights(BINS)) == pytest.approx((mean, mean - half, mean + half), abs=0.003)
+    scores = [rng.random(2000) < recall for recall in (0.9, 0.75, 0.6, 0.45, 0.3)]
+    changes = [rows.astype(float) - (rng.random(2000) < 0.5) for rows in scores]
+    for estimate, bins in ((estimate_mean, scores), (estimate_difference, changes)):
+        mean = AREA_WEIGHTS @ [rows.mean() for rows in bins]
+        half = 1.96 * np.sqrt(AREA_WEIGHTS**2 @ [rows.var(ddof=1) / 2000 for rows in bins])
+        found = estimate(
+            [(weight, spread(rows.astype(float))) for weight, rows in zip(AREA_WEIGHTS, bins, strict=True)]
+        )
+        assert found[:3] == pytest.approx((mean, mean - half, mean + half), abs=1e-4)
+
+
+@pytest.mark.parametrize(("wins", "losses", "rows"), [(1, 0, 50), (0, 0, 12), (7, 1, 21), (2, 9, 100)])
+def test_a_difference_has_bonett_and_prices_interval(wins, losses, rows):
+    up, down = (wins + 1) / (rows + 2), (losses + 1) / (rows + 2)
+    half = 1.959964 * np.sqrt((up + down - (up - down) ** 2) / (rows + 2))
+    found = estimate_difference([(1, spread([1] * wins + [-1] * losses + [0] * (rows - wins - losses)))])
+    assert found[:3] == pytest.approx(((wins - losses) / rows, up - down - half, up - down + half), abs=1e-6)
+
+
+def test_perfect_rows_have_the_interval_of_that_many_rows():
+    assert estimate_mean([(1, spread([1.0] * 4))] * 3)[:3] == pytest.approx(wilson(1, 12), abs=1e-6)
 
 
 @pytest.mark.parametrize("rows", [10, 100])
-def test_wilsons_coverage(rows):
-    rng = np.random.default_rng(rows)
-    for recall in (0.2, 0.5, 0.9):
-        intervals = [wilson(values(draw(rng, recall, rows))) for _ in range(1000)]
-        assert np.mean([low <= true_mean(recall) <= high for _, low, high in intervals]) >= 0.94
-
-
-@pytest.mark.parametrize(("rows", "least"), [(10, 0.91), (100, 0.92)])
-def test_the_bootstraps_coverage(rows, least):
-    rng = np.random.default_rng(rows)
-    recalls = dict(zip(BINS, (0.9, 0.8, 0.65, 0.5, 0.35), strict=True))
-    truth = np.mean([true_mean(recall) for recall in recalls.values()])
-    covered = []
-    for _ in range(250):
-        bootstrap = Bootstrap({bin: values(draw(rng, recall, rows)) for bin, recall in recalls.items()})
-        _, low, high = bootstrap.estimate(dict.fromkeys(BINS, 1))
+def test_coverage_and_false_alarms(rows):
+    rng, recalls = np.random.default_rng(rows), np.array([0.9, 0.8, 0.65, 0.5, 0.35])
+    truth, covered, alarms = AREA_WEIGHTS @ (recalls * 0.99 + (1 - recalls) * 0.1), [], []
+    for _ in range(400):
+        first, second = ([draw(rng, recall, rows) for recall in recalls] for _ in range(2))
+        _, low, high, _ = estimate_mean([*zip(AREA_WEIGHTS, map(spread, first), strict=True)])
         covered.append(low <= truth <= high)
-    assert least <= np.mean(covered) <= 0.985
+        _, low, high, _ = estimate_difference(
+            [*zip(AREA_WEIGHTS, map(spread, np.subtract(first, second)), strict=True)]
+        )
+        alarms.append(not low <= 0 <= high)
+    assert 0.93 <= np.mean(covered) < 0.995
+    assert 0.005 < np.mean(alarms) < 0.07
 
 
-def test_repeating_rows_within_a_transcript_does_not_narrow_an_interval():
-    scores = draw(np.random.default_rng(2), 0.5, 10)
-    alone, repeated = values(scores), values(np.repeat(scores, 8), rows_per_cluster=8)
-    assert wilson(repeated) == pytest.approx(wilson(alone))
-    estimates = [Bootstrap({BINS[0]: rows}).estimate({BINS[0]: 1}) for rows in (alone, repeated)]
-    assert estimates[0] == pytest.approx(estimates[1])
+def test_one_transcript_gets_the_interval_over_its_questions_and_says_so():
+    scores = draw(np.random.default_rng(2), 0.5, 75)
+    assert estimate_mean([(1, spread(scores, 75))]) == pytest.approx((*wilson(scores.mean(), 75), True))
+
+
+def test_the_effect_of_enough_transcripts_is_estimated():
+    rng = np.random.default_rng(3)
+    agreeing = np.repeat(draw(rng, 0.5, 10), 8)
+    assert estimate_mean([(1, spread(agreeing, 8))]) == pytest.approx((*wilson(agreeing.mean(), 10), False))
+
+    scores = np.concatenate([draw(rng, recall, 10) for recall in rng.uniform(0.2, 0.8, 11)])
+    clustered = scores.reshape(11, 10).mean(axis=1).var(ddof=1) / 11
+    effect = clustered / (scores.var(ddof=1) / 110) * (2.228139 / 1.959964) ** 2  # t at 10 degrees of freedom
+    assert 1 < effect < 10
+    assert estimate_mean([(1, spread(scores, 10))])[:3] == pytest.approx(wilson(scores.mean(), 110 / effect), abs=1e-4)

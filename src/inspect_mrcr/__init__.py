@@ -11,15 +11,17 @@ from inspect_mrcr.tasks import deepmind_mrcr_v2, mrcr, mrcr_2needle, mrcr_4needl
 
 if TYPE_CHECKING:
     from inspect_mrcr.commands.check import check_data
+    from inspect_mrcr.commands.compare import compare_runs
     from inspect_mrcr.commands.generate import generate_set
     from inspect_mrcr.commands.plan import plan_sweep
     from inspect_mrcr.commands.prepare import prepare_data
-    from inspect_mrcr.commands.report import report_table, write_report
+    from inspect_mrcr.commands.report import report_rows, report_table, write_report
     from inspect_mrcr.commands.resume import resume_runs
 
 __all__ = [
     "MrcrError",
     "check_data",
+    "compare_runs",
     "deepmind_mrcr_v2",
     "generate_set",
     "guarded_generate",
@@ -31,6 +33,7 @@ __all__ = [
     "mrcr_scorer",
     "plan_sweep",
     "prepare_data",
+    "report_rows",
     "report_table",
     "resume_runs",
     "write_report",
@@ -44,6 +47,8 @@ _LAZY = {
     "prepare_data": "commands.prepare",
     "report_table": "commands.report",
     "resume_runs": "commands.resume",
+    "compare_runs": "commands.compare",
+    "report_rows": "commands.report",
     "write_report": "commands.report",
 }
 

@@ -24,7 +24,7 @@ def source_options(command: Command) -> Command:
         click.option("--revision", help="fixed (the default), original or a commit."),
         click.option("--needles", help="2, 4 or 8, or what a local set holds. By default 8, or the only count."),
         click.option("--data", help="demo, a file or folder, or a Hub dataset. By default the published set."),
-        click.option("--task", help="mrcr or deepmind_mrcr_v2. By default the one whose names or columns --data has."),
+        click.option("--task", help="mrcr or deepmind_mrcr_v2. By default the one that --data fits."),
     ):
         command = option(command)
     return command
@@ -42,13 +42,14 @@ def price_options(command: Command) -> Command:
     return click.option("--price", "prices", multiple=True, metavar="[MODEL=]IN,OUT", help=per_million)(command)
 
 
+window_option = click.option("--window", "windows", multiple=True, metavar="[MODEL=]TOKENS", help="As served.")
 bins_option = click.option("--bins", help="Labels or spans, such as 4k-8k or 4k-128k.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="inspect-mrcr")
 def main() -> None:
-    """Plan, prepare, resume and report MRCR runs, and generate fresh sets. Runs themselves are `inspect eval`."""
+    """Plan, prepare, resume, report and compare MRCR runs, and make fresh sets. Runs themselves are `inspect eval`."""
     load_dotenv(find_dotenv(usecwd=True))  # as `inspect` does, so that both see the same keys and folders
 
 
@@ -57,7 +58,7 @@ def main() -> None:
 @selection_options
 @click.option("--epochs", default="1", help="How many times each row is run.")
 @click.option("--model", "models", multiple=True, help="Repeat it, or list models with commas.")
-@click.option("--window", "windows", multiple=True, metavar="[MODEL=]TOKENS", help="The window as it is served.")
+@window_option
 @price_options
 @click.option("--log-dir", default="logs/sweep", help="For the printed command.")
 def plan(models: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, ...], **options: Any) -> None:
@@ -150,15 +151,45 @@ def check(format: str, **options: Any) -> None:
 
 @main.command()
 @click.argument("logs", nargs=-1, required=True)
-@click.option("--format", default="table", help="table, md, csv or json.")
-@click.option("--metric", default="official", help=f"One of: {', '.join(METRICS)}.")
+@click.option("--format", default="table", help="table, md, latex, csv or json.")
+@click.option("--metric", help=f"One of: {', '.join(METRICS)}. By default official.")
 @click.option("--threshold", default=0.85, help="The mean that a bin must reach to count as effective context.")
-@click.option("--baseline", metavar="LINE", help="Add paired differences from this line, model or label.")
+@click.option("--baseline", metavar="NAME", help="Add paired differences from the line with this in its name.")
+@click.option("--overflow", default="unscored", help="Or zero, to count a row that overflowed as 0.")
+@click.option("--rank-by", metavar="FIGURE", help="Such as auc_to_256k or 512k-1m.")
+@click.option("--rows", is_flag=True, help="Print the per-row table, as CSV or JSON.")
+@click.option("--published", metavar="FILE", help="More published figures to set beside the run.")
+@window_option
+@price_options
 @click.option("--html", metavar="FILE", help="Also write a page that works offline.")
 @click.option("--figures", metavar="DIR", help="Also write the charts as SVG and PNG.")
-def report(logs: tuple[str, ...], **options: Any) -> None:
+def report(logs: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, ...], **options: Any) -> None:
     """Report on LOGS: files, folders or bucket URLs."""
-    click.echo(inspect_mrcr.write_report(logs, **options), nl=False)
+    click.echo(
+        inspect_mrcr.write_report(logs, windows=_by_model(windows), prices=_by_model(prices), **options), nl=False
+    )
+
+
+@main.command()
+@click.argument("baseline")
+@click.argument("candidate")
+@click.option("--margin", default=0.03, help="How far the candidate's figure may fall.")
+@click.option("--figure", help="Such as auc_to_256k or 64k-128k. By default the area over the bins that both ran.")
+@click.option("--metric", default="official", help=f"One of: {', '.join(METRICS)}.")
+@click.option("--needles", help="Only these counts.")
+@click.option("--format", type=click.Choice(["table", "md", "json"]), default="table")
+def compare(baseline: str, candidate: str, format: str, **options: Any) -> None:
+    """Gate a change. Each side is one line's logs, or a table from `mrcr report --rows`.
+
+    Exits 0 if the candidate is within the margin, 1 if it is worse, 3 if the rows can't tell, 2 on an error.
+    """
+    from inspect_mrcr.commands.compare import EXIT_CODES
+    from inspect_mrcr.commands.compare_text import comparison_text
+
+    with _errors_exit_with_2():
+        comparison = inspect_mrcr.compare_runs(baseline, candidate, **options)
+    click.echo(comparison_text(comparison, format), nl=False)
+    sys.exit(EXIT_CODES[comparison.verdict])
 
 
 @main.command()

@@ -48,6 +48,7 @@ class RunRecord(_Logged):
     """The ids of the rows that a length filter left out."""
     label: str | None
     merge_user_turns: bool
+    near_identical_needles: bool = False
 
 
 class ResumeRecord(_Logged):

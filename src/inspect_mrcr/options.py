@@ -125,7 +125,7 @@ def refuse_unknown(names: Iterable[str], valid: Sequence[str]) -> None:
         if name not in valid:
             guess = difflib.get_close_matches(name.lower(), valid, n=1)
             hint = f" Did you mean '{guess[0]}'?" if guess else ""
-            raise MrcrError(f"This task has no option '{name}'.{hint} Its options are: {', '.join(valid)}.")
+            raise MrcrError(f"There is no option '{name}'.{hint} The options are: {', '.join(valid)}.")
 
 
 def parse_revision(value: Typed) -> str:

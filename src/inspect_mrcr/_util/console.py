@@ -4,8 +4,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
 
 
 def notify(message: str) -> None:
@@ -26,7 +28,15 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def plain_grid(header: Sequence[str], cells: Sequence[Sequence[str]]) -> str:
+def wrapped(text: str, width: int) -> str:
+    """Printable, and in lines that fit so many columns."""
+    if cell_len(text := printable(text)) <= width:
+        return text
+    return "\n".join(line.plain.rstrip() for line in Text(text).wrap(Console(), width))
+
+
+def plain_grid(header: Sequence[str], cells: Sequence[Sequence[str]], widest_cell: int = 1000) -> str:
     from tabulate import tabulate
 
-    return str(tabulate([list(map(printable, row)) for row in cells], header, disable_numparse=True))
+    rows = [[wrapped(cell, widest_cell) for cell in row] for row in cells]
+    return str(tabulate(rows, header, disable_numparse=True))

@@ -31,9 +31,10 @@ def read_lines(path: Path, note: Note = note_at_once) -> Iterator[str]:
                 raw.read(DETECTED_BYTES),
                 max_bytes=DETECTED_BYTES,
                 encoding_era=chardet.EncodingEra.MODERN_WEB,
-                exclude_encodings=["ascii", "utf-7", "hz"],  # plain text can look like the last two
+                exclude_encodings=["utf-7", "hz"],  # plain text can look like these
             )
-        encoding = detected["encoding"] or "utf-8"
+        # ASCII says nothing of the rest of a long file.
+        encoding = "utf-8" if detected["encoding"] in (None, "ascii") else str(detected["encoding"])
         if not encoding.lower().startswith("utf"):
             note(f"Not UTF-8, so read as {encoding}", path.name)
         with path.open(encoding=encoding, newline="") as file:

@@ -1,6 +1,7 @@
 """What Inspect knows of a model: its advertised window, and the tokens that it counted."""
 
 import re
+from functools import cache
 
 from inspect_ai.model import ModelUsage, get_model_info
 
@@ -12,6 +13,7 @@ def counted_prompt_tokens(usage: ModelUsage | None) -> int:
     return usage.input_tokens + (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
 
 
+@cache
 def advertised_window(model: str) -> int | None:
     # Without its provider, because on a miss Inspect would start that provider, and some load weights.
     name = model.rpartition("/")[2]

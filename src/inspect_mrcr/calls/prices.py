@@ -12,6 +12,8 @@ from inspect_mrcr.options import as_typed
 Prices = Mapping[str, Sequence[float] | str]
 """By model, dollars for a million tokens: input and output, and optionally a cache read and a cache write."""
 
+# What OpenAI, Anthropic and Google charge for a batch.
+BATCH_SHARE = 0.5
 _FIELDS = ("input", "output", "input_cache_read", "input_cache_write")
 
 

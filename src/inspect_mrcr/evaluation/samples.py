@@ -1,5 +1,7 @@
 """Rows as Inspect samples. A sample holds only its question until it starts."""
 
+from statistics import fmean
+
 from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser
 from inspect_ai.solver import Generate, Solver, TaskState, solver
@@ -7,7 +9,10 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_mrcr.evaluation.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
 from inspect_mrcr.evaluation.watch import note_selection, referee_sample
 from inspect_mrcr.log_schema import RECORD_FORMAT, RunRecord, SampleMetadata
-from inspect_mrcr.rules.conversation import merge_opening_turns
+from inspect_mrcr.rules.conversation import merge_opening_turns, read_conversation
+from inspect_mrcr.rules.copies import NEAR_IDENTICAL
+from inspect_mrcr.rules.grades import GRADES
+from inspect_mrcr.rules.protocols import CUSTOM_DATASET
 from inspect_mrcr.store.entries import Entry
 from inspect_mrcr.store.loading import SelectedRows
 
@@ -44,7 +49,7 @@ def _metadata(entry: Entry, rows: SelectedRows) -> SampleMetadata:
 
 
 def run_record(rows: SelectedRows, label: str | None, merge_user_turns: bool) -> RunRecord:
-    return RunRecord(
+    record = RunRecord(
         format=RECORD_FORMAT,
         **{name: value for name, value in vars(rows.store.provenance).items() if name in RunRecord.model_fields},
         needles=rows.needles,
@@ -55,6 +60,19 @@ def run_record(rows: SelectedRows, label: str | None, merge_user_turns: bool) ->
         label=label,
         merge_user_turns=merge_user_turns,
     )
+    if record.dataset == CUSTOM_DATASET and _has_near_identical_needles(rows):
+        return record.model_copy(update={"near_identical_needles": True})
+    return record
+
+
+def _has_near_identical_needles(rows: SelectedRows) -> bool:
+    """Judged by what a wrong needle would score in a few of the shortest rows."""
+    ratio, ratios = GRADES[rows.options.protocol.grade].ratio, []
+    for entry in sorted(rows.in_source, key=lambda entry: entry.length)[:5]:
+        needles = read_conversation(rows.store.messages(entry)).needles
+        if len(needles) > 1:
+            ratios.append(ratio(needles[0].text[:5000], needles[1].text[:5000]))
+    return bool(ratios) and fmean(ratios) > NEAR_IDENTICAL
 
 
 @solver

@@ -1,25 +1,25 @@
-"""One line's figures: each bin, the aggregates that labs quote, and its effective context."""
+"""One line's rows, bin by bin: its estimates, its differences from another line, and its effective context."""
 
-import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import NamedTuple
 
+from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.report.figures import Figure, bin_figure
 from inspect_mrcr.report.lines import Line
-from inspect_mrcr.report.logs import ERROR, Attempt
-from inspect_mrcr.report.statistics import Bootstrap, Estimate, RowMean, area_weights, wilson
-from inspect_mrcr.rules.bins import Bin, K, M, bin_of_id, bins_between, span_label
+from inspect_mrcr.report.logs import Attempt
+from inspect_mrcr.report.statistics import Estimate, RowMean, Spread, estimate_difference, estimate_mean, spread_of
+from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome
 
-TO_128K, TO_1M = bins_between(4 * K, 128 * K), bins_between(4 * K, M)
-AGGREGATES = {"mean_to_128k": TO_128K, "auc_to_128k": TO_128K, "auc_to_1m": TO_1M, "mean_all": None}
-"""By name, the bins that each needs. The last takes whichever were scored."""
-OUTCOMES = [*(outcome.value for outcome in Outcome), ERROR]
+_ZEROS = dict.fromkeys(METRICS, 0.0)
 
 
 @dataclass
-class _Cell:
+class BinRows:
     """A line's rows in one bin."""
 
     in_source: int = 0
@@ -31,11 +31,24 @@ class _Cell:
 
     def values(self, metric: str) -> dict[str, RowMean]:
         return {
-            row: RowMean(fmean([a.scores[metric] for a in epochs if a.scores]), epochs[0].cluster)
+            row: RowMean(sum((a.scores or _ZEROS)[metric] for a in epochs) / len(epochs), epochs[0].cluster)
             for row, epochs in self.scored.items()
         }
 
+    @cached_property
+    def drawn(self) -> int:
+        return len(self.epochs.keys() | self.too_long)
+
     @property
+    def row_weight(self) -> float:
+        """How many of the source's rows each row stands for."""
+        return max(self.in_source, self.drawn) / self.drawn
+
+    @cached_property
+    def outcomes(self) -> Counter[str]:
+        return Counter(attempt.outcome for attempt in self.attempts)
+
+    @cached_property
     def partial(self) -> bool:
         return (
             bool(self.too_long - self.scored.keys())
@@ -45,117 +58,104 @@ class _Cell:
 
     @property
     def sampled(self) -> bool:
-        return 0 < len(self.epochs.keys() | self.too_long) < self.in_source
+        return 0 < self.drawn < self.in_source
 
 
-class LineFigures:
-    def __init__(self, line: Line, metric: str) -> None:
+class EffectiveContext(NamedTuple):
+    tokens: int | None
+    is_lower_bound: bool
+    """No longer bin has shown the model's limit."""
+    is_partial: bool
+
+
+class LineScores:
+    def __init__(self, line: Line, metric: str, overflow_is_zero: bool = False) -> None:
         self.line = line
-        cells: dict[Bin, _Cell] = defaultdict(_Cell)
+        self.by_bin: dict[Bin, BinRows] = defaultdict(BinRows)
         for log in line.logs:
             for label, count in log.record.source_rows.items():
-                cell = cells[Bin.named(label)]
-                cell.in_source = max(cell.in_source, count)
+                rows = self.by_bin[Bin.named(label)]
+                rows.in_source = max(rows.in_source, count)
             for row in log.record.too_long:
-                cells[bin_of_id(row)].too_long.add(row)
+                self.by_bin[bin_of_id(row)].too_long.add(row)
         for row, count in Counter(row for row, _ in line.wanted).items():
-            cells[bin_of_id(row)].epochs[row] = count
+            self.by_bin[bin_of_id(row)].epochs[row] = count
         for attempt in line.attempts.values():
-            cell = cells[bin_of_id(attempt.row)]
-            cell.attempts.append(attempt)
-            if attempt.scores:
-                cell.scored[attempt.row].append(attempt)
-        self._cells = cells
-        self.bins = sorted(bin for bin, cell in cells.items() if cell.epochs or cell.too_long)
-        self.values = {bin: cells[bin].values(metric) for bin in self.bins}
-        self._estimates = {bin: wilson(list(values.values())) for bin, values in self.values.items()}
-        self._sides = {
-            name: {bin: [value.score for value in cells[bin].values(name).values()] for bin in self.bins}
-            for name in ("exact", "strict")
-        }
+            rows = self.by_bin[bin_of_id(attempt.row)]
+            rows.attempts.append(attempt)
+            if attempt.scores or (overflow_is_zero and attempt.outcome == Outcome.CONTEXT_OVERFLOW):
+                rows.scored[attempt.row].append(attempt)
+        self.bins = sorted(bin for bin, rows in self.by_bin.items() if rows.drawn)
+        self.values = {bin: self.by_bin[bin].values(metric) for bin in self.bins if self.by_bin[bin].scored}
+        self.row_weights = {bin: self.by_bin[bin].row_weight for bin in self.values}
+        self._spreads = {bin: spread_of(list(values.values())) for bin, values in self.values.items()}
+        self._side_means: dict[tuple[str, Bin], float] = {}
 
-    def rows(self, bins: list[Bin], baseline: "LineFigures | None") -> list[dict[str, Any]]:
-        """A row of the tidy table for each of the table's bins, and for each aggregate."""
-        own = Bootstrap({bin: list(values.values()) for bin, values in self.values.items()})
-        paired = Bootstrap(self._differences(baseline) if baseline else {})
-        rows = []
-        for name, span in [*((bin.label, (bin,)) for bin in bins), *AGGREGATES.items()]:
-            weights, paired_weights = (_weights(name, span, source.sizes) for source in (own, paired))
-            estimate = own.estimate(weights) if name in AGGREGATES else self._estimates.get(Bin.named(name), Estimate())
-            difference = paired.estimate(paired_weights)
-            cells = [self._cells[bin] for bin in span or self.bins]
-            is_blank = math.isnan(estimate.mean)
-            rows.append(
-                {
-                    "figure": name,
-                    "range": _range(span or sorted(own.sizes)),
-                    "score": estimate.mean,
-                    "low": estimate.low,
-                    "high": estimate.high,
-                    "exact_match": math.nan if is_blank else self._side("exact", weights),
-                    "strict": math.nan if is_blank else self._side("strict", weights),
-                    "partial": any(cell.partial for cell in cells),
-                    "sampled": any(cell.sampled for cell in cells),
-                    **_counts(cells),
-                    "difference": difference.mean,
-                    "difference_low": difference.low,
-                    "difference_high": difference.high,
-                    "rows_paired": sum(paired.sizes.get(bin, 0) for bin in paired_weights) if baseline else None,
-                }
-            )
-        return rows
+    def weights(self, figure: Figure) -> dict[Bin, float]:
+        return figure.weights({bin: len(values) * self.row_weights[bin] for bin, values in self.values.items()})
 
-    def effective_context(self, threshold: float) -> dict[str, Any]:
-        reached = None
-        for bin, estimate in self._estimates.items():
-            if estimate.mean >= threshold:
-                reached = bin
-            elif estimate.high < threshold:
+    def estimate(self, figure: Figure) -> Estimate:
+        return estimate_mean([(weight, self._spreads[bin]) for bin, weight in self.weights(figure).items()])
+
+    def side_mean(self, metric: str, figure: Figure) -> float:
+        """The figure by another metric."""
+        if not (weights := self.weights(figure)):
+            return Estimate().mean
+        for bin in weights:
+            if (metric, bin) not in self._side_means:
+                self._side_means[metric, bin] = fmean([row.score for row in self.by_bin[bin].values(metric).values()])
+        return fmean([self._side_means[metric, bin] for bin in weights], list(weights.values()))
+
+    def minus(self, other: "LineScores") -> "Differences":
+        return Differences(self.values, other.values, self.row_weights, other.row_weights)
+
+    def effective_context(self, threshold: float) -> EffectiveContext:
+        reached, shows_limit = None, False
+        for bin in self.bins:
+            rows, estimate = self.by_bin[bin], self.estimate(bin_figure(bin))
+            asked = sum(rows.epochs.values())
+            overflowed = rows.outcomes[Outcome.CONTEXT_OVERFLOW]
+            if 2 * overflowed > asked:
+                shows_limit = True
                 break
-        longer_was_run = any(self._cells[bin].attempts for bin in self.bins if reached and bin > reached)
-        return {
-            "effective_context": reached and reached.top,
-            "effective_context_at_least": bool(reached and not longer_was_run),
-            "effective_context_partial": bool(reached and self._cells[reached].partial),
-        }
-
-    def _side(self, name: str, weights: dict[Bin, float]) -> float:
-        return fmean([fmean(self._sides[name][bin]) for bin in weights], list(weights.values()))
-
-    def _differences(self, baseline: "LineFigures") -> dict[Bin, list[RowMean]]:
-        return {
-            bin: [
-                RowMean(value.score - theirs[row].score, value.cluster) for row, value in mine.items() if row in theirs
-            ]
-            for bin, mine in self.values.items()
-            if (theirs := baseline.values.get(bin))
-        }
+            # A bin that mostly failed, or was never finished, says nothing about the model.
+            if not rows.scored or 2 * sum(1 for attempt in rows.attempts if attempt.scores) < asked - overflowed:
+                continue
+            if estimate.mean >= threshold:
+                reached, shows_limit = bin, False
+            elif not any(attempt.prompt_cut for attempt in rows.attempts):
+                shows_limit = True
+                if estimate.high < threshold:
+                    break
+        return EffectiveContext(
+            reached.top if reached else None, not shows_limit, bool(reached and self.by_bin[reached].partial)
+        )
 
 
-def _weights(name: str, span: tuple[Bin, ...] | None, sizes: dict[Bin, int]) -> dict[Bin, float]:
-    if span and name.startswith("auc"):
-        return area_weights(span)
-    return {bin: sizes.get(bin, 0) if name in AGGREGATES else 1 for bin in span or sizes}
+class Differences:
+    """One side minus the other, on the rows that both have."""
 
+    def __init__(
+        self,
+        mine: Mapping[Bin, Mapping[str, RowMean]],
+        theirs: Mapping[Bin, Mapping[str, RowMean]],
+        *row_weights: Mapping[Bin, float],
+    ) -> None:
+        self.spreads: dict[Bin, Spread] = {}
+        self.stands_for: dict[Bin, float] = {}
+        for bin in sorted(mine.keys() & theirs.keys()):
+            own, other = mine[bin], theirs[bin]
+            if paired := [RowMean(own[r].score - other[r].score, own[r].cluster) for r in own if r in other]:
+                self.spreads[bin] = spread_of(paired)
+                # The pairs stand for the rows that both sides could have scored.
+                self.stands_for[bin] = min(
+                    len(side[bin]) * w[bin] for side, w in zip((mine, theirs), row_weights, strict=True)
+                )
 
-def _counts(cells: list[_Cell]) -> dict[str, Any]:
-    attempts = [attempt for cell in cells for attempt in cell.attempts]
-    visible = [attempt.needle_visible for attempt in attempts if attempt.needle_visible is not None]
-    outcomes = Counter(attempt.outcome for attempt in attempts)
-    return {
-        "rows_source": sum(cell.in_source for cell in cells),
-        "rows_selected": sum(len(cell.epochs) for cell in cells),
-        "rows_scored": sum(len(cell.scored) for cell in cells),
-        "outcomes": {outcome: outcomes[outcome] for outcome in OUTCOMES},
-        "prompt_cut": sum(attempt.prompt_cut for attempt in attempts),
-        "needle_visible": fmean(visible) if visible else math.nan,
-        "input_tokens": sum(attempt.input_tokens for attempt in attempts),
-        "output_tokens": sum(attempt.output_tokens for attempt in attempts),
-    }
+    def rows(self, figure: Figure) -> int:
+        return int(sum(self.spreads[bin].rows for bin in figure.weights(self.stands_for)))
 
-
-def _range(bins: list[Bin] | tuple[Bin, ...]) -> str:
-    """Adjacent bins as one span: `4k-32k, 128k-256k`."""
-    firsts = [bin for bin in bins if Bin(bin.bottom) not in bins]
-    lasts = [bin for bin in bins if Bin(2 * bin.top) not in bins]
-    return ", ".join(map(span_label, firsts, lasts))
+    def estimate(self, figure: Figure, times: float = 1) -> Estimate:
+        """With `times`, what a sample that many times as large would show if it were like this one."""
+        weights = figure.weights(self.stands_for)
+        return estimate_difference([(weight, self.spreads[bin].times(times)) for bin, weight in weights.items()])

@@ -1,281 +1,286 @@
-"""One function a chart, each taking a tidy table. Every datum names its `line`, so the page can hide it."""
+"""One function a chart, each taking a tidy table. Every datum names its `line`, so the page can hide it.
 
-import textwrap
+A function returns None if the table has nothing for it to show.
+"""
+
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import Any
 
 import altair as alt
-import pandas as pd
 
-from inspect_mrcr._util.console import printable
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.report.aggregates import OUTCOMES
-from inspect_mrcr.report.sections import reference_remark, title_of
-from inspect_mrcr.report.statistics import RowMean, wilson
-from inspect_mrcr.report.tidy import TidyTable
-from inspect_mrcr.rules.bins import Bin, short_count
+from inspect_mrcr.report import drawing
+from inspect_mrcr.report.drawing import (
+    BY_RANK,
+    SCORE_SCALE,
+    Chart,
+    Datum,
+    curves,
+    datum,
+    inline,
+    panels,
+    titled,
+    tooltip,
+)
+from inspect_mrcr.report.figures import edge_title
+from inspect_mrcr.report.sections import PARTIAL
+from inspect_mrcr.report.statistics import RowMean, estimate_mean, spread_of
+from inspect_mrcr.report.tidy import LineResults, Result, TidyTable
 from inspect_mrcr.rules.protocols import CHANCE, CUSTOM_DATASET, DEMO_DATASET
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Shapes repeat the distinction.
-BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#CC79A7",
-    "#56B4E9",
-    "#D55E00",
-    "#F0E442",
-)
-LINE_COLOURS = [BLUE, RED, GREEN, PINK, ORANGE]
-LINE_SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down"]
 OUTCOME_COLOURS = {
-    "right_needle": BLUE,
-    "wrong_needle": ORANGE,
-    "distractor": RED,
-    "other": PINK,
-    "missing_prefix": SKY,
-    "output_cut": YELLOW,
-    "refused": GREEN,
-    "empty_reply": "#8C6D31",
+    "right_needle": drawing.BLUE,
+    "wrong_needle": drawing.ORANGE,
+    "distractor": drawing.RED,
+    "other": drawing.PINK,
+    "missing_prefix": drawing.SKY,
+    "output_cut": drawing.YELLOW,
+    "refused": drawing.GREEN,
+    "empty_reply": drawing.BROWN,
     "unknown": "#777777",
     "context_overflow": "#CCCCCC",
     "error": "#000000",
 }
-PANEL_WIDTH, PANEL_HEIGHT, PANELS_ACROSS = 200, 130, 4
 DEPTH_STEPS = 5
-_SCORE_SCALE = alt.Scale(domain=[0, 1])
-_WRAPPED = "split(datum.value, '\\n')"
-
-Chart = Any  # Altair has a class for each way of composing
+_BARS = "Bars are 95% intervals."
 
 
 def score_by_length(table: TidyTable) -> Chart:
-    data = _bins(table).dropna(subset="score")
-    first = table.rows[0]
+    data, measured = _bin_scores(table), table.source.measurement
     # The known chance rates are of the ratio on published text. A needle's identity has one on any set.
     chance = None
-    if first.metric in ("exact", "right-needle"):
-        chance = 1 / first.needles
-    elif first.dataset not in (CUSTOM_DATASET, DEMO_DATASET):
-        chance = CHANCE.get(first.needles)
-    tops = sorted(set(data["top"].tolist()))
+    if table.metric in ("exact", "right-needle"):
+        chance = 1 / measured.needles
+    elif measured.dataset not in (CUSTOM_DATASET, DEMO_DATASET):
+        chance = CHANCE.get(measured.needles)
+    remarks = [_BARS]
+    if any(point["partial"] for point in data):
+        remarks.append("Hollow points lost some rows.")
+    if chance:
+        remarks.append(f"The dashed line is a needle picked at random ({chance:.2f}).")
+    chart = curves(table, data, _length_axis(data), _score_axis(table), ["bin", "rows"], chance)
+    return titled(chart, table, f"{METRICS[table.metric].title} by length", " ".join(remarks))
+
+
+def paired_differences(table: TidyTable) -> Chart:
+    if table.baseline is None:
+        return None
+    data = [
+        _bin_datum(table, line, result) | _ends(result.difference) | {"rows": result.rows_paired}
+        for line, result in _bins(table)
+        if result.rows_paired and line.line is not table.baseline
+    ]
+    if not data:
+        return None
+    chart = curves(table, data, _length_axis(data), alt.Y("score:Q", title="Difference"), ["bin", "rows"], 0)
+    remark = f"On the rows that both scored. {_BARS} One that crosses the dashed line shows no difference."
+    return titled(chart, table, f"Difference from {drawing.shown_name(table.baseline)}", remark)
+
+
+def score_against_cost(table: TidyTable) -> Chart:
+    results = [(line, line.results[table.headline.name]) for line in table.lines]
+    # For the same number of rows, since lines may have run samples of different sizes.
+    data = [
+        _scored(table, line, result) | {"dollars": 100 * result.spending.dollars / sum(result.outcomes.values())}
+        for line, result in results
+        if result.spending.dollars > 0 and not result.is_blank
+    ]
+    if len(data) < 2:
+        return None
+    costs = [point["dollars"] for point in data]
+    scale = alt.Scale(type="log", domain=[min(costs) / 1.5, max(costs) * 2.5], nice=False)
     x = alt.X(
-        "top:Q",
-        title="Length in tokens (top of bin)",
-        scale=alt.Scale(type="log", base=2, domain=[tops[0] / 1.3, tops[-1] * 1.3], nice=False),
-        axis=alt.Axis(
-            values=tops,
-            labelExpr="datum.value < 1048576 ? datum.value / 1024 + 'k' : datum.value / 1048576 + 'M'",
-            labelOverlap=True,
-            labelFontSize=11 if len(table.line_rows) <= len(LINE_COLOURS) else 9,
-        ),
+        "dollars:Q", title="Dollars for 100 rows", scale=scale, axis=alt.Axis(format="$,.2~f", tickCount=6, grid=False)
     )
-    remarks = ["Bars are 95% intervals."]
-    remarks += ["Hollow points are partial bins."] * bool(data["partial"].any())
-    remarks += [f"The dashed line is a needle picked at random ({chance:.2f})."] if chance else []
-    curves = _curves(table, data, x, ["bin", "rows", "partial"], chance)
-    return _titled(curves, table, f"{METRICS[first.metric].title} by length", " ".join(remarks))
+    base = alt.Chart(inline(data)).encode(x=x, y=_score_axis(table, table.headline.title))
+    colour, shape = drawing.line_marks(table, data)
+    base = base.encode(color=colour)
+    bars = base.mark_rule(opacity=0.5).encode(y=alt.Y("low:Q", title=table.headline.title), y2="high:Q")
+    chart = bars + base.mark_point(filled=True, size=80, opacity=1).encode(shape=shape, tooltip=tooltip([]))
+    # Names would overlap where models are close, so they go beside the points only when the colours run out.
+    if len(table.lines) > len(drawing.LINE_COLOURS):
+        chart += base.mark_text(align="left", dx=8, fontSize=10, lineBreak="\n").encode(text="name:N")
+    chart = chart.properties(width=drawing.WIDTH, height=drawing.HEIGHT)
+    return titled(chart, table, "Score against cost", f"Up and to the left is better. {_BARS}")
+
+
+def score_by_checkpoint(table: TidyTable) -> Chart:
+    """Where labels differ only in a number, such as `step-500` and `step-1000`."""
+    series: dict[tuple[str, str], list[Datum]] = defaultdict(list)
+    for line in table.lines:
+        match = re.fullmatch(r"(.*?)(\d+(?:\.\d+)?)(k?)(\D*)", line.line.identity[1] or "", re.IGNORECASE)
+        if match and not (result := line.results[table.headline.name]).is_blank:
+            step = float(match[2]) * (1000 if match[3] else 1)
+            name = f"{match[1]}N{match[4]}"
+            series[name, line.line.identity[2]].append(_scored(table, line, result) | {"step": step, "series": name})
+    data = [
+        point for points in series.values() if len({p["step"] for p in points}) == len(points) > 1 for point in points
+    ]
+    if not data:
+        return None
+    base = alt.Chart(inline(data)).encode(
+        x=alt.X("step:Q", title="The number in the label", scale=alt.Scale(zero=False, padding=20)),
+        y=_score_axis(table, table.headline.title),
+        color=alt.Color("series:N", title=None, scale=alt.Scale(range=drawing.LINE_COLOURS)),
+    )
+    bars = base.mark_rule(opacity=0.6).encode(y=alt.Y("low:Q", title=table.headline.title), y2="high:Q")
+    chart = bars + base.mark_line() + base.mark_point(filled=True, size=70, opacity=1).encode(tooltip=tooltip([]))
+    return titled(chart.properties(width=drawing.WIDTH, height=drawing.HEIGHT), table, "Score by checkpoint", _BARS)
 
 
 def score_by_depth(table: TidyTable) -> Chart:
-    attempts = table.attempts().dropna(subset=["score", "depth"])
-    attempts["step"] = (attempts["depth"].astype(float) * DEPTH_STEPS).astype(int).clip(upper=DEPTH_STEPS - 1)
-    rows = attempts.groupby(["line", "step", "row", "cluster"], as_index=False)["score"].mean()
-    data = pd.DataFrame(
-        [
-            (
-                line,
-                (step + 0.5) / DEPTH_STEPS,
-                len(group),
-                False,
-                *wilson([*map(RowMean, group["score"], group["cluster"])]),
-            )
-            for (line, step), group in rows.groupby(["line", "step"])
-        ],
-        columns=["line", "depth", "rows", "partial", "score", "low", "high"],
+    data: list[Datum] = []
+    for line in table.lines:
+        steps: dict[int, list[RowMean]] = defaultdict(list)
+        for bin, values in line.scores.values.items():
+            for row, value in values.items():
+                if (depth := line.scores.by_bin[bin].scored[row][0].depth) is not None:
+                    steps[min(int(depth * DEPTH_STEPS), DEPTH_STEPS - 1)].append(value)
+        for step, rows in steps.items():
+            place = {"depth": (step + 0.5) / DEPTH_STEPS, "rows": len(rows), "partial": False}
+            data.append(datum(table, line) | _ends(estimate_mean([(1, spread_of(rows))])) | place)
+    title = "Share of the text before the needle"
+    x = alt.X("depth:Q", title=title, scale=SCORE_SCALE, axis=alt.Axis(format="%", tickCount=5))
+    chart = curves(table, data, x, _score_axis(table), ["rows"], None)
+    return titled(
+        chart, table, f"{METRICS[table.metric].title} by needle depth", f"Rows of all lengths, in fifths. {_BARS}"
     )
-    x = alt.X(
-        "depth:Q",
-        title="Share of the text before the needle",
-        scale=_SCORE_SCALE,
-        axis=alt.Axis(format="%", tickCount=5),
-    )
-    title = f"{METRICS[table.rows[0].metric].title} by needle depth"
-    remark = "Each line's scored rows of all lengths, in fifths. Bars are 95% intervals."
-    return _titled(_curves(table, _named(table, data), x, ["rows"], None), table, title, remark)
 
 
 def heat_map(table: TidyTable) -> Chart:
-    data = _bins(table).dropna(subset="score")
-    data["name"] = data["line"].map(printable)
-    data["text"] = [
-        f"{score:.2f}{'*' * partial}" for score, partial in zip(data["score"], data["partial"], strict=True)
+    data = [
+        point
+        | {
+            "name": point["name"].replace("\n", " "),
+            "text": f"{point['score']:.2f}{PARTIAL if point['partial'] else ''}",
+        }
+        for point in _bin_scores(table)
     ]
-    cells = alt.Chart(data).encode(
+    cells = alt.Chart(inline(data)).encode(
         x=alt.X(
-            "bin:O",
-            title="Length in tokens",
-            sort=alt.EncodingSortField("top", op="min"),
-            axis=alt.Axis(labelAngle=0),
+            "bin:O", title="Length in tokens", sort=alt.EncodingSortField("top", op="min"), axis=alt.Axis(labelAngle=0)
         ),
-        y=alt.Y(
-            "name:N",
-            title=None,
-            sort=_BY_RANK,
-            axis=alt.Axis(labelLimit=0),
-        ),
-        tooltip=_tooltip(["bin", "rows", "partial"]),
+        y=alt.Y("name:N", title=None, sort=BY_RANK, axis=alt.Axis(labelLimit=0)),
+        tooltip=tooltip(["bin", "rows"]),
     )
-    colour = alt.Color("score:Q", title=None, scale=alt.Scale(scheme="cividis", domain=[0, 1]))
+    colour = alt.Color("score:Q", title=None, scale=alt.Scale(scheme="cividis", domain=[0, 1]), legend=None)
     ink = alt.when(alt.datum.score > 0.55).then(alt.value("black")).otherwise(alt.value("white"))
     chart = cells.mark_rect(stroke="white").encode(color=colour) + cells.mark_text().encode(text="text:N", color=ink)
-    title = f"{METRICS[table.rows[0].metric].title} by model and bin"
-    remark = "An empty cell has no scored rows." + " * marks a partial bin." * bool(data["partial"].any())
-    return _titled(chart.properties(width=alt.Step(68), height=alt.Step(24)), table, title, remark)
+    remark = f"{PARTIAL} marks a bin that lost some rows." if any(point["partial"] for point in data) else ""
+    title = f"{METRICS[table.metric].title} by model and length"
+    return titled(chart.properties(width=alt.Step(68), height=alt.Step(24)), table, title, remark)
 
 
 def outcomes_by_bin(table: TidyTable) -> Chart:
-    data = _bins(table, OUTCOMES).melt(["line", "name", "order", "bin", "top"], OUTCOMES, "outcome", "replies")
-    data = data[data["replies"] > 0].copy()
-    data["layer"] = data["outcome"].map(list(OUTCOME_COLOURS).index)
-    data["upper edge"] = [short_count(top).replace("m", "M") for top in data["top"]]
-    seen = [outcome for outcome in OUTCOME_COLOURS if outcome in set(data["outcome"])]
+    data: list[Datum] = [
+        _bin_datum(table, line, result) | {"outcome": outcome.replace("_", " "), "layer": layer, "replies": count}
+        for line, result in _bins(table)
+        for layer, outcome in enumerate(OUTCOME_COLOURS)
+        if (count := result.outcomes[outcome])
+    ]
+    layers = sorted({point["layer"] for point in data})
+    names, colours = zip(*(list(OUTCOME_COLOURS.items())[layer] for layer in layers), strict=True)
+    edges = list(map(edge_title, sorted({point["top"] for point in data})))
     bars = (
-        alt.Chart(data)
+        alt.Chart(inline(data))
         .mark_bar(stroke="white", strokeWidth=0.5)
         .encode(
             x=alt.X(
-                "upper edge:O",
-                title="Top of bin",
-                sort=alt.EncodingSortField("top", op="min"),
+                "edge:O",
+                title="Length, up to",
+                scale=alt.Scale(domain=edges),
                 axis=alt.Axis(labelAngle=0, labelFontSize=9),
             ),
             y=alt.Y("replies:Q", title="Share of replies", stack="normalize"),
             color=alt.Color(
-                "outcome:N",
-                title=None,
-                scale=alt.Scale(domain=seen, range=[OUTCOME_COLOURS[name] for name in seen]),
+                "outcome:N", title=None, scale=alt.Scale(domain=[n.replace("_", " ") for n in names], range=colours)
             ),
             order="layer:Q",
             tooltip=["line:N", "bin:N", "outcome:N", "replies:Q"],
         )
     )
-    return _titled(_panels(bars), table, "Outcomes by length", "")
+    return titled(panels(bars), table, "Outcomes by length", "")
 
 
 def asked_and_returned(table: TidyTable) -> Chart:
-    attempts = table.attempts().dropna(subset=["score", "asked"])
-    attempts["returned"] = attempts["returned"].fillna(0)
-    data = attempts.astype({"asked": int, "returned": int}).value_counts(["line", "asked", "returned"])
-    data = data.rename("replies").reset_index()
-    data["share"] = data["replies"] / data.groupby(["line", "asked"])["replies"].transform("sum")
-    places = list(range(1, max([table.rows[0].needles, *data["asked"], *data["returned"]]) + 1))
+    data: list[Datum] = []
+    for line in table.lines:
+        pairs = Counter((a.asked, a.returned or 0) for a in line.line.attempts.values() if a.scores and a.asked)
+        asks = Counter(asked for asked, _ in pairs.elements())
+        data += [
+            datum(table, line) | {"asked": asked, "returned": returned, "replies": count, "share": count / asks[asked]}
+            for (asked, returned), count in pairs.items()
+        ]
+    most = max([table.source.measurement.needles, *(max(point["asked"], point["returned"]) for point in data)])
+    places = list(range(1, most + 1))
+    returned_axis = alt.Axis(labelAngle=0, labelOverlap=True, labelExpr="datum.value ? datum.value : 'none'")
+    shades = alt.Scale(range=["#F4F8FB", "#08306B"], domain=[0, 1], interpolate="rgb")
     cells = (
-        alt.Chart(_named(table, data))
+        alt.Chart(inline(data))
         .mark_rect()
         .encode(
-            x=alt.X(
-                "returned:O",
-                title="Needle returned",
-                scale=alt.Scale(domain=[*places, 0]),
-                axis=alt.Axis(labelAngle=0, labelOverlap=True, labelExpr="datum.value ? datum.value : 'none'"),
-            ),
+            x=alt.X("returned:O", title="Needle returned", scale=alt.Scale(domain=[*places, 0]), axis=returned_axis),
             y=alt.Y(
-                "asked:O",
-                title="Needle asked for",
-                scale=alt.Scale(domain=places),
-                axis=alt.Axis(labelOverlap=True),
+                "asked:O", title="Needle asked for", scale=alt.Scale(domain=places), axis=alt.Axis(labelOverlap=True)
             ),
-            color=alt.Color(
-                "share:Q",
-                title=None,
-                scale=alt.Scale(range=["#F4F8FB", "#08306B"], domain=[0, 1], interpolate="rgb"),
-                legend=alt.Legend(format="%"),
-            ),
+            color=alt.Color("share:Q", title=None, scale=shades, legend=alt.Legend(format="%")),
             tooltip=["line:N", "asked:Q", "returned:Q", "replies:Q", alt.Tooltip("share:Q", format=".0%")],
         )
     )
     remark = "Each row of a panel adds up to 100%. The diagonal is right."
-    return _titled(_panels(cells, height=170), table, "Which needle was asked for, and which was returned", remark)
+    return titled(panels(cells, height=170), table, "Which needle was asked for, and which was returned", remark)
 
 
+# The first is the main chart.
 CHARTS: dict[str, Callable[[TidyTable], Chart]] = {
     "score-by-length": score_by_length,
+    "differences": paired_differences,
+    "score-against-cost": score_against_cost,
+    "checkpoints": score_by_checkpoint,
     "heat-map": heat_map,
     "outcomes": outcomes_by_bin,
     "asked-and-returned": asked_and_returned,
     "score-by-depth": score_by_depth,
 }
-_BY_RANK = alt.EncodingSortField("order", op="min")
 
 
-def _bins(table: TidyTable, extra: list[str] | None = None) -> pd.DataFrame:
-    data = pd.DataFrame(row.columns() for row in table.bin_rows).rename(
-        columns={"figure": "bin", "rows_scored": "rows"}
-    )
-    data["top"] = [Bin.named(label).top for label in data["bin"]]
-    return _named(table, data[["line", "bin", "top", "score", "low", "high", "rows", "partial", *(extra or [])]])
+def _bins(table: TidyTable) -> list[tuple[LineResults, Result]]:
+    return [(line, result) for line in table.lines for result in line.results.values() if result.figure.kind == "bin"]
 
 
-def _names(table: TidyTable) -> dict[str, str]:
-    """In rank order, wrapped and never cut: lines often differ only at the end."""
-    return {row.line: textwrap.fill(printable(row.line), 34) for row in table.line_rows}
+def _ends(estimate: tuple[float, float, float, bool]) -> Datum:
+    return dict(zip(("score", "low", "high"), estimate, strict=False))
 
 
-def _named(table: TidyTable, data: pd.DataFrame) -> pd.DataFrame:
-    names = _names(table)
-    return data.assign(name=data["line"].map(names), order=data["line"].map(list(names).index))
+def _scored(table: TidyTable, line: LineResults, result: Result) -> Datum:
+    return datum(table, line) | _ends(result.estimate) | {"rows": result.rows_scored, "partial": result.partial}
 
 
-def _tooltip(fields: list[str]) -> list[alt.Tooltip]:
-    scores = [alt.Tooltip(f"{name}:Q", format=".3f") for name in ("score", "low", "high")]
-    return [alt.Tooltip("line:N"), *scores, *(alt.Tooltip(f"{name}:N") for name in fields)]
+def _bin_datum(table: TidyTable, line: LineResults, result: Result) -> Datum:
+    [bin] = result.figure.bins or ()
+    return datum(table, line) | {
+        "bin": bin.label,
+        "top": bin.top,
+        "edge": edge_title(bin.top),
+        "partial": result.partial,
+    }
 
 
-def _curves(table: TidyTable, data: pd.DataFrame, x: alt.X, tooltip: list[str], chance: float | None) -> Chart:
-    """A few lines share one plot. More would be a tangle, so each then gets a panel."""
-    names = list(_names(table).values())
-    together = len(names) <= len(LINE_COLOURS)
-    title = METRICS[table.rows[0].metric].title
-    base = alt.Chart().encode(x=x, y=alt.Y("score:Q", title=title, scale=_SCORE_SCALE), color=alt.value(BLUE))
-    shape: Any = alt.value("circle")
-    if together:
-        legend = alt.Legend(title=None, labelExpr=_WRAPPED, labelLimit=0, symbolOpacity=1)
-        shape = alt.Shape("name:N", scale=alt.Scale(domain=names, range=LINE_SHAPES), legend=legend)
-        base = base.encode(
-            color=alt.Color("name:N", scale=alt.Scale(domain=names, range=LINE_COLOURS), legend=legend),
-        )
-    # Side by side, so that one line's bars don't hide another's.
-    aside = alt.ExprRef(f"(datum.order - {(len(names) - 1) / 2}) * {5 * together}")
-    size = 70 if together else 35
-    points = base.encode(shape=shape, tooltip=_tooltip(tooltip))
-    layers = [
-        base.mark_rule(opacity=0.6, strokeWidth=1.5, xOffset=aside).encode(y=alt.Y("low:Q", title=title), y2="high:Q"),
-        base.mark_line(strokeWidth=2 if together else 1.5, xOffset=aside),
-        points.mark_point(filled=True, opacity=1, size=size, xOffset=aside).transform_filter("!datum.partial"),
-        points.mark_point(fill="white", opacity=1, size=size, xOffset=aside).transform_filter("datum.partial"),
-    ]
-    if chance:
-        rule = alt.Chart().transform_aggregate(points="count()").mark_rule(strokeDash=[5, 4], color="#555555")
-        layers.append(rule.encode(y=alt.datum(chance)))
-    chart = alt.layer(*layers, data=data)
-    return chart.properties(width=560, height=320) if together else _panels(chart)
+def _bin_scores(table: TidyTable) -> list[Datum]:
+    return [_bin_datum(table, *pair) | _scored(table, *pair) for pair in _bins(table) if not pair[1].is_blank]
 
 
-def _panels(chart: Chart, height: int = PANEL_HEIGHT) -> Chart:
-    header = alt.Header(labelExpr=_WRAPPED, labelFontSize=11, labelFontWeight="bold", labelLimit=0, labelPadding=4)
-    panel = alt.Facet("name:N", title=None, sort=_BY_RANK, header=header)
-    return chart.properties(width=PANEL_WIDTH, height=height).facet(panel, columns=PANELS_ACROSS)
+def _score_axis(table: TidyTable, title: str | None = None) -> alt.Y:
+    return alt.Y("score:Q", title=title or METRICS[table.metric].title, scale=SCORE_SCALE)
 
 
-def _titled(chart: Chart, table: TidyTable, title: str, remark: str) -> Chart:
-    """A chart travels alone into papers and slides, so it says what data it shows."""
-    subtitle = [title_of(table), *([remark] if remark else [])]
-    subtitle += reference_remark(table)
-    return (
-        chart.properties(title=alt.Title(title, subtitle=subtitle, anchor="start", offset=12, fontSize=15))
-        .configure(font="Helvetica, Arial, sans-serif", background="white")
-        .configure_axis(gridColor="#EBEBEB", labelFontSize=11, titleFontSize=11, titleFontWeight="normal")
-        .configure_legend(labelFontSize=11)
-        .configure_title(subtitleColor="#555555")
+def _length_axis(data: list[Datum]) -> alt.X:
+    tops = sorted({point["top"] for point in data})
+    labels = "datum.value < 1048576 ? datum.value / 1024 + 'k' : datum.value / 1048576 + 'M'"
+    return alt.X(
+        "top:Q",
+        title="Length in tokens, up to",
+        scale=alt.Scale(type="log", base=2, domain=[tops[0] / 1.4, tops[-1] * 1.4], nice=False),
+        axis=alt.Axis(values=tops, labelExpr=labels, labelOverlap=True),
     )

@@ -4,12 +4,16 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr.report.logs import ERROR, UNGRADED, Attempt, Log, folder_of
-from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.rules.copies import NEAR_IDENTICAL
+from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.protocols import CUSTOM_DATASET, PROTOCOLS
 
 
 class Measurement(NamedTuple):
@@ -22,12 +26,14 @@ class Measurement(NamedTuple):
     task_version: str
 
 
-@dataclass
+@dataclass(eq=False)
 class Line:
     """One model, label and settings, with each row at most once."""
 
     logs: list[Log]
     name: str = ""
+    short_name: str = ""
+    """Without the provider, where that tells no two models apart."""
     attempts: dict[tuple[str, int], Attempt] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -42,7 +48,7 @@ class Line:
                 if attempt.scores or not (earlier and earlier.scores):
                     self.attempts[attempt.row, attempt.epoch] = attempt
 
-    @property
+    @cached_property
     def identity(self) -> tuple[str, str | None, str]:
         log = self.logs[0]
         return log.model, log.record.label, json.dumps(log.settings, sort_keys=True)
@@ -51,7 +57,7 @@ class Line:
     def scored_rows(self) -> set[str]:
         return {attempt.row for attempt in self.attempts.values() if attempt.scores}
 
-    @property
+    @cached_property
     def wanted(self) -> set[tuple[str, int]]:
         return set().union(*(log.wanted for log in self.logs))
 
@@ -59,9 +65,25 @@ class Line:
     def done(self) -> set[tuple[str, int]]:
         return {key for key, attempt in self.attempts.items() if attempt.outcome != ERROR}
 
-    @property
+    @cached_property
     def unfinished(self) -> bool:
         return not self.wanted <= self.done
+
+    @cached_property
+    def selection(self) -> str:
+        parts = []
+        epochs = max((epoch for _, epoch in self.wanted), default=1)
+        # A resume's selection covers those before it.
+        for log in [log for log in self.logs if log.continues][-1:] or self.logs:
+            chosen = dict(log.record.selection)
+            chosen["bins"] = chosen["bins"] and ",".join(chosen["bins"])
+            if chosen["per_bin"] is None:
+                del chosen["seed"]
+            words = [f"{name}={value}" for name, value in chosen.items() if value is not None]
+            if epochs > 1:
+                words.append(f"epochs={epochs}")
+            parts.append(" ".join(words) or "all rows")
+        return "; ".join(dict.fromkeys(parts))
 
     def remarks(self) -> Iterator[str]:
         for location in dict.fromkeys(a.log for a in self.attempts.values() if a.outcome == UNGRADED):
@@ -82,6 +104,17 @@ class Table:
     @property
     def logs(self) -> list[Log]:
         return [log for line in self.lines for log in line.logs]
+
+    @cached_property
+    def has_near_identical_needles(self) -> bool:
+        """As the task found, or in a log from before it looked, as the ratios of wrong needles show."""
+        if self.measurement.dataset != CUSTOM_DATASET:
+            return False
+        attempts = (attempt for line in self.lines for attempt in line.attempts.values())
+        wrong = [a.scores["official"] for a in attempts if a.scores and a.outcome == Outcome.WRONG_NEEDLE]
+        return any(log.record.near_identical_needles for log in self.logs) or (
+            bool(wrong) and fmean(wrong) > NEAR_IDENTICAL
+        )
 
 
 def sort_into_tables(logs: list[Log], notes: list[str]) -> list[Table]:
@@ -106,7 +139,7 @@ def lines_called(name: str, lines: list[Line], flag: str) -> list[Line]:
     """By their full name, or else by a model, a label or any part of a name. Several tables may have the one name."""
     found = (
         [line for line in lines if line.name == name]
-        or [line for line in lines if name in line.identity[:2]]
+        or [line for line in lines if name in (*line.identity[:2], line.short_name)]
         or [line for line in lines if name.casefold() in line.name.casefold()]
     )
     names = list(dict.fromkeys(line.name for line in found or lines))
@@ -191,3 +224,9 @@ def _name_lines(table: Table) -> None:
     for name, lines in namesakes.items():
         for number, line in enumerate(lines, 1):
             line.name = name if len(lines) == 1 else f"{name} run {number}"
+    models = {line.identity[0] for line in table.lines}
+    for line in table.lines:
+        model = line.identity[0]
+        short = model.rpartition("/")[2]
+        is_clear = sum(other.rpartition("/")[2] == short for other in models) == 1 and not model.startswith("mrcr/")
+        line.short_name = short + line.name.removeprefix(model) if is_clear and short else line.name

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from fsspec.core import url_to_fs
 from inspect_ai.log import EvalLog, EvalSampleSummary, list_eval_logs, read_eval_log, read_eval_log_sample_summaries
+from inspect_ai.model import ModelUsage
 
 from inspect_mrcr._util.errors import MrcrError, check_format
+from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr._util.memory import collector_paused
 from inspect_mrcr._util.parallel import map_on_cores
-from inspect_mrcr.calls.model_facts import counted_prompt_tokens
 from inspect_mrcr.log_schema import (
     METRICS,
     RECORD_FORMAT,
@@ -41,6 +42,19 @@ _TRANSPORT = {
 }  # fmt: skip
 
 
+class Usage(NamedTuple):
+    """One model's tokens."""
+
+    model: str
+    fresh: int
+    cache_read: int
+    cache_write: int
+    output: int
+    reasoning: int
+    """A part of the output."""
+    logged_cost: float | None
+
+
 class Attempt(NamedTuple):
     """One epoch of one row."""
 
@@ -60,8 +74,11 @@ class Attempt(NamedTuple):
     log: str
     limit: str | None
     """The one of Inspect's limits that it ran into."""
-    input_tokens: int
-    output_tokens: int
+    usage: tuple[Usage, ...]
+    is_batched: bool
+    seconds: float | None
+    gold: str
+    """A short hash of the right answer."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +109,7 @@ def read_logs(places: Logs, notes: list[str]) -> list[Log]:
     logs = [result for result in results if isinstance(result, Log)]
     notes += [result for result in results if isinstance(result, str)]
     if not logs:
-        where = ", ".join(_listed(places))
+        where = ", ".join(listed_places(places))
         raise MrcrError(
             "\n".join([*notes, f"No MRCR logs in {where}. Give the --log-dir of a run, or its .eval files."])
         )
@@ -111,14 +128,14 @@ def _read_or_skip(file: tuple[str, float]) -> Log | str:
 
 def find_logs(places: Logs, recursive: bool = True) -> dict[str, float]:
     """Each log's location, and when it was last changed."""
-    return {name: modified for place in _listed(places) for name, modified in _find(place, recursive).items()}
+    return {name: modified for place in listed_places(places) for name, modified in _find(place, recursive).items()}
 
 
 def folder_of(location: str) -> str:
     return location.rpartition("/")[0]
 
 
-def _listed(places: Logs) -> list[str]:
+def listed_places(places: Logs) -> list[str]:
     return [str(places)] if isinstance(places, str | Path) else list(map(str, places))
 
 
@@ -164,7 +181,9 @@ def _read(location: str, modified: float) -> Log:
         settings=_settings(header, record),
         wanted={(row, epoch) for row, epochs in epochs_by_row.items() for epoch in epochs},
         continues=resume.continues if resume else [],
-        attempts=[_attempt(summary, location) for summary in summaries if summary.completed],
+        attempts=[
+            _attempt(summary, location, bool(header.plan.config.batch)) for summary in summaries if summary.completed
+        ],
     )
 
 
@@ -196,7 +215,7 @@ def _solvers(header: EvalLog) -> list[str]:
     return [step for step in described if step.partition("(")[0] != plain[0] and step not in (*plain, "generate")]
 
 
-def _attempt(summary: EvalSampleSummary, location: str) -> Attempt:
+def _attempt(summary: EvalSampleSummary, location: str, is_batched: bool) -> Attempt:
     # `inspect score` can append a regrade under a numbered name, and the latest one counts.
     grades = [score for name, score in (summary.scores or {}).items() if re.fullmatch(rf"{SCORER}\d*", name)]
     found = ScoreMetadata(**grades[-1].metadata) if grades and grades[-1].metadata and not summary.error else None
@@ -226,6 +245,13 @@ def _attempt(summary: EvalSampleSummary, location: str) -> Attempt:
         is_unrefereed=bool(found and found.is_from_first_release and not found.exact_match),
         log=location,
         limit=summary.limit,
-        input_tokens=sum(map(counted_prompt_tokens, usage)),
-        output_tokens=sum(u.output_tokens for u in usage),
+        usage=tuple(_usage(model, used) for model, used in summary.model_usage.items()),
+        is_batched=is_batched,
+        seconds=summary.working_time,
+        gold="g" + text_sha256(str(summary.target))[:7],  # with a letter, so that no spreadsheet takes it for a number
     )
+
+
+def _usage(model: str, used: ModelUsage) -> Usage:
+    cached = used.input_tokens_cache_read or 0, used.input_tokens_cache_write or 0
+    return Usage(model, used.input_tokens, *cached, used.output_tokens, used.reasoning_tokens or 0, used.total_cost)

@@ -11,38 +11,34 @@ import vl_convert
 
 from inspect_mrcr._util.files import replacing, write_text, writing_errors
 from inspect_mrcr.report.charts import CHARTS
-from inspect_mrcr.report.sections import title_of, word_table
+from inspect_mrcr.report.sections import Section
 from inspect_mrcr.report.tidy import TidyTable
+from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET
 
 _VEGA_LITE = ".".join(alt.SCHEMA_VERSION.split(".")[:2])
 
 
-def write_page(tables: list[TidyTable], notes: list[str], path: Path) -> None:
+def write_page(tables: list[TidyTable], sections: list[Section], notes: list[str], path: Path) -> None:
     source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    page = (
-        jinja2.Environment(autoescape=True)
-        .from_string(source)
-        .render(
-            parts=[
-                {
-                    "section": word_table(table),
-                    "lines": [row.line for row in table.line_rows],
-                    "specs": _specs(table),
-                }
-                for table in tables
-            ],
-            notes=notes,
-            vega=vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", _VEGA_LITE).replace(
-                "</script", "<\\/script"
-            ),
-        )
-    )
-    write_text(path, page)
+    parts = [
+        {
+            "section": section,
+            "lines": {each.line.name: each.line.short_name for each in table.lines},
+            "specs": _specs(table),
+        }
+        for table, section in zip(tables, sections, strict=True)
+    ]
+    vega = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", _VEGA_LITE).replace("</script", "<\\/script")
+    template = jinja2.Environment(autoescape=True).from_string(source)
+    write_text(path, template.render(parts=parts, notes=notes, vega=vega))
 
 
 def write_figures(tables: list[TidyTable], folder: Path) -> None:
     for number, table in enumerate(tables, 1):
-        stem = f"{number}-" + "-".join(re.findall(r"[a-z0-9]+", title_of(table).lower()))
+        dataset, protocol, needles, revision, _ = table.source.measurement
+        name = f"{dataset} set" if dataset in (CUSTOM_DATASET, DEMO_DATASET) else dataset
+        words = f"{number} {name} revision {revision} {needles} needles protocol {protocol}"
+        stem = "-".join(re.findall(r"[a-z0-9]+", words.lower()))
         for name, spec in _specs(table).items():
             write_text(folder / f"{stem}-{name}.svg", vl_convert.vegalite_to_svg(spec, vl_version=_VEGA_LITE))
             image = folder / f"{stem}-{name}.png"
@@ -51,7 +47,7 @@ def write_figures(tables: list[TidyTable], folder: Path) -> None:
 
 
 def _specs(table: TidyTable) -> dict[str, dict[str, Any]]:
-    if not any(row.rows_scored for row in table.line_rows):
+    if not any(line.whole.rows_scored for line in table.lines):
         return {}
-    with alt.data_transformers.disable_max_rows():
-        return {name: draw(table).to_dict() for name, draw in CHARTS.items()}
+    charts = {name: draw(table) for name, draw in CHARTS.items()}
+    return {name: chart.to_dict() for name, chart in charts.items() if chart is not None}

@@ -1,22 +1,21 @@
-"""A tidy table worded for people: the headings, grids and footnotes that text, Markdown and the page share."""
+"""A tidy table worded for people: the sentences, grids and footnotes that the terminal, Markdown and the page share."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.report.aggregates import OUTCOMES
-from inspect_mrcr.report.tidy import FigureRow, TidyTable
-from inspect_mrcr.rules.bins import short_count
+from inspect_mrcr.report.figures import Figure, edge_title
+from inspect_mrcr.report.findings import finding, listed, set_up_losses
+from inspect_mrcr.report.published import Published
+from inspect_mrcr.report.statistics import Estimate
+from inspect_mrcr.report.tidy import OUTCOMES, LineResults, Result, TidyTable
+from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET, PROTOCOLS
 
-_FIGURE_NAMES = {
-    "mean_to_128k": "Mean to 128k",
-    "auc_to_128k": "AUC to 128k",
-    "auc_to_1m": "AUC to 1M",
-    "mean_all": "Mean of all scored rows",
-}
-_SET_UP_LOSSES = {"refused": "refused", "empty_reply": "empty"}
 _SET_NAMES = {CUSTOM_DATASET: "Custom set", DEMO_DATASET: "Demo set"}
+PARTIAL = "†"
+_QUOTED_FIGURES = ("mean_to_128k", "auc_to_128k", "auc_to_256k", "auc_to_1m")
 
 
 @dataclass(frozen=True)
@@ -24,137 +23,238 @@ class Grid:
     title: str
     header: list[str]
     cells: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+    keys: int = 1
+    """How many of the first columns say what a row is."""
+    is_detail: bool = False
+
+    def without_empty_columns(self) -> "Grid":
+        kept = [place for place in range(len(self.header)) if any(row[place] for row in self.cells)]
+        cells = [[row[place] for place in kept] for row in self.cells]
+        keys = sum(place < self.keys for place in kept)
+        return Grid(self.title, [self.header[place] for place in kept], cells, self.notes, keys, self.is_detail)
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
-    facts: list[str]
+    finding: str
+    caveats: list[str]
     grids: list[Grid]
-    footnotes: list[str]
+    record: list[str]
+    """Hashes and flags."""
 
 
 def title_of(table: TidyTable) -> str:
-    row = table.rows[0]
-    name = _SET_NAMES.get(row.dataset, row.dataset)
-    return f"{name} (revision {row.revision}), {row.needles} needles, protocol {row.protocol}"
+    measured = table.source.measurement
+    name = _SET_NAMES.get(measured.dataset, f"{measured.dataset} (revision {measured.revision})")
+    protocol = f", protocol {measured.protocol}" if measured.protocol.startswith("helm") else ""
+    return f"{name}, {measured.needles} needles{protocol}"
 
 
-def reference_remark(table: TidyTable) -> list[str]:
-    has_reference = any(row.model.startswith("mrcr/") for row in table.line_rows)
-    return ["The mrcr/ lines are reference programs, not language models."] if has_reference else []
+def not_mrcr_remarks(table: TidyTable) -> Iterator[str]:
+    if table.source.measurement.dataset in _SET_NAMES:
+        yield "This is not the official data, so these are not MRCR scores."
+    if any(line.line.logs[0].model.startswith("mrcr/") for line in table.lines):
+        yield "The mrcr/ models are reference programs, not language models."
 
 
-def word_table(table: TidyTable) -> Section:
-    row = table.rows[0]
-    selections = dict.fromkeys(line.selection for line in table.line_rows)
-    facts = [
-        f"{METRICS[row.metric].title} with 95% intervals. Task version {row.task_version}, "
-        f"data {row.sha256[:12]}. Selection: {' | '.join(selections)}."
-    ]
-    if row.dataset in _SET_NAMES:
-        facts.append("This is not the official data, so these are not MRCR scores.")
-    if row.dataset == CUSTOM_DATASET:
-        facts.append(
-            "Where needles are near-identical a wrong one still gets a high ratio: "
-            "read the right_needle share (--metric right-needle) and exact match."
-        )
-    facts += reference_remark(table)
-    for line in table.line_rows:
-        if losses := [
-            f"{line.columns()[name]} {words}" for name, words in _SET_UP_LOSSES.items() if line.columns()[name]
-        ]:
-            facts.append(f"{line.line} lost points to replies that were not attempts: {', '.join(losses)}.")
-    return Section(title_of(table), facts, [_summary(table), _details(table), _outcomes(table)], _footnotes(table))
+def word_table(table: TidyTable, published: Sequence[Published]) -> Section:
+    grids = [_summary(table), _by_bin(table), _aggregates(table), _differences(table), _costs(table)]
+    grids += [_published(table, published), _outcomes(table), _details(table)]
+    shown = [grid for grid in map(Grid.without_empty_columns, grids) if len(grid.header) > grid.keys]
+    return Section(title_of(table), finding(table), list(_caveats(table)), shown, list(_record(table)))
 
 
-def _number(value: float, sign: str = "") -> str:
+def number(value: float, sign: str = "") -> str:
     return "" if math.isnan(value) else f"{value:{sign}.3f}"
 
 
-def _interval(low: float, high: float, sign: str = "") -> str:
-    return "" if math.isnan(low) else f"[{_number(low, sign)}, {_number(high, sign)}]"
+def interval(estimate: Estimate, sign: str = "") -> str:
+    return "" if math.isnan(estimate.low) else f"{number(estimate.low, sign)} to {number(estimate.high, sign)}"
 
 
-def _marked(row: FigureRow) -> str:
-    return _number(row.score) and _number(row.score) + ("*" if row.partial else "") + ("~" if row.sampled else "")
+def _marked(result: Result) -> str:
+    return number(result.estimate.mean) + (PARTIAL if result.partial and not result.is_blank else "")
 
 
-def _effective_context(row: FigureRow) -> str:
-    if row.effective_context is None:
-        return "not reached"
-    size = short_count(row.effective_context) + "*" * row.effective_context_partial
-    return f"at least {size}" if row.effective_context_at_least else size
+def _count(value: int) -> str:
+    return f"{value:,}" if value else ""
+
+
+def _caveats(table: TidyTable) -> Iterator[str]:
+    if remarks := " ".join(not_mrcr_remarks(table)):
+        yield remarks
+    if table.source.has_near_identical_needles:
+        advice = "the headline is" if table.metric == "right-needle" else "read (with --metric right-needle)"
+        yield f"The needles are near-identical, so a wrong one gets a high ratio: {advice} the right-needle share."
+    if losses := " ".join(set_up_losses(table)):
+        yield f"The set-up cost points or rows. {losses}"
+    if table.options.overflow_is_zero:
+        yield "A row that was too long for the window counts as 0."
+    if unfinished := [line.line.short_name for line in table.lines if line.line.unfinished]:
+        yield f"Unfinished: {listed(unfinished)}. `mrcr resume LOGS` runs what is missing."
+
+
+def _record(table: TidyTable) -> Iterator[str]:
+    measured = table.source.measurement
+    yield f"Data {table.sha256[:12]}, protocol {measured.protocol}, task version {measured.task_version}."
+    yield f"Selection: {' | '.join(dict.fromkeys(line.line.selection for line in table.lines))}."
+    if names := [line.line.name for line in table.lines if line.line.name != line.line.short_name]:
+        yield f"Full names: {'; '.join(names)}."
+
+
+def _effective_context(line: LineResults) -> str:
+    context = line.effective_context
+    if context.tokens is None:
+        return "unknown" if context.is_lower_bound else "not reached"
+    size = edge_title(context.tokens) + (PARTIAL if context.is_partial else "")
+    return f"{size} or more" if context.is_lower_bound else size
 
 
 def _summary(table: TidyTable) -> Grid:
-    figures = {(row.line, row.figure): row for row in table.rows}
+    ranks = [line.shared_rank for line in table.lines]
+    cells = []
+    for line in table.lines:
+        result = line.results[table.headline.name]
+        rank = (
+            f"{line.shared_rank}{'=' if ranks.count(line.shared_rank) > 1 else ''}"
+            if line.rank and len(ranks) > 1
+            else ""
+        )
+        cells.append([rank, line.line.short_name, _marked(result), interval(result.estimate), _effective_context(line)])
+    header = ["Rank", "Model", table.headline.title, "95% interval", "Effective context"]
+    return Grid(f"Summary: {METRICS[table.metric].title.lower()}", header, cells, list(_summary_notes(table)), keys=2)
+
+
+def _summary_notes(table: TidyTable) -> Iterator[str]:
+    results = [result for line in table.lines for result in line.results.values() if not result.is_blank]
+    if any(line.rank != line.shared_rank for line in table.lines):
+        yield "= marks models that can't be told apart from the first of them."
+    if any(result.partial for result in results):
+        yield f"{PARTIAL} Rows were lost to a length filter, the window, errors or a cut prompt."
+    if any(line.whole.outcomes["context_overflow"] for line in table.lines) and not table.options.overflow_is_zero:
+        yield "Rows too long for the window are in no mean. On a larger one, `mrcr resume LOGS --overflow` runs them."
+    if len(table.lines) > 1 and not all(line.rank for line in table.lines):
+        yield "A model that did not complete the figure has no rank."
+    if any(result.sampled for result in results):
+        yield "Only a sample of the rows was run. Each bin counts for all the rows that it stands for."
+    if any(result.estimate.is_over_questions for result in results):
+        yield (
+            "Some bins have too few conversations to show how much conversations differ, so their intervals cover "
+            "only the choice of questions."
+        )
+    yield f"Effective context is the longest length at which the mean reaches {table.options.threshold}."
+
+
+def _figure_grid(table: TidyTable, title: str, figures: list[Figure], heading: Callable[[Figure], str]) -> Grid:
     cells = [
-        [
-            str(line.rank or ""),
-            line.line + " (unfinished)" * line.unfinished,
-            *(_marked(figures[line.line, figure]) for figure in _FIGURE_NAMES),
-            line.range,
-            _effective_context(line),
-            f"{line.advertised_window:,}" if line.advertised_window else "",
-        ]
-        for line in table.line_rows
+        [line.line.short_name, *(_marked(line.results[figure.name]) for figure in figures)] for line in table.lines
     ]
-    ranked_by = table.rows[0].ranked_by
-    title = f"Summary, ranked by: {_FIGURE_NAMES.get(ranked_by, ranked_by)}" if ranked_by else "Summary"
-    return Grid(title, ["Rank", "Line", *_FIGURE_NAMES.values(), "Its range", "Effective context", "Window"], cells)
+    return Grid(title, ["Model", *map(heading, figures)], cells)
 
 
-def _details(table: TidyTable) -> Grid:
-    baseline = table.rows[0].baseline
-    has_strict = PROTOCOLS[table.source.logs[0].record.protocol].grade == "deepmind"
-    header = ["Line", "Figure", "Score", "95% interval", "Exact", *["Strict"] * has_strict]
-    header += ["Scored", "Selected", "In source", "Marks"]
-    header += ["Difference", "Its interval", "Paired"] * bool(baseline)
-    cells: list[list[str]] = []
-    shown = ""
-    for row in table.rows:
-        is_aggregate = row.figure in _FIGURE_NAMES
-        if math.isnan(row.score) and (is_aggregate or not row.partial) and row.figure != "mean_all":
-            continue
-        line: list[str] = [
-            row.line if row.line != shown else "",
-            _FIGURE_NAMES.get(row.figure) or row.figure,
-        ]
-        line += [_number(row.score), _interval(row.low, row.high), _number(row.exact_match)]
-        line += [_number(row.strict)] * has_strict
-        line += [str(getattr(row, name)) for name in ("rows_scored", "rows_selected", "rows_source")]
-        line.append(", ".join(mark for mark in ("partial", "sampled") if getattr(row, mark)))
-        if baseline:
-            line += [
-                _number(row.difference, "+"),
-                _interval(row.difference_low, row.difference_high, "+"),
-            ]
-            line.append(str(row.rows_paired))
-        cells.append(line)
-        shown = row.line
-    return Grid("By length" + (f", with the paired difference from {baseline}" if baseline else ""), header, cells)
+def _by_bin(table: TidyTable) -> Grid:
+    bins = [figure for figure in table.figures if figure.kind == "bin"]
+    return _figure_grid(table, "By length, up to", bins, lambda figure: figure.name.partition("-")[2].replace("m", "M"))
+
+
+def _quoted(table: TidyTable) -> list[Figure]:
+    """The means and areas that labs quote, and the area as far as each line went."""
+    areas = [figure for figure in table.figures if figure.kind == "area"]
+    reached = ([area for area in areas if not line.results[area.name].is_blank] for line in table.lines)
+    longest = {each[-1] for each in reached if each}
+    return [figure for figure in table.figures if figure.name in _QUOTED_FIGURES or figure in longest]
+
+
+def _aggregates(table: TidyTable) -> Grid:
+    return _figure_grid(table, "Means and areas under the curve (AUC)", _quoted(table), lambda figure: figure.title)
+
+
+def _differences(table: TidyTable) -> Grid:
+    cells = []
+    for line in table.lines:
+        result = line.results[table.headline.name]
+        if table.baseline and line.line is not table.baseline and result.rows_paired:
+            change = result.difference
+            verdict = "better" if change.low > 0 else "worse" if change.high < 0 else "can't tell"
+            cells.append([line.line.short_name, number(change.mean, "+"), interval(change, "+"), verdict])
+    name = table.baseline.short_name if table.baseline else ""
+    header = ["Model", "Difference", "95% interval", "Verdict"]
+    return Grid(f"{table.headline.title} against {name}, on the rows that both scored", header, cells)
+
+
+def _costs(table: TidyTable) -> Grid:
+    cells = []
+    for line in table.lines:
+        spent = line.whole.spending
+        cost = f"${spent.dollars:,.2f}" if spent.dollars > 0 else ""
+        tokens = spent.input_tokens, spent.cached_tokens, spent.output_tokens, spent.reasoning_tokens
+        counts = [f"{count:,}" if spent.input_tokens else "" for count in tokens]
+        seconds = "" if math.isnan(spent.seconds_per_row) else f"{spent.seconds_per_row:,.1f} s"
+        cells.append([line.line.short_name, cost, *counts, seconds, _count(line.window or 0)])
+    header = ["Model", "Cost", "Input", "Cached", "Output", "Reasoning", "Time a row", "Window"]
+    return Grid("Cost, tokens and time", header, cells)
+
+
+def _published(table: TidyTable, published: Sequence[Published]) -> Grid:
+    has_score = {name for line in table.lines for name, result in line.results.items() if not result.is_blank}
+    matching = [row for row in published if row.is_of(table.source.measurement) and row.figure in has_score]
+    if table.metric != "official" or not matching:
+        return Grid("", [], [], keys=0)
+    figures = [figure for figure in table.figures if any(row.figure == figure.name for row in matching)]
+    theirs: dict[tuple[str, str], dict[str, float]] = {}
+    for row in matching:
+        name = f"{row.model} ({row.settings})" if row.settings else row.model
+        theirs.setdefault((name, row.publisher), {})[row.figure] = row.score
+    cells = [
+        [line.line.short_name, "this run", *(_marked(line.results[f.name]) for f in figures)] for line in table.lines
+    ]
+    cells += [[*key, *(number(scores.get(f.name, math.nan)) for f in figures)] for key, scores in theirs.items()]
+    sources = dict.fromkeys(f"{row.publisher}, {row.source}" if row.source else row.publisher for row in matching)
+    notes = [
+        "These are their publishers' own figures, with their own settings. They were not run here, and are not ranked."
+    ]
+    if any(row.is_built_in for row in matching):
+        notes.append(
+            "The built-in ones were transcribed by a model from copies of the sources, so check before quoting."
+        )
+    header = ["Model", "Figure by", *(figure.title for figure in figures)]
+    return Grid("Beside published figures", header, cells, [*notes, f"Sources: {'; '.join(sources)}."], keys=2)
 
 
 def _outcomes(table: TidyTable) -> Grid:
-    lines = table.line_rows
-    columns = [name for name in (*OUTCOMES, "prompt_cut") if any(line.columns()[name] for line in lines)]
-    columns += ["input_tokens", "output_tokens"]
-    cells = [[line.line, *(f"{line.columns()[name]:,}" for name in columns)] for line in lines]
-    return Grid("Outcomes and tokens used", ["Line", *columns], cells)
-
-
-def _footnotes(table: TidyTable) -> list[str]:
-    meanings = {
-        "partial": "* partial: rows were lost to a length filter, overflow, errors or a cut prompt.",
-        "sampled": "~ sampled: only some of the source's rows were selected.",
-        "unfinished": "`mrcr resume LOGS` completes an unfinished line, and with --overflow runs overflowed rows too.",
-    }
-    notes = [meaning for mark, meaning in meanings.items() if any(getattr(row, mark) for row in table.rows)]
-    if any(row.rank is None for row in table.line_rows):
-        notes.append("Lines that did not complete the ranking figure have no rank, and come last.")
-    threshold = table.rows[0].threshold
-    return [
-        *notes,
-        f"A figure with a missing bin is blank. Effective context is at a threshold of {threshold}.",
+    header = [
+        "Model",
+        *(outcome.replace("_", " ").capitalize() for outcome in OUTCOMES),
+        "Prompt cut",
+        "Needle visible",
     ]
+    hides_needles = any(line.whole.needle_visible < 1 for line in table.lines)
+    cells = [
+        [
+            line.line.short_name,
+            *(_count(line.whole.outcomes[outcome]) for outcome in OUTCOMES),
+            _count(line.whole.prompt_cut),
+            number(line.whole.needle_visible) if hides_needles else "",
+        ]
+        for line in table.lines
+    ]
+    return Grid("Outcomes", header, cells, is_detail=not hides_needles)
+
+
+def _details(table: TidyTable) -> Grid:
+    has_strict = GRADES[PROTOCOLS[table.source.logs[0].record.protocol].grade].has_strict_reading
+    header = ["Model", "Figure", "Score", "95% interval", "Rows", "Exact", "Strict", "Difference", "Its interval"]
+    cells = []
+    for line in table.lines:
+        for result in line.results.values():
+            if result.is_blank and not (result.figure.kind == "bin" and result.partial):
+                continue
+            is_compared = line.line is not table.baseline
+            row = [line.line.short_name, result.figure.title, _marked(result), interval(result.estimate)]
+            row += [f"{result.rows_scored}/{result.rows_selected}", number(result.exact_match)]
+            row += [number(result.strict) if has_strict else ""]
+            row += [number(result.difference.mean, "+"), interval(result.difference, "+")] if is_compared else ["", ""]
+            cells.append(row)
+    return Grid("Every figure", header, cells, ["Rows are those scored, of those selected."], keys=2, is_detail=True)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 K = 1024
 M = K * K
@@ -50,9 +51,12 @@ def count_by_bin(bins: Iterable[Bin]) -> dict[str, int]:
 
 
 def row_id(needles: int, bin: Bin, index: int, band: Bin | None) -> str:
-    # Each band's file counts from 0, so a row that lies outside its band also names the band.
+    # Each band's file counts from 0, so a row that lies outside its band also names the band, which is its bin.
     return f"{needles}needle_{bin.label}_{index:03d}" + (f"_from_{band.label}" if band and band != bin else "")
 
 
 def bin_of_id(row_id: str) -> Bin:
-    return Bin.named(row_id.split("_")[1])
+    return _bin_named(row_id.rpartition("_from_")[2] if "_from_" in row_id else row_id.split("_")[1])
+
+
+_bin_named = cache(Bin.named)

@@ -14,6 +14,8 @@ from inspect_mrcr.rules.conversation import Conversation, Turn
 COPY_SHARE = 0.4
 # A fragment must be at least this many runs long to count, and mostly from its source.
 FRAGMENT_RUNS, FRAGMENT_SHARE = 8, 0.6
+# A wrong needle usually scores about 0.05. Above this, the ratio no longer tells it from the right one.
+NEAR_IDENTICAL = 0.7
 PROBES, SHORTLIST = 12, 8
 
 # Scripts that put no spaces between words count each character as one.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.rules.bins import Bin, bin_of_id
 
 
 @dataclass(frozen=True)
@@ -37,4 +37,4 @@ class Entry:
 
     @property
     def bin(self) -> Bin:
-        return Bin.of(self.length)
+        return bin_of_id(self.id)

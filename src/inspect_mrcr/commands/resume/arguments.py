@@ -98,7 +98,9 @@ def solver_arguments(header: EvalLog, folders: list[Path], changes: Changes, fac
         )
         facts.append(f"Solver: the code in {solver.solver}, with {spec.solver_args_passed or 'no arguments'}")
     else:
-        parts = [(spec.solver, spec.solver_args_passed)] if spec.solver not in (None, "chain", "inspect_ai/chain") else []
+        parts = (
+            [(spec.solver, spec.solver_args_passed)] if spec.solver not in (None, "chain", "inspect_ai/chain") else []
+        )
         parts = parts or [(step.solver, step.params_passed) for step in steps]
         made = [_registered_solver(str(name), arguments or {}) for name, arguments in parts]
         solver = made[0] if len(made) == 1 else made

@@ -1,0 +1,83 @@
+"""The figures that labs quote: a bin, a mean over bins, or an area under the curve."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.options import BIN_EDGES
+from inspect_mrcr.rules.bins import Bin, K, M, bins_between, short_count, span_label
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    title: str
+    kind: Literal["bin", "mean", "area"]
+    bins: tuple[Bin, ...] | None
+    """Those that it needs. None for whichever were scored."""
+
+    def weights(self, stands_for: Mapping[Bin, float]) -> dict[Bin, float]:
+        """Given the source rows that each bin's scored rows stand for. Empty if a bin that it needs has none."""
+        bins = self.bins or sorted(stands_for)
+        if not set(bins) <= stands_for.keys():
+            return {}
+        if self.kind == "area":
+            # The trapezoid rule over bin means at the bins' upper edges, on a linear axis.
+            tops = [bins[0].top, *(bin.top for bin in bins), bins[-1].top]
+            return {bin: (after - before) / 2 for bin, before, after in zip(bins, tops, tops[2:], strict=False)}
+        return {bin: stands_for[bin] for bin in bins}
+
+
+MEAN_ALL = Figure("mean_all", "Mean of all", "mean", None)
+
+
+def edge_title(tokens: int) -> str:
+    return short_count(tokens).replace("m", "M")
+
+
+def bin_figure(bin: Bin) -> Figure:
+    return Figure(bin.label, bin.label, "bin", (bin,))
+
+
+def mean_to(top: int) -> Figure:
+    return Figure(f"mean_to_{short_count(top)}", f"Mean to {edge_title(top)}", "mean", bins_between(4 * K, top))
+
+
+def area_to(top: int) -> Figure:
+    return Figure(f"auc_to_{short_count(top)}", f"AUC to {edge_title(top)}", "area", bins_between(4 * K, top))
+
+
+def area_over(bins: Collection[Bin]) -> Figure:
+    """Or the bin itself, if there is only one."""
+    ordered = tuple(sorted(bins))
+    if len(ordered) == 1:
+        return bin_figure(ordered[0])
+    from_start = area_to(ordered[-1].top)
+    return (
+        from_start if from_start.bins == ordered else Figure("auc", f"AUC over {range_label(ordered)}", "area", ordered)
+    )
+
+
+def report_figures(bins: Sequence[Bin]) -> list[Figure]:
+    """Each bin, the area up to each edge that was run, and the figures that a report always has."""
+    edges = {128 * K, M} | {bin.top for bin in bins[1:] if set(bins_between(4 * K, bin.top)) <= set(bins)}
+    return [*map(bin_figure, bins), mean_to(128 * K), *map(area_to, sorted(edges)), MEAN_ALL]
+
+
+def parse_figure(text: str | None, bins: Collection[Bin]) -> Figure:
+    """By default, and for `auc`, the area over `bins`."""
+    name = re.sub(r"[- ]to[- ]|^mean[- ](?=all)", lambda match: re.sub("[- ]", "_", match[0]), (text or "auc").lower())
+    known = [MEAN_ALL, *(bin_figure(Bin(top)) for top in BIN_EDGES[1:]), *map(mean_to, BIN_EDGES[1:])]
+    by_name = {figure.name: figure for figure in (*known, *map(area_to, BIN_EDGES[2:]))} | {"auc": area_over(bins)}
+    if name not in by_name:
+        raise MrcrError(f"{text} is not a figure. Give a bin such as 64k-128k, auc_to_256k, mean_to_128k or mean_all.")
+    return by_name[name]
+
+
+def range_label(bins: Sequence[Bin]) -> str:
+    """Adjacent bins as one span: `4k-32k, 128k-256k`."""
+    firsts = [bin for bin in bins if Bin(bin.bottom) not in bins]
+    lasts = [bin for bin in bins if Bin(2 * bin.top) not in bins]
+    return ", ".join(map(span_label, firsts, lasts))

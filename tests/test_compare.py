@@ -1,0 +1,112 @@
+"""`mrcr compare`, the gate."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, make_row, mrcr_command, run, write_rows
+from scripted_logs import OVERFLOW, write_log
+
+from inspect_mrcr import compare_runs, mrcr
+
+BASE = [1] * 90 + [0] * 30
+
+
+def gate(baseline, candidate, *flags, **record):
+    write_log(baseline, folder="old")
+    write_log(candidate, folder="new", **record)
+    result = mrcr_command("compare", "old", "new", *flags)
+    return result.exit_code, " ".join(result.output.split())
+
+
+@pytest.mark.parametrize(
+    ("candidate", "status", "words"),
+    [
+        (BASE, 0, "recovery of 100.0%"),
+        ([0] * 30 + BASE[30:], 1, "won 0, lost 30 and tied 90"),
+        ([0] * 3 + BASE[3:-3] + [1] * 3, 3, "would decide it"),
+        ([OVERFLOW] * 30 + BASE[30:], 1, "0.00 context_overflow"),
+        ([None, *BASE[1:]], 3, "mrcr resume new"),
+        ([1] + [None] * 119, 3, "lacks 119"),
+    ],
+)
+def test_verdicts(candidate, status, words):
+    found, output = gate({"4k-8k": BASE}, {"4k-8k": candidate})
+    assert (found, words in output) == (status, True)
+
+
+def test_rows_or_bins_that_a_length_filter_dropped_count_as_zero():
+    too_long = [f"8needle_8k-16k_{n:03d}" for n in range(120)]
+    assert gate({"4k-8k": BASE, "8k-16k": BASE}, {"4k-8k": BASE}, too_long=too_long)[0] == 1
+
+
+def test_the_figures_of_a_comparison():
+    write_log({"4k-8k": [1, 1, 0, 0], "8k-16k": [1, 1, 1, 1], "16k-32k": [1, 1, 1, 0], "32k-64k": [1]}, folder="old")
+    write_log({"4k-8k": [1, 1, 1, 0], "8k-16k": [1, 1, 0.995, 1], "16k-32k": [0.2, 0, 1]}, folder="new")
+    [found] = json.loads(mrcr_command("compare", "old", "new", "--format", "json").stdout)["by_needles"]
+    before, after = (4 * 0.5 + 12 * 1 + 8 * 1) / 24, (4 * 0.75 + 12 * 0.99875 + 8 * 0.4) / 24
+    expected = {"figure": "auc_to_32k", "rows": 11, "wins": 1, "losses": 2, "ties": 8, "bins_left_out": "32k-64k"}
+    expected |= {"baseline": before, "candidate": after, "difference": after - before, "recovery": 100 * after / before}
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+    assert [(row["id"], row["candidate_outcome"]) for row in found["regressions"]] == [
+        (f"8needle_16k-32k_00{n}", "wrong_needle") for n in (1, 0)
+    ]
+    assert compare_runs("old", "new", figure="8K-16K", metric="exact").by_needles[0].difference == -0.25
+    assert "### Bins where it fell" in mrcr_command("compare", "old", "new", "--format", "md").stdout
+
+
+@pytest.mark.parametrize("format", ["csv", "json"])
+def test_a_saved_table_is_as_good_as_its_logs(format):
+    gate({"4k-8k": [1, 0.5, OVERFLOW], "8k-16k": [1, 1]}, {"4k-8k": [0.25, 1, 1], "8k-16k": [OVERFLOW, 1]})
+    Path(f"rows.{format}").write_text(mrcr_command("report", "old", "--rows", "--format", format).stdout, "utf-8")
+    assert compare_runs(f"rows.{format}", "new").by_needles == compare_runs("old", "new").by_needles
+
+
+def test_a_table_that_was_stored_with_its_first_release_still_opens():
+    stored = ROOT / "tests" / "stored"
+    [found] = compare_runs(stored / "rows.csv", stored / "run.eval").by_needles
+    assert (found.rows, found.ties) == (4, 4)
+
+
+def test_the_printed_command_adds_the_rows_that_decide_it():
+    data = write_rows("rows.jsonl", [make_row(n) for n in range(20)])
+    for side in ("old", "new"):
+        run(mrcr(data=data, per_bin=3), log_dir=side)
+    undecided = compare_runs("old", "new", margin=0.25)
+    assert undecided.verdict == "undecided"
+    assert mrcr_command(*shlex.split(undecided.command)[1:]).exit_code == 0
+    assert compare_runs("old", "new", margin=0.25).verdict == "pass"
+
+
+def test_every_needle_count_must_pass():
+    write_log({"4k-8k": BASE}, folder="old", needles=2)
+    assert gate({"4k-8k": BASE}, {"4k-8k": BASE})[0] == 3
+    assert mrcr_command("compare", "old", "new", "--needles", 8).exit_code == 0
+    write_log({"4k-8k": [0] * 120}, folder="new", needles=2)
+    assert [each.verdict for each in compare_runs("old", "new").by_needles] == ["fail", "pass"]
+    assert mrcr_command("compare", "old", "new").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "record", "words"),
+    [
+        ([], {"revision": "original"}, "differ in revision"),
+        ([], {"needles": 4}, "needle counts"),
+        (["--figure", "auc_to_128k"], {}, "did not both run"),
+        (["--figure", "best"], {}, "not a figure"),
+        (["--margin", "3"], {}, "such as 0.03"),
+    ],
+)
+def test_what_cannot_be_compared(flags, record, words):
+    status, output = gate({"4k-8k": [1]}, {"4k-8k": [1]}, *flags, **record)
+    assert (status, words in output) == (2, True)
+
+
+def test_sides_that_cannot_be_read():
+    gate({"4k-8k": [1]}, {"4k-8k": [1]})
+    write_log({"4k-8k": [1]}, "lab/other", folder="new")
+    Path("summary.csv").write_text(mrcr_command("report", "old", "--format", "csv").stdout, "utf-8")
+    for side, words in (("new", "several runs"), ("missing", "no file or folder"), ("summary.csv", "--rows")):
+        result = mrcr_command("compare", "old", side)
+        assert (result.exit_code, words in result.stderr) == (2, True)
