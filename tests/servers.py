@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 import threading
 from dataclasses import dataclass, field
@@ -76,15 +77,17 @@ HANG, DROP = "hang", "drop"
 class Request:
     def __init__(self, body):
         self.body = body
-        turns = body.get("messages") or [
-            {"role": turn["role"], "content": turn["parts"]} for turn in body["contents"]
-        ]  # Google's
+        turns = (
+            body.get("messages")
+            or body.get("input")
+            or [{"role": turn["role"], "content": turn["parts"]} for turn in body["contents"]]
+        )  # Google's
         self.messages = [
             {
                 **m,
                 "content": m["content"]
                 if isinstance(m["content"], str)
-                else "\n".join(p["text"] for p in m["content"] or []),
+                else "".join(p["text"] for p in m["content"] or []),
             }
             for m in turns
         ]
@@ -113,7 +116,9 @@ class ModelServer(Loopback):
     def __init__(self):
         super().__init__(_ModelHandler)
         self.script = lambda request: request.answer
-        self.batch_results = b""
+        self.batches = {}
+        self.enqueued_limit = None
+        self.key_is_bad = False
 
     def model(self, client="compatible", name="m", **model_args):
         """Arguments for `eval`."""
@@ -122,6 +127,7 @@ class ModelServer(Loopback):
             "openai": ("openai/gpt-4.1", "/v1", {"responses_api": False}),
             "openrouter": (f"openrouter/lab/{name}", "/v1", {}),
             "google": ("google/gemini-2.5-pro", "", {}),
+            "gpt-5.6": ("openai/gpt-5.6", "/v1", {"explicit_prompt_cache": True}),
             "anthropic": ("anthropic/claude-sonnet-4-5", "", {}),
         }[client]
         return {"model": model, "model_base_url": self.url + path, "model_args": args | model_args}
@@ -144,10 +150,16 @@ class ModelServer(Loopback):
 class _ModelHandler(Handler):
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"]))
-        if self.path.endswith("/files"):
-            return self._upload(raw)
-        if self.path.endswith("/batches"):
+        if self.server.key_is_bad:
             return self.do_GET()
+        if self.path.endswith("/files"):
+            lines = [json.loads(line) for line in raw.splitlines() if line.startswith(b"{")]
+            return self.send(200, {"id": self._enqueue({line["custom_id"]: line["body"] for line in lines})})
+        if "/messages/batches" in self.path:
+            name = self._enqueue({each["custom_id"]: each["params"] for each in json.loads(raw)["requests"]})
+            return self.send(200, {"id": name})
+        if self.path.endswith("/batches"):
+            return self.send(200, {"id": json.loads(raw)["input_file_id"]})
         body = json.loads(raw)
         result = self.server.respond(body)
         if result == HANG:
@@ -166,24 +178,62 @@ class _ModelHandler(Handler):
         elif isinstance(result, Reply):
             self.send(200, _chat_completion(result))
 
-    def _upload(self, raw):
-        lines = [json.loads(line) for line in raw.splitlines() if line.startswith(b"{")]
-        results = [
-            {
-                "custom_id": line["custom_id"],
-                "response": {"status_code": 200, "body": _chat_completion(self.server.respond(line["body"]))},
-            }
-            for line in lines
-        ]
-        self.server.batch_results = "\n".join(map(json.dumps, results)).encode()
-        self.send(200, {"id": "file-in", "object": "file"})
+    def _enqueue(self, bodies):
+        """A batch waits until it is first asked after. A token is two characters."""
+        tokens = sum(Request(body).size // 2 for body in bodies.values())
+        waiting = sum(batch["tokens"] for batch in self.server.batches.values() if batch["status"] == "waiting")
+        status = "failed" if tokens + waiting > (self.server.enqueued_limit or math.inf) else "waiting"
+        name = f"batch{len(self.server.batches)}"
+        self.server.batches[name] = {"bodies": bodies, "tokens": tokens, "status": status}
+        return name
 
     def do_GET(self):
-        if self.path.endswith("/content"):
-            return self.send(200, self.server.batch_results)
-        counts = {"completed": len(self.server.requests), "failed": 0, "total": len(self.server.requests)}
-        batch = {"id": "batch", "status": "completed", "output_file_id": "file-out", "created_at": 0}
-        self.send(200, batch | {"request_counts": counts})
+        if self.server.key_is_bad:
+            return self.send(401, {"error": {"message": "Incorrect API key provided"}})
+        if not (name := re.search(r"batch\d+", self.path)):
+            return self.send(200, {"data": []})
+        batch, is_anthropic = self.server.batches[name[0]], "/messages" in self.path
+        if self.path.endswith(("/content", "/results")):
+            word = _anthropic_batch_result if is_anthropic else _openai_batch_result
+            results = [{"custom_id": key} | word(self.server.respond(body)) for key, body in batch["bodies"].items()]
+            return self.send(200, "\n".join(map(json.dumps, results)).encode())
+        if batch["status"] == "failed":
+            error = {
+                "code": "token_limit_exceeded",
+                "message": "Enqueued token limit reached for gpt-4.1. Limit: 9 tokens.",
+            }
+            return self.send(200, {"id": name[0], "status": "failed", "created_at": 0, "errors": {"data": [error]}})
+        batch["status"] = "completed"
+        counts = dict.fromkeys(("completed", "failed", "succeeded", "canceled", "expired", "errored"), 0)
+        about = {
+            "id": name[0],
+            "request_counts": counts,
+            "status": "completed",
+            "output_file_id": name[0],
+            "created_at": 0,
+        }
+        if is_anthropic:
+            url = f"{self.server.url}/v1/messages/batches/{name[0]}/results"
+            about |= {"processing_status": "ended", "created_at": "2026-01-01T00:00:00Z", "results_url": url}
+        self.send(200, about)
+
+
+def _openai_batch_result(result):
+    if isinstance(result, Failure):
+        return {"response": {"status_code": result.status, "body": {"error": {"message": result.message}}}}
+    return {"response": {"status_code": 200, "body": _chat_completion(result)}}
+
+
+def _anthropic_batch_result(result):
+    if isinstance(result, Failure):
+        error = {"type": "error", "error": {"type": "invalid_request_error", "message": result.message}}
+        return {"result": {"type": "errored", "error": error}}
+    message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "stop_reason": "end_turn"}
+    message |= {
+        "content": [{"type": "text", "text": result.text}],
+        "usage": {"input_tokens": result.prompt_tokens, "output_tokens": 50},
+    }
+    return {"result": {"type": "succeeded", "message": message}}
 
 
 def _chat_completion(reply):

@@ -63,9 +63,9 @@ def test_a_prepared_folder_is_the_same_data(bucket):
 
 def test_rows_of_one_transcript_stay_together_and_their_interval_is_over_questions(bucket):
     log = run(deepmind_mrcr_v2(2, bins="4k-16k"))
-    assert [row[8:] for row in log.eval.dataset.sample_ids] == [
-        f"{bin}_00{index}" for pair in ((0, 2), (1, 3)) for bin in ("4k-8k", "8k-16k") for index in pair
-    ]
+    grouped = [f"{bin}_00{index}" for pair in ((0, 2), (1, 3)) for bin in ("4k-8k", "8k-16k") for index in pair]
+    assert [row[8:] for row in ids(deepmind_mrcr_v2(2, bins="4k-16k", chats_ahead=0))] == grouped
+    assert [row[8:] for row in log.eval.dataset.sample_ids] == [grouped[place] for place in (0, 2, 4, 1, 6, 3, 5, 7)]
     assert (panel(log)["mean"], panel(log)["right_needle"]) == (1, 1)
     # Wilson's lower end for a perfect score is n / (n + z²). Two transcripts are too few to show their effect.
     assert report_table("logs").iloc[0][["low", "over_questions"]].tolist() == [
@@ -96,7 +96,7 @@ def test_the_prompt_is_one_message_and_outcomes_work_on_it(server):
         "missing_prefix",
     ]
     assert scores(log)[1].explanation.startswith("Asked for the 2nd of 2 (turn 2); returned the 1st (turn 0).")
-    assert all(len(request.messages) == 1 and "cache_control" in str(request.body) for request in server.requests)
+    assert all(len(request.messages) == 1 and "cache_control" not in str(request.body) for request in server.requests)
     assert log.samples[0].input == rows[0]["view_ops"]
 
 

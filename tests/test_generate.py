@@ -4,7 +4,7 @@ import itertools
 import random
 import resource
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import datasets
@@ -221,3 +221,32 @@ def test_files_from_a_later_release_are_refused(server):
     pq.write_table(table.replace_schema_metadata({"inspect_mrcr": '{"format": 2}'}), "later.parquet")
     with pytest.raises(MrcrError, match="later release"):
         mrcr(data="later.parquet")
+
+
+@pytest.mark.parametrize(("needles", "questions", "per_bin"), [(2, 10, 20), (8, 10, 16), (4, 3, 8), (3, 50, 6)])
+def test_a_chats_questions_differ_only_in_the_last_message(needles, questions, per_bin):
+    made = generate_set(
+        "set.parquet", needles=needles, bins="4k-8k,32k-64k", per_bin=per_bin, questions_per_chat=questions
+    )
+    audit = check_data(data="set.parquet")
+    assert (audit.findings, audit.rows, made.recipe["questions_per_chat"]) == ([], made.rows, questions)
+    chats = defaultdict(list)
+    for turns, row in zip(turns_of("set.parquet"), pq.read_table("set.parquet").to_pylist(), strict=True):
+        assert len(set(turns)) == len(turns)
+        chats[tuple(turns)].append(turns[row["desired_msg_index"] // 2])
+    sizes = [min(questions, per_bin - start) for start in range(0, per_bin, questions)]
+    assert [len(set(asked)) for asked in chats.values()] == sizes * 2
+    assert all(len(dict(asked)) == len(asked) for asked in list(chats.values())[len(sizes) :])  # a key each, given room
+
+    samples = [sample.metadata for sample in mrcr(data="set.parquet", bins="32k-64k").dataset]
+    assert len({sample["transcript"] for sample in samples}) == len(sizes)
+    assert set(Counter(sample["asked_needle"] for sample in samples).values()) == {per_bin // needles}
+    depths = sorted(sample["depth"] for sample in samples)
+    assert depths == pytest.approx([(n + 0.5) / per_bin for n in range(per_bin)], abs=0.15)
+
+
+def test_too_few_keys_for_the_questions():
+    with pytest.raises(MrcrError, match="need 5 keys"):
+        generate_set(
+            "set.parquet", needles=2, bins="4k-8k", per_bin=10, questions_per_chat=10, writings=own_writings(4, 40)
+        )

@@ -14,7 +14,7 @@ import inspect_mrcr
 from inspect_mrcr.cli import main
 
 SELECTION = "bins per_bin seed max_row_tokens"
-VARIANT = f"{SELECTION} data revision label protocol max_words merge_user_turns slim_log"
+VARIANT = f"{SELECTION} data revision label protocol max_words merge_user_turns slim_log chats_ahead batch_tokens"
 REPORT = "metric threshold baseline overflow rank_by windows prices model_cost_config"
 # Those before the bar may be passed by position, in this order.
 PARAMETERS = {
@@ -22,7 +22,7 @@ PARAMETERS = {
     "mrcr_2needle": f"| {VARIANT}",
     "mrcr_4needle": f"| {VARIANT}",
     "mrcr_8needle": f"| {VARIANT}",
-    "deepmind_mrcr_v2": f"needles | {SELECTION} data label slim_log",
+    "deepmind_mrcr_v2": f"needles | {SELECTION} data label slim_log chats_ahead batch_tokens",
     "guarded_generate": "|",
     "mrcr_scorer": "|",
     "mrcr_outcome": "|",
@@ -30,7 +30,7 @@ PARAMETERS = {
     "check_data": "| task data needles revision bins",
     "prepare_data": "| task data needles revision bins to",
     "plan_sweep": f"models | {SELECTION} task data needles revision protocol max_words epochs windows prices "
-    "model_cost_config log_dir",
+    "model_cost_config log_dir figure budget budget_tokens precision batch batch_tokens",
     "resume_runs": "logs | model_args model_base_url max_connections max_retries batch overflow task_args epochs "
     "lift_limits line dry_run prices model_cost_config",
     "report_table": f"logs | {REPORT}",
@@ -38,12 +38,12 @@ PARAMETERS = {
     "report_rows": "logs | prices model_cost_config",
     "compare_runs": "baseline candidate | margin figure metric needles",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
-    "max_connections force confirm",
+    "max_connections force confirm questions_per_chat",
 }
 SOURCE = "task data needles revision bins"
 FLAGS = {
     "plan": f"{SOURCE} protocol per-bin seed max-row-tokens max-words epochs model window price model-cost-config "
-    "log-dir",
+    "log-dir figure budget budget-tokens precision batch batch-tokens",
     "prepare": f"{SOURCE} to",
     "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run price "
     "model-cost-config",
@@ -52,7 +52,7 @@ FLAGS = {
     "model-cost-config",
     "compare": "margin figure metric needles format",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
-    "yes force",
+    "yes force questions-per-chat",
 }
 COLUMNS = """
     dataset protocol needles revision task_version sha256 metric line model label settings selection figure range score

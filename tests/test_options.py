@@ -138,3 +138,13 @@ def test_a_label_that_inspect_read_as_a_number_is_warned_of(warnings):
         "500",
     ]
     assert warnings("quote it") == 1
+
+
+def test_per_bin_may_differ_by_bin():
+    by_name = mrcr(data="demo", per_bin="4k-16k:3,16k-32k:1")
+    assert by_name.metadata["mrcr"]["selection"]["per_bin"] == {"4k-8k": 3, "8k-16k": 3, "16k-32k": 1}
+    assert ids(by_name) == ids(mrcr(data="demo", bins="4k-32k", per_bin=["3", "3", "1"]))
+    assert ids(mrcr(data="demo", per_bin={"8k-16k": 2})) == ids(mrcr(data="demo", bins="8k-16k", per_bin=2))
+    for options in ({"per_bin": "3,1"}, {"per_bin": "3,1", "bins": "4k-32k"}, {"per_bin": "4k-8k:1", "bins": "4k-16k"}):
+        with pytest.raises(MrcrError, match="count for"):
+            mrcr(data="demo", **options)

@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, ids, make_row, panel, prose, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai import Epochs, eval, score
 from inspect_ai.log import list_eval_logs, read_eval_log
-from inspect_ai.model import BatchConfig, ModelOutput, ModelUsage, get_model
+from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, system_message
 from servers import Failure
 
@@ -57,13 +57,6 @@ def test_another_solver_still_gets_the_conversation(server):
         assert len(server.requests[-1].messages) == 13
         assert scores(log)[0].metadata["outcome"] == "right_needle"
     assert log.plan.steps[0].solver.endswith("load_conversation")
-
-
-def test_batch_mode(server):
-    batch = BatchConfig(size=3, tick=0.1)
-    log = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([3]))), **server.model("openai"), batch=batch)
-    assert len(server.batch_results.splitlines()) == 3
-    assert panel(log)["mean"] == 1
 
 
 def test_limit_covers_each_bin_and_sample_id_picks_a_row():

@@ -60,6 +60,12 @@ def main() -> None:
 @click.option("--model", "models", multiple=True, help="Repeat it, or list models with commas.")
 @window_option
 @price_options
+@click.option("--figure", help="The one whose precision counts, such as mean_to_128k. By default the area.")
+@click.option("--budget", type=float, metavar="DOLLARS", help="Choose the most precise rows, for all models together.")
+@click.option("--budget-tokens", metavar="TOKENS", help="The same, in prompt tokens that each model computes.")
+@click.option("--precision", type=float, help="Choose the cheapest rows that reach this, such as 0.03.")
+@click.option("--batch", is_flag=True, help="Use the providers' batch APIs, at half the price.")
+@click.option("--batch-tokens", metavar="TOKENS", help="The account's limit on enqueued tokens. Implies --batch.")
 @click.option("--log-dir", default="logs/sweep", help="For the printed command.")
 def plan(models: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, ...], **options: Any) -> None:
     """Print the size and least cost of a sweep, and its command. --needles may be a list: 2,4,8."""
@@ -96,7 +102,7 @@ def _assignments(flag: str, values: tuple[str, ...]) -> dict[str, str]:
 @click.option("--max-retries", type=click.IntRange(min=0))
 @click.option("--batch", is_flag=False, flag_value="true", metavar="[ROWS|false]", help="Use the batch API.")
 @click.option("--overflow", is_flag=True, help="Also run the rows that overflowed.")
-@click.option("-T", "task_args", multiple=True, metavar="NAME=VALUE", help="per_bin, bins, max_row_tokens or data.")
+@click.option("-T", "task_args", multiple=True, metavar="NAME=VALUE", help="Such as per_bin=30 or data=PATH.")
 @click.option("--epochs", help="Widen each line to this many.")
 @click.option("--lift-limits", is_flag=True, help="Drop a solver's token, cost, message and time limits.")
 @click.option("--line", help="Only the line with this in its name.")
@@ -198,6 +204,7 @@ def compare(baseline: str, candidate: str, format: str, **options: Any) -> None:
 @click.option("--bins", default="4k-128k", help="Labels or spans, up to 8m-16m.")
 @click.option("--per-bin", default="20", help="Rows in each bin.")
 @click.option("--seed", default="0", help="The same inputs and seed give the same bytes.")
+@click.option("--questions-per-chat", default="1", help="Rows that share a chat, and so a server's cache.")
 @click.option("--writings", metavar="PATH", help="Your table or folder of texts, an MRCR set, or `official`.")
 @click.option("--documents", metavar="PATH", help="Your .txt and .md files, as the haystack.")
 @click.option("--model", help="Have this Inspect model write new texts.")

@@ -6,7 +6,7 @@ Inspect passes `-T` values through YAML and then splits them on commas, so `128,
 
 import difflib
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from os import PathLike
@@ -22,7 +22,7 @@ from inspect_mrcr.rules.protocols import OPENAI_COMMITS, OPENAI_DATASET, PROTOCO
 if TYPE_CHECKING:
     from datasets import Dataset
 
-Typed = str | int | float | Sequence[str | int] | None
+Typed = str | int | float | Sequence[str | int] | Mapping[str, int] | None
 Data: TypeAlias = "str | Path | Dataset | None"
 
 BIN_EDGES = [4 * K << doubling for doubling in range(15)]
@@ -30,6 +30,8 @@ _COUNT = re.compile(r"(\d{1,3}(?:[,_ ]\d{3}){1,4}|\d{1,15}(?:\.\d+)?(?:e\+?\d)?)
 
 
 def as_typed(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}:{item}" for key, item in value.items())
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
@@ -119,6 +121,24 @@ def parse_bins(value: Typed) -> tuple[Bin, ...] | None:
     return tuple(sorted(bins))
 
 
+def parse_per_bin(value: Typed, bins: tuple[Bin, ...] | None) -> int | dict[Bin, int] | None:
+    """One count, a count for each of `bins` in order, or counts by name: `4k-32k:20,32k-64k:5`."""
+    if is_unset(value):
+        return None
+    items = [item.rpartition(":") for item in as_typed(value).split(",")]
+    counts = [parse_whole("per_bin", count, least=1) for _, _, count in items]
+    if all(span for span, _, _ in items):
+        return {bin: count for (span, _, _), count in zip(items, counts, strict=True) for bin in parse_bins(span) or ()}
+    if len(counts) == 1:
+        return counts[0]
+    if any(span for span, _, _ in items) or len(counts) != len(bins or ()):
+        raise MrcrError(
+            f"per_bin={as_typed(value)} does not give one count for each of bins=. "
+            "Set bins to as many, or name them: per_bin=4k-32k:20,32k-64k:5."
+        )
+    return dict(zip(bins or (), counts, strict=True))
+
+
 def refuse_unknown(names: Iterable[str], valid: Sequence[str]) -> None:
     """Inspect only warns of a misspelt option, and would then pay for a run on the defaults."""
     for name in names:
@@ -147,16 +167,19 @@ class Selection:
     """Which rows to take. Each field is a task option, a flag of the commands and a key of the log's record."""
 
     bins: tuple[Bin, ...] | None = _option(lambda _, value: parse_bins(value), "Labels or spans: 4k-8k, 4k-128k.")
-    per_bin: int | None = _option(
-        lambda name, value: None if is_unset(value) else parse_whole(name, value, least=1),
-        "A seeded sample of this many rows from each bin.",
+    # Read once `bins` is known.
+    per_bin: int | dict[Bin, int] | None = _option(
+        lambda _, value: value, "A seeded sample of so many rows from each bin: 10, or by bin 4k-32k:20,32k-64k:5."
     )
     seed: int = _option(lambda name, value: parse_whole(name, value, least=0), "The seed of that sample.", 0)
     max_row_tokens: int | None = _option(parse_size, "Leave out longer rows: 131072, 128k, 1m.")
     max_words: int | None = _option(parse_size, "Leave out rows whose prompt has more words.")
 
     def as_json(self) -> dict[str, Any]:
-        return {**vars(self), "bins": [bin.label for bin in self.bins] if self.bins else None}
+        per_bin = (
+            {b.label: n for b, n in sorted(self.per_bin.items())} if isinstance(self.per_bin, dict) else self.per_bin
+        )
+        return {**vars(self), "bins": [bin.label for bin in self.bins] if self.bins else None, "per_bin": per_bin}
 
 
 class DataOptions(TypedDict, total=False):
@@ -208,5 +231,10 @@ def parse_options(task: str, **typed: Any) -> Options:
     selection = {
         option.name: option.metadata["parse"](option.name, chosen.get(option.name)) for option in fields(Selection)
     }
+    selection["per_bin"] = parse_per_bin(selection["per_bin"], selection["bins"])
+    if isinstance(per_bin := selection["per_bin"], dict):  # by default, the bins that it names are the ones that run
+        selection["bins"] = (selection["bins"] if "bins" in given else None) or tuple(sorted(per_bin))
+        if unnamed := set(selection["bins"]) - per_bin.keys():
+            raise MrcrError(f"per_bin gives no count for {min(unnamed).label}. Add one, or leave out bins=.")
     revision = parse_revision(given["revision"]) if "revision" in given else None
     return Options(protocol, data, parse_needles(given.get("needles")), revision, Selection(**selection))

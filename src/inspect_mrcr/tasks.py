@@ -11,6 +11,7 @@ inspect eval inspect_mrcr/deepmind_mrcr_v2 -T needles=8 --model google/gemini-2.
 import inspect
 import logging
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Literal, Unpack
 
 from inspect_ai import Task, task
@@ -19,12 +20,22 @@ from inspect_ai.model import GenerateConfig
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.typed_paths import guess_path, likely_folders
 from inspect_mrcr.evaluation.guard import guarded_generate
-from inspect_mrcr.evaluation.samples import build_dataset, drop_conversation, load_conversation, run_record
+from inspect_mrcr.evaluation.samples import build_dataset, finish_row, load_conversation, run_record
 from inspect_mrcr.evaluation.scorers import mrcr_outcome, mrcr_scorer
 from inspect_mrcr.evaluation.viewer import viewer_config
 from inspect_mrcr.evaluation.watch import RunWatch
 from inspect_mrcr.log_schema import FOLDERS_KEY, RECORD_KEY
-from inspect_mrcr.options import Data, DataOptions, Typed, as_typed, parse_options, parse_switch, refuse_unknown
+from inspect_mrcr.options import (
+    Data,
+    DataOptions,
+    Typed,
+    as_typed,
+    parse_options,
+    parse_size,
+    parse_switch,
+    parse_whole,
+    refuse_unknown,
+)
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
 from inspect_mrcr.store.loading import SelectedRows, load_rows
 
@@ -34,12 +45,15 @@ logger = logging.getLogger(__name__)
 TASK_VERSION = 1
 # With Inspect's doubling waits, about 13 minutes. Its own default is to retry for ever.
 MAX_RETRIES = 8
+CHATS_AHEAD = 2
 
 
 class TaskOptions(DataOptions, total=False):
     label: str | None
     merge_user_turns: bool
     slim_log: bool
+    chats_ahead: Typed
+    batch_tokens: Typed
 
 
 @task
@@ -57,6 +71,8 @@ def mrcr(
     max_words: Typed = None,
     merge_user_turns: bool = False,
     slim_log: bool = False,
+    chats_ahead: Typed = CHATS_AHEAD,
+    batch_tokens: Typed = None,
     **unknown: Any,
 ) -> Task:
     """OpenAI's MRCR: return the i-th of several look-alike writings in a long chat, behind a hash.
@@ -74,12 +90,16 @@ def mrcr(
         max_words: Leave out rows whose prompt has more words.
         merge_user_turns: Join the two opening user messages, for strict chat templates.
         slim_log: Keep each prompt in the log once and not twice.
+        chats_ahead: Where rows share chats, how many are sent to the cache before their turn.
+        batch_tokens: With `--batch`, the most prompt tokens to have enqueued at once.
         **unknown: Refused, so that a misspelt option can't start a run on the defaults.
     """
     _refuse_unknown(unknown, mrcr)
     selection = {"bins": bins, "per_bin": per_bin, "seed": seed, "max_row_tokens": max_row_tokens}
     source = {"needles": needles, "revision": revision, "protocol": protocol, "max_words": max_words}
-    return _build(OPENAI_TASK, data, label, slim_log, merge_user_turns, **source, **selection)
+    return _build(
+        OPENAI_TASK, data, label, slim_log, merge_user_turns, chats_ahead, batch_tokens, **source, **selection
+    )
 
 
 @task
@@ -111,6 +131,8 @@ def deepmind_mrcr_v2(
     data: Data = None,
     label: str | None = None,
     slim_log: bool = False,
+    chats_ahead: Typed = CHATS_AHEAD,
+    batch_tokens: Typed = None,
     **unknown: Any,
 ) -> Task:
     """Google DeepMind's MRCR v2: another dataset, with another grade.
@@ -119,12 +141,22 @@ def deepmind_mrcr_v2(
     """
     _refuse_unknown(unknown, deepmind_mrcr_v2)
     selection = {"bins": bins, "per_bin": per_bin, "seed": seed, "max_row_tokens": max_row_tokens}
-    return _build(DEEPMIND_TASK, data, label, slim_log, False, needles=needles, **selection)
+    return _build(DEEPMIND_TASK, data, label, slim_log, False, chats_ahead, batch_tokens, needles=needles, **selection)
 
 
-def _build(task_name: str, data: Data, label: str | None, slim_log: bool, merge_user_turns: bool, **typed: Any) -> Task:
+def _build(
+    task_name: str,
+    data: Data,
+    label: str | None,
+    slim_log: bool,
+    merge_user_turns: bool,
+    chats_ahead: Typed,
+    batch_tokens: Typed,
+    **typed: Any,
+) -> Task:
     merge_user_turns = parse_switch("merge_user_turns", merge_user_turns)
     slim_log = parse_switch("slim_log", slim_log)
+    ahead, queue_limit = parse_whole("chats_ahead", chats_ahead, least=0), parse_size("batch_tokens", batch_tokens)
     guess = guess_path(data)
     rows = load_rows(parse_options(task_name, data=guess.found if guess else data, **typed))
     _check_solvable(rows)
@@ -136,21 +168,22 @@ def _build(task_name: str, data: Data, label: str | None, slim_log: bool, merge_
     protocol, provenance = rows.options.protocol, rows.store.provenance
     is_published = provenance.dataset not in (DEMO_DATASET, CUSTOM_DATASET)
     return Task(
-        dataset=build_dataset(rows),
+        dataset=build_dataset(rows, ahead),
         setup=load_conversation(rows, merge_user_turns),
         solver=guarded_generate(),
         scorer=[mrcr_scorer(), mrcr_outcome()],
-        cleanup=drop_conversation if slim_log else None,
+        cleanup=partial(finish_row, slim_log=slim_log),
         config=GenerateConfig(
             temperature=protocol.temperature,
             max_tokens=protocol.max_tokens,
-            cache_prompt=protocol.cache_prompt,
+            # Providers charge for writing their cache, so it is on only for what is sent again.
+            cache_prompt=None if any(entry.transcript for entry in rows.entries) else False,
             max_retries=MAX_RETRIES,
         ),
         # A failed row doesn't stop the others, but marks the log as unfinished.
         fail_on_error=True,
         continue_on_fail=True,
-        early_stopping=RunWatch(provenance.sha256, guess),
+        early_stopping=RunWatch(provenance.sha256, guess, queue_limit),
         display_name=None if is_published else f"mrcr ({provenance.dataset} set, {rows.needles} needles)",
         version=TASK_VERSION,
         metadata={

@@ -80,10 +80,18 @@ OUTPUT_CAP_REFUSED = Kind("Setting refused", "Lower --max-tokens.")
 OTHER = Kind("Request failed")
 
 _RATE_LIMITED = "Rate limited", "Run `mrcr resume LOGS` with a lower --max-connections, or a higher --max-retries."
+_SMALLER_BATCHES = "Run `mrcr resume LOGS -T batch_tokens=LIMIT`, with the limit that the provider's console shows."
 _BODY_TOO_LARGE = "Request body too large", "Raise the body limit of the server or its proxy, or set max_row_tokens."
 
 # These speak of tokens and limits too, so they are ruled out before an overflow is considered. The first fit wins.
 ACCOUNT_AND_SETUP_FAULTS = (
+    Kind("The batch is above the account's limit on enqueued tokens", _SMALLER_BATCHES, r"enqueued.token"),
+    # Of a batch of several rows, Inspect keeps only this.
+    Kind(
+        "The batch was rejected, most likely for the account's limit on enqueued tokens",
+        _SMALLER_BATCHES,
+        "batch rejected",
+    ),
     Kind(
         "Request too large for the account's rate limit",
         "It can never succeed. Have the tokens-per-minute limit raised, or set max_row_tokens below it.",

@@ -11,13 +11,14 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 from weakref import WeakSet
 
 import anyio
-from inspect_ai.model import ChatMessage, Model, ModelAPI, ModelCall, ModelOutput, RetryDecision
+from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelCall, ModelOutput, RetryDecision
+from inspect_ai.tool import ToolChoice, ToolInfo
 from inspect_ai.util import LimitExceededError
 
+from inspect_mrcr.calls.caching import Request
 from inspect_mrcr.calls.faults import SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
 from inspect_mrcr.calls.judge import Rejection, judge, quote
 from inspect_mrcr.calls.responses import read_error, read_output, reply_text
@@ -50,6 +51,9 @@ class Server:
 @dataclass
 class Referee:
     server: Server
+    prepare: Callable[[list[ChatMessage], GenerateConfig], Request] = lambda messages, config: (messages, config)
+    """Makes the last changes to a request."""
+    on_reply: Callable[[ModelOutput], None] = lambda output: None
     last_fault: Fault | None = None
     """Of the latest attempt, if it failed."""
     _faults: dict[int, list[Fault]] = field(default_factory=lambda: defaultdict(list))
@@ -98,6 +102,7 @@ class Referee:
             self.server.longest_answered = max(self.server.longest_answered, size)
         output.completion = reply_text(output)
         output.metadata = {**(output.metadata or {}), ENDING_KEY: verdict.value}
+        self.on_reply(output)
         return (output, call) if call else output
 
     def _note(self, faults: list[Fault], fault: Fault) -> None:
@@ -120,22 +125,31 @@ _referee: ContextVar[Referee | None] = ContextVar("mrcr_referee", default=None)
 _wrapped: WeakSet[ModelAPI] = WeakSet()
 
 
-def referee_calls(model: Model, server: Server) -> Referee:
+def current_referee() -> Referee | None:
+    return _referee.get()
+
+
+def referee_calls(model: Model, referee: Referee) -> Referee:
     """Judge the calls that this async task, and any that it starts, makes to the model from now on."""
     if model.api not in _wrapped:
         _wrap(model.api)
         _wrapped.add(model.api)
-    _referee.set(referee := Referee(server))
+    _referee.set(referee)
     return referee
 
 
 def _wrap(api: ModelAPI) -> None:
     send, provider_would_retry = api.generate, api.should_retry
 
-    async def generate(input: list[ChatMessage], *arguments: Any, **keywords: Any) -> Result:
-        request = partial(send, input, *arguments, **keywords)
-        referee = _referee.get()
-        return await (referee.attempt(request, input, api.model_name) if referee else request())
+    async def generate(
+        input: list[ChatMessage], tools: list[ToolInfo], tool_choice: ToolChoice, config: GenerateConfig
+    ) -> Result:
+        if (referee := _referee.get()) is None:
+            return await send(input=input, tools=tools, tool_choice=tool_choice, config=config)
+        # An agent's conversation grows by the turn, which Inspect's own caching serves.
+        messages, config = (input, config) if tools else referee.prepare(input, config)
+        request = partial(send, input=messages, tools=tools, tool_choice=tool_choice, config=config)
+        return await referee.attempt(request, input, api.model_name)
 
     def should_retry(ex: Exception) -> bool | RetryDecision:
         return ex.deserves_retry if isinstance(ex, RequestFailedError) else provider_would_retry(ex)

@@ -1,7 +1,7 @@
 """`mrcr compare`: is a candidate within a margin of its baseline?"""
 
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from inspect_mrcr._util.console import notify, printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.tables import TABLE_SUFFIXES, Record
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.options import Typed, parse_choice, parse_list, parse_whole
+from inspect_mrcr.options import Typed, as_typed, parse_choice, parse_list, parse_whole
 from inspect_mrcr.report.comparison import NeedleComparison, Verdict, compare_rows
 from inspect_mrcr.report.lines import sort_into_tables
 from inspect_mrcr.report.logs import Logs, listed_places, read_logs
@@ -116,7 +116,10 @@ def _command(baseline: Logs, candidate: Logs, results: list[NeedleComparison]) -
 
     if any(result.rows_lacking for result in results):
         return shlex.join(["mrcr", "resume", *logs(candidate)])
-    if not (per_bin := max(result.per_bin_needed or 0 for result in results)):
+    needed: Counter[str] = Counter()
+    for result in results:
+        needed |= Counter(result.per_bin_needed)
+    if not needed:
         return None
     sides = [candidate] if _row_table_in(baseline) else [baseline, candidate]
-    return shlex.join(["mrcr", "resume", *logs(*sides), "-T", f"per_bin={per_bin}"])
+    return shlex.join(["mrcr", "resume", *logs(*sides), "-T", f"per_bin={as_typed(needed)}"])

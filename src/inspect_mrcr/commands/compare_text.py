@@ -84,7 +84,7 @@ def _facts(comparison: Comparison, result: NeedleComparison) -> Iterator[str]:
     if result.rows_lacking:
         yield f"It can't pass while it lacks {result.rows_lacking:,} of the rows that the baseline answered."
     elif result.per_bin_needed:
-        yield f"About {result.rows_needed:,} rows on both sides, or {result.per_bin_needed:,} a bin, would decide it."
+        yield f"About {result.rows_needed:,} rows on both sides would decide it."
     else:
         needed = f"About {result.rows_needed:,} rows would decide it" if result.rows_needed else "It lies on the margin"
         yield f"{needed}, and the set has too few. Widen --margin, add bins, or make a larger set with `mrcr generate`."

@@ -23,10 +23,12 @@ from inspect_mrcr.synthesis.builtin_writer import builtin_writings
 from inspect_mrcr.synthesis.documents import read_passages
 from inspect_mrcr.synthesis.material import Material
 from inspect_mrcr.synthesis.model_writer import ModelWriter, slots_for
+from inspect_mrcr.synthesis.shared_chats import SharedChatAssembler, fewest_groups
 from inspect_mrcr.synthesis.text_files import TextReader
 from inspect_mrcr.synthesis.user_writings import read_writings
 
 MAX_NEEDLES, MAX_PER_BIN, MAX_ROW_TOKENS = 64, 10_000, 16 * M
+MAX_QUESTIONS = 200
 ROW_GROUP_CHARACTERS = 32 * 2**20
 # A guess at a model's writing, made before any is seen, and how often a shortfall is made up.
 TOKENS_PER_CALL, TOP_UPS = 300, 3
@@ -53,6 +55,7 @@ def generate_set(
     bins: Typed = "4k-128k",
     per_bin: Typed = 20,
     seed: Typed = 0,
+    questions_per_chat: Typed = 1,
     writings: str | Path | None = None,
     documents: str | Path | None = None,
     model: str | None = None,
@@ -70,6 +73,7 @@ def generate_set(
         bins: The bins to fill, spelt as for the task.
         per_bin: Rows in each bin.
         seed: The same inputs and seed give the same bytes.
+        questions_per_chat: This many of a bin's rows share a chat, and differ only in their last message.
         writings: A CSV, TSV or JSON Lines file of `key` and `text`, a folder with a subfolder for each key,
             or an MRCR set (`official`, or a Parquet file).
         documents: A .txt or .md file, or a folder of them, to use as the haystack.
@@ -83,6 +87,7 @@ def generate_set(
     path = Path(out).expanduser()
     count = parse_whole("needles", needles, 2, MAX_NEEDLES)
     rows_per_bin, seed = parse_whole("per_bin", per_bin, 1, MAX_PER_BIN), parse_whole("seed", seed, 0)
+    questions = parse_whole("questions_per_chat", questions_per_chat, 1, MAX_QUESTIONS)
     chosen_bins = parse_bins(bins) or parse_bins("4k-1m") or ()
     if chosen_bins[-1].top > MAX_ROW_TOKENS:
         raise MrcrError("The longest bin that can be generated is 8m-16m. Ask for shorter --bins.")
@@ -102,9 +107,11 @@ def generate_set(
     def assembler_for(texts: Iterable[tuple[str, str]]) -> Assembler:
         material = Material.of(texts, passages)
         reader.report()
+        if questions > 1:
+            return SharedChatAssembler(material, count, plans, seed, min(questions, rows_per_bin))
         return Assembler(material, count, plans, seed)
 
-    built_in = partial(builtin_writings, count, wanted_tokens, plans[0].tokens, seed)
+    built_in = partial(builtin_writings, count, wanted_tokens, plans[0].tokens, seed, fewest_groups(questions, count))
     if model:
         if passages:  # too few documents must be refused before anything is paid for
             assembler_for(built_in())
@@ -129,6 +136,8 @@ def generate_set(
         "documents": bool(passages),
         "material_sha256": assembler.material.sha256,
     }
+    if questions > 1:
+        recipe["questions_per_chat"] = questions
     _write(path, assembler.rows(), len(plans), recipe)
     return GeneratedSet(path, count_by_bin(plan.bin for plan in plans), recipe)
 

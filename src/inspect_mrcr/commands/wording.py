@@ -1,6 +1,7 @@
 """What the commands print."""
 
 import shlex
+import textwrap
 from typing import TYPE_CHECKING
 
 from inspect_mrcr._util.console import plain_grid, printable
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from inspect_mrcr.commands.generate import GeneratedSet
     from inspect_mrcr.commands.plan import SweepPlan
     from inspect_mrcr.commands.prepare import PreparedData
+
+
+WIDTH = 80
 
 
 def _count(number: int | None) -> str:
@@ -29,23 +33,44 @@ def plan_text(plan: "SweepPlan") -> str:
         plain_grid(["Needles", "Bin", "Rows", "Prompt tokens", "Answer tokens"], cells),
     ]
     if plan.models:
-        cells = [
-            [
-                model.model,
-                *map(_count, (model.window, model.fit, model.borderline, model.too_long, model.prompt_tokens)),
-                "unknown" if model.least_cost is None else f"${model.least_cost:,.2f}",
-            ]
-            for model in plan.models
-        ]
-        blocks += [
-            plain_grid(["Model", "Window", "Fit", "Borderline", "Too long", "Prompt tokens", "Cost, at least"], cells),
-            "Borderline rows are within 10% of the window, which is how much tokenizers differ.\n"
-            "The cost is a lower bound: it leaves out reasoning and long-context surcharges, and in the full set\n"
-            "most tokens lie in rows above 200k. Give what is unknown with --window, --price or --model-cost-config.",
-        ]
+        blocks += _model_blocks(plan)
+    caveat = " Questions on one chat are not independent, so expect somewhat less." if plan.shares_chats else ""
+    blocks.append(
+        textwrap.fill(
+            f"Precision of {plan.figure}: within {plan.half_width:.3f} either way (95%). Between two models that "
+            f"disagree on a quarter of the rows, it can detect a difference of "
+            f"{plan.detectable_difference:.3f}.{caveat}",
+            WIDTH,
+        )
+    )
+    if plan.batch_rounds:
+        blocks.append(f"Within that limit, each model's batches take about {plan.batch_rounds} rounds.")
     return "\n\n".join(
         [*blocks, f"To run it, and then `mrcr resume` on its log folder if any rows fail:\n{plan.command}"]
     )
+
+
+def _model_blocks(plan: "SweepPlan") -> list[str]:
+    def cost(dollars: float | None) -> str:
+        return "unknown" if dollars is None else f"${dollars:,.2f}"
+
+    cells = [
+        [m.model, *map(_count, (m.window, m.fit, m.borderline, m.too_long, m.prompt_tokens)), cost(m.least_cost)]
+        for m in plan.models
+    ]
+    blocks = [
+        plain_grid(["Model", "Window", "Fit", "Borderline", "Too long", "Prompt tokens", "Cost, at least"], cells)
+    ]
+    if any(model.cache_read_tokens for model in plan.models):
+        cells = [[m.model, _count(m.cache_write_tokens), _count(m.cache_read_tokens)] for m in plan.models]
+        blocks.append(plain_grid(["Model", "Written to its cache", "Read from it"], cells))
+        blocks.append("These are priced as input, unless you give --price IN,OUT,READ,WRITE.")
+    remark = (
+        f"Total: {cost(plan.total_cost)}. The cost is a lower bound: it leaves out reasoning and long-context "
+        "surcharges. Borderline rows are within 10% of the window, which is how much tokenizers differ. Give what is "
+        "unknown with --window, --price or --model-cost-config."
+    )
+    return [*blocks, textwrap.fill(remark, WIDTH)]
 
 
 def prepared_text(prepared: "PreparedData", folder: str | None) -> str:

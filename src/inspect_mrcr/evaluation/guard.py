@@ -1,10 +1,11 @@
 """`generate()`, with errors made short and named."""
 
+from inspect_ai.model import get_model
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import LimitExceededError
 
-from inspect_mrcr.calls.referee import RequestFailedError
-from inspect_mrcr.evaluation.watch import note_fault, referee_sample
+from inspect_mrcr.calls.referee import Referee, RequestFailedError, Server, current_referee, referee_calls
+from inspect_mrcr.evaluation.watch import note_fault, warn_once_a_run
 
 
 @solver
@@ -15,7 +16,8 @@ def guarded_generate() -> Solver:
     """
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        referee = referee_sample()
+        # In another task, no setup has made one.
+        referee = current_referee() or referee_calls(get_model(), Referee(Server(warn_once_a_run)))
         try:
             return await generate(state)
         except LimitExceededError:

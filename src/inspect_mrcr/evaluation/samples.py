@@ -3,11 +3,12 @@
 from statistics import fmean
 
 from inspect_ai.dataset import MemoryDataset, Sample
-from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser
+from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser, get_model
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
+from inspect_mrcr.calls.referee import referee_calls
 from inspect_mrcr.evaluation.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
-from inspect_mrcr.evaluation.watch import note_selection, referee_sample
+from inspect_mrcr.evaluation.watch import current_run, note_selection
 from inspect_mrcr.log_schema import RECORD_FORMAT, RunRecord, SampleMetadata
 from inspect_mrcr.rules.conversation import merge_opening_turns, read_conversation
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
@@ -15,6 +16,7 @@ from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
 from inspect_mrcr.store.entries import Entry
 from inspect_mrcr.store.loading import SelectedRows
+from inspect_mrcr.store.selection import with_leaders_ahead
 
 _MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
     "user": ChatMessageUser,
@@ -23,10 +25,10 @@ _MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
 }
 
 
-def build_dataset(rows: SelectedRows) -> MemoryDataset:
+def build_dataset(rows: SelectedRows, chats_ahead: int) -> MemoryDataset:
     samples = [
         Sample(id=entry.id, input=entry.question, target=entry.answer, metadata=_metadata(entry, rows).logged())
-        for entry in rows.entries
+        for entry in with_leaders_ahead(rows.entries, chats_ahead)
     ]
     return MemoryDataset(samples, name=rows.store.provenance.dataset)
 
@@ -86,13 +88,18 @@ def load_conversation(rows: SelectedRows, merge_user_turns: bool) -> Solver:
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         note_selection(state)
-        referee_sample()
         entry = entries[str(state.sample_id)]
+        run = current_run()
+        # Before the conversation is read, so that a row that waits takes no memory.
+        expects_hit = await run.dispatcher.wait_for_turn(state, entry) if run else False
         if entry.prompt_tokens > LONG_ROW_TOKENS:
             await wait_for_idle_moment()
         messages = rows.store.messages(entry)
         if merge_user_turns:
             messages = merge_opening_turns(messages)
+        if run:
+            characters = sum(len(message.content) for message in messages)
+            referee_calls(get_model(), run.dispatcher.referee(entry, characters, expects_hit))
         # Given ids, because Inspect's random ones are slow to make and don't compress.
         state.messages = [
             _MESSAGE_TYPES[role](id=f"{entry.index}-{position}", content=content)
@@ -103,7 +110,9 @@ def load_conversation(rows: SelectedRows, merge_user_turns: bool) -> Solver:
     return solve
 
 
-async def drop_conversation(state: TaskState) -> None:
-    """Leave the question and the reply. The model's event in the log still has the whole prompt."""
-    if not state.output.empty:
+async def finish_row(state: TaskState, slim_log: bool) -> None:
+    if run := current_run():
+        run.dispatcher.release(state)
+    # The model's event in the log still has the whole prompt.
+    if slim_log and not state.output.empty:
         state.messages = [ChatMessageUser(content=state.input_text), state.output.message]

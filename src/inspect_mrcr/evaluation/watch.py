@@ -15,8 +15,9 @@ from inspect_ai.util import EarlyStop
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.typed_paths import Guess
+from inspect_mrcr.calls.batches import BATCH_OUTLIVES_US, check_batch_key
 from inspect_mrcr.calls.faults import Fault
-from inspect_mrcr.calls.referee import Referee, Server, referee_calls
+from inspect_mrcr.evaluation.dispatch import Dispatcher
 from inspect_mrcr.log_schema import RECORD_KEY, RESUME_KEY, SCORER, ResumeRecord, SampleMetadata, ScoreMetadata
 from inspect_mrcr.rules.bins import bin_of_id, count_by_bin
 from inspect_mrcr.rules.outcomes import Outcome
@@ -40,9 +41,9 @@ class Run:
     selected: dict[str, int]
     first_rows: list[str]
     resume: ResumeRecord | None
+    dispatcher: Dispatcher
     faults: dict[str, Fault] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
-    server: Server = field(default_factory=lambda: Server(warn_once_a_run))
     uncut_prompts: list[PromptSize] = field(default_factory=list)
     has_answers: bool = False
     stop_reason: str | None = None
@@ -55,11 +56,6 @@ _run: ContextVar[Run | None] = ContextVar("mrcr_run", default=None)
 def current_run() -> Run | None:
     """None when a log is being regraded."""
     return _run.get()
-
-
-def referee_sample() -> Referee:
-    run = _run.get()
-    return referee_calls(get_model(), run.server if run else Server(logger.warning))
 
 
 def note_selection(state: TaskState) -> None:
@@ -91,8 +87,8 @@ def warn_once_a_run(message: str) -> None:
 class RunWatch:
     """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
 
-    def __init__(self, sha256: str, guess: Guess | None) -> None:
-        self._sha256, self._guess = sha256, guess
+    def __init__(self, sha256: str, guess: Guess | None, batch_tokens: int | None) -> None:
+        self._sha256, self._guess, self._batch_tokens = sha256, guess, batch_tokens
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         if self._guess:
@@ -102,7 +98,12 @@ class RunWatch:
             raise MrcrError(_DATA_CHANGED)
         ids = [str(sample.id) for sample in samples]
         resume = ResumeRecord(**logged) if (logged := (task.metadata or {}).get(RESUME_KEY)) else None
-        _run.set(Run(task.model, count_by_bin(map(bin_of_id, ids)), ids[:FIRST_ROWS], resume))
+        requests = {row: len(resume.epochs[row]) if resume else epochs for row in ids}
+        dispatcher = Dispatcher(task, samples, requests, self._batch_tokens, warn_once_a_run)
+        _run.set(Run(task.model, count_by_bin(map(bin_of_id, ids)), ids[:FIRST_ROWS], resume, dispatcher))
+        if dispatcher.is_batched:
+            await check_batch_key(get_model())
+            warn_once_a_run(BATCH_OUTLIVES_US)
         return "mrcr"
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:

@@ -72,8 +72,8 @@ class NeedleComparison:
     """The baseline answered these, and the candidate has no result for them yet."""
     rows_needed: int | None
     """About how many would decide it, if it is undecided and any number would."""
-    per_bin_needed: int | None
-    """The `per_bin` that gives those, if the set has as many."""
+    per_bin_needed: dict[str, int] | None
+    """The rows in each bin that give those, if the set has as many."""
     bins_left_out: str
     """Those that only the baseline ran."""
     over_questions: bool
@@ -154,7 +154,8 @@ def compare_rows(
     else:
         verdict = Verdict.PASS if estimate.low >= -margin and not lacking else Verdict.UNDECIDED
     times = _times_needed(differences, figure, margin) if verdict is Verdict.UNDECIDED and not lacking else None
-    per_bin = math.ceil(times * max(map(len, pairs.values()))) if times else None
+    needed = {bin: math.ceil(times * len(scores)) for bin, scores in pairs.items()} if times else {}
+    has_enough = needed and all(count <= new.in_source[bin] for bin, count in needed.items())
     return NeedleComparison(
         needles=baseline_rows[0].needles,
         figure=figure.name,
@@ -175,7 +176,7 @@ def compare_rows(
         rows_counted_zero=len(zeroed & rows.keys()),
         rows_lacking=lacking,
         rows_needed=math.ceil(times * len(rows)) if times else None,
-        per_bin_needed=per_bin if per_bin and per_bin <= max(new.in_source[bin] for bin in pairs) else None,
+        per_bin_needed={bin.label: count for bin, count in needed.items()} if has_enough else None,
         bins_left_out=range_label(sorted(old.values.keys() - both_ran)),
         over_questions=estimate.is_over_questions,
     )

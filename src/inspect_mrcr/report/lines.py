@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
+from inspect_mrcr.options import as_typed
 from inspect_mrcr.report.logs import ERROR, UNGRADED, Attempt, Log, folder_of
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
 from inspect_mrcr.rules.outcomes import Outcome
@@ -76,10 +77,9 @@ class Line:
         # A resume's selection covers those before it.
         for log in [log for log in self.logs if log.continues][-1:] or self.logs:
             chosen = dict(log.record.selection)
-            chosen["bins"] = chosen["bins"] and ",".join(chosen["bins"])
             if chosen["per_bin"] is None:
                 del chosen["seed"]
-            words = [f"{name}={value}" for name, value in chosen.items() if value is not None]
+            words = [f"{name}={as_typed(value)}" for name, value in chosen.items() if value is not None]
             if epochs > 1:
                 words.append(f"epochs={epochs}")
             parts.append(" ".join(words) or "all rows")

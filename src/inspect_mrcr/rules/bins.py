@@ -7,6 +7,8 @@ from functools import cache
 
 K = 1024
 M = K * K
+# Other tokenizers count up to this much more than the one that decides the bins.
+TOKENIZER_SPREAD = 0.1
 
 
 def short_count(tokens: int) -> str:

@@ -27,8 +27,6 @@ class LabProtocol:
     temperature: float = 0.0
     max_tokens: int | None = None
     max_words: int | None = None
-    cache_prompt: bool | None = False
-    """Off where no prompt is sent twice, since providers charge for writing their cache."""
     fixed_settings: bool = False
     """The name stands for these exact settings, so a run that changes one is called modified."""
     refuses: tuple[str, ...] = ()
@@ -45,7 +43,6 @@ _PROTOCOLS = (
         grade="deepmind",
         bins="4k-128k",
         temperature=1.0,
-        cache_prompt=None,
         refuses=("revision", "protocol", "max_words"),
     ),
 )

@@ -36,5 +36,9 @@ class Entry:
         return self.depth is not None
 
     @property
+    def chat(self) -> str:
+        return self.transcript or self.id
+
+    @property
     def bin(self) -> Bin:
         return bin_of_id(self.id)

@@ -1,5 +1,6 @@
 """One pass over a source's files, which gives each row its entry in the index."""
 
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -24,6 +25,8 @@ def index_rows(
     entries: list[Entry] = []
     counts: dict[str, Counts] = {}
     being_counted: dict[str, Callable[[], Counts]] = {}
+    first_in_chat: dict[int, int] = {}
+    chats: list[int] = []
     with ThreadPoolExecutor(1) as worker:
         measurer = Measurer(worker)
         for path in files:
@@ -31,6 +34,7 @@ def index_rows(
                 # Bands are fetched one by one, so a row's index can't depend on the other files.
                 index, member = place if source.bands else len(entries), str(len(entries))
                 entries.append(_uncounted_entry(row, source, index, path.name, member))
+                chats.append(first_in_chat.setdefault(hash(tuple(row.messages[:-1])), index))
                 keep(member, row.prompt)
                 if row.counts:
                     counts[member] = row.counts
@@ -39,6 +43,11 @@ def index_rows(
                 else:
                     being_counted[member] = _start_counting(row, measurer)
         counts |= {member: wait() for member, wait in being_counted.items()}
+    # A chance repeat doesn't make a set one of shared chats.
+    if 2 * sum(rows for rows in Counter(chats).values() if rows > 1) > len(chats):
+        entries = [
+            replace(e, transcript=e.transcript or f"chat-{chat}") for e, chat in zip(entries, chats, strict=True)
+        ]
     return [_counted(entry, counts[entry.member], source) for entry in entries]
 
 

@@ -21,7 +21,7 @@ from inspect_mrcr.store.indexing import index_rows
 from inspect_mrcr.store.provenance import Provenance, as_damaged, identify
 
 # Raise this whenever the layout, or what indexing works out, changes.
-STORE_FORMAT = 3
+STORE_FORMAT = 4
 _INDEX = "index.json"
 _DAMAGE = (OSError, EOFError, BadZipFile, KeyError, ValueError, RuntimeError, zstandard.ZstdError)
 

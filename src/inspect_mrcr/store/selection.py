@@ -1,7 +1,7 @@
 """Which rows a run takes, and in what order."""
 
 from collections import defaultdict
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
@@ -16,7 +16,8 @@ def select(entries: list[Entry], selection: Selection) -> tuple[list[Entry], lis
     for entry in entries:
         if selection.bins is None or entry.bin in selection.bins:
             by_bin[entry.bin].append(entry)
-    drawn = [entry for bin in sorted(by_bin) for entry in _sample(by_bin[bin], selection.per_bin, selection.seed)]
+    sizes = selection.per_bin if isinstance(selection.per_bin, dict) else dict.fromkeys(by_bin, selection.per_bin)
+    drawn = [entry for bin in sorted(by_bin) for entry in _sample(by_bin[bin], sizes[bin], selection.seed)]
     rows = _deal([entry for entry in drawn if _fits(entry, selection)])
     too_long = [entry for entry in drawn if not _fits(entry, selection)]
     if too_long and not rows:
@@ -49,8 +50,17 @@ def _deal(rows: list[Entry]) -> list[Entry]:
     """
     groups: dict[str, list[Entry]] = defaultdict(list)
     for entry in rows:
-        groups[entry.transcript or entry.id].append(entry)
+        groups[entry.chat].append(entry)
     piles: dict[Bin, list[list[Entry]]] = defaultdict(list)
     for group in groups.values():
         piles[group[0].bin].append(group)
     return [entry for turn in zip_longest(*piles.values(), fillvalue=()) for group in turn for entry in group]
+
+
+def with_leaders_ahead(rows: list[Entry], chats_ahead: int) -> list[Entry]:
+    """Move each chat's first row ahead of some chats, so that the server reads it while their other rows run."""
+    chats = [list(chat) for _, chat in groupby(rows, lambda entry: entry.chat)]
+    ordered = [chat[0] for chat in chats[:chats_ahead]]
+    for place, chat in enumerate(chats):
+        ordered += [later[0] for later in chats[place + chats_ahead : place + chats_ahead + 1]] + chat[1:]
+    return ordered

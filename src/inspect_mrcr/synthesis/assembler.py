@@ -70,6 +70,10 @@ def plan_rows(needles: int, bins: tuple[Bin, ...], per_bin: int, seed: int) -> l
     return plans
 
 
+def new_prefix(rng: random.Random) -> str:
+    return "".join(rng.choices(string.ascii_letters + string.digits, k=10))
+
+
 class Assembler:
     def __init__(self, material: Material, needles: int, plans: list[RowPlan], seed: int) -> None:
         """Refuses at once if the material can't make the planned rows."""
@@ -113,12 +117,12 @@ class Assembler:
             yield self._row(plan, random.Random(f"{self._seed} row {index}"))
 
     def _row(self, plan: RowPlan, rng: random.Random) -> dict[str, Any]:
-        prefix = "".join(rng.choices(string.ascii_letters + string.digits, k=10))
+        prefix = new_prefix(rng)
         for needles in self._needle_draws(plan, rng):
             question = write_question(prefix, plan.asked + 1, needles[0].key)
             answer = prefix + needles[plan.asked].text
             used = total_tokens(needles) + sum(map(count_tokens, (EXAMPLE, question, answer)))
-            if haystack := self._haystack(needles[0].key, used, plan, rng):
+            if haystack := self._haystack({needles[0].key}, used, plan.tokens, plan.bin.bottom, plan.bin.top, rng):
                 break
         else:
             least = min(map(total_tokens, self._shortest.values()))
@@ -128,7 +132,9 @@ class Assembler:
                 "Start --bins higher, lower --needles, or use shorter texts."
             )
 
-        turns = _arrange(needles, haystack, plan, rng)
+        return self._record(_arrange(needles, haystack, plan, rng), question, prefix, needles[plan.asked])
+
+    def _record(self, turns: list[Writing], question: str, prefix: str, wanted: Writing) -> dict[str, Any]:
         messages = [{"role": "user", "content": EXAMPLE}]
         for turn in turns:
             messages += [
@@ -138,10 +144,10 @@ class Assembler:
         messages.append({"role": "user", "content": question})
         return {
             "prompt": json.dumps(messages),
-            "answer": answer,
+            "answer": prefix + wanted.text,
             "random_string_to_prepend": prefix,
             "n_needles": self._needles,
-            "desired_msg_index": 1 + 2 * turns.index(needles[plan.asked]),
+            "desired_msg_index": 1 + 2 * turns.index(wanted),
             "total_messages": len(messages),
             "n_chars": sum(len(message["content"]) for message in messages),
             "date_added": None,
@@ -155,29 +161,31 @@ class Assembler:
         for key in sorted(keys, key=lambda key: total_tokens(self._shortest[key]))[:DRAWS]:
             yield rng.sample(self._shortest[key], self._needles)
 
-    def _haystack(self, key: str, used: int, plan: RowPlan, rng: random.Random) -> list[Writing]:
-        """Other texts, up to the planned length and never past the bin. Empty if that can't be done."""
+    def _haystack(
+        self, keys: set[str], used: int, tokens: int, least: int, most: int, rng: random.Random
+    ) -> list[Writing] | None:
+        """Other texts, to bring the row near `tokens`, above `least` and up to `most`. None if they can't."""
         chosen: list[Writing] = []
-        repeats = False
-        for group in self._groups(key, plan.tokens - used, rng):
-            if used >= plan.tokens and repeats:
+        repeats = len(keys) > 1
+        for group in self._groups(keys, tokens - used, rng):
+            if used >= tokens and repeats:
                 break
             taken = 0
             for writing in group:
                 # One other key must repeat, even if that takes the row past its planned length.
-                if (used < plan.tokens or not (repeats or taken > 1)) and used + writing.tokens <= plan.bin.top:
+                if (used < tokens or not (repeats or taken > 1)) and used + writing.tokens <= most:
                     chosen.append(writing)
                     used += writing.tokens
                     taken += 1
             if taken == 1 and not repeats and len(group) > 1:  # its twin didn't fit: leave the room to others
                 used -= chosen.pop().tokens
             repeats = repeats or taken > 1
-        return chosen if repeats and used > plan.bin.bottom else []
+        return chosen if repeats and least < used <= most else None
 
-    def _groups(self, key: str, room: int, rng: random.Random) -> Iterator[list[Writing]]:
+    def _groups(self, keys: set[str], room: int, rng: random.Random) -> Iterator[list[Writing]]:
         """Texts to fill with. Other keys come as many times as the needle's, so it doesn't stand out."""
         groups, passages = self.material.look_alikes, self.material.passages
-        others = [other for other in groups if other != key]
+        others = [other for other in groups if other not in keys]
         rng.shuffle(others)
         others.sort(key=lambda other: -min(len(groups[other]), self._needles))
         spare: list[Writing] = []

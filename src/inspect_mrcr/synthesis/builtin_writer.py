@@ -18,12 +18,14 @@ def all_keys() -> list[str]:
     return keys
 
 
-def builtin_writings(needles: int, longest_row: int, shortest_row: int, seed: int) -> Iterator[tuple[str, str]]:
-    """Enough texts for the longest row, each short enough that the needles fill a part of the shortest."""
+def builtin_writings(
+    needles: int, longest_row: int, shortest_row: int, seed: int, groups: int = 1
+) -> Iterator[tuple[str, str]]:
+    """Enough texts for the longest row, each short enough that so many groups of needles fit the shortest."""
     rng = random.Random(f"{seed} writer")
-    sentences = max(2, min(16, shortest_row // (needles * 60)))
+    sentences = max(2, min(16, shortest_row // (groups * needles * 60)))
     texts = longest_row // (sentences * 7)  # a sentence is at least 7 tokens, and mostly twice that
-    keys = all_keys()[: max(_LEAST_KEYS, texts // needles)]
+    keys = all_keys()[: max(_LEAST_KEYS, 2 * groups, texts // needles)]
     for key in keys:
         for _ in range(max(needles, -(-texts // len(keys)))):
             yield key, _write(key, rng.randint(max(2, sentences * 2 // 3), sentences * 4 // 3), rng)

@@ -17,6 +17,7 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.calls.prices import price_of
 
 WIDENING = ("per_bin", "bins", "max_row_tokens", "max_words")
+SENDING = ("batch_tokens", "chats_ahead")
 # Model arguments that change how a request travels, and not what the model is asked.
 _TRANSPORT = {
     "client_timeout", "timeout", "max_retries", "stream", "streaming", "service_tier", "background", "api_key",
@@ -40,7 +41,7 @@ class Changes:
     costs: dict[str, ModelCost]
 
     def __post_init__(self) -> None:
-        if others := [name for name in self.task_args if name not in (*WIDENING, "data")]:
+        if others := [name for name in self.task_args if name not in (*WIDENING, *SENDING, "data")]:
             raise MrcrError(
                 f"-T {others[0]} can't be given here: it would make another measurement, or is no option. "
                 f"-T {', '.join(WIDENING)} widen a line, and -T data says where its data has moved."
@@ -59,6 +60,10 @@ def model_arguments(header: EvalLog, changes: Changes, facts: list[str]) -> dict
     kept = {name: value for name, value in spec.model_args.items() if not _is_secret(name, value)}
     config = spec.model_generate_config.merge(header.plan.config)
     settings = {name: value for name, value in config if value is not None and _REDACTED not in str(value)}
+    if spec.model_generate_config.cache_prompt is None:  # it was the task's default, and would now pass for a flag
+        settings.pop("cache_prompt", None)
+    if settings.get("batch") and header.status in ("cancelled", "started"):
+        facts.append("Its last batch may still be running at the provider. Cancel it there, or it is billed too.")
     address = changes.model_base_url or spec.model_base_url
     if address and _REDACTED in address:
         raise MrcrError(f"The address of {spec.model} held a key, which is not logged. Give it with --model-base-url.")

@@ -1,6 +1,6 @@
 """The task that runs what a line lacks, on the line's own data."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,12 @@ from inspect_ai.log import EvalLog, EvalSpec, read_eval_log
 
 import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.commands.resume.arguments import WIDENING, Changes, model_arguments, solver_arguments
+from inspect_mrcr.commands.resume.arguments import SENDING, WIDENING, Changes, model_arguments, solver_arguments
 from inspect_mrcr.log_schema import FOLDERS_KEY, RECORD_KEY, RESUME_FORMAT, RESUME_KEY, ResumeRecord, RunRecord
-from inspect_mrcr.options import Selection, as_typed, parse_options
+from inspect_mrcr.options import as_typed, parse_options
 from inspect_mrcr.report.lines import Line
 from inspect_mrcr.report.logs import folder_of
+from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.protocols import PROTOCOLS
 from inspect_mrcr.store.loading import SelectedRows, load_rows
 
@@ -59,6 +60,7 @@ def rebuild(line: Line, done: set[tuple[str, int]], changes: Changes) -> Rerun:
         return Rerun(line)
 
     shaping = {"label": latest.record.label, "slim_log": header.eval.task_args.get("slim_log", False)}
+    shaping |= {name: value for name, value in (header.eval.task_args | changes.task_args).items() if name in SENDING}
     if latest.record.merge_user_turns:
         shaping["merge_user_turns"] = True
     task = getattr(tasks, task_name)(**everything, **shaping)
@@ -87,6 +89,8 @@ def rebuild(line: Line, done: set[tuple[str, int]], changes: Changes) -> Rerun:
         "log_model_api": header.eval.config.log_model_api,
         "tags": header.eval.tags,
     }
+    if len(missing) > len(epochs_by_row) and not (arguments.get("batch") or arguments.get("time_limit")):
+        arguments["max_samples"] = len(epochs_by_row) * arguments["epochs"]  # so that a row's epochs run together
     entries = {entry.id: entry for entry in rows.entries}
     prompt_tokens = sum(entries[row].prompt_tokens for row, _ in missing)
     return Rerun(
@@ -139,12 +143,22 @@ def _source_options(line: Line, spec: EvalSpec, folders: list[Path], moved_to: o
 def _widened_selection(line: Line, task_name: str, widening: dict[str, Any]) -> dict[str, Any]:
     """The latest log's selection, over the bins of all of them, with what was asked for laid over it."""
     selections = [log.record.selection for log in line.logs]
-    asked = parse_options(task_name, **{name: "all" if v is None else v for name, v in widening.items()})
-    changed = {name: value for name, value in asked.selection.as_json().items() if name in widening}
-    bins = [selection["bins"] for selection in (*selections, changed) if "bins" in selection]
-    merged = None if None in bins else [label for labels in bins for label in labels]
-    joined = Selection(bins=parse_options(task_name, bins=merged or "all").selection.bins)
-    return selections[-1] | changed | {"bins": joined.as_json()["bins"]}
+    latest = selections[-1]
+    typed = {name: "all" if value is None else value for name, value in widening.items()}
+    # A list of counts is for the bins that were given, or else for the line's.
+    if "," in (counts := as_typed(typed.get("per_bin"))) and ":" not in counts:
+        typed.setdefault("bins", latest["bins"] or "all")
+    asked = parse_options(task_name, **typed).selection.as_json()
+    changed = {name: asked[name] for name in typed}
+    if isinstance(asked["per_bin"], dict):
+        changed["bins"] = asked["bins"]
+    spans = [selection["bins"] for selection in (*selections, changed) if "bins" in selection]
+    bins = None if None in spans else sorted({label for labels in spans for label in labels}, key=Bin.named)
+    widened = latest | changed | {"bins": bins}
+    if isinstance(widened["per_bin"], dict):  # a bin that it doesn't name keeps the rows that it has
+        had = Counter(bin_of_id(row).label for row in {row for row, _ in line.wanted})
+        widened["per_bin"] = dict(had | Counter(widened["per_bin"]))
+    return widened
 
 
 def _as_options(selection: dict[str, Any], source: dict[str, Any]) -> dict[str, Any]:

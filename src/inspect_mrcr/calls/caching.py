@@ -1,0 +1,71 @@
+"""A request as it goes to the provider, marked so that its cache is used only for what will be sent again.
+
+The marks are made at the last moment, and only for providers that read them. Others would join the parts of a
+split message with a newline, which changes the text.
+"""
+
+import re
+from dataclasses import dataclass
+
+from inspect_ai.model import ChatMessage, ContentText, GenerateConfig, Model
+
+Request = tuple[list[ChatMessage], GenerateConfig]
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """What other requests will repeat of a row's."""
+
+    question: str
+    characters: int
+    is_repeated: bool
+    has_other_questions: bool
+
+
+def mark_for_cache(model: Model, reuse: Reuse, messages: list[ChatMessage], config: GenerateConfig) -> Request:
+    asks_it = bool(messages) and isinstance(messages[-1].content, str) and reuse.question in messages[-1].content
+    # A solver that has shortened the row may have shortened each question's differently.
+    is_whole = asks_it and sum(len(message.text) for message in messages) >= reuse.characters
+    if reuse.is_repeated and is_whole and model.config.cache_prompt is not False:
+        return _marked_as_shared(model, reuse, messages), config.merge(GenerateConfig(cache_prompt=True))
+    if config.cache_prompt:  # the user's flag
+        return messages, config
+    if not _bills_unasked_writes(model):
+        return messages, config.merge(GenerateConfig(cache_prompt=False))
+    # These models write all of a prompt unless the request is in explicit mode.
+    if model.model_args.get("responses_api") is False and not config.batch:
+        body = {"prompt_cache_options": {"mode": "explicit"}, **(config.extra_body or {})}
+        return messages, config.merge(GenerateConfig(extra_body=body))
+    if len(messages) < 3:
+        return messages, config
+    # Inspect asks for that mode only if there is a mark, so the short opening message gets one.
+    return _marked(messages, 0), config.merge(GenerateConfig(cache_prompt=True))
+
+
+def _bills_unasked_writes(model: Model) -> bool:
+    version = re.match(r"openai/gpt-(\d+)(?:\.(\d+))?(?!\d)", str(model))
+    return bool(version and (int(version[1]), int(version[2] or 0)) >= (5, 6))
+
+
+def _marked_as_shared(model: Model, reuse: Reuse, messages: list[ChatMessage]) -> list[ChatMessage]:
+    is_anthropic = str(model).startswith("anthropic/")
+    if not (is_anthropic or _bills_unasked_writes(model)):
+        return messages
+    last, text = len(messages) - 1, messages[-1].text
+    if not reuse.has_other_questions:
+        return _marked(messages, last)
+    # A transcript in one message is split where the question's line starts.
+    if (shared := text.rfind("\n", 0, text.rfind(reuse.question)) + 1) > len(text) / 2:
+        return _marked(messages, last, shared)
+    # OpenAI takes no mark on a reply.
+    places = [place for place, message in enumerate(messages[:-1]) if is_anthropic or message.role == "user"]
+    return _marked(messages, places[-1]) if places else messages
+
+
+def _marked(messages: list[ChatMessage], place: int, length: int | None = None) -> list[ChatMessage]:
+    if not isinstance(text := messages[place].content, str) or not text.strip():
+        return messages
+    parts = [ContentText(text=text[:length], cache_breakpoint=True)]
+    if length:
+        parts.append(ContentText(text=text[length:]))
+    return [*messages[:place], messages[place].model_copy(update={"content": parts}), *messages[place + 1 :]]

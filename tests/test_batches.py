@@ -1,0 +1,41 @@
+"""`--batch`, through the real clients."""
+
+import pytest
+from helpers import make_row, results, run, write_rows
+from inspect_ai.model import BatchConfig
+from servers import Failure
+
+from inspect_mrcr import mrcr, resume_runs
+
+QUICK = BatchConfig(size=100, tick=0.05, send_delay=0.5)
+
+
+def rows(count):
+    return write_rows("rows.jsonl", [make_row(n, tokens=5000) for n in range(count)])
+
+
+@pytest.mark.parametrize("client", ["openai", "anthropic"])
+def test_answers_overflows_and_failures(server, client, warnings):
+    failures = {1: Failure(400, "prompt is too long: 9 tokens > 8 maximum"), 2: Failure(400, "Bad luck")}
+    server.script = lambda request: failures.get(int(request.prefix[1:]), request.answer)
+    answer, overflow, failure = results(run(mrcr(data=rows(3)), **server.model(client), batch=QUICK))
+    assert (answer, overflow, "Bad luck" in failure) == ("right_needle", "context_overflow", True)
+    assert (sum(len(batch["bodies"]) for batch in server.batches.values()), warnings("after Ctrl-C")) == (3, 1)
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_the_limit_on_enqueued_tokens_is_named_and_its_cure_works(server, count):
+    server.enqueued_limit = 1
+    errors = results(run(mrcr(data=rows(count)), **server.model("openai"), batch=QUICK))
+    assert all("enqueued tokens" in error and "-T batch_tokens=" in error for error in errors)
+    server.enqueued_limit, server.batches = 14_000, {}
+    [line] = resume_runs("logs", task_args={"batch_tokens": 14_000})
+    assert (line.lacking, len(server.requests)) == (0, count)
+    assert {batch["status"] for batch in server.batches.values()} == {"completed"}
+
+
+@pytest.mark.parametrize("client", ["openai", "anthropic"])
+def test_a_bad_key_gets_a_short_message(server, client):
+    server.key_is_bad = True
+    log = run(mrcr(data=rows(2)), **server.model(client), batch=QUICK)
+    assert ("Key refused" in log.error.message, len(log.error.message) < 200) == (True, True)
