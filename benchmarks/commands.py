@@ -1,4 +1,4 @@
-"""The time and peak memory of `mrcr check`, `mrcr generate` and `mrcr report` at full size.
+"""The time and peak memory of `mrcr check`, `export`, `generate` and `report` at full size.
 
 python benchmarks/commands.py DATA
 """
@@ -56,6 +56,16 @@ def main() -> None:
         print("| Command | Time | Peak memory |\n|---|---|---|")
         timed("`mrcr check`, 800 rows, building the index", "check", "--data", data, "--needles", 4)
         timed("`mrcr check`, 800 rows, indexed", "check", "--data", data, "--needles", 4)
+        for suffix in ("jsonl", "parquet"):
+            timed(
+                f"`mrcr export`, 800 rows as .{suffix}",
+                "export",
+                home / f"out.{suffix}",
+                "--data",
+                data,
+                "--needles",
+                4,
+            )
         sizes = ["--needles", 4, "--bins", "4k-1m", "--per-bin", 100]
         timed("`mrcr generate`, 800 rows to 1M", "generate", home / "set.parquet", *sizes, "--writings", data)
         with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's

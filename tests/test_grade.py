@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 import pytest
 from helpers import deepmind_row, make_row, panel, prose, run, scores, write_rows
 
-from inspect_mrcr import deepmind_mrcr_v2, mrcr
+from inspect_mrcr import deepmind_mrcr_v2, grade, mrcr
 
 
 def card_rule(reply, answer, prefix):
@@ -30,7 +30,7 @@ def test_score_follows_the_cards_rule_on_seeded_replies(server):
 
     cases = [(replies[row["random_string_to_prepend"]], row["answer"], row["random_string_to_prepend"]) for row in rows]
     expected = [card_rule(*case) for case in cases]
-    assert [score.value for score in scores(log)] == expected
+    assert [score.value for score in scores(log)] == [grade(*case) for case in cases] == expected
     assert [s.metadata["exact_match"] for s in scores(log)] == [r.strip() == a.strip() for r, a, _ in cases]
     ungated = [SequenceMatcher(None, r.split(p)[-1], a[len(p) :]).ratio() for r, a, p in cases]
     assert [score.metadata["lenient"] for score in scores(log)] == list(map(max, expected, ungated))
@@ -74,5 +74,6 @@ def test_deepminds_grade_and_its_strict_reading(server):
     gold_first = SequenceMatcher(None, golds[4], other).ratio()
     assert gold_first != SequenceMatcher(None, other, golds[4]).ratio()
     assert [score.value for score in scores(log)] == [1, 1, 1, 0, gold_first]
+    assert grade(replies[4], rows[4]["answer"], prefixes[4], protocol="deepmind") == gold_first
     assert [score.metadata["strict"] for score in scores(log)] == [0, 1, 1, 0, gold_first]
     assert panel(log)["strict"] == pytest.approx((2 + gold_first) / 5)

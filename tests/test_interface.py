@@ -16,6 +16,7 @@ from inspect_mrcr.cli import main
 SELECTION = "bins per_bin seed max_row_tokens"
 VARIANT = f"{SELECTION} data revision label protocol max_words merge_user_turns slim_log chats_ahead batch_tokens"
 REPORT = "metric threshold baseline overflow rank_by windows prices model_cost_config"
+ROWS = f"{SELECTION} task data revision protocol max_words"
 # Those before the bar may be passed by position, in this order.
 PARAMETERS = {
     "mrcr": f"needles | {VARIANT}",
@@ -35,10 +36,15 @@ PARAMETERS = {
     "lift_limits line dry_run prices model_cost_config",
     "report_table": f"logs | {REPORT}",
     "write_report": f"logs | {REPORT} format html figures rows published",
+    "grade": "reply answer prefix | protocol",
+    "mrcr_dataset": f"needles | {ROWS} merge_user_turns",
+    "export_rows": f"out | needles {ROWS} merge_user_turns force",
+    "grade_replies": f"replies | name needles {ROWS} log_dir reply_column id_column index_column hash_column "
+    "gold_column skip_unmatched",
     "report_rows": "logs | prices model_cost_config",
     "compare_runs": "baseline candidate | margin figure metric needles",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
-    "max_connections force confirm questions_per_chat",
+    "max_connections force confirm questions_per_chat key_column text_column",
 }
 SOURCE = "task data needles revision bins"
 FLAGS = {
@@ -50,9 +56,11 @@ FLAGS = {
     "check": f"{SOURCE} format",
     "report": "format metric threshold baseline html figures overflow rank-by rows published window price "
     "model-cost-config",
+    "export": f"{SOURCE} protocol per-bin seed max-row-tokens max-words merge-user-turns force",
+    "grade": f"{SOURCE} name log-dir reply-column id-column index-column hash-column gold-column skip-unmatched",
     "compare": "margin figure metric needles format",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
-    "yes force questions-per-chat",
+    "yes force questions-per-chat key-column text-column",
 }
 COLUMNS = """
     dataset protocol needles revision task_version sha256 metric line model label settings selection figure range score
@@ -61,6 +69,7 @@ COLUMNS = """
     output_tokens difference difference_low difference_high rows_paired baseline unfinished rank ranked_by threshold
     effective_context effective_context_at_least effective_context_partial advertised_window empty_reply needle_visible
     shared_rank over_questions overflow window cached_tokens reasoning_tokens seconds_per_row dollars
+    imported used_tools
 """
 
 

@@ -6,8 +6,12 @@ import json
 import re
 from pathlib import Path
 
+import docx
+import openpyxl
+import pypdf
 import pytest
 from helpers import mrcr_command, prose, turns_of
+from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 from inspect_mrcr import MrcrError, generate_set
 
@@ -24,10 +28,12 @@ def table(delimiter=",", header=("key", "text"), pairs=PAIRS, **options):
     return out.getvalue()
 
 
-def made_from(name, content=None):
+def made_from(name, content=None, **options):
     if content is not None:
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return generate_set("set.parquet", needles=2, bins="4k-8k", per_bin=1, writings=name, force=True).path.read_bytes()
+    return generate_set(
+        "set.parquet", needles=2, bins="4k-8k", per_bin=1, writings=name, force=True, **options
+    ).path.read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -60,7 +66,7 @@ def test_a_folder_gives_the_same_bytes_and_says_what_it_left_out():
     Path("texts/clause 00/scan.pdf").write_bytes(b"%PDF")
     assert made_from("texts") == made_from("plain.csv", table())
     notices = mrcr_command("generate", "new.parquet", "--writings", "texts", "--needles", 2, "--bins", "4k-8k").stderr
-    assert "not .txt or .md: scan.pdf" in notices
+    assert "scan.pdf is locked with a password, or damaged" in notices
     assert re.search(r"read as Windows-1252: \S+; \S+; \S+ and \d+ more", notices)
 
 
@@ -97,10 +103,61 @@ def test_other_scripts_and_spacing_are_kept():
         ("a.csv", "key,text\nx,y\0z\n", "a.csv is not plain text"),
         ("a.csv", "key,text\n", "holds no writings"),
         ("a.jsonl", '{"key": "x", "text": "y"}\n{"key": "x", "text": 5}\n', "a.jsonl, line 2: .* is not text"),
-        ("a.xlsx", "PK", "not a .csv"),
+        ("a.ods", "PK", "not a .csv"),
+        ("a.xlsx", "PK", "a.xlsx is locked with a password, or damaged"),
         ("missing.csv", None, "Could not read missing.csv"),
     ],
 )
 def test_what_is_ambiguous_names_its_file_and_line(name, content, message):
     with pytest.raises(MrcrError, match=message):
         made_from(name, content)
+
+
+def test_a_workbook_with_its_own_headers_gives_the_same_bytes():
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Clauses")
+    for row in (["Our clauses"], [], [None, "No.", "Kind ", "Wording"], *([None, 1, *pair] for pair in PAIRS)):
+        sheet.append(row)
+    book.save("own.xlsx")
+    assert made_from("own.xlsx", key_column="kind", text_column="WORDING") == made_from("plain.csv", table())
+    with pytest.raises(MrcrError, match=r"columns are: no\., kind, wording.*--key-column"):
+        made_from("own.xlsx")
+
+
+def write_pdf(path, pages, password=None):
+    def entries(**names):
+        return DictionaryObject({NameObject(f"/{key}"): value for key, value in names.items()})
+
+    pdf = pypdf.PdfWriter()
+    font = entries(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
+    for text in pages:
+        page, content = pdf.add_blank_page(600, 800), StreamObject()
+        content.set_data(f"BT /F1 8 Tf 9 700 Td ({text}) Tj ET".encode())
+        page.update(entries(Resources=entries(Font=entries(F1=font))))
+        page.replace_contents(content)
+    if password:
+        pdf.encrypt(password, algorithm="AES-256")
+    pdf.write(path)
+
+
+def test_word_and_pdf_files_are_read_and_scans_and_locked_files_are_named():
+    pairs = [(key, prose(number, 100)) for number, (key, _) in enumerate(PAIRS)]
+    for number, (key, text) in enumerate(pairs):
+        Path("texts", key).mkdir(parents=True, exist_ok=True)
+        if number % 2:
+            write_pdf(f"texts/{key}/{number:02d}.PDF", [text])
+        else:
+            word = docx.Document()
+            (word.add_table(1, 1).cell(0, 0).paragraphs[0] if number % 4 else word.add_paragraph()).add_run(text)
+            word.save(f"texts/{key}/{number:02d}.docx")
+    assert made_from("texts") == made_from("plain.csv", table(pairs=pairs))
+
+    write_pdf("texts/scan.pdf", [""])
+    write_pdf("texts/locked.pdf", ["Secret"], password="x")
+    write_pdf("texts/half.pdf", ["Signed", ""])
+    result = mrcr_command("generate", "new.parquet", "--documents", "texts", "--bins", "4k-8k", "--per-bin", 1)
+    assert all(words in result.stderr for words in ("scan.pdf has no text", "locked.pdf is locked", "1 of 2 pages"))
+    assert {text for _, text in turns_of("new.parquet")[0]} & {text for _, text in pairs}
+    with pytest.raises(MrcrError, match="run OCR"):
+        generate_set("other.parquet", documents="texts/scan.pdf")

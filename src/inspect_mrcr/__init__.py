@@ -12,7 +12,10 @@ from inspect_mrcr.tasks import deepmind_mrcr_v2, mrcr, mrcr_2needle, mrcr_4needl
 if TYPE_CHECKING:
     from inspect_mrcr.commands.check import check_data
     from inspect_mrcr.commands.compare import compare_runs
+    from inspect_mrcr.commands.export import export_rows, mrcr_dataset
     from inspect_mrcr.commands.generate import generate_set
+    from inspect_mrcr.commands.grade import grade_replies
+    from inspect_mrcr.commands.grade.reply import grade
     from inspect_mrcr.commands.plan import plan_sweep
     from inspect_mrcr.commands.prepare import prepare_data
     from inspect_mrcr.commands.report import report_rows, report_table, write_report
@@ -23,12 +26,16 @@ __all__ = [
     "check_data",
     "compare_runs",
     "deepmind_mrcr_v2",
+    "export_rows",
     "generate_set",
+    "grade",
+    "grade_replies",
     "guarded_generate",
     "mrcr",
     "mrcr_2needle",
     "mrcr_4needle",
     "mrcr_8needle",
+    "mrcr_dataset",
     "mrcr_outcome",
     "mrcr_scorer",
     "plan_sweep",
@@ -49,6 +56,10 @@ _LAZY = {
     "resume_runs": "commands.resume",
     "compare_runs": "commands.compare",
     "report_rows": "commands.report",
+    "export_rows": "commands.export",
+    "mrcr_dataset": "commands.export",
+    "grade": "commands.grade.reply",
+    "grade_replies": "commands.grade",
     "write_report": "commands.report",
 }
 

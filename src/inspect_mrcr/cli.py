@@ -206,7 +206,9 @@ def compare(baseline: str, candidate: str, format: str, **options: Any) -> None:
 @click.option("--seed", default="0", help="The same inputs and seed give the same bytes.")
 @click.option("--questions-per-chat", default="1", help="Rows that share a chat, and so a server's cache.")
 @click.option("--writings", metavar="PATH", help="Your table or folder of texts, an MRCR set, or `official`.")
-@click.option("--documents", metavar="PATH", help="Your .txt and .md files, as the haystack.")
+@click.option("--documents", metavar="PATH", help="Your .txt, .md, .docx and .pdf files, as the haystack.")
+@click.option("--key-column", default="key", help="In a table of writings, what each text is.")
+@click.option("--text-column", default="text", help="In a table of writings, the text.")
 @click.option("--model", help="Have this Inspect model write new texts.")
 @click.option("--model-base-url", help="That model's address.")
 @click.option("--max-tokens", type=click.IntRange(min=1), help="A cap on each of its writings.")
@@ -218,3 +220,31 @@ def generate(out: str, yes: bool, **options: Any) -> None:
     asks = sys.stdin.isatty() and not yes
     confirm = (lambda calls: click.confirm("Go ahead?", err=True)) if asks else None
     click.echo(wording.generated_text(inspect_mrcr.generate_set(out, confirm=confirm, **options)))
+
+
+@main.command()
+@click.argument("out")
+@source_options
+@selection_options
+@click.option("--merge-user-turns", is_flag=True, help="Join the two opening user messages.")
+@click.option("--force", is_flag=True, help="Replace OUT if it exists.")
+def export(out: str, **options: Any) -> None:
+    """Write a selection's rows, with their conversations, to OUT: a .jsonl or .parquet file."""
+    click.echo(f"Wrote {inspect_mrcr.export_rows(out, **options):,} rows.")
+
+
+@main.command()
+@click.argument("replies")
+@click.option("--name", required=True, help="What made the replies.")
+@source_options
+@selection_options
+@click.option("--log-dir", default="logs")
+@click.option("--reply-column", help="By default reply.")
+@click.option("--id-column", help="By default id.")
+@click.option("--index-column", help="Find each row by its place in the source, from 0.")
+@click.option("--hash-column", help="Find each row by its prefix.")
+@click.option("--gold-column", help="Find each row by its right answer, or check that.")
+@click.option("--skip-unmatched", is_flag=True, help="Leave out replies that fit no row, or several.")
+def grade(replies: str, **options: Any) -> None:
+    """Turn REPLIES, a table or another MRCR task's Inspect log, into an ordinary log."""
+    click.echo(f"Wrote {inspect_mrcr.grade_replies(replies, **options).location}")

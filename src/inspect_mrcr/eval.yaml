@@ -1,7 +1,8 @@
 title: "MRCR: multi-round co-reference resolution"
 description: >-
   A long chat holds 2, 4 or 8 look-alike writings. The model must return the one that is asked for,
-  behind a hash, and is scored by difflib's ratio in bins of length up to a million tokens.
+  behind a prefix, and is scored by difflib's ratio in bins of length up to a million tokens.
+arxiv: https://arxiv.org/abs/2409.12640
 group: Reasoning
 contributors: [inspect-mrcr]
 tasks:

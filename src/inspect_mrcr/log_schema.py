@@ -3,7 +3,8 @@
 Users keep logs, so a field may be added here, with a default, but never renamed, removed or given a new meaning.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
@@ -16,6 +17,8 @@ RESUME_KEY = "mrcr_resume"
 RESUME_FORMAT = 1
 # The folders that a relative path in the log may be relative to, the likeliest first.
 FOLDERS_KEY = "mrcr_folders"
+# The provider of the model of a log that `mrcr grade` wrote.
+IMPORTED_PROVIDER = "imported"
 SCORER = "mrcr_scorer"
 
 
@@ -52,13 +55,20 @@ class RunRecord(_Logged):
 
 
 class ResumeRecord(_Logged):
-    """`metadata["mrcr_resume"]` of a log that `mrcr resume` wrote."""
+    """`metadata["mrcr_resume"]` of a log that runs only some epochs of its rows: a resume, or imported replies."""
 
     format: int
     continues: list[str]
     """The task ids of the line's earlier logs."""
     epochs: dict[str, list[int]]
     """Those that it set out to run, by row."""
+    unanswered: dict[str, list[int]] = {}
+    """Those that were asked elsewhere, and came with no reply."""
+
+
+def by_row(keys: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
+    """Rows and epochs, in the form that a `ResumeRecord` has them."""
+    return {row: [epoch for _, epoch in group] for row, group in groupby(sorted(keys), lambda key: key[0])}
 
 
 class SampleMetadata(_Logged):
@@ -93,6 +103,8 @@ class ScoreMetadata(_Logged):
     """Where the grade has a strict reading."""
     answer_in_reasoning: bool | None = None
     """For an empty reply."""
+    used_tools: bool = False
+    """The model was given some."""
 
     @property
     def is_from_first_release(self) -> bool:

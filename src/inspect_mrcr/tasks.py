@@ -75,7 +75,9 @@ def mrcr(
     batch_tokens: Typed = None,
     **unknown: Any,
 ) -> Task:
-    """OpenAI's MRCR: return the i-th of several look-alike writings in a long chat, behind a hash.
+    """OpenAI's MRCR: return the i-th of several look-alike writings in a long chat, behind a prefix.
+
+    A sample of its dataset holds only the question until it runs. `mrcr_dataset` gives whole rows.
 
     Args:
         needles: 2, 4 or 8, or what a local set holds. By default 8, or a local set's only count.

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from inspect_mrcr._util import text
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.office import WORKBOOKS, workbook_sheets
 from inspect_mrcr._util.text import Note, note_at_once, read_lines, too_large
 
 HEADER_WITHIN_LINES = 20
 JSON_LINES, DELIMITED = (".jsonl", ".ndjson"), (".csv", ".tsv", ".txt")
-TABLE_SUFFIXES = (".parquet", *JSON_LINES, *DELIMITED)
+TABLE_SUFFIXES = (".parquet", *JSON_LINES, *DELIMITED, *WORKBOOKS)
 
 Cells = dict[str, Any]
 
@@ -31,6 +32,8 @@ def read_records(path: Path, columns: Collection[str], note: Note = note_at_once
         return _parquet(path)
     if path.suffix.lower() in JSON_LINES:
         return _json_lines(path, note)
+    if path.suffix.lower() in WORKBOOKS:
+        return _workbook(path, columns, note)
     return _delimited(path, columns, note)
 
 
@@ -103,8 +106,7 @@ def _delimited(path: Path, columns: Collection[str], note: Note) -> Iterator[Rec
     if not (top := list(islice(lines, HEADER_WITHIN_LINES))):
         return
     start, delimiter, header = _find_header(top, columns)
-    if twice := [name for name in columns if header.count(name) > 1]:
-        raise MrcrError(f"{path}, line {start} names {twice[0]} twice. Rename the other column.")
+    _refuse_twice(header, columns, f"{path}, line {start}")
     is_spaced = delimiter != "\t" and f"{delimiter} " in top[start - 1]
     rows = csv.reader(chain(top[start:], lines), delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
     where = f"{path}, line {start + 1}"
@@ -124,6 +126,36 @@ def _delimited(path: Path, columns: Collection[str], note: Note) -> Iterator[Rec
         raise MrcrError(
             f'{where}: a quote is out of place, or the file is cut off. Quote the whole cell, and double any " in it.'
         ) from error
+
+
+def _workbook(path: Path, columns: Collection[str], note: Note) -> Iterator[Record]:
+    """Every sheet that has as many of the wanted columns as any."""
+
+    def fit(cells: list[str]) -> int:
+        return len(set(_names(cells)) & set(columns))
+
+    sheets = {name: rows for name, rows in workbook_sheets(path).items() if any(map(any, rows))}
+    headers = {
+        name: max(rows[:HEADER_WITHIN_LINES], key=lambda row: (fit(row), sum(map(bool, row))))
+        for name, rows in sheets.items()
+    }
+    best = max(map(fit, headers.values()), default=0)
+    for name, rows in sheets.items():
+        if fit(headers[name]) < best:
+            note("Left out, as a sheet without those columns", name)
+            continue
+        header, start = _names(headers[name]), rows.index(headers[name]) + 1
+        _refuse_twice(header, columns, f"{path}, sheet {name}")
+        if len(sheets) > 1:
+            note("Read from the sheet", name)
+        for number, cells in enumerate(rows[start:], start + 1):
+            if any(cell.strip() for cell in cells) and _names(cells) != header:
+                yield Record(f"{path}, sheet {name}, row {number}", dict(zip(header, cells, strict=False)))
+
+
+def _refuse_twice(header: list[str], columns: Collection[str], where: str) -> None:
+    if twice := [name for name in columns if header.count(name) > 1]:
+        raise MrcrError(f"{where} names {twice[0]} twice. Rename the other column.")
 
 
 def _names(cells: list[str]) -> list[str]:

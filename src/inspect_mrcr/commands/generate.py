@@ -58,6 +58,8 @@ def generate_set(
     questions_per_chat: Typed = 1,
     writings: str | Path | None = None,
     documents: str | Path | None = None,
+    key_column: str = "key",
+    text_column: str = "text",
     model: str | None = None,
     model_base_url: str | None = None,
     max_tokens: int | None = None,
@@ -74,9 +76,11 @@ def generate_set(
         per_bin: Rows in each bin.
         seed: The same inputs and seed give the same bytes.
         questions_per_chat: This many of a bin's rows share a chat, and differ only in their last message.
-        writings: A CSV, TSV or JSON Lines file of `key` and `text`, a folder with a subfolder for each key,
+        writings: A CSV, TSV, .xlsx or JSON Lines table, a folder with a subfolder for each key,
             or an MRCR set (`official`, or a Parquet file).
-        documents: A .txt or .md file, or a folder of them, to use as the haystack.
+        documents: A .txt, .md, .docx or .pdf file, or a folder of them, to use as the haystack.
+        key_column: The column of that table that says what each text is. Texts with one key are look-alikes.
+        text_column: The column of the texts.
         model: An Inspect model to write new texts. They are kept in `OUT.writings.jsonl`.
         model_base_url: That model's address.
         max_tokens: A cap on each of its writings.
@@ -124,7 +128,8 @@ def generate_set(
     elif _is_set(writings):
         source, assembler = "an MRCR set", assembler_for(_turns_of_set(str(writings), count))
     else:
-        source, assembler = "the user's", assembler_for(read_writings(Path(writings).expanduser(), reader))
+        texts = read_writings(Path(writings).expanduser(), reader, key_column, text_column)
+        source, assembler = "the user's", assembler_for(texts)
 
     recipe = {
         "format": SET_FORMAT,

@@ -31,6 +31,7 @@ class Answer:
     reasoning: str
     request: ModelEvent | None
     """The last one. A solver may answer without any."""
+    had_tools: bool
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
         ending = ending_of(output, None, str(state.model), gold)
     if isinstance(ending, Fault):
         return NoAnswer("broken_off", ending.message)
-    return Answer(ending, text, reasoning_text(output), request)
+    had_tools = any(isinstance(event, ModelEvent) and event.tools for event in transcript().events)
+    return Answer(ending, text, reasoning_text(output), request, had_tools)
 
 
 def ending_of(output: ModelOutput, call: ModelCall | None, model: str, gold: str) -> Ending | Fault:

@@ -5,7 +5,9 @@ import random
 from inspect_ai.model import ChatMessage, GenerateConfig, ModelAPI, ModelOutput, modelapi
 from inspect_ai.tool import ToolChoice, ToolInfo
 
+from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.evaluation.evidence import conversation_in
+from inspect_mrcr.log_schema import IMPORTED_PROVIDER
 from inspect_mrcr.options import parse_choice
 
 NAMES = ("oracle", "random-needle", "random-reply")
@@ -41,3 +43,13 @@ class ReferenceModel(ModelAPI):
         repeats = not config.temperature or config.seed is not None
         rng = random.Random(f"{config.seed} {question.text} {conversation.length}" if repeats else None)
         return ModelOutput.from_content(self.model_name, question.prefix + rng.choice(choices).text)
+
+
+@modelapi(name=IMPORTED_PROVIDER)
+class ImportedModel(ModelAPI):
+    """`imported/NAME` stands in a log for whatever made the replies that `mrcr grade` was given."""
+
+    async def generate(
+        self, input: list[ChatMessage], tools: list[ToolInfo], tool_choice: ToolChoice, config: GenerateConfig
+    ) -> ModelOutput:
+        raise MrcrError(f"{self.model_name} can't be called: its replies were imported. Import more with `mrcr grade`.")

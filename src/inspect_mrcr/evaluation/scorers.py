@@ -61,11 +61,18 @@ async def _score(state: TaskState, gold: str) -> Score:
             raise NoAnswerError(answer.explanation)
         return Score.unscored(reason=answer.reason, explanation=answer.explanation)
     if answer.ending is Ending.OVERFLOW:
-        nothing = dict.fromkeys(("exact_match", "lenient", "returned_needle", "prompt_cut", "needle_visible"))
+        found = ScoreMetadata(
+            exact_match=None,
+            lenient=None,
+            outcome=Outcome.CONTEXT_OVERFLOW,
+            returned_needle=None,
+            prompt_cut=None,
+            needle_visible=None,
+        )
         return Score.unscored(
             reason=Outcome.CONTEXT_OVERFLOW.value,
             explanation=f"The prompt does not fit the model. {answer.text[:QUOTED_LENGTH]}",
-            metadata=ScoreMetadata(**nothing, outcome=Outcome.CONTEXT_OVERFLOW).logged(),
+            metadata=found.logged(),
         )
 
     conversation, grade = row_conversation(state), GRADES[sample.grade]
@@ -94,6 +101,8 @@ async def _score(state: TaskState, gold: str) -> Score:
         found = found.model_copy(update={"strict": result.strict})
     if result.outcome is Outcome.EMPTY_REPLY:
         found = found.model_copy(update={"answer_in_reasoning": prefix in answer.reasoning})
+    if answer.had_tools:
+        found = found.model_copy(update={"used_tools": True})
     return Score(value=result.ratio, explanation="\n".join(lines), metadata=found.logged())
 
 
@@ -119,7 +128,6 @@ def _was_cut(state: TaskState, answer: Answer, size: PromptSize, copied_from: fl
         state.store.set(USUAL_COUNT_KEY, usual)
     usual = state.store.get(USUAL_COUNT_KEY)
     # The definitions of tools are counted too, and are not in the size.
-    has_tools = bool(answer.request and answer.request.tools)
-    if run and size.characters and not has_tools and prompt_was_cut(size, usual, None) is False:
+    if run and size.characters and not answer.had_tools and prompt_was_cut(size, usual, None) is False:
         run.uncut_prompts.append(size)
     return prompt_was_cut(size, usual, copied_from)

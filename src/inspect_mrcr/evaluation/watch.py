@@ -137,7 +137,7 @@ def _setup_warnings(ratio: float, found: ScoreMetadata, sample: SampleMetadata) 
     is_right = found.returned_needle is not None and found.returned_needle == sample.asked_needle
     if outcome is Outcome.MISSING_PREFIX and is_right and ratio == 0:
         yield (
-            "Right answers are scoring 0 because they don't start with the hash. If a newline or reasoning comes "
+            "Right answers are scoring 0 because they don't start with the prefix. If a newline or reasoning comes "
             "first, fix the server's reasoning parser or chat template. The lenient mean shows what it costs."
         )
     if outcome is Outcome.OUTPUT_CUT:

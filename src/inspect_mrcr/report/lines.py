@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
+from inspect_mrcr.log_schema import IMPORTED_PROVIDER
 from inspect_mrcr.options import as_typed
 from inspect_mrcr.report.logs import ERROR, UNGRADED, Attempt, Log, folder_of
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
@@ -53,6 +54,14 @@ class Line:
     def identity(self) -> tuple[str, str | None, str]:
         log = self.logs[0]
         return log.model, log.record.label, json.dumps(log.settings, sort_keys=True)
+
+    @property
+    def is_imported(self) -> bool:
+        return self.logs[0].model.startswith(f"{IMPORTED_PROVIDER}/")
+
+    @cached_property
+    def used_tools(self) -> bool:
+        return any(attempt.used_tools for attempt in self.attempts.values())
 
     @property
     def scored_rows(self) -> set[str]:
@@ -228,5 +237,7 @@ def _name_lines(table: Table) -> None:
     for line in table.lines:
         model = line.identity[0]
         short = model.rpartition("/")[2]
-        is_clear = sum(other.rpartition("/")[2] == short for other in models) == 1 and not model.startswith("mrcr/")
+        is_clear = sum(other.rpartition("/")[2] == short for other in models) == 1 and not model.startswith(
+            ("mrcr/", f"{IMPORTED_PROVIDER}/")
+        )
         line.short_name = short + line.name.removeprefix(model) if is_clear and short else line.name

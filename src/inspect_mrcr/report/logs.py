@@ -16,6 +16,7 @@ from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr._util.memory import collector_paused
 from inspect_mrcr._util.parallel import map_on_cores
 from inspect_mrcr.log_schema import (
+    IMPORTED_PROVIDER,
     METRICS,
     RECORD_FORMAT,
     RECORD_KEY,
@@ -69,6 +70,7 @@ class Attempt(NamedTuple):
     cluster: str
     prompt_cut: bool
     needle_visible: bool | None
+    used_tools: bool
     is_unrefereed: bool
     """Graded by a release that took a reply that the server broke off for an answer."""
     log: str
@@ -169,7 +171,8 @@ def _read(location: str, modified: float) -> Log:
     if logged := (spec.metadata or {}).get(RESUME_KEY):
         check_format(logged.get("format"), RESUME_FORMAT, "it")
         resume = ResumeRecord(**logged)
-        epochs_by_row = resume.epochs
+        rows = resume.epochs | resume.unanswered
+        epochs_by_row = {row: resume.epochs.get(row, []) + resume.unanswered.get(row, []) for row in rows}
     return Log(
         location=location,
         task_id=spec.task_id,
@@ -188,6 +191,8 @@ def _read(location: str, modified: float) -> Log:
 
 
 def _settings(header: EvalLog, record: RunRecord) -> dict[str, Any]:
+    if header.eval.model.startswith(f"{IMPORTED_PROVIDER}/"):
+        return {}  # the task's own would be a claim that nobody has made
     config = header.eval.model_generate_config.merge(header.plan.config)
     settings = config.model_dump(exclude_none=True, exclude=_TRANSPORT)
     if record.merge_user_turns:
@@ -242,6 +247,7 @@ def _attempt(summary: EvalSampleSummary, location: str, is_batched: bool) -> Att
         cluster=sample.transcript or str(summary.id),
         prompt_cut=bool(found and found.prompt_cut),
         needle_visible=found.needle_visible if found else None,
+        used_tools=bool(found and found.used_tools),
         is_unrefereed=bool(found and found.is_from_first_release and not found.exact_match),
         log=location,
         limit=summary.limit,

@@ -92,7 +92,12 @@ def _caveats(table: TidyTable) -> Iterator[str]:
         yield f"The set-up cost points or rows. {losses}"
     if table.options.overflow_is_zero:
         yield "A row that was too long for the window counts as 0."
-    if unfinished := [line.line.short_name for line in table.lines if line.line.unfinished]:
+    lines = [each.line for each in table.lines]
+    if with_tools := [line.short_name for line in lines if line.used_tools]:
+        yield f"{listed(with_tools)} had tools, which makes this a much easier task than recall from the chat itself."
+    if imported := [line.short_name for line in lines if line.is_imported]:
+        yield f"The replies of {listed(imported)} were made elsewhere, so their prompts and settings are unverified."
+    if unfinished := [line.short_name for line in lines if line.unfinished and not line.is_imported]:
         yield f"Unfinished: {listed(unfinished)}. `mrcr resume LOGS` runs what is missing."
 
 

@@ -168,6 +168,8 @@ class TidyTable:
             "reasoning_tokens": result.spending.reasoning_tokens,
             "seconds_per_row": result.spending.seconds_per_row,
             "dollars": result.spending.dollars,
+            "imported": line.line.is_imported,
+            "used_tools": line.line.used_tools,
         }
 
 

@@ -79,7 +79,7 @@ def assess(
         lines.append("The model stopped without writing anything.")
     elif not opens_with_hash:
         outcome = Outcome.MISSING_PREFIX
-        lines.append(f"The reply starts with {show_whitespace(reply)}, not with the hash.")
+        lines.append(f"The reply starts with {show_whitespace(reply)}, not with the prefix.")
 
     hash_only_at_start = reply.rfind(prefix) == 0  # then the two ratios are one and the same
     lenient = ratio if hash_only_at_start else max(ratio, grade.ungated(reply, answer, prefix))

@@ -11,16 +11,17 @@ _BREAKS = ("\n\n", "\n", ". ", "。", " ")
 
 
 def read_passages(path: Path, reader: TextReader) -> list[tuple[str, str]]:
-    files = reader.text_files(path) if path.is_dir() else [path]
+    if not path.is_dir() and path.suffix.lower() not in TEXT_SUFFIXES:
+        raise MrcrError(f"{path} is not a folder, or a file of one of these kinds: {', '.join(TEXT_SUFFIXES)}.")
+    texts = reader.read_folder(path) if path.is_dir() else [(path, reader.read(path))]
     passages = [
         (f"passage from {' '.join(file.stem.split())}", passage)
-        for file in files
-        if file.suffix.lower() in TEXT_SUFFIXES
-        for passage in _cut(reader.read(file))
+        for file, text in texts
+        for passage in _cut(text)
         if passage.strip()
     ]
     if not passages:
-        raise MrcrError(f"{path} has no text in .txt or .md files. Save the documents in one of those formats.")
+        raise MrcrError(f"{path} has no text. Save the documents as one of: {', '.join(TEXT_SUFFIXES)}.")
     return passages
 
 

@@ -1,14 +1,16 @@
 """Users' text files, read however they were saved. Whatever is assumed or changed is said."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.console import notify, printable
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.office import DOCUMENTS, document_text
 from inspect_mrcr._util.text import read_lines
 
 MAX_FILE_BYTES = 512 * 2**20
-TEXT_SUFFIXES = (".txt", ".md")
+TEXT_SUFFIXES = (".txt", ".md", *DOCUMENTS)
 
 
 class TextReader:
@@ -19,6 +21,8 @@ class TextReader:
 
     def read(self, path: Path) -> str:
         refuse_too_large(path)
+        if path.suffix.lower() in DOCUMENTS:
+            return self.plain_newlines(document_text(path, self.note), path)
         return self.plain_newlines("".join(read_lines(path, self.note)), path)
 
     def plain_newlines(self, text: str, path: Path) -> str:
@@ -32,19 +36,23 @@ class TextReader:
     def report(self) -> None:
         for what, places in self._notices.items():
             more = f" and {len(places) - 3} more" if len(places) > 3 else ""
-            notify(f"{what}: {'; '.join(list(places)[:3])}{more}.")
+            notify(f"{printable(what)}: {'; '.join(list(places)[:3])}{more}.")
         self._notices.clear()
 
-    def text_files(self, folder: Path) -> list[Path]:
-        """A folder's .txt and .md files at any depth, less hidden ones, in one order on every system."""
-        files = []
+    def read_folder(self, folder: Path) -> Iterator[tuple[Path, str]]:
+        """Its texts at any depth, less hidden ones, in one order on every system."""
         for path in sorted(folder.rglob("*"), key=lambda path: path.parts):
-            if path.is_file() and not any(map(is_hidden, path.relative_to(folder).parts)):
-                if path.suffix.lower() in TEXT_SUFFIXES:
-                    files.append(path)
-                else:
-                    self.note("Left out, as not .txt or .md", path.name)
-        return files
+            if not path.is_file() or any(map(is_hidden, path.relative_to(folder).parts)):
+                continue
+            if path.suffix.lower() not in TEXT_SUFFIXES:
+                self.note("Left out, as not .txt, .md, .docx or .pdf", path.name)
+                continue
+            try:
+                yield path, self.read(path)
+            except MrcrError as error:
+                if path.suffix.lower() not in DOCUMENTS:
+                    raise
+                notify(printable(f"Left out: {error.message}"))  # one scan must not stop a folder of contracts
 
 
 def refuse_too_large(path: Path) -> None:

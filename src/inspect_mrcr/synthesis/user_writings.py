@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.office import WORKBOOKS
 from inspect_mrcr._util.tables import DELIMITED, JSON_LINES, read_records
 from inspect_mrcr.synthesis.material import fingerprint
 from inspect_mrcr.synthesis.text_files import TextReader, is_hidden, refuse_too_large
@@ -19,13 +20,13 @@ class _Found(NamedTuple):
     where: str
 
 
-def read_writings(path: Path, reader: TextReader) -> list[tuple[str, str]]:
+def read_writings(path: Path, reader: TextReader, key_column: str, text_column: str) -> list[tuple[str, str]]:
     if path.is_dir():
         found = _folder(path, reader)
-    elif path.suffix.lower() in JSON_LINES + DELIMITED:
-        found = _table(path, reader)
+    elif path.suffix.lower() in JSON_LINES + DELIMITED + WORKBOOKS:
+        found = _table(path, reader, key_column.strip().lower(), text_column.strip().lower())
     else:
-        raise MrcrError(f"{path} is not a .csv, .tsv, .jsonl or .parquet file, or a folder. Save it as one.")
+        raise MrcrError(f"{path} is not a .csv, .tsv, .xlsx, .jsonl or .parquet file, or a folder. Save it as one.")
 
     keys: dict[str, _Found] = {}
     texts: dict[bytes, _Found] = {}
@@ -61,21 +62,25 @@ def _folder(folder: Path, reader: TextReader) -> Iterator[_Found]:
         if not entry.is_dir():
             reader.note("Left out, as not in a key's subfolder", entry.name)
             continue
-        for path in reader.text_files(entry):
-            yield _Found(entry.name, reader.read(path), str(path))
+        for path, text in reader.read_folder(entry):
+            yield _Found(entry.name, text, str(path))
 
 
-def _table(path: Path, reader: TextReader) -> Iterator[_Found]:
+def _table(path: Path, reader: TextReader, key_column: str, text_column: str) -> Iterator[_Found]:
     refuse_too_large(path)
-    for where, cells in read_records(path, ("key", "text"), reader.note):
-        if not {"key", "text"} <= cells.keys():
-            raise MrcrError(f"{where} has no key or no text. Its columns are: {', '.join(cells)[:200]}. Name them so.")
-        key, text = cells["key"], cells["text"]
+    for where, cells in read_records(path, (key_column, text_column), reader.note):
+        if not {key_column, text_column} <= cells.keys():
+            raise MrcrError(
+                f"{where} has no {key_column} or no {text_column}. "
+                f"Its columns are: {', '.join(filter(None, cells))[:200]}. "
+                "Choose two with --key-column and --text-column."
+            )
+        key, text = cells[key_column], cells[text_column]
         try:
             "".join((key, text)).encode()
         except (TypeError, UnicodeError) as error:
             raise MrcrError(f"{where}: its key or its text is missing, or is not text. Mend or remove it.") from error
-        if path.suffix.lower() in DELIMITED:
+        if path.suffix.lower() not in JSON_LINES:
             yield _Found(key, reader.plain_newlines(text, path), where)
         elif not cells.get("dropped"):  # as in the file that `--model` keeps
             yield _Found(key, text, where)

@@ -113,9 +113,11 @@ def _lines(places: Logs, name: str | None, salvaged: list[str] | None = None, qu
     lines = [line for line in lines if any(log.location in given for log in line.logs)]
     if not lines:
         raise MrcrError("\n".join([*notes, "None of those is an MRCR log. Give the --log-dir of a run."]))
+    lines = lines_called(name, lines, "--line") if name else lines
+    notes += [f"{line.name} was imported, so it is left alone." for line in lines if line.is_imported]
     for note in [] if quietly else notes:
         notify(printable(note))
-    return lines_called(name, lines, "--line") if name else lines
+    return [line for line in lines if not line.is_imported]
 
 
 def _results(line: Line, reruns_overflow: bool) -> set[tuple[str, int]]:

@@ -1,6 +1,6 @@
 """The task that runs what a line lacks, on the line's own data."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from inspect_ai.log import EvalLog, EvalSpec, read_eval_log
 import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.resume.arguments import SENDING, WIDENING, Changes, model_arguments, solver_arguments
-from inspect_mrcr.log_schema import FOLDERS_KEY, RECORD_KEY, RESUME_FORMAT, RESUME_KEY, ResumeRecord, RunRecord
+from inspect_mrcr.log_schema import FOLDERS_KEY, RECORD_KEY, RESUME_FORMAT, RESUME_KEY, ResumeRecord, RunRecord, by_row
 from inspect_mrcr.options import as_typed, parse_options
 from inspect_mrcr.report.lines import Line
 from inspect_mrcr.report.logs import folder_of
@@ -64,9 +64,7 @@ def rebuild(line: Line, done: set[tuple[str, int]], changes: Changes) -> Rerun:
     if latest.record.merge_user_turns:
         shaping["merge_user_turns"] = True
     task = getattr(tasks, task_name)(**everything, **shaping)
-    epochs_by_row = defaultdict(list)
-    for row, epoch in sorted(missing):
-        epochs_by_row[row].append(epoch)
+    epochs_by_row = by_row(missing)
     # The data's names stay the line's, since a moved copy may have been recognised by its hash alone.
     names = {"dataset", "revision", "commit"}
     record = task.metadata[RECORD_KEY] | latest.record.model_dump(include=names)

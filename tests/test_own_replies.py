@@ -1,0 +1,151 @@
+"""Rows out, and replies in."""
+
+import json
+from pathlib import Path
+
+import openai
+import pyarrow.parquet as pq
+import pytest
+from helpers import deepmind_row, ids, mrcr_command, rows_in_bins, run, scores, write_rows
+from inspect_ai import Task
+from inspect_ai.dataset import Sample
+from inspect_ai.log import read_eval_log
+from servers import Failure, Reply
+
+from inspect_mrcr import (
+    MrcrError,
+    compare_runs,
+    export_rows,
+    grade_replies,
+    mrcr,
+    mrcr_dataset,
+    report_table,
+    resume_runs,
+)
+
+ROWS = rows_in_bins([3, 1])
+IDS = ["2needle_8k-16k_000", "2needle_4k-8k_001", "2needle_4k-8k_002", "2needle_4k-8k_003"]
+
+
+@pytest.fixture(autouse=True)
+def data():
+    write_rows("rows.jsonl", ROWS)
+
+
+def graded(name, replies=None, **options):
+    path = name if replies is None else write_rows(name, replies)
+    return scores(read_eval_log(grade_replies(path, name="mine", **{"data": "rows.jsonl"} | options).location))
+
+
+def test_the_dataset_and_both_files_hold_the_tasks_rows_whole():
+    options = {"data": "rows.jsonl", "per_bin": 2}
+    dataset = mrcr_dataset(**options)
+    assert (list(dataset["id"]), bool(dataset.cache_files)) == (ids(mrcr(**options)), True)
+    for row in dataset:
+        source = ROWS[row["index"]]
+        assert (row["messages"], row["answer"]) == (json.loads(source["prompt"]), source["answer"])
+    assert [export_rows(name, **options) for name in ("out.jsonl", "out.parquet")] == [3, 3]
+    written = [json.loads(line) for line in Path("out.jsonl").read_text("utf-8").splitlines()]
+    assert written == pq.read_table("out.parquet").to_pylist() == dataset.to_list()
+    assert "--force" in mrcr_command("export", "out.jsonl", "--data", "demo").stderr
+
+
+def test_an_export_answered_elsewhere_reports_the_same_as_a_direct_run(server):
+    ways = [
+        lambda r: r.answer,
+        lambda r: r.prefix + r.needle(1),
+        lambda r: f"\n{r.answer}",
+        lambda r: Reply(r.answer[:99], "length"),
+    ]
+    server.script = lambda request: ways[int(request.prefix[1:])](request)
+    run(mrcr(data="rows.jsonl"), **server.model(), log_dir="direct")
+    assert mrcr_command("export", "out.jsonl", "--data", "rows.jsonl").exit_code == 0
+    client, replies = openai.OpenAI(base_url=f"{server.url}/v1"), []
+    for row in map(json.loads, Path("out.jsonl").read_text("utf-8").splitlines()):
+        [choice] = client.chat.completions.create(model="m", messages=row["messages"], temperature=0).choices
+        replies.append({"id": row["id"], "reply": choice.message.content, "finish_reason": choice.finish_reason})
+    assert (
+        mrcr_command("grade", write_rows("replies.csv", replies), "--name", "m", "--data", "rows.jsonl").exit_code == 0
+    )
+
+    direct, imported = report_table("direct"), report_table("logs")
+    same = list(direct.loc[:, "figure":"prompt_cut"])
+    assert direct[same].equals(imported[same])
+    assert (set(imported["line"]), imported["imported"].all()) == ({"imported/m"}, True)
+    assert compare_runs("direct", "logs").by_needles[0].ties == 4
+
+
+@pytest.mark.parametrize(
+    ("cells", "flags"),
+    [
+        (lambda n, row: {"ID": f" {IDS[n]}"}, {}),
+        (lambda n, row: {"id": 7, "Row": n}, {"index_column": "row"}),
+        (lambda n, row: {"random_string_to_prepend": row["random_string_to_prepend"]}, {}),
+        (lambda n, row: {"expected": row["answer"][10:]}, {"gold_column": "expected"}),
+    ],
+)
+def test_a_row_is_found_by_its_id_index_hash_or_gold(cells, flags):
+    replies = [cells(n, ROWS[n]) | {"said": ROWS[n]["answer"] + " " * n} for n in (2, 0)]
+    found = graded("replies.jsonl", replies, reply_column="said", **flags)
+    length = len(ROWS[2]["answer"]) - 10
+    assert [score.value for score in found] == [1, 2 * length / (2 * length + 2)]
+
+
+def test_a_row_with_no_whole_reply_is_left_out_and_resume_leaves_the_line_alone():
+    replies = [
+        {"id": IDS[0], "reply": ROWS[0]["answer"]},
+        {"id": IDS[1], "reply": None},
+        {"id": IDS[2], "reply": "h", "finish_reason": "abort"},
+    ]
+    assert [score.value for score in graded("replies.jsonl", replies)] == [1]
+    assert report_table("logs").iloc[-1][["score", "rows_selected", "partial"]].tolist() == [1, 3, True]
+    assert resume_runs("logs", task_args={"per_bin": 9}) == []
+    assert len(graded("replies.csv", replies[:2])) == 1
+
+
+def test_epochs():
+    replies = [{"id": IDS[0], "epoch": 2, "reply": ""}, *({"id": IDS[n], "reply": ROWS[n]["answer"]} for n in (0, 1))]
+    assert [score.value for score in graded("replies.jsonl", replies)] == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        ({"id": "4needle_4k-8k_001"}, "line 2: no row has the id '4needle_4k-8k_001'"),
+        ({"id": IDS[1], "answer": "Another text"}, f"line 2: its answer differs from that of {IDS[1]}.*other revision"),
+        ({"id": IDS[0]}, "line 2 answers .* and so does .*line 1"),
+        ({}, "line 2: it does not say which row"),
+        ({"id": IDS[1], "reply": ["a"]}, "line 2: reply is not text"),
+    ],
+)
+def test_what_does_not_match_is_named(reply, message):
+    with pytest.raises(MrcrError, match=message):
+        graded("replies.jsonl", [{"id": IDS[0], "reply": "x"}, {"reply": "y"} | reply])
+    assert not Path("logs").exists()
+
+
+def test_missing_columns_ambiguous_rows_and_skipping_them():
+    with pytest.raises(MrcrError, match=r"--reply-column.*columns are: id, text"):
+        graded("replies.csv", [{"id": IDS[0], "text": "x"}])
+    rows = [deepmind_row(0, 1), deepmind_row(0, 2), deepmind_row(1)]
+    replies = [{"hash": row["answer"][:12], "reply": row["answer"]} for row in rows[1:]]
+    with pytest.raises(MrcrError, match="fits several rows"):
+        graded("replies.jsonl", replies, data=write_rows("own.csv", rows))
+    assert [score.value for score in graded("replies.jsonl", data="own.csv", skip_unmatched=True)] == [1]
+
+
+def test_a_log_of_another_mrcr_task(server):
+    ways = [
+        lambda r: Failure(
+            400, "No", {"code": "context_length_exceeded", "message": "The maximum context length is 9. However"}
+        )
+    ]
+    ways += [
+        lambda r: r.prefix + r.needle(1),
+        lambda r: Reply(r.answer[:99], "abort"),
+        lambda r: Failure(400, "Bad luck"),
+    ]
+    server.script = lambda request: ways[int(request.prefix[1:])](request)
+    samples = [Sample(json.loads(row["prompt"]), target=row["answer"]) for row in ROWS]
+    theirs = run(Task(samples), **server.model(), log_dir="theirs", fail_on_error=False)
+    assert [score.metadata["outcome"] for score in graded(theirs.location)] == ["context_overflow", "wrong_needle"]
