@@ -11,6 +11,9 @@ from inspect_mrcr.report.lines import Measurement
 from inspect_mrcr.rules.bins import Bin, K, M, bins_between
 from inspect_mrcr.rules.protocols import DEEPMIND_DATASET, OPENAI_DATASET
 
+_OPENAI_SET, _DEEPMIND_SET = (OPENAI_DATASET, "fixed"), (DEEPMIND_DATASET, "")
+_KNOWN_SETS = (_OPENAI_SET, (OPENAI_DATASET, "original"), _DEEPMIND_SET, (DEEPMIND_DATASET, "v2p1"))
+
 
 class Published(BaseModel, frozen=True, str_strip_whitespace=True):
     model: str = Field(min_length=1)
@@ -45,6 +48,8 @@ def read_published(path: Path) -> list[Published]:
         try:
             row = Published(**{name: cells[name] for name in columns if cells.get(name) is not None})
             found.append(row.model_copy(update={"figure": parse_figure(row.figure, [Bin(8 * K)]).name}))
+            if (row.dataset.lower(), row.revision.lower()) not in _KNOWN_SETS:
+                raise MrcrError(f"the dataset and revision must be one of: {'; '.join(map(' '.join, _KNOWN_SETS))}.")
         except ValidationError as error:
             problem = error.errors()[0]
             raise MrcrError(
@@ -59,7 +64,6 @@ def read_published(path: Path) -> list[Published]:
 
 
 _ALL_BINS = [bin.label for bin in bins_between(4 * K, M)]
-_OPENAI_SET, _DEEPMIND_SET = (OPENAI_DATASET, "fixed"), (DEEPMIND_DATASET, "")
 _GPT_5_5 = "https://openai.com/index/introducing-gpt-5-5/"
 # Publisher, source, set and figures; then each model, its settings and its scores. All are at 8 needles.
 _TABLES: list[tuple[str, str, tuple[str, str], list[str], list[tuple[str, str, list[float]]]]] = [
