@@ -1,5 +1,6 @@
 """Only the model's own answer gets a score, whatever the server does."""
 
+import os
 import shutil
 import threading
 from collections import Counter
@@ -121,6 +122,17 @@ def test_regrading_takes_out_what_the_first_release_took_for_results(name):
     write_eval_log(score(read_eval_log(path), mrcr_scorer(), action="overwrite", model="mrcr/oracle"), path)
     assert report_table(path).iloc[-1][columns].tolist() == [2, 1, 2, True]
     assert mrcr_command("report", path).stderr == ""
+
+
+@pytest.mark.parametrize("action", ["append", "overwrite"])
+@pytest.mark.parametrize("newer", ["aborted.eval", "aborted-scored.eval"])
+def test_a_regraded_copy_counts_in_place_of_the_original_beside_it(action, newer):
+    path = shutil.copy(ROOT / "tests" / "stored" / "aborted.eval", ".")
+    regraded = score(read_eval_log(path), mrcr_scorer(), action=action, model="mrcr/oracle")
+    write_eval_log(regraded, "aborted-scored.eval")
+    os.utime(newer, (2e9, 2e9))
+    columns = ["rows_scored", "context_overflow", "error", "unfinished"]
+    assert report_table([path, "aborted-scored.eval"]).iloc[-1][columns].tolist() == [2, 1, 2, True]
 
 
 def test_requests_that_collide_in_a_shared_window_take_turns(server):

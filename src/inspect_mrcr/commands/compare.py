@@ -12,7 +12,8 @@ from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options import Typed, as_typed, parse_choice, parse_list, parse_whole
 from inspect_mrcr.report.comparison import NeedleComparison, Verdict, compare_rows
 from inspect_mrcr.report.lines import sort_into_tables
-from inspect_mrcr.report.logs import Logs, listed_places, read_logs
+from inspect_mrcr.report.log_files import Logs, listed_places
+from inspect_mrcr.report.logs import read_logs
 from inspect_mrcr.report.row_table import RowResult, as_result, read_row_table, row_records
 
 EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNDECIDED: 3}

@@ -10,7 +10,8 @@ from inspect_mrcr.calls.prices import Prices, read_prices
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options import Typed, parse_choice, parse_size, refuse_unknown
 from inspect_mrcr.report.lines import Table, sort_into_tables
-from inspect_mrcr.report.logs import Logs, read_logs
+from inspect_mrcr.report.log_files import Logs
+from inspect_mrcr.report.logs import read_logs
 from inspect_mrcr.report.published import BUILT_IN, read_published
 from inspect_mrcr.report.row_table import row_records
 from inspect_mrcr.report.sections import word_table

@@ -26,7 +26,7 @@ from inspect_mrcr.rules.prompt_cuts import PromptSize
 logger = logging.getLogger(__name__)
 
 SELECTED_KEY = "mrcr:selected"
-# Rows are dealt across the bins, so if the first eight fail alike, length is not the cause.
+# Rows are taken from each bin in turn, so if the first eight fail alike, length is not the cause.
 FIRST_ROWS = 8
 _GO_ON = "Mend the cause, and `mrcr resume LOGS` runs only the rows that have no result."
 _DATA_CHANGED = (

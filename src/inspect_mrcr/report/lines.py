@@ -12,7 +12,8 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER
 from inspect_mrcr.options import as_typed
-from inspect_mrcr.report.logs import ERROR, UNGRADED, Attempt, Log, folder_of
+from inspect_mrcr.report.log_files import folder_of
+from inspect_mrcr.report.logs import ERROR, UNGRADED, Attempt, Log
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, PROTOCOLS
@@ -36,17 +37,23 @@ class Line:
     name: str = ""
     short_name: str = ""
     """Without the provider, where that tells no two models apart."""
+    run: int = 1
+    """Tells apart the lines of a table that are alike in all else."""
     attempts: dict[tuple[str, int], Attempt] = field(init=False)
 
     def __post_init__(self) -> None:
         self.attempts = {}
+        # `inspect score` may leave the original beside its regraded copy.
+        refereed = {(log.eval_id, a.row, a.epoch) for log in self.logs for a in log.attempts if not a.is_unrefereed}
         for log in self.logs:
             # A resume runs a scored row again only if that score was of a reply that the server broke off.
             for key in log.wanted if log.continues else ():
                 if key in self.attempts and self.attempts[key].is_unrefereed:
                     del self.attempts[key]
             for attempt in log.attempts:
-                earlier = self.attempts.get(attempt[:2])
+                if attempt.is_unrefereed and (log.eval_id, attempt.row, attempt.epoch) in refereed:
+                    continue
+                earlier = self.attempts.get((attempt.row, attempt.epoch))
                 if attempt.scores or not (earlier and earlier.scores):
                     self.attempts[attempt.row, attempt.epoch] = attempt
 
@@ -154,7 +161,7 @@ def lines_called(name: str, lines: list[Line], flag: str) -> list[Line]:
     names = list(dict.fromkeys(line.name for line in found or lines))
     if not found:
         raise MrcrError(f"No line is called {name}. Give {flag} one of: {'; '.join(names)}")
-    if len({line.identity for line in found}) > 1 or any(" run " in name for name in names[1:]):
+    if len({(line.identity, line.run) for line in found}) > 1:
         raise MrcrError(f"{name} fits several lines. Give {flag} one of: {'; '.join(names)}")
     return found
 
@@ -232,6 +239,7 @@ def _name_lines(table: Table) -> None:
         namesakes[name].append(line)
     for name, lines in namesakes.items():
         for number, line in enumerate(lines, 1):
+            line.run = number
             line.name = name if len(lines) == 1 else f"{name} run {number}"
     models = {line.identity[0] for line in table.lines}
     for line in table.lines:

@@ -1,14 +1,11 @@
-"""Finds logs, and reads their headers and summaries: never a conversation."""
+"""Reads logs' headers and summaries: never a conversation."""
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from fsspec.core import url_to_fs
-from inspect_ai.log import EvalLog, EvalSampleSummary, list_eval_logs, read_eval_log, read_eval_log_sample_summaries
+from inspect_ai.log import EvalLog, EvalSampleSummary, read_eval_log, read_eval_log_sample_summaries
 from inspect_ai.model import ModelUsage
 
 from inspect_mrcr._util.errors import MrcrError, check_format
@@ -28,19 +25,19 @@ from inspect_mrcr.log_schema import (
     SampleMetadata,
     ScoreMetadata,
 )
+from inspect_mrcr.report.log_files import Logs, find_logs, listed_places
 
 ERROR = "error"
 """Stands beside the outcomes, for an attempt that got no reply."""
 UNGRADED = "ungraded"
 """For a reply that has no grade yet, as in a run with `--no-score`."""
 
-Logs = str | Path | Sequence[str | Path]
-
 # Settings that change how requests are sent, and not what a model answers.
 _TRANSPORT = {
     "max_retries", "timeout", "attempt_timeout", "stream_idle_timeout", "max_connections", "adaptive_connections",
     "batch", "cache", "cache_prompt", "extra_headers",
 }  # fmt: skip
+_PLAIN_STEPS = ("guarded_generate", "generate", "generate(tool_calls='loop')")
 
 
 class Usage(NamedTuple):
@@ -88,6 +85,8 @@ class Log:
     location: str
     task_id: str
     """A retry keeps the id of the log that it resumes."""
+    eval_id: str
+    """A regraded or recovered copy keeps this too."""
     written: tuple[str, float]
     is_open: bool
     """Its run is going, or was killed."""
@@ -128,33 +127,6 @@ def _read_or_skip(file: tuple[str, float]) -> Log | str:
         return f"Skipped {location}: it can't be read as an Inspect log ({type(error).__name__})."
 
 
-def find_logs(places: Logs, recursive: bool = True) -> dict[str, float]:
-    """Each log's location, and when it was last changed."""
-    return {name: modified for place in listed_places(places) for name, modified in _find(place, recursive).items()}
-
-
-def folder_of(location: str) -> str:
-    return location.rpartition("/")[0]
-
-
-def listed_places(places: Logs) -> list[str]:
-    return [str(places)] if isinstance(places, str | Path) else list(map(str, places))
-
-
-def _find(place: str, recursive: bool) -> dict[str, float]:
-    try:
-        system, path = url_to_fs(place)
-        system.invalidate_cache()
-        if system.info(path)["type"] != "directory":
-            return {path if "file" in system.protocol else place: system.modified(path).timestamp()}
-        found = list_eval_logs(path if "file" in system.protocol else place, recursive=recursive)
-    except FileNotFoundError as error:
-        raise MrcrError(f"There is no file or folder at {place}. Give the --log-dir of a run.") from error
-    except Exception as error:  # each bucket's client has errors of its own
-        raise MrcrError(f"Could not list {place}: {str(error)[:200]}. Check the address and credentials.") from error
-    return {info.name.removeprefix("file://"): (info.mtime or 0) / 1000 for info in sorted(found, key=lambda i: i.name)}
-
-
 def _read(location: str, modified: float) -> Log:
     header = read_eval_log(location, header_only=True)
     spec = header.eval
@@ -176,6 +148,7 @@ def _read(location: str, modified: float) -> Log:
     return Log(
         location=location,
         task_id=spec.task_id,
+        eval_id=spec.eval_id,
         written=(spec.created, modified),
         is_open=header.status == "started",
         task_version=str(spec.task_version),
@@ -208,6 +181,7 @@ def _settings(header: EvalLog, record: RunRecord) -> dict[str, Any]:
 def _solvers(header: EvalLog) -> list[str]:
     """Each step that is not the task's own, with its arguments."""
     steps = [(step.solver.rpartition("/")[2], step.params) for step in header.plan.steps]
+    steps = [(name, params) for name, params in steps if name != "load_conversation"]
     # The plan lists a chain's steps, which needn't show the arguments of the solver that made the chain.
     outer = re.split("[/@]", header.eval.solver or "")[-1]
     if header.eval.solver_args and outer not in ("chain", *dict(steps)):
@@ -216,8 +190,7 @@ def _solvers(header: EvalLog) -> list[str]:
     for name, params in steps:
         arguments = ", ".join(f"{key}={value!r}" for key, value in params.items() if value not in (None, {}))
         described.append(f"{name}({arguments})" if arguments else name)
-    plain = ("load_conversation", "guarded_generate", "generate(tool_calls='loop')")
-    return [step for step in described if step.partition("(")[0] != plain[0] and step not in (*plain, "generate")]
+    return [step for step in described if step not in _PLAIN_STEPS]
 
 
 def _attempt(summary: EvalSampleSummary, location: str, is_batched: bool) -> Attempt:

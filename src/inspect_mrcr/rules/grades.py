@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 
-def after_last_hash(reply: str, prefix: str) -> str:
-    """The text after the last hash, or the whole reply if it has none."""
+def after_last_prefix(reply: str, prefix: str) -> str:
+    """The text after the last prefix, or the whole reply if it has none."""
     return reply.rpartition(prefix)[2]
 
 
@@ -27,10 +27,10 @@ def _deepmind_ratio(text: str, gold: str) -> float:
 
 
 def deepmind_grade(reply: str, answer: str, prefix: str) -> float:
-    """What DeepMind's code does: the hash may stand anywhere in the reply."""
+    """What DeepMind's code does: the prefix may stand anywhere in the reply."""
     if prefix not in reply:
         return 0.0
-    return _deepmind_ratio(after_last_hash(reply, prefix), answer.strip().removeprefix(prefix))
+    return _deepmind_ratio(after_last_prefix(reply, prefix), answer.strip().removeprefix(prefix))
 
 
 def exact_match(reply: str, answer: str) -> bool:
@@ -41,12 +41,12 @@ def exact_match(reply: str, answer: str) -> bool:
 class Grade:
     official: Callable[[str, str, str], float]
     ratio: Callable[[str, str], float]
-    opens_with_hash: Callable[[str, str], bool]
+    opens_with_prefix: Callable[[str, str], bool]
     has_strict_reading: bool = False
-    """Its authors describe a gate on the opening hash that their code leaves out."""
+    """Its authors describe a gate on the opening prefix that their code leaves out."""
 
     def ungated(self, reply: str, answer: str, prefix: str) -> float:
-        return self.ratio(after_last_hash(reply, prefix), answer.removeprefix(prefix))
+        return self.ratio(after_last_prefix(reply, prefix), answer.removeprefix(prefix))
 
 
 GRADES = {

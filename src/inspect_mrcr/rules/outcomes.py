@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from inspect_mrcr.rules.conversation import Conversation, Turn, ordinal
 from inspect_mrcr.rules.copies import find_original
-from inspect_mrcr.rules.grades import Grade, after_last_hash, exact_match
+from inspect_mrcr.rules.grades import Grade, after_last_prefix, exact_match
 
 DIFFERENCES_SHOWN, DIFFERENCE_WIDTH, WORDS_COMPARED = 3, 40, 2000
 _CHANGES = {"replace": "Miscopied {old} as {new}", "delete": "Left out {old}", "insert": "Added {new}"}
@@ -65,7 +65,7 @@ def assess(
 ) -> Assessment:
     """A reply's official ratio, and all that stands beside it."""
     ratio, is_exact = grade.official(reply, answer, prefix), exact_match(reply, answer)
-    opens_with_hash = grade.opens_with_hash(reply, prefix)
+    opens_with_prefix = grade.opens_with_prefix(reply, prefix)
     diagnosis = diagnose(reply, answer, prefix, conversation)
     outcome, lines = diagnosis.outcome, [diagnosis.explanation]
     if ending is Ending.REFUSED or (prefix not in reply and _REFUSAL.match(reply)):
@@ -77,27 +77,27 @@ def assess(
     elif not reply.strip():
         outcome = Outcome.EMPTY_REPLY
         lines.append("The model stopped without writing anything.")
-    elif not opens_with_hash:
+    elif not opens_with_prefix:
         outcome = Outcome.MISSING_PREFIX
         lines.append(f"The reply starts with {show_whitespace(reply)}, not with the prefix.")
 
-    hash_only_at_start = reply.rfind(prefix) == 0  # then the two ratios are one and the same
-    lenient = ratio if hash_only_at_start else max(ratio, grade.ungated(reply, answer, prefix))
+    prefix_only_at_start = reply.rfind(prefix) == 0  # then the two ratios are one and the same
+    lenient = ratio if prefix_only_at_start else max(ratio, grade.ungated(reply, answer, prefix))
     strict = None
     if grade.has_strict_reading:
-        strict = ratio if opens_with_hash else 0.0
+        strict = ratio if opens_with_prefix else 0.0
     return Assessment(ratio, lenient, strict, is_exact, outcome, diagnosis.returned_needle, "\n".join(lines))
 
 
 def diagnose(reply: str, answer: str, prefix: str, conversation: Conversation) -> Diagnosis:
-    """What the reply copied, whether or not it passed the hash gate."""
+    """What the reply copied, whether or not it passed the prefix gate."""
     needles, wanted, unit = conversation.needles, conversation.wanted, conversation.unit
     if wanted is None:
         return Diagnosis(Outcome.UNKNOWN, None, "The needles could not be found in this conversation.")
 
-    text = after_last_hash(reply, prefix)
+    text = after_last_prefix(reply, prefix)
     original = find_original(text, conversation)
-    if original is None and text != reply:  # the copy may stand before the hash
+    if original is None and text != reply:  # the copy may stand before the prefix
         text = reply.replace(prefix, "")
         original = find_original(text, conversation)
 

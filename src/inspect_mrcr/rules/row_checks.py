@@ -39,9 +39,9 @@ def row_problems(
     else:
         gold, needle = answer[len(prefix) :], wanted and wanted.text
     in_column = re.search(r"Prepend (\S+)", declared.get("view_ops") or "")
-    hashes = question.prefix, in_column[1] if in_column else prefix, answer[: len(prefix)]
-    if len(set(hashes)) > 1:
-        yield "hash_mismatch", "the question has {!r}, the column {!r} and the answer {!r}".format(*hashes)
+    prefixes = question.prefix, in_column[1] if in_column else prefix, answer[: len(prefix)]
+    if len(set(prefixes)) > 1:
+        yield "hash_mismatch", "the question has {!r}, the column {!r} and the answer {!r}".format(*prefixes)
 
     if gold != needle and answer != f"{question.prefix}{needle}":
         what = f"the {ordinal(texts.index(gold.strip()) + 1)} needle" if gold.strip() in texts else "no needle"

@@ -30,7 +30,7 @@ from inspect_mrcr.sources.source import (
 
 BUCKET = "https://storage.googleapis.com/mrcr_v2"
 BANDS = bins_between(4 * K, 8 * M)
-HASH_LENGTH = 12
+PREFIX_LENGTH = 12
 BY_BAND = Origin(DEEPMIND_DATASET, "v2p1")
 # Its rows are numbered differently from the bands', so results on the two are not merged.
 UP_TO_128K = Origin(DEEPMIND_DATASET, "v2p1-upto_128K")
@@ -41,7 +41,7 @@ _FILE_NAME = re.compile(r"mrcr_v2p1_(\d+)needle_(?:upto_128K|in_\(\d+,(\d+)\))_d
 def _read_row(cells: Cells) -> SourceRow:
     transcript, answer = text_cell(cells, "queries"), text_cell(cells, "answer")
     length, needles = positive_cell(cells, "context_len"), number_cell(cells, "num_relevant")
-    if not (prefix := answer.strip()[:HASH_LENGTH]):
+    if not (prefix := answer.strip()[:PREFIX_LENGTH]):
         raise BadCellError("answer is blank")
     if cells.get("view_ops", "") is None and cells.get("num_relevant", "") is None:
         raise BadCellError("it ends early, as if the file were cut off")

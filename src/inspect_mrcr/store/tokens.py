@@ -1,4 +1,4 @@
-"""Token counts by the dataset card's rule: `o200k_base`, content only, special tokens as plain text."""
+"""Token counts by OpenAI's rule for its bins: `o200k_base`, content only, special tokens as plain text."""
 
 import re
 from array import array

@@ -19,7 +19,8 @@ from inspect_mrcr.commands.resume.rebuild import Rerun, rebuild
 from inspect_mrcr.commands.resume.salvage import salvage, unproven_results
 from inspect_mrcr.options import Typed, parse_whole
 from inspect_mrcr.report.lines import Line, lines_called, sort_into_tables
-from inspect_mrcr.report.logs import Logs, find_logs, folder_of, read_logs
+from inspect_mrcr.report.log_files import Logs, find_logs, folder_of
+from inspect_mrcr.report.logs import read_logs
 from inspect_mrcr.rules.outcomes import Outcome
 
 

@@ -14,7 +14,7 @@ from inspect_mrcr.commands.resume.arguments import SENDING, WIDENING, Changes, m
 from inspect_mrcr.log_schema import FOLDERS_KEY, RECORD_KEY, RESUME_FORMAT, RESUME_KEY, ResumeRecord, RunRecord, by_row
 from inspect_mrcr.options import as_typed, parse_options
 from inspect_mrcr.report.lines import Line
-from inspect_mrcr.report.logs import folder_of
+from inspect_mrcr.report.log_files import folder_of
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.protocols import PROTOCOLS
 from inspect_mrcr.store.loading import SelectedRows, load_rows
@@ -59,41 +59,46 @@ def rebuild(line: Line, done: set[tuple[str, int]], changes: Changes) -> Rerun:
     if not (missing := wanted - done):
         return Rerun(line)
 
-    shaping = {"label": latest.record.label, "slim_log": header.eval.task_args.get("slim_log", False)}
-    shaping |= {name: value for name, value in (header.eval.task_args | changes.task_args).items() if name in SENDING}
-    if latest.record.merge_user_turns:
-        shaping["merge_user_turns"] = True
-    task = getattr(tasks, task_name)(**everything, **shaping)
-    epochs_by_row = by_row(missing)
+    task = getattr(tasks, task_name)(**everything, **_shaping_options(latest.record, header.eval, changes))
     # The data's names stay the line's, since a moved copy may have been recognised by its hash alone.
-    names = {"dataset", "revision", "commit"}
-    record = task.metadata[RECORD_KEY] | latest.record.model_dump(include=names)
-    resume = ResumeRecord(
-        format=RESUME_FORMAT, continues=sorted({log.task_id for log in line.logs}), epochs=epochs_by_row
-    )
+    record = task.metadata[RECORD_KEY] | latest.record.model_dump(include={"dataset", "revision", "commit"})
+    continues = sorted({log.task_id for log in line.logs})
     task.metadata |= {
         RECORD_KEY: RunRecord(**record | {"selection": selection, "too_long": too_long}).logged(),
-        RESUME_KEY: resume.logged(),
+        RESUME_KEY: ResumeRecord(format=RESUME_FORMAT, continues=continues, epochs=by_row(missing)).logged(),
         FOLDERS_KEY: [str(folder) for folder in folders],
     }
 
     facts = [f"Data: {source.get('data') or latest.record.dataset}"]
-    arguments = {
-        **model_arguments(header, changes, facts),
-        **solver_arguments(header, folders, changes, facts),
-        "sample_id": list(epochs_by_row),
-        "epochs": max(epoch for _, epoch in missing),
-        "log_dir": folder_of(line.logs[0].location),
-        "log_model_api": header.eval.config.log_model_api,
-        "tags": header.eval.tags,
-    }
-    if len(missing) > len(epochs_by_row) and not (arguments.get("batch") or arguments.get("time_limit")):
-        arguments["max_samples"] = len(epochs_by_row) * arguments["epochs"]  # so that a row's epochs run together
+    arguments = model_arguments(header, changes, facts) | solver_arguments(header, folders, changes, facts)
+    arguments |= _run_arguments(line, header.eval, missing, arguments)
     entries = {entry.id: entry for entry in rows.entries}
     prompt_tokens = sum(entries[row].prompt_tokens for row, _ in missing)
-    return Rerun(
-        line, missing, task, arguments, prompt_tokens, sum(entries[r].answer_tokens for r, _ in missing), facts
-    )
+    answer_tokens = sum(entries[row].answer_tokens for row, _ in missing)
+    return Rerun(line, missing, task, arguments, prompt_tokens, answer_tokens, facts)
+
+
+def _shaping_options(record: RunRecord, spec: EvalSpec, changes: Changes) -> dict[str, Any]:
+    """The task's options that don't choose rows."""
+    options = {"label": record.label, "slim_log": spec.task_args.get("slim_log", False)}
+    options |= {name: value for name, value in (spec.task_args | changes.task_args).items() if name in SENDING}
+    if record.merge_user_turns:
+        options["merge_user_turns"] = True
+    return options
+
+
+def _run_arguments(line: Line, spec: EvalSpec, missing: set[tuple[str, int]], others: dict[str, Any]) -> dict[str, Any]:
+    rows, epochs = list(by_row(missing)), max(epoch for _, epoch in missing)
+    arguments: dict[str, Any] = {
+        "sample_id": rows,
+        "epochs": epochs,
+        "log_dir": folder_of(line.logs[0].location),
+        "log_model_api": spec.config.log_model_api,
+        "tags": spec.tags,
+    }
+    if len(missing) > len(rows) and not (others.get("batch") or others.get("time_limit")):
+        arguments["max_samples"] = len(rows) * epochs  # so that a row's epochs run together
+    return arguments
 
 
 def _every_epoch(rows: set[str], epochs: int) -> set[tuple[str, int]]:
