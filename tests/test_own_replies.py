@@ -103,6 +103,13 @@ def test_a_row_with_no_whole_reply_is_left_out_and_resume_leaves_the_line_alone(
     assert len(graded("replies.csv", replies[:2])) == 1
 
 
+def test_the_header_names_the_import_and_holds_no_reply():
+    replies = write_rows("replies.jsonl", [{"id": IDS[0], "reply": "A reply of my own."}])
+    header = read_eval_log(grade_replies(replies, name="mine", data="rows.jsonl").location, header_only=True)
+    assert header.plan.steps[-1].solver == "inspect_mrcr/imported_replies"
+    assert "A reply of my own." not in header.model_dump_json()
+
+
 def test_epochs():
     replies = [{"id": IDS[0], "epoch": 2, "reply": ""}, *({"id": IDS[n], "reply": ROWS[n]["answer"]} for n in (0, 1))]
     assert [score.value for score in graded("replies.jsonl", replies)] == [1, 0, 1]

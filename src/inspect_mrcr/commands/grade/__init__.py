@@ -80,7 +80,7 @@ def grade_replies(
     [log] = eval(
         graded,
         model=f"{IMPORTED_PROVIDER}/{name.strip()}",
-        solver=_give_replies(_Outputs(outputs)),
+        solver=imported_replies(_Outputs(outputs)),
         sample_id=list(record.epochs),
         epochs=max(epoch for _, epoch in outputs),
         log_dir=log_dir,
@@ -99,8 +99,8 @@ class _Outputs:
         self.by_key = by_key
 
 
-@solver(name="imported_replies")
-def _give_replies(outputs: _Outputs) -> Solver:
+@solver
+def imported_replies(outputs: _Outputs) -> Solver:
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         state.output = outputs.by_key[str(state.sample_id), state.epoch]
         return state
