@@ -236,17 +236,20 @@ def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server, seed):
     killed = rng.choice([step for step in steps if step.startswith(("--", "-T bins"))])  # each has rows to send
     for step in steps:
         if step == killed:
-            state["kill_at"] = len(server.requests) + 2
+            state["kill_at"], before = len(server.requests) + 2, answered.copy()
             process = start("mrcr", "resume", "logs", *step.split())
             wait_until(lambda: len(server.requests) >= state["kill_at"], process)
             process.kill()
             process.communicate()
-            state["kill_at"] = None
+            # Its one reply came a moment before the kill, and may not have been logged yet.
+            state["kill_at"], unlogged = None, answered - before
         else:
             assert mrcr_command("resume", "logs", *step.split()).exit_code in (0, 1)
     state["luck"] = 1
     assert mrcr_command("resume", "logs").exit_code == 0
-    assert answered == dict.fromkeys(range(12), 2)
+    once_an_epoch = Counter(dict.fromkeys(range(12), 2))
+    assert unlogged.total() <= 1
+    assert answered in (once_an_epoch, once_an_epoch + unlogged)
 
     run(mrcr(data=data), **server.model(), epochs=2, log_dir="clean")
     resumed, clean = (report_table(logs).drop(columns="selection") for logs in ("logs", "clean"))
