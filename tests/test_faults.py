@@ -212,6 +212,8 @@ def test_a_resumed_run_refuses_changed_data(server):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_resumes_with_the_same_rows_and_no_cache(server, cache, stop):
+    # A shell's background job ignores Ctrl-C, and the run would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     server.script = lambda request: HANG if len(server.requests) > 5 else request.answer
     options = ["-T", f"data={data(20)}", "-T", "per_bin=12", "--max-connections", "1"]
     process = start("inspect", "eval", "inspect_mrcr/mrcr", *options, *server.flags())

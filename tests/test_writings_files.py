@@ -145,7 +145,7 @@ def test_word_and_pdf_files_are_read_and_scans_and_locked_files_are_named():
     pairs = [(key, prose(number, 100)) for number, (key, _) in enumerate(PAIRS)]
     for number, (key, text) in enumerate(pairs):
         Path("texts", key).mkdir(parents=True, exist_ok=True)
-        if number % 2:
+        if number % 2 or number > 6:  # Word files are slow to read
             write_pdf(f"texts/{key}/{number:02d}.PDF", [text])
         else:
             word = docx.Document()
