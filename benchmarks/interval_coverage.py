@@ -13,7 +13,7 @@ from itertools import combinations
 
 import numpy as np
 
-from inspect_mrcr.report.figures import area_to, bin_figure, mean_to
+from inspect_mrcr.report.quoted_figures import area_to, bin_figure, mean_to
 from inspect_mrcr.report.statistics import Spread, estimate_difference, estimate_mean
 from inspect_mrcr.rules.bins import Bin, K
 

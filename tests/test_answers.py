@@ -54,7 +54,8 @@ def test_a_stream_must_say_that_it_has_ended(server):
         return lambda r: Raw([chunk | {"choices": [choice(r)]}])
 
     whole, cut = results_of(server, [stream("stop"), stream(None)], model_args={"stream": True}, log_model_api=False)
-    assert (whole, "broke off" in cut) == ("right_needle", True)
+    assert whole == "right_needle"
+    assert "broke off" in cut
 
 
 def test_gemini(server):
@@ -86,9 +87,13 @@ def test_a_broken_off_reply_is_retried_within_limits_marked_and_run_again(server
     server.script = script
     data = write_rows("rows.jsonl", rows_in_bins([3]))
     log = run("inspect_mrcr/mrcr", task_args={"data": data}, **server.model())
-    assert (calls, log.status, panel(log)["mean"], panel(log)["rows_scored"]) == ({0: 1, 1: 2, 2: 3}, "error", 1, 2)
+    assert calls == {0: 1, 1: 2, 2: 3}
+    assert log.status == "error"
+    assert panel(log)["mean"] == 1
+    assert panel(log)["rows_scored"] == 2
     assert report_table("logs").iloc[0][["partial", "unfinished", "error"]].tolist() == [True, True, 1]
-    assert (panel(eval_retry(log.location)[0])["rows_scored"], calls.total()) == (3, 7)
+    assert panel(eval_retry(log.location)[0])["rows_scored"] == 3
+    assert calls.total() == 7
 
 
 def test_an_overflow_is_not_believed_once_a_clearly_longer_row_was_answered(server):
@@ -96,7 +101,8 @@ def test_an_overflow_is_not_believed_once_a_clearly_longer_row_was_answered(serv
     rows = [make_row(0), make_row(1, tokens=10_000), make_row(2)]
     log = run(mrcr(data=write_rows("rows.jsonl", rows)), **server.model(), max_samples=1, max_retries=0)
     before, _, after = results(log)
-    assert (before, "answered a longer row" in after) == ("context_overflow", True)
+    assert before == "context_overflow"
+    assert "answered a longer row" in after
 
 
 @pytest.mark.parametrize("limit", [{"token_limit": 10}, {"cost_limit": 1e-9}])
@@ -150,4 +156,5 @@ def test_requests_that_collide_in_a_shared_window_take_turns(server):
 
     server.script = script
     log = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([9]))), **server.model(), max_connections=3)
-    assert (log.status, most_open) == ("success", [1] * 9)
+    assert log.status == "success"
+    assert most_open == [1] * 9

@@ -4,8 +4,8 @@ import ast
 
 from helpers import ROOT
 
-LAYERS = ["cli", "commands", "tasks", "evaluation", "report", "synthesis", "calls", "log_schema", "store", "sources"]
-LAYERS += ["options", "rules", "_util"]
+LAYERS = ["cli", "commands", "tasks", "evaluation", "report", "ledger", "synthesis", "calls", "inspect_adapter"]
+LAYERS += ["log_schema", "store", "sources", "options", "rules", "_util"]
 PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "re", "statistics", "typing", "inspect_mrcr"}
 
 

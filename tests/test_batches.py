@@ -19,8 +19,11 @@ def test_answers_overflows_and_failures(server, client, warnings):
     failures = {1: Failure(400, "prompt is too long: 9 tokens > 8 maximum"), 2: Failure(400, "Bad luck")}
     server.script = lambda request: failures.get(int(request.prefix[1:]), request.answer)
     answer, overflow, failure = results(run(mrcr(data=rows(3)), **server.model(client), batch=QUICK))
-    assert (answer, overflow, "Bad luck" in failure) == ("right_needle", "context_overflow", True)
-    assert (sum(len(batch["bodies"]) for batch in server.batches.values()), warnings("after Ctrl-C")) == (3, 1)
+    assert answer == "right_needle"
+    assert overflow == "context_overflow"
+    assert "Bad luck" in failure
+    assert sum(len(batch["bodies"]) for batch in server.batches.values()) == 3
+    assert warnings("after Ctrl-C") == 1
 
 
 @pytest.mark.parametrize("count", [1, 5])
@@ -30,7 +33,8 @@ def test_the_limit_on_enqueued_tokens_is_named_and_its_cure_works(server, count)
     assert all("enqueued tokens" in error and "-T batch_tokens=" in error for error in errors)
     server.enqueued_limit, server.batches = 14_000, {}
     [line] = resume_runs("logs", task_args={"batch_tokens": 14_000})
-    assert (line.lacking, len(server.requests)) == (0, count)
+    assert line.lacking == 0
+    assert len(server.requests) == count
     assert {batch["status"] for batch in server.batches.values()} == {"completed"}
 
 
@@ -38,4 +42,5 @@ def test_the_limit_on_enqueued_tokens_is_named_and_its_cure_works(server, count)
 def test_a_bad_key_gets_a_short_message(server, client):
     server.key_is_bad = True
     log = run(mrcr(data=rows(2)), **server.model(client), batch=QUICK)
-    assert ("Key refused" in log.error.message, len(log.error.message) < 200) == (True, True)
+    assert "Key refused" in log.error.message
+    assert len(log.error.message) < 200

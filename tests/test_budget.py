@@ -50,16 +50,15 @@ def test_a_larger_budget_contains_the_smaller_and_resume_tops_it_up():
     assert rows(plans[-1]) == [30] * 3
     run(deepmind_mrcr_v2(data="set", **options_of(plans[0])))
     [line] = resume_runs("logs", task_args={"per_bin": options_of(plans[2])["per_bin"]})
-    assert (line.requests, report_table("logs").iloc[-1]["rows_scored"]) == (
-        len(selections[2] - selections[0]),
-        len(selections[2]),
-    )
+    assert line.requests == len(selections[2] - selections[0])
+    assert report_table("logs").iloc[-1]["rows_scored"] == len(selections[2])
 
 
 def test_a_precision_gets_the_cheapest_rows_that_reach_it():
     # Wilson's interval at 0.5 is z / (2 sqrt(n + z²)) either way, which is within 0.2 from 21 rows on.
     plan = plan_sweep(data="set", precision=0.2, figure="8k-16k")
-    assert (rows(plan), plan.half_width) == ([21], pytest.approx(1.959964 / (2 * (21 + 1.959964**2) ** 0.5)))
+    assert rows(plan) == [21]
+    assert plan.half_width == pytest.approx(1.959964 / (2 * (21 + 1.959964**2) ** 0.5))
     assert (
         "within 0.197 either way"
         in mrcr_command("plan", "--data", "set", "--precision", 0.2, "--figure", "8k-16k").stdout
@@ -88,10 +87,9 @@ def test_cache_reads_and_writes_and_batches_are_priced():
     options = {"models": ["a/one"], "prices": {"a/one": (100, 0, 10, 125)}, "data": data}
     assert plan_sweep(**options).total_cost == pytest.approx((6000 * 125 + 6000 * 10 + 5000 * 100) / 1e6)
     twice = plan_sweep(**options, epochs=2)
-    assert (twice.total_cost, "--max-samples 6" in twice.command) == (
-        pytest.approx((11_000 * 125 + 23_000 * 10) / 1e6),
-        True,
-    )
+    assert twice.total_cost == pytest.approx((11_000 * 125 + 23_000 * 10) / 1e6)
+    assert "--max-samples 6" in twice.command
     batched = plan_sweep(**options, batch_tokens=7000)
-    assert (batched.total_cost, batched.batch_rounds) == (pytest.approx(17_000 * 50 / 1e6), 3)
+    assert batched.total_cost == pytest.approx(17_000 * 50 / 1e6)
+    assert batched.batch_rounds == 3
     assert {"--batch", "batch_tokens=7000"} <= set(batched.command.split())

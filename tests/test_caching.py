@@ -49,7 +49,9 @@ def test_one_row_of_each_chat_goes_first_and_the_chats_overlap(server, three_cha
     leaders = threading.Barrier(3)
     misses = with_cache(server, lambda request: request in misses and leaders.wait(60))
     log = run(three_chats, **server.model(), max_connections=4)
-    assert (len(misses), panel(log)["mean"], warnings("no cache hits")) == (3, 1, 0)
+    assert len(misses) == 3
+    assert panel(log)["mean"] == 1
+    assert warnings("no cache hits") == 0
     prompts = map(json.loads, pq.read_table("set.parquet")["prompt"].to_pylist())
     sent = {request.prefix: request.body["messages"] for request in server.requests}
     assert sent == {prompt[-1]["content"].split()[1]: prompt for prompt in prompts}
@@ -57,7 +59,8 @@ def test_one_row_of_each_chat_goes_first_and_the_chats_overlap(server, three_cha
 
 def test_the_next_row_leads_when_the_first_fails(server, three_chats):
     misses = with_cache(server, lambda request: request is misses[0] and Failure(400, "Bad luck"))
-    assert (panel(run(three_chats, **server.model()))["rows_scored"], len(misses)) == (11, 4)
+    assert panel(run(three_chats, **server.model()))["rows_scored"] == 11
+    assert len(misses) == 4
 
 
 def test_a_server_that_reports_no_hits_is_warned_of_once(server, three_chats, warnings):
@@ -69,6 +72,7 @@ def test_a_server_that_reports_no_hits_is_warned_of_once(server, three_chats, wa
 def test_the_breakpoint_is_at_the_end_of_the_shared_turns(server, three_chats, client, back):
     server.script = lambda request: TOO_LONG
     run(three_chats, **server.model(client))
+    assert len(server.requests) == 12
     assert [marks(request) for request in server.requests] == [[r.messages[-back]["content"]] for r in server.requests]
     server.requests = []
     run(three_chats, **server.model("anthropic"), limit=5, cache_prompt=False)
@@ -90,14 +94,19 @@ def test_epochs_repeat_a_prompt_from_the_cache(server, warnings):
     task = mrcr(data=write_rows("rows.jsonl", [make_row(n) for n in range(5)]))
     misses = with_cache(server)
     run(task, **server.model("anthropic"), epochs=3)
-    assert (len(misses), all(marks(request) == [request.question] for request in server.requests)) == (5, True)
+    assert len(misses) == 5
+    assert len(server.requests) == 15
+    assert all(marks(request) == [request.question] for request in server.requests)
 
     # With more rows than run at once, Inspect would start all the first epochs first.
     server.requests = []
     run(task, **server.model("anthropic"), epochs=2, max_connections=1)
-    assert (warnings("--max-samples 10"), any(map(marks, server.requests))) == (1, False)
+    assert len(server.requests) == 10
+    assert warnings("--max-samples 10") == 1
+    assert not any(map(marks, server.requests))
     server.requests = []
     run(task, **server.model("anthropic"), epochs=2, max_connections=1, max_samples=10)
+    assert len(server.requests) == 10
     assert [request.prefix for request in server.requests[::2]] == [request.prefix for request in server.requests[1::2]]
 
 
@@ -108,3 +117,13 @@ def test_a_prompt_that_is_sent_once_is_not_written_to_openais_cache(server, resp
     [request] = server.requests
     assert request.body["prompt_cache_options"] == {"mode": "explicit"}
     assert marks(request) == ([request.messages[0]["content"]] if responses_api else [])
+
+
+def test_the_wait_for_a_chats_first_row_is_not_on_a_rows_clock(server, three_chats):
+    log = run(three_chats, **server.model(), limit=6)
+    chats = {}
+    for sample in sorted(log.samples, key=lambda sample: sample.started_at):
+        chats.setdefault(sample.metadata["transcript"], []).append(sample)
+    leader, *followers = max(chats.values(), key=len)
+    answered = next(event.completed for event in leader.events if event.event == "model")
+    assert min(follower.started_at for follower in followers) >= answered.isoformat()

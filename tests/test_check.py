@@ -56,12 +56,16 @@ def test_faults_in_deepminds_format():
 
 def test_exit_statuses_and_formats():
     clean = mrcr_command("check", "--data", "demo", "--needles", 4)
-    assert (clean.exit_code, "No findings" in clean.stdout, "16k-32k  4" in clean.stdout) == (0, True, True)
+    assert clean.exit_code == 0
+    assert "No findings" in clean.stdout
+    assert "16k-32k  4" in clean.stdout
 
     data = write_rows("rows.jsonl", [ROW, make_row(2, 2) | {"n_chars": 1}])
     found = mrcr_command("check", "--data", data, "--format", "json")
     audit = json.loads(found.stdout)
-    assert (found.exit_code, audit["rows"], audit["needles"]) == (1, {"4k-8k": 2}, [2, 4])
+    assert found.exit_code == 1
+    assert audit["rows"] == {"4k-8k": 2}
+    assert audit["needles"] == [2, 4]
     assert [(finding["index"], finding["kind"]) for finding in audit["findings"]] == [(1, "wrong_count")]
     assert "n_chars is 1" in mrcr_command("check", "--data", data).stdout
     assert mrcr_command("check", "--data", data, "--needles", 4).exit_code == 0

@@ -33,7 +33,8 @@ def gate(baseline, candidate, *flags, **record):
 )
 def test_verdicts(candidate, status, words):
     found, output = gate({"4k-8k": BASE}, {"4k-8k": candidate})
-    assert (found, words in output) == (status, True)
+    assert found == status
+    assert words in output
 
 
 def test_rows_or_bins_that_a_length_filter_dropped_count_as_zero():
@@ -66,7 +67,8 @@ def test_a_saved_table_is_as_good_as_its_logs(format):
 def test_a_table_that_was_stored_with_its_first_release_still_opens():
     stored = ROOT / "tests" / "stored"
     [found] = compare_runs(stored / "rows.csv", stored / "run.eval").by_needles
-    assert (found.rows, found.ties) == (4, 4)
+    assert found.rows == 4
+    assert found.ties == 4
 
 
 def test_the_printed_command_adds_the_rows_that_decide_it():
@@ -100,7 +102,8 @@ def test_every_needle_count_must_pass():
 )
 def test_what_cannot_be_compared(flags, record, words):
     status, output = gate({"4k-8k": [1]}, {"4k-8k": [1]}, *flags, **record)
-    assert (status, words in output) == (2, True)
+    assert status == 2
+    assert words in output
 
 
 def test_sides_that_cannot_be_read():
@@ -109,4 +112,5 @@ def test_sides_that_cannot_be_read():
     Path("summary.csv").write_text(mrcr_command("report", "old", "--format", "csv").stdout, "utf-8")
     for side, words in (("new", "several runs"), ("missing", "no file or folder"), ("summary.csv", "--rows")):
         result = mrcr_command("compare", "old", side)
-        assert (result.exit_code, words in result.stderr) == (2, True)
+        assert result.exit_code == 2
+        assert words in result.stderr

@@ -107,7 +107,8 @@ def test_other_revisions(hub, caplog):
 
 def test_helms_protocol_and_its_overrides(hub, server):
     log = run(mrcr(4, protocol="helm"), **server.model(), log_dir="helm")
-    assert (server.requests[0].body["max_tokens"], server.requests[0].body["temperature"]) == (2000, 0)
+    assert server.requests[0].body["max_tokens"] == 2000
+    assert server.requests[0].body["temperature"] == 0
     assert [sample.metadata["index"] for sample in log.samples] == [0]
     assert report_table("helm").iloc[0][["protocol", "revision"]].tolist() == ["helm", "original"]
 
@@ -151,7 +152,9 @@ def test_another_hub_dataset_by_its_id_or_address(hub, server):
     server.script = lambda request: Failure(400, "Bad luck") if len(server.requests) == 1 else request.answer
     first = run("inspect_mrcr/mrcr", task_args={"data": "lab/set"}, **server.model(), max_connections=1)
     [second] = eval_retry(first.location)
-    assert (second.status, second.eval.metadata["mrcr"]["sha256"], len(server.requests)) == ("success", expected, 4)
+    assert second.status == "success"
+    assert second.eval.metadata["mrcr"]["sha256"] == expected
+    assert len(server.requests) == 4
 
 
 @pytest.mark.parametrize(("status", "data"), [(None, "lab/private"), (401, None), (429, None), (429, "lab/set")])
@@ -186,7 +189,8 @@ def test_the_same_rows_are_the_same_set_in_every_form_that_datasets_reads():
 def test_the_original_revision_warns_once(hub):
     program = "from inspect_mrcr import mrcr; mrcr(4, protocol='helm'); mrcr(4, revision='original')"
     status, output = shell("python", "-c", program, env={"HF_ENDPOINT": hub.url, "HF_HOME": "hf"})
-    assert (status, output.count("golds are wrong")) == (0, 1)
+    assert status == 0
+    assert output.count("golds are wrong") == 1
 
 
 def test_an_unreachable_hub_is_never_replaced_by_the_demo(cache, monkeypatch):
@@ -196,10 +200,8 @@ def test_an_unreachable_hub_is_never_replaced_by_the_demo(cache, monkeypatch):
 
 
 def test_a_local_copy_is_official_only_if_whole(halves, official, cache):
-    assert (record(mrcr(data="copy"))["dataset"], record(mrcr(data="copy/4needle"))["revision"]) == (
-        "openai/mrcr",
-        "fixed",
-    )
+    assert record(mrcr(data="copy"))["dataset"] == "openai/mrcr"
+    assert record(mrcr(data="copy/4needle"))["revision"] == "fixed"
     assert record(mrcr(data=halves[1]))["dataset"] == "custom"
     with pytest.raises(MrcrError, match="holds the fixed revision"):
         mrcr(data="copy", revision="original")
@@ -208,7 +210,8 @@ def test_a_local_copy_is_official_only_if_whole(halves, official, cache):
 def test_a_folder_in_the_original_layout():
     write_rows("set/2needle.parquet", [make_row()])
     write_rows("set/8needle.parquet", [make_row(0, 8)])
-    assert (ids(mrcr(data="set")), ids(mrcr(2, data="set"))) == (["8needle_4k-8k_000"], ["2needle_4k-8k_000"])
+    assert ids(mrcr(data="set")) == ["8needle_4k-8k_000"]
+    assert ids(mrcr(2, data="set")) == ["2needle_4k-8k_000"]
 
 
 def test_a_prepared_folder_is_the_same_data_with_no_network_and_no_vocabulary(hub):
@@ -222,7 +225,9 @@ inspect_mrcr.mrcr(data="plain.jsonl")
 """
     _, output = shell("python", "-c", program, env={"TIKTOKEN_CACHE_DIR": "empty", "MRCR_CACHE_DIR": "new"})
     demo, carried = json.loads(next(line for line in output.splitlines() if line.startswith("[{")))
-    assert (carried["dataset"], carried["revision"], carried["sha256"]) == ("openai/mrcr", "original", made.sha256)
+    assert carried["dataset"] == "openai/mrcr"
+    assert carried["revision"] == "original"
+    assert carried["sha256"] == made.sha256
     assert carried["source_rows"] == made.rows == {"4k-8k": 1, "128k-256k": 1}
     assert demo["dataset"] == "demo"
     assert "TIKTOKEN_CACHE_DIR" in output.splitlines()[-1]  # so the vocabulary really was out of reach
@@ -382,7 +387,8 @@ def test_a_killed_build_and_two_at_once(cache):
 
     audit = check_data(data=data)  # whichever of the two builds it, both must get a whole store
 
-    assert (sum(audit.rows.values()), audit.findings) == (40, [])
+    assert sum(audit.rows.values()) == 40
+    assert audit.findings == []
     assert "Ready" in waiter.communicate(timeout=120)[0]
     assert not list(cache.glob("rows/.*.partial"))
 

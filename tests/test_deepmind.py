@@ -66,7 +66,8 @@ def test_rows_of_one_transcript_stay_together_and_their_interval_is_over_questio
     grouped = [f"{bin}_00{index}" for pair in ((0, 2), (1, 3)) for bin in ("4k-8k", "8k-16k") for index in pair]
     assert [row[8:] for row in ids(deepmind_mrcr_v2(2, bins="4k-16k", chats_ahead=0))] == grouped
     assert [row[8:] for row in log.eval.dataset.sample_ids] == [grouped[place] for place in (0, 2, 4, 1, 6, 3, 5, 7)]
-    assert (panel(log)["mean"], panel(log)["right_needle"]) == (1, 1)
+    assert panel(log)["mean"] == 1
+    assert panel(log)["right_needle"] == 1
     # Wilson's lower end for a perfect score is n / (n + z²). Two transcripts are too few to show their effect.
     assert report_table("logs").iloc[0][["low", "over_questions"]].tolist() == [
         pytest.approx(4 / (4 + 1.959964**2)),
@@ -79,7 +80,8 @@ def test_the_panels_error_is_clustered(server):
     server.script = lambda request: rows[int("second poem" in request.question[-200:])]["answer"]
     rows = [deepmind_row(n // 2, 1 + n % 2) for n in range(4)]
     found = panel(run(deepmind_mrcr_v2(data=write_rows("own.csv", rows)), **server.model()))
-    assert (found["mean"], found["stderr"]) == (0.5, pytest.approx(0.5))  # of two clusters, 1 and 0
+    assert found["mean"] == 0.5
+    assert found["stderr"] == pytest.approx(0.5)  # of two clusters, 1 and 0
 
 
 def test_the_prompt_is_one_message_and_outcomes_work_on_it(server):
@@ -96,7 +98,8 @@ def test_the_prompt_is_one_message_and_outcomes_work_on_it(server):
         "missing_prefix",
     ]
     assert scores(log)[1].explanation.startswith("Asked for the 2nd of 2 (turn 2); returned the 1st (turn 0).")
-    assert all(len(request.messages) == 1 and "cache_control" not in str(request.body) for request in server.requests)
+    assert {len(request.messages) for request in server.requests} == {1}
+    assert {"cache_control" in str(request.body) for request in server.requests} == {False}
     assert log.samples[0].input == rows[0]["view_ops"]
 
 

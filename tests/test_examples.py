@@ -17,13 +17,16 @@ def example(name, **arguments):
 def test_cutting_the_middle_fits_the_window_and_hides_needles(server):
     server.script = lambda request: Reply(request.prefix, prompt_tokens=request.size // 3)
     log = run(mrcr(8, data="demo", bins="16k-32k"), **server.model(), solver=example("cut_middle", tokens=5000))
+    assert server.requests
     assert all(15_000 < request.size < 30_000 for request in server.requests)
-    assert (panel(log)["needle_visible"] < 1, "prompt_cut" in panel(log)) == (True, False)
+    assert panel(log)["needle_visible"] < 1
+    assert "prompt_cut" not in panel(log)
 
 
 def test_retrieval_keeps_the_needles():
     log = run(mrcr(8, data="demo", bins="16k-32k"), solver=example("retrieve_turns", turns=10))
-    assert (panel(log)["mean"], {len(sample.messages) for sample in log.samples}) == (1, {23})
+    assert panel(log)["mean"] == 1
+    assert {len(sample.messages) for sample in log.samples} == {23}
 
 
 def test_the_agent_searches_and_reads_and_the_report_says_that_it_had_tools(server):
@@ -43,4 +46,5 @@ def test_the_agent_searches_and_reads_and_the_report_says_that_it_had_tools(serv
     server.script = script
     task = mrcr(data=write_rows("rows.jsonl", [make_row(0, 4, asked=3)]))
     assert panel(run(task, **server.model(), solver=example("search_agent")))["right_needle"] == 1
-    assert (report_table("logs")["used_tools"].all(), "had tools" in write_report("logs", format="md")) == (True, True)
+    assert report_table("logs")["used_tools"].all()
+    assert "had tools" in write_report("logs", format="md")

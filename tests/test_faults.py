@@ -74,16 +74,23 @@ def test_overflow_is_unscored_however_it_is_worded(server, client):
     assert errors(log) == [None] * (len(OVERFLOWS) + 1)
     assert [s.metadata["outcome"] for s in scores(log)] == ["context_overflow"] * len(OVERFLOWS) + ["right_needle"]
     found = panel(log)
-    assert (log.status, found["mean"], found["rows_scored"]) == ("success", 1, 1)
-    assert (found["rows_selected"], found["unscored_4k-8k"]) == (len(OVERFLOWS) + 1, len(OVERFLOWS))
+    assert log.status == "success"
+    assert found["mean"] == 1
+    assert found["rows_scored"] == 1
+    assert found["rows_selected"] == len(OVERFLOWS) + 1
+    assert found["unscored_4k-8k"] == len(OVERFLOWS)
 
 
 def test_a_bin_that_overflowed_whole_has_no_mean(server):
     server.script = lambda request: OVERFLOWS[3] if request.size > 10_000 else request.answer
     found = panel(run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([1, 2]))), **server.model()))
-    assert ("8k-16k" in found, "unscored_4k-8k" in found, found["unscored_8k-16k"]) == (False, False, 2)
+    assert "8k-16k" not in found
+    assert "unscored_4k-8k" not in found
+    assert found["unscored_8k-16k"] == 2
     log = run(mrcr(data="rows.jsonl", bins="8k-16k"), **server.model())
-    assert (log.status, panel(log)["rows_scored"], str(panel(log)["mean"])) == ("success", 0, "nan")
+    assert log.status == "success"
+    assert panel(log)["rows_scored"] == 0
+    assert str(panel(log)["mean"]) == "nan"
     assert set(panel(log)) == {"mean", "stderr", "rows_scored", "rows_selected", "unscored_8k-16k", "context_overflow"}
 
 
@@ -95,7 +102,9 @@ def test_no_other_error_is_taken_for_overflow_and_all_are_short(server, client):
         assert words in error
         assert len(error) < 800
     assert all(len(sample.error.traceback) < 5000 for sample in log.samples if sample.error)
-    assert (log.status, panel(log)["rows_scored"], panel(log)["unscored_4k-8k"]) == ("error", 1, len(OTHER_ERRORS))
+    assert log.status == "error"
+    assert panel(log)["rows_scored"] == 1
+    assert panel(log)["unscored_4k-8k"] == len(OTHER_ERRORS)
 
 
 @pytest.mark.parametrize("client", ["openai", "anthropic"])
@@ -180,20 +189,25 @@ def test_a_strict_template_gets_its_cure(server):
     first, second = (message["content"] for message in server.requests[0].messages[:2])
     log = run(mrcr(data=data(2), merge_user_turns=True), **server.model())
     assert server.requests[-1].messages[0]["content"] == f"{first}\n{second}"
-    assert (panel(log)["mean"], panel(log)["right_needle"]) == (1, 1)
+    assert panel(log)["mean"] == 1
+    assert panel(log)["right_needle"] == 1
 
 
 @pytest.mark.parametrize("client", ["openai", "anthropic"])
 def test_a_retry_pays_for_the_failed_row_alone(server, client):
     server.script = lambda r: {1: Failure(400, "Bad luck"), 2: OVERFLOWS[4]}.get(row_of(r), r.answer)
     first = run("inspect_mrcr/mrcr", **server.model(client), task_args={"data": data(5)}, max_connections=1)
-    assert (first.status, panel(first)["rows_scored"], panel(first)["rows_selected"]) == ("error", 3, 5)
+    assert first.status == "error"
+    assert panel(first)["rows_scored"] == 3
+    assert panel(first)["rows_selected"] == 5
     server.script, server.requests = lambda request: request.answer, []
 
     [second] = eval_retry(first.location)
 
     assert [row_of(request) for request in server.requests] == [1]
-    assert (second.status, panel(second)["rows_scored"], panel(second)["rows_selected"]) == ("success", 4, 5)
+    assert second.status == "success"
+    assert panel(second)["rows_scored"] == 4
+    assert panel(second)["rows_selected"] == 5
     whole = report_table("logs").query("figure == 'mean_all'")
     assert whole[["rows_scored", "error", "unfinished"]].to_numpy().tolist() == [[4, 0, False]]
 
@@ -230,6 +244,9 @@ def test_a_stopped_run_resumes_with_the_same_rows_and_no_cache(server, cache, st
     [log] = eval_retry(stopped)
 
     assert sorted(sample.id for sample in log.samples) == sorted(selected)
-    assert (log.status, panel(log)["rows_scored"], panel(log)["mean"]) == ("success", 12, 1)
-    assert (len(server.requests), answered & {request.prefix for request in server.requests}) == (7, set())
+    assert log.status == "success"
+    assert panel(log)["rows_scored"] == 12
+    assert panel(log)["mean"] == 1
+    assert len(server.requests) == 7
+    assert answered & {request.prefix for request in server.requests} == set()
     assert report_table(Path("logs")).query("figure == 'mean_all'")["rows_scored"].tolist() == [12]

@@ -39,13 +39,16 @@ def test_seeded_sets_keep_their_guarantees(seed):
     generate_set("set.parquet", needles=needles, bins=bins, per_bin=per_bin, seed=seed, writings=writings)
 
     audit = check_data(data="set.parquet")
-    assert (audit.findings, audit.needles, audit.rows) == ([], [needles], dict.fromkeys(bins, per_bin))
+    assert audit.findings == []
+    assert audit.needles == [needles]
+    assert audit.rows == dict.fromkeys(bins, per_bin)
     for turns in turns_of("set.parquet"):
         assert len({text for _, text in turns}) == len(turns)
         assert all(ask.startswith("write a ") for ask, _ in turns)
         assert Counter(ask for ask, _ in turns).most_common(2)[1][1] >= 2
     found = panel(run(mrcr(data="set.parquet")))
-    assert (found["mean"], found["right_needle"]) == (1, 1)
+    assert found["mean"] == 1
+    assert found["right_needle"] == 1
 
 
 def test_lengths_positions_and_depths_are_spread():
@@ -71,14 +74,17 @@ def test_the_same_seed_gives_the_same_bytes_and_the_set_is_called_custom():
     made = [generate_set(f"{name}.parquet", **SMALL, seed=seed) for name, seed in (("a", 1), ("b", 1), ("c", 2))]
     assert made[0].path.read_bytes() == made[1].path.read_bytes() != made[2].path.read_bytes()
     record = run(mrcr(data="a.parquet")).eval.metadata["mrcr"]
-    assert (record["dataset"], record["recipe"]["seed"], record["recipe"]["writings"]) == ("custom", 1, "built-in")
+    assert record["dataset"] == "custom"
+    assert record["recipe"]["seed"] == 1
+    assert record["recipe"]["writings"] == "built-in"
     assert all(words in write_report("logs") for words in ("Custom set", "not the official data"))
 
 
 def test_a_set_opens_in_the_datasets_library():
     generate_set("set.parquet", **SMALL)
     rows = datasets.Dataset.from_parquet("set.parquet", cache_dir="hf")
-    assert (len(rows), rows.column_names[:3]) == (2, ["prompt", "answer", "random_string_to_prepend"])
+    assert len(rows) == 2
+    assert rows.column_names[:3] == ["prompt", "answer", "random_string_to_prepend"]
 
 
 def test_the_demo_is_what_the_committed_code_makes(tmp_path):
@@ -158,10 +164,12 @@ def test_a_models_bad_writings_are_dropped_and_made_up_for(server):
     with_model(server, confirm=lambda calls: asked.append(calls) or True)
     assert sum(asked) == len(server.requests)
     assert len(asked) > 1
+    assert server.requests
     assert all(request.question.startswith("write a ") for request in server.requests)
     for turns in turns_of("set.parquet"):
         texts = [text for _, text in turns]
-        assert (len(set(texts)), {" ", prose("cut")} & set(texts)) == (len(texts), set())
+        assert len(set(texts)) == len(texts)
+        assert {" ", prose("cut")} & set(texts) == set()
     assert check_data(data="set.parquet").findings == []
 
 
@@ -171,7 +179,8 @@ def test_what_was_paid_for_is_kept_and_a_stopped_run_resumes(server):
     with pytest.raises(MrcrError, match=r"(?s)Key expired.*run the same command"):
         with_model(server, max_connections=3)
     journal = Path("set.writings.jsonl")
-    assert (len(journal.read_bytes().splitlines()), Path("set.parquet").exists()) == (9, False)
+    assert len(journal.read_bytes().splitlines()) == 9
+    assert not Path("set.parquet").exists()
     journal.write_bytes(journal.read_bytes() + b'{"format": 1, "mod')  # as a kill would leave it
     server.script, server.requests = lambda request: prose(next(numbers), 250), []
 
@@ -179,7 +188,8 @@ def test_what_was_paid_for_is_kept_and_a_stopped_run_resumes(server):
 
     calls = len(server.requests)
     assert len(journal.read_bytes().splitlines()) == 9 + calls
-    assert (with_model(server, force=True).path.read_bytes(), len(server.requests)) == (first, calls)
+    assert with_model(server, force=True).path.read_bytes() == first
+    assert len(server.requests) == calls
     assert generate_set("again.parquet", **SMALL, writings=journal).rows == {"4k-8k": 2}
     with pytest.raises(MrcrError, match="holds writings by openai-api/local/m"):
         with_model(server, force=True, model="openai-api/local/other")
@@ -229,7 +239,9 @@ def test_a_chats_questions_differ_only_in_the_last_message(needles, questions, p
         "set.parquet", needles=needles, bins="4k-8k,32k-64k", per_bin=per_bin, questions_per_chat=questions
     )
     audit = check_data(data="set.parquet")
-    assert (audit.findings, audit.rows, made.recipe["questions_per_chat"]) == ([], made.rows, questions)
+    assert audit.findings == []
+    assert audit.rows == made.rows
+    assert made.recipe["questions_per_chat"] == questions
     chats = defaultdict(list)
     for turns, row in zip(turns_of("set.parquet"), pq.read_table("set.parquet").to_pylist(), strict=True):
         assert len(set(turns)) == len(turns)

@@ -53,7 +53,9 @@ def test_score_follows_the_cards_rule_on_seeded_replies(server):
 def test_worked_examples(server, reply, official, lenient, exact):
     server.script = lambda request: reply.format(hash=request.prefix)
     [score] = scores(run(mrcr(data=write_rows("r.jsonl", [make_row(0, ["abcd", "wxyz"])])), **server.model()))
-    assert (score.value, score.metadata["lenient"], score.metadata["exact_match"]) == (official, lenient, exact)
+    assert score.value == official
+    assert score.metadata["lenient"] == lenient
+    assert score.metadata["exact_match"] == exact
 
 
 def test_deepminds_grade_and_its_strict_reading(server):

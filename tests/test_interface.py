@@ -124,4 +124,6 @@ def test_a_sweep_that_the_first_release_left_unfinished_is_finished_without_payi
     shutil.copytree(ROOT / "tests" / "stored" / "sweep", "logs")
     options = {"data": "demo", "bins": "4k-8k", "per_bin": 3, "slim_log": True}
     done, [log] = eval_set("inspect_mrcr/mrcr_2needle", "logs", task_args=options, **server.model(), retry_attempts=0)
-    assert (done, len(server.requests), panel(read_eval_log(log.location))["rows_scored"]) == (True, 1, 3)
+    assert done
+    assert len(server.requests) == 1
+    assert panel(read_eval_log(log.location))["rows_scored"] == 3

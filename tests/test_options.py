@@ -128,7 +128,8 @@ def test_max_words_counts_as_helm_does():
 def test_needles_default_to_the_only_count_or_to_eight():
     assert ids(mrcr(data=write_rows("three.jsonl", [make_row(0, 3)]))) == ["3needle_4k-8k_000"]
     mixed = write_rows("mixed.jsonl", [make_row(0, 2), make_row(1, 8)])
-    assert (ids(mrcr(data=mixed)), ids(mrcr(2, data=mixed))) == (["8needle_4k-8k_001"], ["2needle_4k-8k_000"])
+    assert ids(mrcr(data=mixed)) == ["8needle_4k-8k_001"]
+    assert ids(mrcr(2, data=mixed)) == ["2needle_4k-8k_000"]
 
 
 def test_a_label_that_inspect_read_as_a_number_is_warned_of(warnings):

@@ -52,7 +52,8 @@ def test_every_outcome(server, client):
 def test_running_out_of_window_mid_answer_is_a_cut_output(server):
     reply = lambda request: Reply(request.answer[:100], stop="model_context_window_exceeded")  # noqa: E731
     [score] = graded(server, [(make_row(), reply)], "anthropic")
-    assert (score.metadata["outcome"], score.value > 0) == ("output_cut", True)
+    assert score.metadata["outcome"] == "output_cut"
+    assert score.value > 0
 
 
 def test_seeded_miscopies_are_traced_to_their_source(server):
@@ -135,15 +136,20 @@ def test_a_cut_prompt_is_told_from_other_tokenizers_and_caching(server, client, 
 def test_a_newline_after_the_reasoning_is_warned_of_once(server, warnings):
     server.script = lambda request: Reply("\n\n" + request.answer, extra={"reasoning_content": "Hm."})
     found = panel(run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([4]))), **server.model()))
-    assert (found["mean"], found["lenient"], found["missing_prefix"]) == (0, 1, 1)
-    assert (warnings("reasoning parser"), warnings("--max-tokens"), warnings("cutting")) == (1, 0, 0)
+    assert found["mean"] == 0
+    assert found["lenient"] == 1
+    assert found["missing_prefix"] == 1
+    assert warnings("reasoning parser") == 1
+    assert warnings("--max-tokens") == 0
+    assert warnings("cutting") == 0
 
 
 @pytest.mark.parametrize("client", CLIENTS)
 def test_the_output_cap_is_warned_of_once_and_wrong_answers_are_not(server, client, warnings):
     replies = [lambda r: r.needle(1), *[lambda r: Reply(r.answer[:50], stop="length")] * 2]
     graded(server, [(make_row(n), reply) for n, reply in enumerate(replies)], client)
-    assert (warnings("--max-tokens"), warnings("reasoning parser")) == (1, 0)
+    assert warnings("--max-tokens") == 1
+    assert warnings("reasoning parser") == 0
 
 
 def test_short_rows_show_how_the_server_counts_so_that_a_small_cut_is_seen(server):
@@ -162,5 +168,7 @@ def test_empty_and_refused_replies_are_warned_of_once_and_named_in_the_report(se
     ]
     found = graded(server, [(make_row(n), reply) for n, reply in enumerate(replies)])
     assert [(s.value, s.metadata["outcome"]) for s in found] == [(0, "empty_reply")] * 2 + [(0, "refused")] * 3
-    assert (warnings("reasoning parser"), warnings("are empty"), warnings("being refused")) == (1, 1, 1)
+    assert warnings("reasoning parser") == 1
+    assert warnings("are empty") == 1
+    assert warnings("being refused") == 1
     assert "Refused: m (3 of 5 rows). Empty replies: m (2 of 5 rows)." in " ".join(write_report("logs").split())

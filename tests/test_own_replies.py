@@ -40,10 +40,12 @@ def graded(name, replies=None, **options):
 def test_the_dataset_and_both_files_hold_the_tasks_rows_whole():
     options = {"data": "rows.jsonl", "per_bin": 2}
     dataset = mrcr_dataset(**options)
-    assert (list(dataset["id"]), bool(dataset.cache_files)) == (ids(mrcr(**options)), True)
+    assert list(dataset["id"]) == ids(mrcr(**options))
+    assert bool(dataset.cache_files)
     for row in dataset:
         source = ROWS[row["index"]]
-        assert (row["messages"], row["answer"]) == (json.loads(source["prompt"]), source["answer"])
+        assert row["messages"] == json.loads(source["prompt"])
+        assert row["answer"] == source["answer"]
     assert [export_rows(name, **options) for name in ("out.jsonl", "out.parquet")] == [3, 3]
     written = [json.loads(line) for line in Path("out.jsonl").read_text("utf-8").splitlines()]
     assert written == pq.read_table("out.parquet").to_pylist() == dataset.to_list()
@@ -71,7 +73,8 @@ def test_an_export_answered_elsewhere_reports_the_same_as_a_direct_run(server):
     direct, imported = report_table("direct"), report_table("logs")
     same = list(direct.loc[:, "figure":"prompt_cut"])
     assert direct[same].equals(imported[same])
-    assert (set(imported["line"]), imported["imported"].all()) == ({"imported/m"}, True)
+    assert set(imported["line"]) == {"imported/m"}
+    assert imported["imported"].all()
     assert compare_runs("direct", "logs").by_needles[0].ties == 4
 
 
@@ -98,7 +101,7 @@ def test_a_row_with_no_whole_reply_is_left_out_and_resume_leaves_the_line_alone(
         {"id": IDS[2], "reply": "h", "finish_reason": "abort"},
     ]
     assert [score.value for score in graded("replies.jsonl", replies)] == [1]
-    assert report_table("logs").iloc[-1][["score", "rows_selected", "partial"]].tolist() == [1, 3, True]
+    assert report_table("logs").iloc[-1][["score", "rows_selected", "partial"]].tolist() == [1, 4, True]
     assert resume_runs("logs", task_args={"per_bin": 9}) == []
     assert len(graded("replies.csv", replies[:2])) == 1
 

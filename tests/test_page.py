@@ -40,7 +40,8 @@ def test_the_page_works_offline_and_shows_names_as_text(models):
         expect(heat_map).not_to_contain_text("1.00†", timeout=60_000)
         expect(heat_map).to_contain_text("model-0", timeout=60_000)
         assert page.locator("img").count() == 0
-    assert (problems, requests) == ([], [address])
+    assert problems == []
+    assert requests == [address]
 
 
 def test_figures_are_written_as_svg_and_png():

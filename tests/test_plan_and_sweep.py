@@ -25,18 +25,25 @@ def test_rows_windows_and_costs():
     assert [(bin.bin, bin.rows) for bin in plan.bins] == [("4k-8k", 1), ("8k-16k", 2), ("16k-32k", 1)]
     assert sum(bin.prompt_tokens for bin in plan.bins) == sum(sample["prompt_tokens"] for sample in samples)
     small, known, unknown = plan.models
-    assert (small.fit, small.borderline, small.too_long) == (1, 2, 1)
+    assert small.fit == 1
+    assert small.borderline == 2
+    assert small.too_long == 1
     cost = sum(2 * sample["prompt_tokens"] + 8 * sample["answer_tokens"] for sample in samples[:2]) / 1e6
     assert small.least_cost == pytest.approx(2 * cost)
-    assert (known.window, known.fit, known.least_cost) == (1_047_576, 4, None)
-    assert (unknown.window, unknown.fit) == (None, None)  # not GPT-4's, which Inspect's loose match gives
+    assert known.window == 1_047_576
+    assert known.fit == 4
+    assert known.least_cost is None
+    assert unknown.window is None
+    assert unknown.fit is None  # not GPT-4's, which Inspect's loose match gives
 
 
 def test_the_printed_plan():
     flags = ["--model", "a/one,a/two", "--price", "a/one=$1000,0", "--window", "16k", "--per-bin", "2"]
     lines = mrcr_command("plan", "--data", "demo", "--needles", "2,8", *flags).stdout.splitlines()
     one, two = (next(line for line in lines if line.startswith(model)).split() for model in ("a/one", "a/two"))
-    assert (one[1], one[-1], two[-1]) == ("16,384", f"${int(one[-2].replace(',', '')) / 1000:.2f}", "unknown")
+    assert one[1] == "16,384"
+    assert one[-1] == f"${int(one[-2].replace(',', '')) / 1000:.2f}"
+    assert two[-1] == "unknown"
     assert any("lower bound" in line for line in lines)
     assert lines[-1] == (
         "inspect eval-set inspect_mrcr/mrcr_2needle inspect_mrcr/mrcr_8needle -T data=demo -T per_bin=2 "
@@ -55,7 +62,8 @@ def test_the_printed_plan():
 )
 def test_bad_plans(flags, message):
     result = mrcr_command("plan", "--data", "demo", "--model", "a/one", *flags)
-    assert (result.exit_code, message in result.stderr) == (1, True)
+    assert result.exit_code == 1
+    assert message in result.stderr
 
 
 def test_a_price_file_in_the_wrong_form():
@@ -82,7 +90,8 @@ def test_the_planned_sweep_is_killed_resumed_and_finishes_whole(server):
 
     assert status == 0, output
     paid = Counter((r.body["model"], r.question, r.size) for r in answered + server.requests)
-    assert (len(paid), max(paid.values())) == (18, 1)
+    assert len(paid) == 18
+    assert max(paid.values()) == 1
     lines = report_table("logs/sweep").query("figure == 'mean_all'")
     assert lines[["needles", "line", "rows_scored", "score", "unfinished"]].to_numpy().tolist() == [
         [needles, f"openai-api/local/{name}", 3, 1, False] for needles in (2, 4, 8) for name in "ab"
@@ -110,7 +119,8 @@ def test_two_machines_log_to_one_bucket():
         outputs = [machine.communicate(timeout=200)[0] for machine in machines]
         assert [machine.returncode for machine in machines] == [0, 0], outputs
         status, output = shell("mrcr", "resume", "s3://team/sweep", "-T", "bins=16k-32k", env=env)
-        assert (status, "4 to send" in output) == (0, True)
+        assert status == 0
+        assert "4 to send" in output
         status, output = shell("mrcr", "report", "s3://team/sweep", "--format", "md", env=env)
     finally:
         s3.stop()

@@ -26,5 +26,6 @@ def test_short_rows_are_answered_and_long_ones_overflow():
         if sample.metadata["prompt_tokens"] > 9000:
             assert found["outcome"] == "context_overflow"
         elif found["outcome"] != "context_overflow":
-            assert (bool(sample.output.completion), found["prompt_cut"]) == (True, False)
+            assert bool(sample.output.completion)
+            assert found["prompt_cut"] is False
     assert panel(log)["unscored_8k-16k"] >= 2

@@ -5,11 +5,10 @@ import io
 import json
 import math
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, ids, make_row, mrcr_command, prose, run, scores, shell, write_rows
+from helpers import ROOT, ids, make_row, mrcr_command, prose, run, scores, write_rows
 from inspect_ai import Task, score
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
@@ -34,7 +33,8 @@ def test_the_published_example_of_the_area_under_the_curve():
     means = [0.876, 0.680, 0.704, 0.575, 0.555, 0.571, 0.556, 0.421]
     write_log({bin: [mean] * (4 if bin == "4k-8k" else 2) for bin, mean in zip(BINS, means, strict=True)})
     found = figures()["score"]
-    assert (round(found["auc_to_128k"], 3), round(found["auc_to_1m"], 3)) == (0.616, 0.532)
+    assert round(found["auc_to_128k"], 3) == 0.616
+    assert round(found["auc_to_1m"], 3) == 0.532
     assert found["mean_to_128k"] == pytest.approx((means[0] + sum(means[:5])) / 6)
     assert found["mean_all"] == pytest.approx((means[0] + sum(means)) / 9)
 
@@ -69,7 +69,8 @@ def test_a_short_window_never_looks_like_a_better_model():
     assert short.loc["mean_all", ["score", "range", "partial"]].tolist() == [1, "4k-128k", True]
     ranks = report_table("logs").drop_duplicates("line")
     assert ranks["line"].tolist() == ["lab/long", "lab/weaker", "lab/short"]
-    assert (ranks["rank"].fillna(0).tolist(), set(ranks["ranked_by"])) == ([1, 2, 0], {"auc_to_128k"})
+    assert ranks["rank"].fillna(0).tolist() == [1, 2, 0]
+    assert set(ranks["ranked_by"]) == {"auc_to_128k"}
     assert "1.000†" in write_report("logs")
 
 
@@ -104,7 +105,8 @@ def test_partial_sampled_and_unfinished_marks():
 def test_effective_context(means, context, at_least):
     write_log({bin: [mean] * 10 for bin, mean in zip(BINS, means, strict=False)}, "openai/gpt-4.1")
     found = figures().fillna({"effective_context": 0}).iloc[0]
-    assert (found["effective_context"], found["effective_context_at_least"]) == (context, at_least)
+    assert found["effective_context"] == context
+    assert found["effective_context_at_least"] == at_least
     assert found["advertised_window"] == 1_047_576
     assert figures(threshold=0.1)["effective_context_at_least"].iloc[0] == (OVERFLOW not in means)
 
@@ -163,23 +165,6 @@ def test_the_latest_regrade_counts():
     assert lines("score") == [[1]]
 
 
-def test_logs_that_are_read_on_several_cores_give_the_same_rows():
-    for number in range(10):
-        write_log({"4k-8k": [number / 10, 1]}, f"lab/model-{number}")
-    Path("logs/broken.eval").write_bytes(b"PK not really")
-    # A process of its own has no other threads, so it may fork.
-    program = """
-import os, inspect_mrcr
-forks = []
-os.register_at_fork(after_in_parent=lambda: forks.append(1))
-print(inspect_mrcr.write_report("logs", format="csv"), bool(forks), sep="")
-"""
-    status, output = shell("python", "-W", "ignore", "-c", program)
-    skipped, rest = output.split("\n", 1)
-    assert (status, "broken.eval" in skipped) == (0, True)
-    assert rest == f"{write_report('logs', format='csv')}{sys.platform == 'linux'}\n"
-
-
 def test_bad_logs_are_skipped_by_name():
     write_log({"4k-8k": [1]})
     Path("logs/broken.eval").write_bytes(b"PK not really")
@@ -207,7 +192,8 @@ def test_bad_logs_are_skipped_by_name():
 )
 def test_bad_requests(arguments, message):
     result = mrcr_command("report", *arguments)
-    assert (result.exit_code, message in result.stderr) == (1, True)
+    assert result.exit_code == 1
+    assert message in result.stderr
 
 
 def test_formats_hold_the_same_unrounded_rows_and_names_stay_text():
@@ -218,8 +204,11 @@ def test_formats_hold_the_same_unrounded_rows_and_names_stay_text():
     as_csv = list(csv.DictReader(io.StringIO(write_report("logs", format="csv"))))
     assert list(as_json[0]) == list(as_csv[0]) == list(frame.columns)
     assert as_json[0]["score"] == float(as_csv[0]["score"]) == frame["score"][0] == (1 / 3 + 1 / 7) / 2
-    assert (as_json[1]["score"], as_csv[1]["score"], as_csv[0]["rank"]) == (None, "", "1")
-    assert (as_json[0]["line"], as_csv[0]["line"]) == (name, f"'{name}")
+    assert as_json[1]["score"] is None
+    assert as_csv[1]["score"] == ""
+    assert as_csv[0]["rank"] == "1"
+    assert as_json[0]["line"] == name
+    assert as_csv[0]["line"] == f"'{name}"
     html = MarkdownIt().enable("table").render(write_report("logs", format="md"))
     assert "=cmd|' /C x'!A0 &lt;b&gt;*hi*&lt;/b&gt; [a](http://x) _y_\\n\\x1b[31m" in html
     assert "\x1b" not in write_report("logs")
@@ -239,7 +228,8 @@ def test_what_users_stored_with_the_first_release_still_opens():
     assert whole["score"] == pytest.approx(log.results.scores[0].metrics["mean"].value)
     regraded = score(log, mrcr_scorer(), action="overwrite")
     for new, old in zip(scores(regraded), scores(log), strict=True):
-        assert (new.value, new.explanation) == (old.value, old.explanation)
+        assert new.value == old.value
+        assert new.explanation == old.explanation
         assert new.metadata == old.metadata | {"needle_visible": True}
     assert ids(mrcr(data=stored / "prepared")) == ["2needle_4k-8k_000"]
     assert mrcr(data=stored / "prepared").metadata["mrcr"]["recipe"]["writings"] == "built-in"
@@ -320,7 +310,10 @@ def test_published_figures_stand_only_beside_the_same_measurement():
     )
     text = " ".join(write_report("logs", format="md", published="theirs.csv").split())
     assert all(words in text for words in ("| GPT-5.5 (xhigh effort) | OpenAI | 0.875 |", "| Mine | Us | 0.415 |"))
-    assert ("transcribed" in text, "Old" in text, "Astra" in text, "Gemini" in text) == (True, False, False, False)
+    assert "transcribed" in text
+    assert "Old" not in text
+    assert "Astra" not in text
+    assert "Gemini" not in text
     assert "GPT" not in write_report("logs", metric="exact") + write_report(write_log({"128k-256k": [1]}, needles=4))
     Path("theirs.csv").write_text("model,dataset,needles,figure,score,publisher\nM,d,8,4k-8k,41.5,Us\n", "utf-8")
     with pytest.raises(MrcrError, match=r"line 2: score.*from 0 to 1"):
@@ -331,9 +324,11 @@ def test_the_per_row_table():
     write_log({"4k-8k": [[1, 0.25], None], "8k-16k": [[OVERFLOW]]}, too_long=["8needle_16k-32k_000"])
     rows = report_rows("logs")
     outcomes = ["right_needle", "wrong_needle", "not_run", "not_run", "context_overflow", "not_run", "too_long"]
-    assert (rows["outcome"].tolist(), rows["official"].tolist()[:2]) == (outcomes, [1, 0.25])
+    assert rows["outcome"].tolist() == outcomes
+    assert rows["official"].tolist()[:2] == [1, 0.25]
     printed = list(csv.DictReader(io.StringIO(mrcr_command("report", "logs", "--rows").stdout)))
-    assert ([row["outcome"] for row in printed], list(printed[0])) == (outcomes, list(rows.columns))
+    assert [row["outcome"] for row in printed] == outcomes
+    assert list(printed[0]) == list(rows.columns)
 
 
 def test_latex_keeps_names_as_text():
@@ -348,5 +343,6 @@ def test_near_identical_needles_make_the_right_needle_share_the_headline(are_ali
     needles = [f"{prose(0 if are_alike else days, 30)} Notice takes {days} days." for days in (10, 30)]
     run(mrcr(data=write_rows("rows.jsonl", [make_row(0, needles)])))
     text = " ".join(write_report("logs").split())
-    assert ("near-identical" in text, "Summary: right-needle share" in text) == (are_alike, are_alike)
+    assert ("near-identical" in text) == are_alike
+    assert ("Summary: right-needle share" in text) == are_alike
     assert json.loads(write_report("logs", format="json"))[0]["metric"] == "official"

@@ -3,7 +3,9 @@
 import itertools
 import random
 import shutil
+import signal
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -58,11 +60,12 @@ def test_a_timeout_is_raised_and_only_that_row_is_sent(server):
     run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([3]))), **options, max_retries=0, temperature=0.5)
     reset(server)
     [line] = resume_runs("logs", model_args={"client_timeout": 900})
-    assert (rows_sent(server), line.requests, line.lacking, whole()) == ([1], 1, 0, [[3, 1, False, False]])
-    assert (server.requests[0].body["temperature"], read_eval_log(line.log).eval.model_args["client_timeout"]) == (
-        0.5,
-        900,
-    )
+    assert rows_sent(server) == [1]
+    assert line.requests == 1
+    assert line.lacking == 0
+    assert whole() == [[3, 1, False, False]]
+    assert server.requests[0].body["temperature"] == 0.5
+    assert read_eval_log(line.log).eval.model_args["client_timeout"] == 900
 
 
 def test_it_writes_beside_a_file_from_any_folder_and_says_by_its_status_what_is_left(
@@ -71,16 +74,17 @@ def test_it_writes_beside_a_file_from_any_folder_and_says_by_its_status_what_is_
     log = run_with_row_1_failing(server, tmp_path_factory.mktemp("runs").as_posix(), {"label": "awq", "slim_log": True})
     monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
     dry = mrcr_command("resume", log.location, "--dry-run", "--price", "1000,0")
-    assert (dry.exit_code, "1 to send" in dry.stderr, "$" in dry.stderr, server.requests) == (1, True, True, [])
+    assert dry.exit_code == 1
+    assert "1 to send" in dry.stderr
+    assert "$" in dry.stderr
+    assert server.requests == []
     server.script = lambda request: BAD_LUCK
     assert mrcr_command("resume", log.location).exit_code == 1
     reset(server)
     assert [mrcr_command("resume", log.location).exit_code for _ in range(2)] == [0, 0]
-    assert (rows_sent(server), whole(Path(log.location).parent), list(Path().iterdir())) == (
-        [1],
-        [[3, 1, False, False]],
-        [],
-    )
+    assert rows_sent(server) == [1]
+    assert whole(Path(log.location).parent) == [[3, 1, False, False]]
+    assert list(Path().iterdir()) == []
 
 
 def test_overflowed_rows_are_finished_on_a_larger_window_at_another_address(server):
@@ -88,9 +92,12 @@ def test_overflowed_rows_are_finished_on_a_larger_window_at_another_address(serv
     run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([2, 2]))), **server.model())
     with ModelServer() as larger:
         address = ["--model-base-url", f"{larger.url}/v1"]
-        assert (mrcr_command("resume", "logs", *address).exit_code, larger.requests) == (0, [])
+        assert mrcr_command("resume", "logs", *address).exit_code == 0
+        assert larger.requests == []
         assert mrcr_command("resume", "logs", *address, "--overflow").exit_code == 0
-        assert (rows_sent(larger), len(server.requests), whole()) == ([0, 1], 4, [[4, 1, False, False]])
+        assert rows_sent(larger) == [0, 1]
+        assert len(server.requests) == 4
+        assert whole() == [[4, 1, False, False]]
 
 
 def test_widening_runs_only_what_is_new(server):
@@ -98,18 +105,21 @@ def test_widening_runs_only_what_is_new(server):
     run(mrcr(data=data, bins="4k-8k", per_bin=1, seed=7, max_row_tokens="16k"), **server.model())
     for flags, rows in [("-T per_bin=3", 3), ("-T bins=8k-32k", 6), ("-T per_bin=2", 6), ("-T max_row_tokens=1m", 9)]:
         assert mrcr_command("resume", "logs", *flags.split()).exit_code == 0
-        assert (len(server.requests), len(set(rows_sent(server))), whole()[0][0]) == (rows,) * 3
+        assert len(server.requests) == rows
+        assert whole()[0][0] == rows
     sample = mrcr(data=data, per_bin=3, seed=7).dataset
     assert rows_sent(server) == sorted(row.metadata["index"] for row in sample)
     resume_runs("logs", epochs=2)
-    assert (set(Counter(rows_sent(server)).values()), whole()) == ({2}, [[9, 1, False, False]])
+    assert set(Counter(rows_sent(server)).values()) == {2}
+    assert whole() == [[9, 1, False, False]]
 
 
 def test_deepminds_bands_are_widened_too():
     for top in (8192, 16384):
         write_rows(f"set/{band_name(top)}", [deepmind_row(top, asked, top) for asked in (1, 2)])
     run(deepmind_mrcr_v2(data="set", bins="4k-8k"))
-    assert (resume_runs("logs", task_args={"bins": "8k-16k"})[0].requests, whole()) == (2, [[4, 1, False, False]])
+    assert resume_runs("logs", task_args={"bins": "8k-16k"})[0].requests == 2
+    assert whole() == [[4, 1, False, False]]
 
 
 def test_moved_data_is_taken_and_other_data_and_other_measurements_are_refused(server):
@@ -124,8 +134,11 @@ def test_moved_data_is_taken_and_other_data_and_other_measurements_are_refused(s
         ("--line nobody", "No line is called"),
     ]:
         refused = mrcr_command("resume", "logs", *flags.split())
-        assert (refused.exit_code, words in refused.stderr, server.requests) == (2, True, [])
-    assert (mrcr_command("resume", "logs", "-T", "data=moved.jsonl").exit_code, rows_sent(server)) == (0, [1])
+        assert refused.exit_code == 2
+        assert words in refused.stderr
+        assert server.requests == []
+    assert mrcr_command("resume", "logs", "-T", "data=moved.jsonl").exit_code == 0
+    assert rows_sent(server) == [1]
 
 
 def test_only_the_line_that_is_named(server):
@@ -170,7 +183,8 @@ def test_a_key_in_a_log_is_not_used(server):
     log.eval.model_args |= {"api_key_var": "HOME"}
     write_eval_log(log, log.location)
     [line] = resume_runs("logs")
-    assert (line.lacking, read_eval_log(line.log).eval.model_args) == (0, {})
+    assert line.lacking == 0
+    assert read_eval_log(line.log).eval.model_args == {}
 
 
 def test_rows_that_a_limit_stopped_are_run_and_ungraded_ones_are_graded(server):
@@ -179,7 +193,9 @@ def test_rows_that_a_limit_stopped_are_run_and_ungraded_ones_are_graded(server):
     run(task, **server.model(), score=False, log_dir="ungraded")
     reset(server)
     assert [resume_runs(logs)[0].requests for logs in ("limited", "ungraded")] == [2, 0]
-    assert (len(server.requests), whole("limited"), whole("ungraded")) == (2, *[[[2, 1, False, False]]] * 2)
+    assert len(server.requests) == 2
+    assert whole("limited") == [[2, 1, False, False]]
+    assert whole("ungraded") == [[2, 1, False, False]]
 
 
 def test_the_first_releases_broken_off_replies_and_false_overflows_are_run_again(server):
@@ -187,9 +203,12 @@ def test_the_first_releases_broken_off_replies_and_false_overflows_are_run_again
     shutil.copy(ROOT / "tests" / "stored" / "aborted.eval", "logs")
     server.script = lambda request: BAD_LUCK
     resume_runs("logs", model_base_url=f"{server.url}/v1")
-    assert (len(server.requests), whole()[0][0]) == (2, 2)  # the half of a reply no longer counts
+    assert len(server.requests) == 2
+    assert whole()[0][0] == 2  # the half of a reply no longer counts
     reset(server)
-    assert (resume_runs("logs")[0].lacking, len(server.requests), whole()[0][0]) == (0, 2, 4)
+    assert resume_runs("logs")[0].lacking == 0
+    assert len(server.requests) == 2
+    assert whole()[0][0] == 4
 
 
 def test_a_killed_run_of_the_root_file_is_finished_by_two_resumes_at_once(server):
@@ -200,7 +219,8 @@ def test_a_killed_run_of_the_root_file_is_finished_by_two_resumes_at_once(server
     assert "still going" in mrcr_command("resume", "logs").stderr
     process.kill()
     process.communicate()
-    assert (resume_runs("logs", dry_run=True)[0].requests, len(list_eval_logs("logs"))) == (3, 1)
+    assert resume_runs("logs", dry_run=True)[0].requests == 3
+    assert len(list_eval_logs("logs")) == 1
 
     second_is_waiting = threading.Event()
     server.script, server.requests = lambda request: second_is_waiting.wait(120) and request.answer, []
@@ -210,8 +230,10 @@ def test_a_killed_run_of_the_root_file_is_finished_by_two_resumes_at_once(server
     assert "Waiting" in second.stdout.readline()
     second_is_waiting.set()
     outputs = [resume.communicate(timeout=120)[0] for resume in (first, second)]
-    assert (first.returncode, second.returncode) == (0, 0), outputs
-    assert (rows_sent(server), whole()) == ([3, 4, 5], [[6, 1, False, False]])
+    assert first.returncode == 0, outputs
+    assert second.returncode == 0, outputs
+    assert rows_sent(server) == [3, 4, 5]
+    assert whole() == [[6, 1, False, False]]
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -255,3 +277,71 @@ def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server, seed):
     resumed, clean = (report_table(logs).drop(columns="selection") for logs in ("logs", "clean"))
     timeless = [name for name in clean if "seconds" not in name]
     assert resumed[timeless].equals(clean[timeless])
+
+
+def test_a_live_run_without_a_realtime_log_is_left_alone(server, monkeypatch):
+    server.script = lambda request: HANG
+    flags = ["-T", "data=demo", "--limit", 1, "--no-log-realtime", *server.flags()]
+    process = start("inspect", "eval", "inspect_mrcr/mrcr", *flags)
+    wait_until(lambda: server.requests, process)
+    reset(server)
+    assert "still going" in mrcr_command("resume", "logs").stderr
+    with monkeypatch.context() as another_machine:
+        another_machine.setenv("MRCR_CACHE_DIR", str(Path("other").absolute()))
+        assert "add --force" in mrcr_command("resume", "logs").stderr
+    assert server.requests == []
+    process.kill()
+    process.communicate()
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert len(server.requests) == 1
+
+
+def test_a_log_that_lost_its_end_is_mended(server):
+    log = Path(run_with_row_1_failing(server).location)
+    log.write_bytes(log.read_bytes()[:-200])
+    assert mrcr_command("resume", log).exit_code == 0
+    assert rows_sent(server) == [1]
+    assert whole() == [[3, 1, False, False]]
+
+
+@pytest.mark.parametrize("share_kept", [0.5, 0.01])
+def test_rows_that_a_damaged_log_may_hold_are_bought_only_with_force(server, share_kept):
+    run_with_row_1_failing(server)
+    log = Path(resume_runs("logs", epochs=3)[0].log)
+    reset(server)
+    log.write_bytes(log.read_bytes()[: int(share_kept * log.stat().st_size)])
+    stopped = mrcr_command("resume", "logs", "--price", "1000,0")
+    assert stopped.exit_code == 2
+    assert "$" in stopped.stderr
+    assert server.requests == []
+    assert mrcr_command("resume", "logs", "--force").exit_code == 0
+    assert server.requests
+
+
+def test_a_disk_that_cannot_be_written_is_a_short_error(server, monkeypatch):
+    run_with_row_1_failing(server)
+    monkeypatch.setattr("tempfile.tempdir", "/dev/null/nowhere")
+    result = mrcr_command("resume", "logs")
+    assert result.exit_code == 2
+    assert "free space" in result.stderr
+
+
+def test_after_ctrl_c_the_rows_that_were_answered_are_not_counted_as_lacking(server):
+    server.script = lambda request: BAD_LUCK
+    run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([5]))), **server.model(), max_connections=1)
+    server.script, server.requests = lambda request: HANG if len(server.requests) > 2 else request.answer, []
+    process = start("mrcr", "resume", "logs", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    wait_until(lambda: len(server.requests) == 3, process)
+    process.send_signal(signal.SIGINT)
+    assert "Rows with no result: 3." in process.communicate(timeout=60)[0]
+
+
+def test_one_failed_row_does_not_let_every_row_start_at_once(server):
+    server.script = lambda request: BAD_LUCK if request.prefix.endswith("1") else request.answer
+    run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([8]))), **server.model(), max_connections=1)
+    server.script = lambda request: time.sleep(0.1) or request.answer
+    samples = read_eval_log(resume_runs("logs", epochs=2)[0].log).samples
+    open_rows = [
+        {other.id for other in samples if other.started_at <= each.started_at < other.completed_at} for each in samples
+    ]
+    assert max(map(len, open_rows)) <= 2

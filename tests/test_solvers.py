@@ -39,13 +39,16 @@ def test_a_shortened_prompt_is_diagnosed_against_the_whole_row(server, slim_log)
         facts = [found.metadata[name] for name in ("outcome", "returned_needle", "needle_visible", "prompt_cut")]
         assert facts == ["wrong_needle", 3, False, False]
         assert "mrcr check" not in found.explanation
-    assert (panel(log)["needle_visible"], report_table("logs").iloc[0]["needle_visible"]) == (0, 0)
+    assert panel(log)["needle_visible"] == 0
+    assert report_table("logs").iloc[0]["needle_visible"] == 0
 
 
 def test_an_agents_submitted_answer_is_diagnosed(server):
     server.script = lambda request: submit("h000000000" + prose("0 needle 0"))
     [found] = scores(run(one_row(), **server.model(), solver=react()))
-    assert (found.value, found.metadata["outcome"], found.metadata["needle_visible"]) == (1, "right_needle", True)
+    assert found.value == 1
+    assert found.metadata["outcome"] == "right_needle"
+    assert found.metadata["needle_visible"]
 
 
 @solver
@@ -61,7 +64,8 @@ def summarise_first():
 def test_a_step_that_a_limit_cut_short_is_not_taken_for_the_answer(server, method):
     server.script = lambda request: "Let me think."
     log = run(one_row(), **server.model(), solver=method(), token_limit=10)
-    assert (log.status, "The token limit" in results(log)[0]) == ("error", True)
+    assert log.status == "error"
+    assert "The token limit" in results(log)[0]
 
 
 def test_an_overflow_is_one_under_any_solver(server):

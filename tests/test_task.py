@@ -46,7 +46,8 @@ def test_default_settings_and_inspects_overrides(server):
     assert plain["temperature"] == 0
     assert not {"max_tokens", "max_completion_tokens"} & plain.keys()
     assert "cache_control" not in json.dumps(uncached)
-    assert (overridden["temperature"], overridden["max_tokens"]) == (0.5, 9000)
+    assert overridden["temperature"] == 0.5
+    assert overridden["max_tokens"] == 9000
     assert "cache_control" in json.dumps(cached)
 
 
@@ -105,9 +106,15 @@ def test_panel_with_epochs(server):
     means = [1, 2 / 3, 1 / 3]
     assert found["mean"] == found["exact_match"] == pytest.approx(fmean(means))
     assert found["stderr"] == pytest.approx(stdev(means) / 3**0.5)
-    assert (found["4k-8k"], found["8k-16k"]) == (0.5, 1)
-    assert (found["rows_4k-8k"], found["rows_8k-16k"], found["rows_scored"], found["rows_selected"]) == (2, 1, 3, 3)
-    assert (found["right_needle"], found["missing_prefix"], found["context_overflow"]) == (5 / 9, 3 / 9, 1 / 9)
+    assert found["4k-8k"] == 0.5
+    assert found["8k-16k"] == 1
+    assert found["rows_4k-8k"] == 2
+    assert found["rows_8k-16k"] == 1
+    assert found["rows_scored"] == 3
+    assert found["rows_selected"] == 3
+    assert found["right_needle"] == 5 / 9
+    assert found["missing_prefix"] == 3 / 9
+    assert found["context_overflow"] == 1 / 9
 
     calls.clear()
     assert panel(run(mrcr(data=data), **server.model(), epochs=Epochs(3, "max")))["mean"] == 1
@@ -140,7 +147,9 @@ def test_a_sample_holds_only_its_question_and_facts():
     row = make_row(5, needles=4, asked=3)
     [sample] = mrcr(data=write_rows("rows.jsonl", [row])).dataset
     messages = [message["content"] for message in json.loads(row["prompt"])]
-    assert (sample.id, sample.input, sample.target) == ("4needle_4k-8k_000", messages[-1], row["answer"])
+    assert sample.id == "4needle_4k-8k_000"
+    assert sample.input == messages[-1]
+    assert sample.target == row["answer"]
     before = sum(map(len, messages[: row["desired_msg_index"] + 1]))
     assert sample.metadata["depth"] == pytest.approx(before / row["n_chars"], abs=1e-6)
     facts = {"needles": 4, "bin": "4k-8k", "index": 0, "asked_needle": 3, "date_added": "04-12-2025"}
@@ -168,7 +177,8 @@ def test_random_reference_models_land_at_chance():
 def test_the_oracle_does_not_see_the_target():
     row = make_row()
     [found] = scores(run(mrcr(data=write_rows("rows.jsonl", [row | {"answer": row["answer"][:10] + "999"}]))))
-    assert (found.value, found.metadata["outcome"]) == (0, "right_needle")
+    assert found.value == 0
+    assert found.metadata["outcome"] == "right_needle"
     assert "gold is not the needle" in found.explanation
     with pytest.raises(MrcrError, match="mrcr/oracle, mrcr/random-needle"):
         get_model("mrcr/orakel")
@@ -178,7 +188,8 @@ def test_it_runs_on_inspects_mock_model():
     output = ModelOutput.from_content("mockllm/model", "Nothing of the kind.")
     output.usage = ModelUsage()
     [log] = eval(mrcr(data="demo"), model="mockllm/model", model_args={"custom_outputs": [output]}, limit=1)
-    assert (panel(log)["mean"], panel(log)["missing_prefix"]) == (0, 1)
+    assert panel(log)["mean"] == 0
+    assert panel(log)["missing_prefix"] == 1
 
 
 @pytest.mark.parametrize("slim_log", [False, True])
@@ -209,7 +220,8 @@ def test_the_root_file_reads_a_relative_path_where_it_was_typed_and_its_log_regr
     [info] = list_eval_logs("logs")
     log = read_eval_log(info)
     assert len(log.samples) == 1
-    assert (panel(log)["mean"], log.eval.metadata["mrcr"]["selection"]["max_row_tokens"]) == (1, 128_000)
+    assert panel(log)["mean"] == 1
+    assert log.eval.metadata["mrcr"]["selection"]["max_row_tokens"] == 128_000
 
     status, output = shell("inspect", "score", info.name, "--action", "overwrite", "--output-file", "again.eval")
     assert status == 0, output
@@ -241,4 +253,5 @@ def test_a_wrong_guess_at_where_a_path_was_typed_stops_the_run(server, monkeypat
     write_rows("stale/rows.jsonl", [make_row(1)])
     monkeypatch.setenv("PWD", str(Path("stale").absolute()))
     log = run(str(ROOT / "mrcr.py"), **server.model(), task_args={"data": "rows.jsonl"})
-    assert ("absolute path" in log.error.message, server.requests) == (True, [])
+    assert "absolute path" in log.error.message
+    assert server.requests == []

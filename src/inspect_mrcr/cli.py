@@ -86,6 +86,9 @@ def _errors_exit_with_2() -> Iterator[None]:
     except MrcrError as error:
         error.show()
         sys.exit(2)
+    except OSError as error:
+        MrcrError(f"{error}. Check the path and the free space.").show()
+        sys.exit(2)
 
 
 def _assignments(flag: str, values: tuple[str, ...]) -> dict[str, str]:
@@ -107,6 +110,7 @@ def _assignments(flag: str, values: tuple[str, ...]) -> dict[str, str]:
 @click.option("--lift-limits", is_flag=True, help="Drop a solver's token, cost, message and time limits.")
 @click.option("--line", help="Only the line with this in its name.")
 @click.option("--dry-run", is_flag=True, help="Print what would be sent.")
+@click.option("--force", is_flag=True, help="Send rows that a damaged log or a live run elsewhere may already have.")
 @price_options
 def resume(
     logs: tuple[str, ...],

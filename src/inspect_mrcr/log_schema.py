@@ -12,18 +12,22 @@ from pydantic import BaseModel, ConfigDict
 from inspect_mrcr.rules.outcomes import Outcome
 
 RECORD_KEY = "mrcr"
-RECORD_FORMAT = 1
 RESUME_KEY = "mrcr_resume"
-RESUME_FORMAT = 1
+# Both of those records have this format.
+FORMAT = 1
 # The folders that a relative path in the log may be relative to, the likeliest first.
 FOLDERS_KEY = "mrcr_folders"
 # The provider of the model of a log that `mrcr grade` wrote.
 IMPORTED_PROVIDER = "imported"
 SCORER = "mrcr_scorer"
+# A sample's store says how many rows were selected, since metrics never see the rows that failed.
+SELECTED_KEY = "mrcr:selected"
+# This is why a reply from Inspect's cache or from a fallback model is unscored.
+NOT_OWN = "not_own"
 
 
 class _Logged(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(defer_build=True)
 
     def logged(self) -> dict[str, Any]:
         """As JSON, with the fields that were given."""
@@ -59,11 +63,13 @@ class ResumeRecord(_Logged):
 
     format: int
     continues: list[str]
-    """The task ids of the line's earlier logs."""
+    """The task ids of the run's earlier logs."""
     epochs: dict[str, list[int]]
-    """Those that it set out to run, by row."""
+    """The epochs that it set out to run, by row."""
     unanswered: dict[str, list[int]] = {}
-    """Those that were asked elsewhere, and came with no reply."""
+    """The epochs of an import's selection to which its file had no reply."""
+    selections: list[dict[str, Any]] = []
+    """How the whole run's rows are chosen, since each bin may have a selection of its own."""
 
 
 def by_row(keys: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
@@ -88,6 +94,10 @@ class SampleMetadata(_Logged):
     """The start of the data's hash."""
     transcript: str | None = None
     """Shared by rows that ask different questions of one conversation."""
+    weight: float = 1
+    """In a sample of a bin, a row stands for this many of the set's rows."""
+    address: str | None = None
+    """The server's address, where it came from the environment, since Inspect doesn't log that."""
 
 
 class ScoreMetadata(_Logged):
@@ -114,15 +124,15 @@ class ScoreMetadata(_Logged):
 
 class RowMetric(NamedTuple):
     title: str
-    read: Callable[[float, ScoreMetadata], float | None]
-    """From a scored row's official ratio and metadata."""
+    read: Callable[[float, ScoreMetadata], float]
+    """Gives its value from a scored row's official ratio and metadata."""
 
 
 # By the name that `--metric` takes.
 METRICS = {
     "official": RowMetric("Official score", lambda ratio, found: ratio),
-    "lenient": RowMetric("Lenient score", lambda ratio, found: found.lenient),
-    "exact": RowMetric("Exact-match rate", lambda ratio, found: found.exact_match),
+    "lenient": RowMetric("Lenient score", lambda ratio, found: ratio if found.lenient is None else found.lenient),
+    "exact": RowMetric("Exact-match rate", lambda ratio, found: bool(found.exact_match)),
     "right-needle": RowMetric("Right-needle share", lambda ratio, found: found.outcome is Outcome.RIGHT_NEEDLE),
     "strict": RowMetric("Strict score", lambda ratio, found: ratio if found.strict is None else found.strict),
 }

@@ -7,7 +7,7 @@ Inspect passes `-T` values through YAML and then splits them on commas, so `128,
 import difflib
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
@@ -175,11 +175,25 @@ class Selection:
     max_row_tokens: int | None = _option(parse_size, "Leave out longer rows: 131072, 128k, 1m.")
     max_words: int | None = _option(parse_size, "Leave out rows whose prompt has more words.")
 
+    def has(self, bin: Bin) -> bool:
+        return self.bins is None or bin in self.bins
+
+    def size_of(self, bin: Bin) -> int | None:
+        """How many rows are drawn from the bin. None stands for all."""
+        return self.per_bin[bin] if isinstance(self.per_bin, dict) else self.per_bin
+
     def as_json(self) -> dict[str, Any]:
-        per_bin = (
-            {b.label: n for b, n in sorted(self.per_bin.items())} if isinstance(self.per_bin, dict) else self.per_bin
-        )
-        return {**vars(self), "bins": [bin.label for bin in self.bins] if self.bins else None, "per_bin": per_bin}
+        logged = dict(vars(self))
+        if self.bins:
+            logged["bins"] = [bin.label for bin in self.bins]
+        if isinstance(self.per_bin, dict):
+            logged["per_bin"] = {bin.label: rows for bin, rows in sorted(self.per_bin.items())}
+        return logged
+
+    @classmethod
+    def from_json(cls, logged: dict[str, Any]) -> "Selection":
+        bins = parse_bins(logged["bins"])
+        return replace(cls(**logged), bins=bins, per_bin=parse_per_bin(logged["per_bin"], bins))
 
 
 class DataOptions(TypedDict, total=False):
@@ -216,17 +230,28 @@ def parse_options(task: str, **typed: Any) -> Options:
         raise MrcrError(f"{refused[0]} does not apply to {task}. Leave it out.")
     protocol = PROTOCOLS[parse_choice("protocol", given.get("protocol") or names[0], names)]
 
-    data = given.get("data")
-    if isinstance(data, str | PathLike | int | float | list | tuple):
-        data = as_typed(data)
-        address, _, commit = data.removeprefix("hf://").removeprefix("datasets/").rstrip("/").partition("@")
-        if address == OPENAI_DATASET and not Path(data).exists():
-            data, given = None, ({"revision": commit} if commit else {}) | given
-    elif data is not None and not hasattr(data, "with_format"):
-        raise MrcrError(
-            f"data can't be a {type(data).__name__}. Give a path, a Hub dataset's id or a datasets.Dataset."
-        )
+    data, commit = _parse_data(given.get("data"))
+    if commit:
+        given.setdefault("revision", commit)
+    revision = parse_revision(given["revision"]) if "revision" in given else None
+    return Options(protocol, data, parse_needles(given.get("needles")), revision, _parse_selection(given, protocol))
 
+
+def _parse_data(data: Any) -> tuple["str | Dataset | None", str]:
+    """The published set's own address stands for no `data`, and may name a commit."""
+    if data is None or hasattr(data, "with_format"):
+        return data, ""
+    if not isinstance(data, str | PathLike | int | float | list | tuple):
+        kind = type(data).__name__
+        raise MrcrError(f"data can't be a {kind}. Give a path, a Hub dataset's id or a datasets.Dataset.")
+    typed = as_typed(data)
+    address, _, commit = typed.removeprefix("hf://").removeprefix("datasets/").rstrip("/").partition("@")
+    if address == OPENAI_DATASET and not Path(typed).exists():
+        return None, commit
+    return typed, ""
+
+
+def _parse_selection(given: dict[str, Any], protocol: LabProtocol) -> Selection:
     chosen = {"bins": protocol.bins, "seed": 0, "max_words": protocol.max_words} | given
     selection = {
         option.name: option.metadata["parse"](option.name, chosen.get(option.name)) for option in fields(Selection)
@@ -236,5 +261,4 @@ def parse_options(task: str, **typed: Any) -> Options:
         selection["bins"] = (selection["bins"] if "bins" in given else None) or tuple(sorted(per_bin))
         if unnamed := set(selection["bins"]) - per_bin.keys():
             raise MrcrError(f"per_bin gives no count for {min(unnamed).label}. Add one, or leave out bins=.")
-    revision = parse_revision(given["revision"]) if "revision" in given else None
-    return Options(protocol, data, parse_needles(given.get("needles")), revision, Selection(**selection))
+    return Selection(**selection)

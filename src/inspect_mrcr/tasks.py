@@ -18,12 +18,13 @@ from inspect_ai import Task, task
 from inspect_ai.model import GenerateConfig
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.typed_paths import guess_path, likely_folders
 from inspect_mrcr.evaluation.guard import guarded_generate
 from inspect_mrcr.evaluation.samples import build_dataset, finish_row, load_conversation, run_record
 from inspect_mrcr.evaluation.scorers import mrcr_outcome, mrcr_scorer
 from inspect_mrcr.evaluation.viewer import viewer_config
 from inspect_mrcr.evaluation.watch import RunWatch
+from inspect_mrcr.inspect_adapter.guarded_task import GuardedTask
+from inspect_mrcr.inspect_adapter.typed_paths import guess_path, likely_folders
 from inspect_mrcr.log_schema import FOLDERS_KEY, RECORD_KEY
 from inspect_mrcr.options import (
     Data,
@@ -98,9 +99,15 @@ def mrcr(
     """
     _refuse_unknown(unknown, mrcr)
     selection = {"bins": bins, "per_bin": per_bin, "seed": seed, "max_row_tokens": max_row_tokens}
-    source = {"needles": needles, "revision": revision, "protocol": protocol, "max_words": max_words}
+    source = {"data": data, "needles": needles, "revision": revision, "protocol": protocol, "max_words": max_words}
     return _build(
-        OPENAI_TASK, data, label, slim_log, merge_user_turns, chats_ahead, batch_tokens, **source, **selection
+        OPENAI_TASK,
+        source | selection,
+        label=label,
+        slim_log=slim_log,
+        merge_user_turns=merge_user_turns,
+        chats_ahead=chats_ahead,
+        batch_tokens=batch_tokens,
     )
 
 
@@ -143,24 +150,29 @@ def deepmind_mrcr_v2(
     """
     _refuse_unknown(unknown, deepmind_mrcr_v2)
     selection = {"bins": bins, "per_bin": per_bin, "seed": seed, "max_row_tokens": max_row_tokens}
-    return _build(DEEPMIND_TASK, data, label, slim_log, False, chats_ahead, batch_tokens, needles=needles, **selection)
+    typed = {"data": data, "needles": needles} | selection
+    return _build(
+        DEEPMIND_TASK, typed, label=label, slim_log=slim_log, chats_ahead=chats_ahead, batch_tokens=batch_tokens
+    )
 
 
 def _build(
     task_name: str,
-    data: Data,
+    typed: dict[str, Any],
+    *,
     label: str | None,
     slim_log: bool,
-    merge_user_turns: bool,
     chats_ahead: Typed,
     batch_tokens: Typed,
-    **typed: Any,
+    merge_user_turns: bool = False,
 ) -> Task:
     merge_user_turns = parse_switch("merge_user_turns", merge_user_turns)
     slim_log = parse_switch("slim_log", slim_log)
-    ahead, queue_limit = parse_whole("chats_ahead", chats_ahead, least=0), parse_size("batch_tokens", batch_tokens)
-    guess = guess_path(data)
-    rows = load_rows(parse_options(task_name, data=guess.found if guess else data, **typed))
+    ahead = parse_whole("chats_ahead", chats_ahead, least=0)
+    queue_limit = parse_size("batch_tokens", batch_tokens)
+    if guess := guess_path(typed["data"]):
+        typed["data"] = guess.found
+    rows = load_rows(parse_options(task_name, **typed))
     _check_solvable(rows)
     if isinstance(label, float | bool):
         logger.warning(
@@ -169,7 +181,7 @@ def _build(
         )
     protocol, provenance = rows.options.protocol, rows.store.provenance
     is_published = provenance.dataset not in (DEMO_DATASET, CUSTOM_DATASET)
-    return Task(
+    return GuardedTask(
         dataset=build_dataset(rows, ahead),
         setup=load_conversation(rows, merge_user_turns),
         solver=guarded_generate(),
@@ -185,7 +197,7 @@ def _build(
         # A failed row doesn't stop the others, but marks the log as unfinished.
         fail_on_error=True,
         continue_on_fail=True,
-        early_stopping=RunWatch(provenance.sha256, guess, queue_limit),
+        early_stopping=RunWatch(rows, guess, queue_limit),
         display_name=None if is_published else f"mrcr ({provenance.dataset} set, {rows.needles} needles)",
         version=TASK_VERSION,
         metadata={

@@ -10,8 +10,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.text import Text
 
 
-def notify(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+def notify(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -29,7 +30,7 @@ def printable(text: str) -> str:
 
 
 def wrapped(text: str, width: int) -> str:
-    """Printable, and in lines that fit so many columns."""
+    """The text made printable, in lines that fit so many columns."""
     if cell_len(text := printable(text)) <= width:
         return text
     return "\n".join(line.plain.rstrip() for line in Text(text).wrap(Console(), width))

@@ -65,6 +65,11 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
+def refuse_to_replace(path: Path, force: bool) -> None:
+    if path.exists() and not force:
+        raise MrcrError(f"{path} exists. Pass --force to replace it, or choose another name.")
+
+
 def write_text(path: Path, text: str) -> None:
     with writing_errors(path), replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -4,7 +4,9 @@ from inspect_ai.model import Model
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.calls.judge import quote
+from inspect_mrcr.calls.model_facts import provider_of
 from inspect_mrcr.calls.responses import read_error
+from inspect_mrcr.inspect_adapter.attempts import provider_client
 
 BATCH_OUTLIVES_US = (
     "A batch that is under way goes on, and is billed, after Ctrl-C or a kill. Inspect can't rejoin it, so "
@@ -14,7 +16,7 @@ BATCH_OUTLIVES_US = (
 
 async def check_batch_key(model: Model) -> None:
     """A failed upload ends Inspect with pages of traceback, so a free listing tries the key first."""
-    provider, client = str(model).partition("/")[0], getattr(model.api, "client", None)
+    provider, client = provider_of(str(model)), provider_client(model)
     try:
         if client and provider == "openai":
             await client.files.list(limit=1)

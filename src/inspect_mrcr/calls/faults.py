@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Kind:
+class FaultKind:
     name: str
     cure: str = ""
     pattern: str | None = None
@@ -23,7 +23,7 @@ class Kind:
 
 @dataclass(frozen=True)
 class Fault:
-    kind: Kind
+    kind: FaultKind
     said: str
 
     @property
@@ -31,7 +31,7 @@ class Fault:
         return f"{self.kind.name}. {self.kind.cure} The provider said: {self.said}".replace("  ", " ")
 
 
-BROKEN_OFF = Kind(
+BROKEN_OFF = FaultKind(
     "The server broke off the reply",
     "See its log, and lower --max-connections if it is short of memory. If its streams never give a finish "
     "reason, run `mrcr resume LOGS -M stream=false`.",
@@ -39,7 +39,7 @@ BROKEN_OFF = Kind(
     may_pass=True,
     depends_on_length=True,
 )
-NO_REPLY = Kind(
+NO_REPLY = FaultKind(
     "The server sent a 200 with no reply in it",
     "See its log: some servers report an overflow or a crash in this way.",
     r"^TypeError: 'NoneType' object is not (?:iterable|subscriptable)",
@@ -47,21 +47,21 @@ NO_REPLY = Kind(
     may_pass=True,
     depends_on_length=True,
 )
-SHARED_WINDOW_FULL = Kind(
+SHARED_WINDOW_FULL = FaultKind(
     "The server ran out of room that its requests share",
     "Lower --max-connections, or give each request the whole window (llama-server: -np 1).",
     attempts=4,
     may_pass=True,
     depends_on_length=True,
 )
-DOUBTFUL_OVERFLOW = Kind(
+DOUBTFUL_OVERFLOW = FaultKind(
     "The server calls this row too long, but has answered a longer row",
     "Behind a router, pin one provider. Otherwise lower --max-connections.",
     attempts=3,
     may_pass=True,
     depends_on_length=True,
 )
-TIMED_OUT = Kind(
+TIMED_OUT = FaultKind(
     "Repeated timeouts",
     "Long prompts need time: run `mrcr resume LOGS -M client_timeout=3600` (for Anthropic, -M timeout=3600), "
     "raise any proxy's limit, or lower --max-connections so that requests don't queue.",
@@ -70,14 +70,14 @@ TIMED_OUT = Kind(
     attempts=2,  # the OpenAI and Anthropic clients send each attempt three times, and each may be billed
     depends_on_length=True,
 )
-UNREACHABLE = Kind(
+UNREACHABLE = FaultKind(
     "Connection failed",
     "Check that the server is up. If it has moved, run `mrcr resume LOGS --model-base-url ADDRESS`.",
     r"connection error|connect(?:or)?error|connection (?:refused|reset)|server disconnected",
 )
-UNEXPLAINED = Kind("Nothing shows that the reply is whole", "The log does not have the raw response.")
-OUTPUT_CAP_REFUSED = Kind("Setting refused", "Lower --max-tokens.")
-OTHER = Kind("Request failed")
+UNEXPLAINED = FaultKind("Nothing shows that the reply is whole", "The log does not have the raw response.")
+OUTPUT_CAP_REFUSED = FaultKind("Setting refused", "Lower --max-tokens.")
+OTHER = FaultKind("Request failed")
 
 _RATE_LIMITED = "Rate limited", "Run `mrcr resume LOGS` with a lower --max-connections, or a higher --max-retries."
 _SMALLER_BATCHES = "Run `mrcr resume LOGS -T batch_tokens=LIMIT`, with the limit that the provider's console shows."
@@ -85,21 +85,21 @@ _BODY_TOO_LARGE = "Request body too large", "Raise the body limit of the server 
 
 # These speak of tokens and limits too, so they are ruled out before an overflow is considered. The first fit wins.
 ACCOUNT_AND_SETUP_FAULTS = (
-    Kind("The batch is above the account's limit on enqueued tokens", _SMALLER_BATCHES, r"enqueued.token"),
+    FaultKind("The batch is above the account's limit on enqueued tokens", _SMALLER_BATCHES, r"enqueued.token"),
     # Of a batch of several rows, Inspect keeps only this.
-    Kind(
+    FaultKind(
         "The batch was rejected, most likely for the account's limit on enqueued tokens",
         _SMALLER_BATCHES,
         "batch rejected",
     ),
-    Kind(
+    FaultKind(
         "Request too large for the account's rate limit",
         "It can never succeed. Have the tokens-per-minute limit raised, or set max_row_tokens below it.",
         r"request too large.{0,200}(?:per min|tpm|limit \d)",
         attempts=1,
         depends_on_length=True,
     ),
-    Kind(
+    FaultKind(
         "The account may not send a request this long",
         "Raise its plan or the key's limit, or set max_row_tokens.",
         r"required for long.context|long.context.{0,40}(?:not (?:yet )?(?:available|enabled)|requires)"
@@ -108,8 +108,8 @@ ACCOUNT_AND_SETUP_FAULTS = (
         depends_on_length=True,
     ),
     # Alibaba and Google word a throttle as OpenAI words an empty account, and differ in what they add.
-    Kind(*_RATE_LIMITED, r"quota.*(?:token-limit|rate-limits|retry in|per.?minute)"),
-    Kind(
+    FaultKind(*_RATE_LIMITED, r"quota.*(?:token-limit|rate-limits|retry in|per.?minute)"),
+    FaultKind(
         "Out of credit",
         "Top up the account.",
         r"insufficient_quota|credit balance|insufficient (?:credits?|balance|funds)|spending limit"
@@ -118,38 +118,38 @@ ACCOUNT_AND_SETUP_FAULTS = (
         attempts=1,
         hits_every_row=True,
     ),
-    Kind(*_RATE_LIMITED, r"rate.?limit|throttl|tokens per (?:min|hour|day)", statuses=(429,)),
-    Kind(
+    FaultKind(*_RATE_LIMITED, r"rate.?limit|throttl|tokens per (?:min|hour|day)", statuses=(429,)),
+    FaultKind(
         "Key refused",
         "Check the provider's API key.",
         r"(?:invalid|incorrect) (?:x-)?api.?key|api.?key (?:is )?(?:invalid|not valid)",
         statuses=(401,),
         hits_every_row=True,
     ),
-    Kind("Model not found", "Check --model and --model-base-url.", statuses=(404,), hits_every_row=True),
-    Kind(
+    FaultKind("Model not found", "Check --model and --model-base-url.", statuses=(404,), hits_every_row=True),
+    FaultKind(
         "The chat template refuses two user messages in a row",
         "Run with -T merge_user_turns=true.",
         r"roles? must alternate|alternat\w+.{0,40}(?:user|roles)|(?:consecutive|successive) user",
         attempts=1,
         hits_every_row=True,
     ),
-    Kind(
+    FaultKind(
         "Setting refused",
         "Change it with Inspect's flags, such as --temperature or --max-tokens.",
         r"unsupported (?:value|parameter)|max_\w*tokens\W+\d+ ?cannot be greater",
         hits_every_row=True,
     ),
-    Kind(
+    FaultKind(
         *_BODY_TOO_LARGE,
         r"(?:entity|payload|body) (?:size )?(?:is )?(?:too large|exceeds)|request_too_large|\d bytes",
         depends_on_length=True,
     ),
 )
 TRANSPORT_FAULTS = (
-    Kind(*_BODY_TOO_LARGE, statuses=(413,), depends_on_length=True),
+    FaultKind(*_BODY_TOO_LARGE, statuses=(413,), depends_on_length=True),
     TIMED_OUT,
     UNREACHABLE,
     NO_REPLY,
-    Kind("Server error", "See the server's own log.", statuses=tuple(range(500, 600))),
+    FaultKind("Server error", "See the server's own log.", statuses=tuple(range(500, 600))),
 )

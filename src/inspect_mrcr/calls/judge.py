@@ -84,10 +84,10 @@ class Reply:
 
 def judge(response: Reply | Rejection, longer_was_answered: bool = False) -> Ending | Fault:
     """How a request ended. `longer_was_answered` says that this run has had a clearly longer one answered."""
-    verdict = _judge_reply(response) if isinstance(response, Reply) else _judge_rejection(response)
-    if verdict is Ending.OVERFLOW and longer_was_answered:
+    ending = _judge_reply(response) if isinstance(response, Reply) else _judge_rejection(response)
+    if ending is Ending.OVERFLOW and longer_was_answered:
         return Fault(faults.DOUBTFUL_OVERFLOW, quote(response))
-    return verdict
+    return ending
 
 
 def quote(response: Reply | Rejection) -> str:

@@ -1,9 +1,23 @@
 """What Inspect knows of a model: its advertised window, and the tokens that it counted."""
 
+import os
 import re
 from functools import cache
 
-from inspect_ai.model import ModelUsage, get_model_info
+from inspect_ai.model import Model, ModelUsage, get_model_info
+
+
+def provider_of(model: str) -> str:
+    return model.partition("/")[0]
+
+
+def address_from_environment(model: Model) -> str | None:
+    """The address that a variable such as OPENAI_BASE_URL gave the model, unless it may hold a key."""
+    address = (model.api.base_url or "").rstrip("/")
+    if model.explicit_base_url or not address or re.search("[@?#]", address):
+        return None
+    variables = [value.rstrip("/") for name, value in os.environ.items() if name.endswith("_BASE_URL")]
+    return address if address in variables else None
 
 
 def counted_prompt_tokens(usage: ModelUsage | None) -> int:

@@ -38,7 +38,9 @@ def _parse(text: str) -> ModelCost:
             f"{text} is not a price. Give dollars for a million input and output tokens, like 2.50,10, "
             "and after them those of a cache read and a cache write if they differ from the input's."
         )
-    return ModelCost(**dict.fromkeys(_FIELDS, numbers[0]) | dict(zip(_FIELDS, numbers, strict=False)))
+    while len(numbers) < len(_FIELDS):  # the cache is priced as input, unless its prices are given
+        numbers.append(numbers[0])
+    return ModelCost(**dict(zip(_FIELDS, numbers, strict=True)))
 
 
 def _read_file(path: Path) -> dict[str, ModelCost]:

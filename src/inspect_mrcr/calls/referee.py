@@ -1,40 +1,25 @@
-"""Judges each attempt as the provider returns it, whichever solver or agent made the call.
-
-Only there can the raw response be seen: Inspect maps every finish reason that it doesn't know to `unknown`, and
-drops the response under `--no-log-model-api`. So the model's `ModelAPI.generate` and `should_retry` are wrapped.
-Inspect still does the retrying, and its flags keep their meaning. Outside a referee's context nothing changes.
-"""
+"""Judges each attempt as the provider returns it, and decides whether another is worth its price."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
-from weakref import WeakSet
 
 import anyio
-from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelCall, ModelOutput, RetryDecision
-from inspect_ai.tool import ToolChoice, ToolInfo
-from inspect_ai.util import LimitExceededError
+from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelOutput
+from inspect_ai.util import LimitExceededError, suspend_working_limit
 
 from inspect_mrcr.calls.caching import Request
 from inspect_mrcr.calls.faults import SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
-from inspect_mrcr.calls.judge import Rejection, judge, quote
+from inspect_mrcr.calls.judge import Rejection, Reply, judge, quote
 from inspect_mrcr.calls.responses import read_error, read_output, reply_text
+from inspect_mrcr.inspect_adapter.attempts import Attempt, AttemptError, Response, intercept_attempts
 from inspect_mrcr.rules.outcomes import Ending
 
 ENDING_KEY = "mrcr_ending"
 # Texts of one length differ by up to a tenth in tokens.
 CLEARLY_LONGER = 1.25
-
-Result = ModelOutput | tuple[ModelOutput | Exception, ModelCall]
-
-
-class RequestFailedError(RuntimeError):
-    def __init__(self, fault: Fault, deserves_retry: bool = False) -> None:
-        super().__init__(fault.message)
-        self.fault, self.deserves_retry = fault, deserves_retry
 
 
 @dataclass
@@ -43,9 +28,20 @@ class Server:
 
     warn: Callable[[str], None]
     longest_answered: int = 0
-    """In characters."""
-    turn: anyio.Lock | None = None
+    """The characters in the longest request that it has answered."""
+    lock: anyio.Lock | None = None
     """Once requests have collided in a shared window they take turns, or their retries would collide too."""
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        if lock := self.lock:
+            with suspend_working_limit():
+                await lock.acquire()
+        try:
+            yield
+        finally:
+            if lock:
+                lock.release()
 
 
 @dataclass
@@ -55,19 +51,18 @@ class Referee:
     """Makes the last changes to a request."""
     on_reply: Callable[[ModelOutput], None] = lambda output: None
     last_fault: Fault | None = None
-    """Of the latest attempt, if it failed."""
-    _faults: dict[int, list[Fault]] = field(default_factory=lambda: defaultdict(list))
-    """By request. Inspect passes one list of messages to all of a request's attempts."""
+    """Why the latest attempt failed, if it did."""
+    _faults: dict[str | None, list[Fault]] = field(default_factory=lambda: defaultdict(list))
+    """The faults of each request under way, by the id of its last message."""
 
-    async def attempt(self, send: Callable[[], Awaitable[Result]], messages: list[ChatMessage], model: str) -> Result:
-        faults = self._faults[id(messages)]
+    async def judge_attempt(self, attempt: Attempt) -> Response:
+        faults = self._faults[attempt.messages[-1].id]
         if _is_hopeless(faults):
-            raise RequestFailedError(self._faults.pop(id(messages))[-1])
+            raise _give_up(faults)
         raised, call = None, None
         try:
-            async with self.server.turn or nullcontext():
-                result = await send()
-            output, call = result if isinstance(result, tuple) else (result, None)
+            sent = await self._send(attempt)
+            output, call = sent if isinstance(sent, tuple) else (sent, None)
         except anyio.get_cancelled_exc_class():
             # If another attempt follows, this one was cancelled by one of Inspect's timeouts.
             self._note(faults, Fault(TIMED_OUT, "nothing in time"))
@@ -78,51 +73,75 @@ class Referee:
             output = raised = error
 
         response = read_error(output) if isinstance(output, Exception) else read_output(output, call)
-        size = sum(len(message.text) for message in messages)
-        verdict = judge(response, longer_was_answered=self.server.longest_answered > CLEARLY_LONGER * size)
-        if isinstance(verdict, Fault):
-            self._note(faults, verdict)
-            if raised and not (verdict.kind.may_pass or _is_hopeless(faults)):
-                raise raised  # the provider knows whether it is worth a retry, and how soon
-            deserves_retry = verdict.kind.may_pass and not _is_hopeless(faults)
-            if not deserves_retry:
-                del self._faults[id(messages)]
-            raise RequestFailedError(verdict, deserves_retry)
+        size = sum(len(message.text) for message in attempt.messages)
+        ending = judge(response, longer_was_answered=self.server.longest_answered > CLEARLY_LONGER * size)
+        if isinstance(ending, Fault):
+            self._note(faults, ending)
+            raise _error_for(faults, raised)
 
         self.last_fault = None
-        del self._faults[id(messages)]
-        if isinstance(output, Exception) or isinstance(response, Rejection) or verdict is Ending.OVERFLOW:
-            # The form in which Inspect's providers give the overflows and refusals that they recognise.
-            usage = None if isinstance(output, Exception) else output.usage
-            output = ModelOutput.from_content(
-                model, quote(response), "model_length" if verdict is Ending.OVERFLOW else "content_filter"
-            )
-            output.usage = usage
-        elif verdict is not Ending.REFUSED:
+        faults.clear()
+        if ending in (Ending.FINISHED, Ending.CUT):
             self.server.longest_answered = max(self.server.longest_answered, size)
-        output.completion = reply_text(output)
-        output.metadata = {**(output.metadata or {}), ENDING_KEY: verdict.value}
-        self.on_reply(output)
-        return (output, call) if call else output
+        judged = judged_output(attempt.model, output, response, ending)
+        self.on_reply(judged)
+        return (judged, call) if call else judged
+
+    async def _send(self, attempt: Attempt) -> Response:
+        messages, config = attempt.messages, attempt.config
+        if not attempt.has_tools:  # an agent's conversation grows by the turn, which Inspect's own caching serves
+            messages, config = self.prepare(messages, config)
+        async with self.server.turn():
+            return await attempt.send(input=messages, config=config)
 
     def _note(self, faults: list[Fault], fault: Fault) -> None:
         faults.append(fault)
         self.last_fault = fault
         if fault.kind is UNREACHABLE:
             self.server.warn(f"{fault.kind.name}; retrying. {fault.kind.cure}")
-        if fault.kind is SHARED_WINDOW_FULL and self.server.turn is None:
-            self.server.turn = anyio.Lock()
+        if fault.kind is SHARED_WINDOW_FULL and self.server.lock is None:
+            self.server.lock = anyio.Lock()
             self.server.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
 
 
+def judged_output(
+    model: str, output: ModelOutput | Exception, response: Reply | Rejection, ending: Ending
+) -> ModelOutput:
+    if isinstance(output, Exception) or isinstance(response, Rejection) or ending is Ending.OVERFLOW:
+        # This is the form in which Inspect's providers give the overflows and refusals that they recognise.
+        usage = None if isinstance(output, Exception) else output.usage
+        output = ModelOutput.from_content(
+            model, quote(response), "model_length" if ending is Ending.OVERFLOW else "content_filter"
+        )
+        output.usage = usage
+    output.completion = reply_text(output)
+    output.metadata = {**(output.metadata or {}), ENDING_KEY: ending.value}
+    return output
+
+
+def _error_for(faults: list[Fault], raised: Exception | None) -> Exception:
+    if _is_hopeless(faults):
+        return _give_up(faults)
+    if faults[-1].kind.may_pass:
+        return AttemptError(faults[-1].message, deserves_retry=True)
+    # The provider knows whether its own error is worth a retry, and how soon.
+    return raised or _give_up(faults)
+
+
+def _give_up(faults: list[Fault]) -> AttemptError:
+    message = faults[-1].message
+    faults.clear()
+    return AttemptError(message)
+
+
 def _is_hopeless(faults: list[Fault]) -> bool:
-    if not faults or (kind := faults[-1].kind).attempts is None:
+    if not faults:
         return False
-    return sum(fault.kind is kind for fault in faults) >= kind.attempts
+    kind = faults[-1].kind
+    return kind.attempts is not None and sum(fault.kind is kind for fault in faults) >= kind.attempts
 
 
 _referee: ContextVar[Referee | None] = ContextVar("mrcr_referee", default=None)
-_wrapped: WeakSet[ModelAPI] = WeakSet()
 
 
 def current_referee() -> Referee | None:
@@ -131,28 +150,6 @@ def current_referee() -> Referee | None:
 
 def referee_calls(model: Model, referee: Referee) -> Referee:
     """Judge the calls that this async task, and any that it starts, makes to the model from now on."""
-    if model.api not in _wrapped:
-        _wrap(model.api)
-        _wrapped.add(model.api)
+    intercept_attempts(model, referee.judge_attempt)
     _referee.set(referee)
     return referee
-
-
-def _wrap(api: ModelAPI) -> None:
-    send, provider_would_retry = api.generate, api.should_retry
-
-    async def generate(
-        input: list[ChatMessage], tools: list[ToolInfo], tool_choice: ToolChoice, config: GenerateConfig
-    ) -> Result:
-        if (referee := _referee.get()) is None:
-            return await send(input=input, tools=tools, tool_choice=tool_choice, config=config)
-        # An agent's conversation grows by the turn, which Inspect's own caching serves.
-        messages, config = (input, config) if tools else referee.prepare(input, config)
-        request = partial(send, input=messages, tools=tools, tool_choice=tool_choice, config=config)
-        return await referee.attempt(request, input, api.model_name)
-
-    def should_retry(ex: Exception) -> bool | RetryDecision:
-        return ex.deserves_retry if isinstance(ex, RequestFailedError) else provider_would_retry(ex)
-
-    api.generate = generate  # type: ignore[method-assign]
-    api.should_retry = should_retry  # type: ignore[method-assign]

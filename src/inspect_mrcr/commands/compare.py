@@ -1,20 +1,19 @@
 """`mrcr compare`: is a candidate within a margin of its baseline?"""
 
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from inspect_mrcr._util.console import notify, printable
+from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.tables import TABLE_SUFFIXES, Record
+from inspect_mrcr._util.tables import TABLE_SUFFIXES
+from inspect_mrcr.ledger.log_files import Logs, listed_places
+from inspect_mrcr.ledger.row_table import read_row_table
+from inspect_mrcr.ledger.runs import Run, read_ledger
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options import Typed, as_typed, parse_choice, parse_list, parse_whole
 from inspect_mrcr.report.comparison import NeedleComparison, Verdict, compare_rows
-from inspect_mrcr.report.lines import sort_into_tables
-from inspect_mrcr.report.log_files import Logs, listed_places
-from inspect_mrcr.report.logs import read_logs
-from inspect_mrcr.report.row_table import RowResult, as_result, read_row_table, row_records
 
 EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNDECIDED: 3}
 
@@ -66,19 +65,12 @@ def compare_runs(
         raise MrcrError(
             f"The baseline has the needle counts {sorted(old)} and the candidate {sorted(new)}. Run the same."
         )
-    for count in counts:
-        if (before := old[count][0].measurement) != (after := new[count][0].measurement):
-            changed = (f"{n} ({a} and {b})" for n, a, b in zip(before._fields, before, after, strict=True) if a != b)
-            raise MrcrError(f"The two sides differ in {', '.join(changed)}, so their scores can't be compared.")
-
     results = [compare_rows(old[count], new[count], margin, figure, metric) for count in counts]
     not_run = sorted(wanted - new.keys())
     verdicts = {result.verdict for result in results} | ({Verdict.UNDECIDED} if not_run else set())
     verdict = max(verdicts, key=list(Verdict).index)
     command = _command(baseline, candidate, results) if verdict is Verdict.UNDECIDED else None
-    return Comparison(
-        verdict, margin, metric, old[counts[0]][0].line, new[counts[0]][0].line, results, not_run, command
-    )
+    return Comparison(verdict, margin, metric, old[counts[0]].name, new[counts[0]].name, results, not_run, command)
 
 
 def _row_table_in(side: Logs) -> Path | None:
@@ -92,23 +84,19 @@ def _row_table_in(side: Logs) -> Path | None:
     return path if path.suffix.lower() in TABLE_SUFFIXES else None
 
 
-def _read_side(side: Logs, name: str) -> dict[int, list[RowResult]]:
+def _read_side(side: Logs, name: str) -> dict[int, Run]:
+    """The side's one run of each needle count."""
     if path := _row_table_in(side):
-        results = read_row_table(path)
+        runs = read_row_table(path)
     else:
-        notes: list[str] = []
-        tables = sort_into_tables(read_logs(side, notes), notes)
-        for note in (*notes, *(remark for table in tables for line in table.lines for remark in line.remarks())):
-            notify(printable(note))
-        results = [as_result(Record(name, cells)) for cells in row_records(tables, {})]
-    by_needles = defaultdict(list)
-    for result in results:
-        by_needles[result.needles].append(result)
-    for rows in by_needles.values():
-        lines = list(dict.fromkeys(f"{row.line} on {row.dataset} {row.revision}" for row in rows))
-        if len(lines) > 1 or len({(row.id, row.epoch) for row in rows}) < len(rows):
-            raise MrcrError(f"The {name} holds several runs ({'; '.join(lines)}). Give the logs or rows of one.")
-    return dict(by_needles)
+        ledger = read_ledger(side)
+        notify(*ledger.notes)
+        runs = ledger.runs
+    by_needles = {run.settings.measurement.needles: run for run in runs}
+    if len(by_needles) < len(runs):
+        names = "; ".join(f"{run.name} on {run.settings.measurement.dataset}" for run in runs)
+        raise MrcrError(f"The {name} holds several runs ({names}). Give the logs or rows of one.")
+    return by_needles
 
 
 def _command(baseline: Logs, candidate: Logs, results: list[NeedleComparison]) -> str | None:

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 from inspect_mrcr._util.console import printable
 from inspect_mrcr.commands.compare import Comparison
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.report.comparison import NeedleComparison, Verdict
+from inspect_mrcr.report.comparison import BinChange, NeedleComparison, Verdict
 from inspect_mrcr.report.findings import with_interval
 from inspect_mrcr.report.sections import Grid, Section, interval, number
 from inspect_mrcr.report.statistics import Estimate
@@ -39,18 +39,7 @@ def _section(comparison: Comparison, result: NeedleComparison) -> Section:
         Verdict.FAIL: f"Fail: the candidate is worse by more than {margin}.",
         Verdict.UNDECIDED: f"Undecided: these rows can't show whether the candidate is within {margin}.",
     }[result.verdict]
-    fell = [
-        [
-            c.bin,
-            str(c.rows),
-            number(c.baseline),
-            number(c.candidate),
-            number(c.difference, "+"),
-            interval(Estimate(c.difference, c.low, c.high), "+"),
-        ]
-        for c in result.bins
-        if round(c.difference, 3) < 0
-    ]
+    fell = [_bin_cells(change) for change in result.bins if round(change.difference, 3) < 0]
     regressed = [
         [row.id, f"{row.baseline:.2f} {row.baseline_outcome}", f"{row.candidate:.2f} {row.candidate_outcome}"]
         for row in result.regressions[:MOST_ROWS_SHOWN]
@@ -64,6 +53,11 @@ def _section(comparison: Comparison, result: NeedleComparison) -> Section:
     return Section(title, verdict, list(_facts(comparison, result)), [grid for grid in grids if grid.cells], [])
 
 
+def _bin_cells(change: BinChange) -> list[str]:
+    scores = [number(change.baseline), number(change.candidate), number(change.difference, "+")]
+    return [change.bin, str(change.rows), *scores, interval(Estimate(change.difference, change.low, change.high), "+")]
+
+
 def _facts(comparison: Comparison, result: NeedleComparison) -> Iterator[str]:
     if number(result.difference):
         recovery = "" if result.recovery is None else f", a recovery of {result.recovery:.1f}%"
@@ -75,6 +69,8 @@ def _facts(comparison: Comparison, result: NeedleComparison) -> Iterator[str]:
         )
     if result.rows_counted_zero:
         yield f"Rows that fitted only the baseline count as 0 for the candidate: {result.rows_counted_zero:,}."
+    if result.rows_excluded:
+        yield f"Rows that were excluded from the candidate's log are left out: {result.rows_excluded:,}."
     if result.bins_left_out:
         yield f"The candidate did not run {result.bins_left_out}, so this says nothing of those lengths."
     if result.over_questions:

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from inspect_mrcr._util.console import progress
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.files import cache_folder, cache_lock, replacing, text_sha256, writing_errors
+from inspect_mrcr._util.files import cache_folder, cache_lock, refuse_to_replace, replacing, text_sha256, writing_errors
+from inspect_mrcr._util.memory import in_batches
 from inspect_mrcr.options import DataOptions, Typed, parse_options
 from inspect_mrcr.rules.conversation import merge_opening_turns
 from inspect_mrcr.sources import task_for
@@ -57,8 +58,7 @@ def export_rows(
     path = Path(out).expanduser()
     if path.suffix not in (".jsonl", ".parquet") or path.is_dir():
         raise MrcrError(f"{path} is not the name of a file that can be written. End it in .jsonl or .parquet.")
-    if path.exists() and not force:
-        raise MrcrError(f"{path} exists. Pass --force to replace it, or choose another name.")
+    refuse_to_replace(path, force)
     rows = load_rows(parse_options(task or task_for(selection.get("data")), needles=needles, **selection))
     with writing_errors(path), replacing(path) as scratch:
         if path.suffix == ".jsonl":
@@ -92,14 +92,8 @@ def _records(rows: SelectedRows, merge_user_turns: bool) -> Iterator[dict[str, A
 
 
 def _batches(rows: SelectedRows, merge_user_turns: bool) -> Iterator[pa.RecordBatch]:
-    batch: list[dict[str, Any]] = []
-    for done, record in enumerate(_records(rows, merge_user_turns), 1):
-        batch.append(record)
-        if done == len(rows.entries) or sum(each["prompt_tokens"] for each in batch) > BATCH_TOKENS:
-            try:
-                yield pa.RecordBatch.from_pylist(batch, SCHEMA)
-            except UnicodeError as error:
-                raise MrcrError(
-                    "A row holds half of a character, which Arrow can't store. Export it as .jsonl."
-                ) from error
-            batch = []
+    for batch in in_batches(_records(rows, merge_user_turns), lambda record: record["prompt_tokens"], BATCH_TOKENS):
+        try:
+            yield pa.RecordBatch.from_pylist(batch, SCHEMA)
+        except UnicodeError as error:
+            raise MrcrError("A row holds half of a character, which Arrow can't store. Export it as .jsonl.") from error

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from inspect_mrcr._util.console import notify, progress
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.files import replacing, writing_errors
+from inspect_mrcr._util.files import refuse_to_replace, replacing, writing_errors
+from inspect_mrcr._util.memory import in_batches
 from inspect_mrcr.options import Typed, parse_bins, parse_options, parse_whole
 from inspect_mrcr.rules.bins import M, count_by_bin
 from inspect_mrcr.rules.conversation import read_conversation
@@ -97,8 +98,7 @@ def generate_set(
         raise MrcrError("The longest bin that can be generated is 8m-16m. Ask for shorter --bins.")
     if path.suffix != ".parquet" or path.is_dir():
         raise MrcrError(f"{path} is not the name of a Parquet file. Give one that ends in .parquet.")
-    if path.exists() and not force:
-        raise MrcrError(f"{path} exists. Pass --force to replace it, or choose another name.")
+    refuse_to_replace(path, force)
     if model and writings:
         raise MrcrError("--model and --writings are two sources of writings. Give one of them.")
 
@@ -199,10 +199,6 @@ def _write(path: Path, rows: Iterable[dict[str, Any]], total: int, recipe: dict[
         pq.ParquetWriter(scratch, schema, compression="zstd", use_dictionary=False, write_statistics=False) as file,
         progress("Assembling rows", total) as advance,
     ):
-        group: list[dict[str, Any]] = []
-        for done, row in enumerate(rows, 1):
-            group.append(row)
-            if done == total or sum(len(row["prompt"]) for row in group) > ROW_GROUP_CHARACTERS:
-                file.write_table(pa.Table.from_pylist(group, schema))
-                group = []
-            advance(1)
+        for group in in_batches(rows, lambda row: len(row["prompt"]), ROW_GROUP_CHARACTERS):
+            file.write_table(pa.Table.from_pylist(group, schema))
+            advance(len(group))

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from inspect_mrcr._util.console import notify, printable
+from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.calls.prices import Prices, read_prices
+from inspect_mrcr.ledger.log_files import Logs
+from inspect_mrcr.ledger.row_table import row_records
+from inspect_mrcr.ledger.runs import Ledger, read_ledger
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options import Typed, parse_choice, parse_size, refuse_unknown
-from inspect_mrcr.report.lines import Table, sort_into_tables
-from inspect_mrcr.report.log_files import Logs
-from inspect_mrcr.report.logs import read_logs
-from inspect_mrcr.report.published import BUILT_IN, read_published
-from inspect_mrcr.report.row_table import row_records
+from inspect_mrcr.report.columns import figure_records
+from inspect_mrcr.report.published import built_in_figures, read_published
 from inspect_mrcr.report.sections import word_table
+from inspect_mrcr.report.table import ReportOptions, build_tables
 from inspect_mrcr.report.text import FOR_PEOPLE, FOR_PROGRAMS
-from inspect_mrcr.report.tidy import ReportOptions, tidy_tables
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,8 +55,8 @@ def report_table(
     import pandas as pd
 
     options = _options(metric, threshold, baseline, more)
-    rows = [row for table in tidy_tables(_read(logs, options)[0], options) for row in table.rows()]
-    return pd.DataFrame(rows).astype(dict.fromkeys(_WHOLE_OR_BLANK, "Int64"))
+    tables = build_tables(_read(logs, options), options)
+    return pd.DataFrame(figure_records(tables)).astype(dict.fromkeys(_WHOLE_OR_BLANK, "Int64"))
 
 
 def report_rows(
@@ -66,7 +66,7 @@ def report_rows(
     import pandas as pd
 
     options = ReportOptions(prices=read_prices(prices, model_cost_config))
-    return pd.DataFrame(row_records(_read(logs, options)[0], options.prices))
+    return pd.DataFrame(row_records(_read(logs, options).runs, options.prices))
 
 
 def write_report(
@@ -103,20 +103,20 @@ def write_report(
     if html and Path(html).suffix.lower() not in (".html", ".htm"):  # `--html logs/*` would overwrite a log
         raise MrcrError(f"{html} is not the name of a page. Give --html one that ends in .html.")
     options = _options(metric or ("official" if format in FOR_PROGRAMS else None), threshold, baseline, more)
-    figures_of_labs = BUILT_IN + (read_published(Path(published).expanduser()) if published else [])
+    figures_of_labs = built_in_figures() + (read_published(Path(published).expanduser()) if published else [])
 
-    tables, notes = _read(logs, options)
-    tidy = tidy_tables(tables, options)
-    sections = [word_table(table, figures_of_labs) for table in tidy]
+    ledger = _read(logs, options)
+    tables = build_tables(ledger, options)
     if html:
-        page.write_page(tidy, sections, notes, Path(html).expanduser())
+        sections = [word_table(table, figures_of_labs) for table in tables]
+        page.write_page(tables, sections, ledger.notes, Path(html).expanduser())
     if figures:
-        page.write_figures(tidy, Path(figures).expanduser())
+        page.write_figures(tables, Path(figures).expanduser())
     if rows:
-        return FOR_PROGRAMS.get(format, FOR_PROGRAMS["csv"])(list(row_records(tables, options.prices)))
+        return FOR_PROGRAMS.get(format, FOR_PROGRAMS["csv"])(list(row_records(ledger.runs, options.prices)))
     if format in FOR_PROGRAMS:
-        return FOR_PROGRAMS[format]([row for table in tidy for row in table.rows()])
-    return FOR_PEOPLE[format](sections)
+        return FOR_PROGRAMS[format](list(figure_records(tables)))
+    return FOR_PEOPLE[format]([word_table(table, figures_of_labs) for table in tables])
 
 
 def _options(metric: str | None, threshold: float, baseline: str | None, more: MoreOptions) -> ReportOptions:
@@ -134,18 +134,14 @@ def _options(metric: str | None, threshold: float, baseline: str | None, more: M
     )
 
 
-def _read(logs: Logs, options: ReportOptions) -> tuple[list[Table], list[str]]:
-    notes: list[str] = []
-    tables = sort_into_tables(read_logs(logs, notes), notes)
-    lines = [line for table in tables for line in table.lines]
-    notes += [remark for line in lines for remark in line.remarks()]
-    models = {"", *(line.logs[0].model for line in lines)}
-    if strays := [model for model in options.windows if model not in models]:
+def _read(logs: Logs, options: ReportOptions) -> Ledger:
+    ledger = read_ledger(logs)
+    models = {run.settings.model for run in ledger.runs}
+    if strays := [model for model in options.windows if model and model not in models]:
         raise MrcrError(
-            f"{strays[0]} has a window, but no log is of that model. They are: {', '.join(sorted(models - {''}))}."
+            f"{strays[0]} has a window, but no log is of that model. They are: {', '.join(sorted(models))}."
         )
-    if options.prices and "" not in options.prices and (unpriced := models - {"", *options.prices}):
-        notes.append(f"No price was given for {', '.join(sorted(unpriced))}.")
-    for note in notes:
-        notify(printable(note))
-    return tables, notes
+    notify(*ledger.notes)
+    if options.prices and "" not in options.prices and (unpriced := models - options.prices.keys()):
+        notify(f"No price was given for {', '.join(sorted(unpriced))}.")
+    return ledger

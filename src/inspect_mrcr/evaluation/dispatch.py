@@ -1,17 +1,18 @@
 """Sends a run's rows so that what they repeat is read from the provider's cache, and nothing else is written to it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 
-from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalSpec
 from inspect_ai.model import ModelOutput, get_model
-from inspect_ai.solver import TaskState
 
 from inspect_mrcr.calls.caching import Reuse, mark_for_cache
 from inspect_mrcr.calls.referee import Referee, Server
+from inspect_mrcr.evaluation.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
 from inspect_mrcr.evaluation.queueing import ChatQueue, Release, wait_for_batch_room
+from inspect_mrcr.inspect_adapter.attempts import broken_assumption
 from inspect_mrcr.store.entries import Entry
 
 # Where Inspect's adaptive concurrency starts.
@@ -19,55 +20,77 @@ USUAL_CONNECTIONS = 20
 MISSES_BEFORE_WARNING = 3
 
 
+@dataclass
+class _Turn:
+    releases: list[Release] = field(default_factory=list)
+    expects_hit: bool = False
+
+
 class Dispatcher:
     def __init__(
         self,
         task: EvalSpec,
-        samples: list[Sample],
+        entries: dict[str, Entry],
         requests: dict[str, int],
         batch_tokens: int | None,
         warn: Callable[[str], None],
     ) -> None:
-        """`requests` is how many epochs each row has to run."""
+        """`requests` is how many epochs each selected row has to run."""
         config = task.model_generate_config
-        self.is_batched = bool(config.batch)
-        self._batch_tokens, self._server = batch_tokens, Server(warn)
         connections = config.max_connections or USUAL_CONNECTIONS
+        self.is_batched = bool(config.batch)
+        self._entries = entries
+        self._batch_tokens = batch_tokens
+        self._server = Server(warn)
         self._queue = ChatQueue(connections)
-        self._releases: dict[str, list[Release]] = defaultdict(list)
+        self._turns: dict[tuple[str, int], _Turn] = {}
         self._hits = self._misses = 0
+        self._questions = Counter(entries[row].chat for row in requests)
 
-        self._questions = Counter((sample.metadata or {}).get("transcript") or str(sample.id) for sample in samples)
         # Inspect starts every row's first epoch before any row's second, by when a cache has long forgotten it.
         total = sum(requests.values())
-        epochs_are_close = len(samples) <= 2 * connections or (task.config.max_samples or 0) >= total
-        self._repeated_rows = {row for row, count in requests.items() if count > 1 and epochs_are_close}
+        all_start_at_once = (task.config.max_samples or 0) >= total
+        epochs_are_close = len(requests) <= 2 * connections or all_start_at_once
+        # In a batch, a second round would take longer than the cache lasts.
+        can_wait = not self.is_batched
+        self._repeated_rows = {row for row, count in requests.items() if count > 1 and epochs_are_close and can_wait}
+        # Then the queue is all that bounds the conversations in memory.
+        self._queues_every_row = all_start_at_once and bool(self._repeated_rows)
         self._advice = None
-        if total > len(samples) and not (epochs_are_close or self.is_batched):
+        if total > len(requests) and can_wait and not epochs_are_close:
             self._advice = f"To have a row's later epochs read from the cache, run with --max-samples {total}."
 
-    async def wait_for_turn(self, state: TaskState, entry: Entry) -> bool:
-        """Says whether the row should find its chat in the cache. `release` must follow, whatever happens."""
+    async def wait_for_turn(self, row: str, epoch: int) -> None:
+        """`release` must follow, whatever happens."""
+        if (row, epoch) in self._turns:
+            return
         if self._advice:
             self._server.warn(self._advice)
-        releases = self._releases[state.uuid]
+        entry = self._entries[row]
+        turn = self._turns[row, epoch] = _Turn()
         if self._batch_tokens:
-            await wait_for_batch_room(str(state.model), entry.prompt_tokens, self._batch_tokens, releases)
-        return self._is_queued(entry) and await self._queue.enter(entry.chat, releases)
+            await wait_for_batch_room(str(get_model()), entry.prompt_tokens, self._batch_tokens, turn.releases)
+        if self._is_queued(entry):
+            turn.expects_hit = await self._queue.enter(entry.chat, turn.releases)
+        if entry.prompt_tokens > LONG_ROW_TOKENS:
+            await wait_for_idle_moment()
 
-    def release(self, state: TaskState) -> None:
-        for release in self._releases.pop(state.uuid, []):
+    def release(self, row: str, epoch: int) -> None:
+        for release in self._turns.pop((row, epoch), _Turn()).releases:
             release()
 
-    def referee(self, entry: Entry, characters: int, expects_hit: bool) -> Referee:
+    def referee(self, entry: Entry, epoch: int, characters: int) -> Referee:
+        if not (turn := self._turns.get((entry.id, epoch))):
+            raise broken_assumption("asks before it starts each row")
         has_other_questions = self._questions[entry.chat] > 1
-        reuse = Reuse(entry.question, characters, has_other_questions or self._is_queued(entry), has_other_questions)
+        is_repeated = has_other_questions or entry.id in self._repeated_rows
+        reuse = Reuse(entry.question, characters, is_repeated, has_other_questions)
         prepare = partial(mark_for_cache, get_model(), reuse)
-        return Referee(self._server, prepare, partial(self._note_reply, entry, reuse, expects_hit))
+        return Referee(self._server, prepare, partial(self._note_reply, entry, reuse, turn.expects_hit))
 
     def _is_queued(self, entry: Entry) -> bool:
-        # In a batch, a second round would take longer than the cache lasts.
-        return not self.is_batched and (self._questions[entry.chat] > 1 or entry.id in self._repeated_rows)
+        shares_chat = self._questions[entry.chat] > 1 and not self.is_batched
+        return shares_chat or entry.id in self._repeated_rows or self._queues_every_row
 
     def _note_reply(self, entry: Entry, reuse: Reuse, expects_hit: bool, output: ModelOutput) -> None:
         if self._is_queued(entry):

@@ -5,9 +5,8 @@ The events are in the log, so all of this holds when regrading too.
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
-from inspect_ai.event import ErrorEvent, Event, ModelEvent, SampleLimitEvent, StateEvent
+from inspect_ai.event import ErrorEvent, Event, ModelEvent, SampleLimitEvent
 from inspect_ai.log import transcript
 from inspect_ai.model import ChatMessage, ModelCall, ModelOutput
 from inspect_ai.solver import TaskState
@@ -16,12 +15,11 @@ from inspect_mrcr.calls.faults import UNEXPLAINED, Fault
 from inspect_mrcr.calls.judge import judge
 from inspect_mrcr.calls.referee import ENDING_KEY
 from inspect_mrcr.calls.responses import read_output, reasoning_text, reply_text
+from inspect_mrcr.inspect_adapter.setup_event import messages_after_setup
+from inspect_mrcr.log_schema import NOT_OWN
 from inspect_mrcr.rules.conversation import Conversation, Message, read_conversation
 from inspect_mrcr.rules.grades import exact_match
 from inspect_mrcr.rules.outcomes import Ending
-
-# The ids that `load_conversation` gives a row's messages.
-_ROW_MESSAGE_ID = re.compile(r"\d+-\d+")
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Answer:
     text: str
     reasoning: str
     request: ModelEvent | None
-    """The last one. A solver may answer without any."""
+    """This is the last request. A solver may answer without any."""
     had_tools: bool
 
 
@@ -42,21 +40,23 @@ class NoAnswer:
 
 
 def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
+    calls = [event for event in transcript().events if isinstance(event, ModelEvent)]
     request, interruption = _last_request_and_interruption()
+    if request and request.cache == "read":
+        return NoAnswer(NOT_OWN, "The reply came from Inspect's cache, which may hold another model's replies.")
+    if any(call.output.fallback for call in calls):
+        return NoAnswer(NOT_OWN, "A fallback model answered.")
+
     output = state.output
     if interruption and not reply_text(output).startswith(prefix):
         # Inspect raises a token or cost limit after the reply that crossed it, which then never reaches the state.
-        if request and _answers_the_question(request, state.input_text, prefix):
-            output = request.output
-        elif isinstance(interruption, SampleLimitEvent):
-            return NoAnswer("limit", f"The {interruption.type} limit came before an answer. {interruption.message}")
-        else:
-            return NoAnswer("no_response", "An error came before an answer.", is_logged_as_error=True)
+        if not (request and _answers_the_question(request, state.input_text, prefix)):
+            return _interrupted(interruption)
+        output = request.output
+    if not _is_a_reply(output):
+        return NoAnswer("no_response", "The solver ended without a reply.")
 
     text = reply_text(output)
-    # An agent that never replied is given the conversation's last writing as its output.
-    if not text if output.empty else _ROW_MESSAGE_ID.fullmatch(output.message.id or ""):
-        return NoAnswer("no_response", "The solver ended without a reply.")
     if request and not request.error and reply_text(request.output) == text:
         ending = ending_of(request.output, request.call, str(state.model), gold)
     elif output.empty:
@@ -65,8 +65,25 @@ def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
         ending = ending_of(output, None, str(state.model), gold)
     if isinstance(ending, Fault):
         return NoAnswer("broken_off", ending.message)
-    had_tools = any(isinstance(event, ModelEvent) and event.tools for event in transcript().events)
-    return Answer(ending, text, reasoning_text(output), request, had_tools)
+    return Answer(ending, text, reasoning_text(output), request, had_tools=any(call.tools for call in calls))
+
+
+def _interrupted(interruption: Event) -> NoAnswer:
+    if isinstance(interruption, SampleLimitEvent):
+        return NoAnswer("limit", f"The {interruption.type} limit came before an answer. {interruption.message}")
+    return NoAnswer("no_response", "An error came before an answer.", is_logged_as_error=True)
+
+
+def _is_a_reply(output: ModelOutput) -> bool:
+    if output.empty:
+        return bool(reply_text(output))
+    # An agent that never replied is given the conversation's last writing as its output.
+    return not _is_from_the_row(output.message)
+
+
+def _is_from_the_row(message: ChatMessage) -> bool:
+    """`load_conversation` gives a row's messages ids of this form."""
+    return bool(re.fullmatch(r"\d+-\d+", message.id or ""))
 
 
 def ending_of(output: ModelOutput, call: ModelCall | None, model: str, gold: str) -> Ending | Fault:
@@ -92,26 +109,18 @@ def _last_request_and_interruption() -> tuple[ModelEvent | None, Event | None]:
 
 
 def _answers_the_question(request: ModelEvent, question: str, prefix: str) -> bool:
-    """And is not a step on the way, such as a summary or a tool call."""
+    """Whether the request got the answer itself, and not a step on the way such as a summary or a tool call."""
     if request.error or request.pending or request.output.empty or request.output.message.tool_calls:
         return False
-    asked = any(
-        _ROW_MESSAGE_ID.fullmatch(message.id or "") and question in message.text for message in request.input[-1:]
-    )
-    return (asked and not request.tools) or reply_text(request.output).lstrip().startswith(prefix)
+    if reply_text(request.output).lstrip().startswith(prefix):
+        return True
+    last = request.input[-1]
+    return _is_from_the_row(last) and question in last.text and not request.tools
 
 
 def row_conversation(state: TaskState) -> Conversation:
-    """The row as the dataset has it. A solver may have changed the messages since the setup's event recorded them."""
-    setup = next((event for event in transcript().events if isinstance(event, StateEvent)), None)
-    first: dict[str, Any] = {"role": "user", "content": state.input_text}
-    others: list[dict[str, Any]] = []
-    for change in setup.changes if setup else []:
-        if change.path in ("/messages/0/role", "/messages/0/content"):
-            first[change.path.rpartition("/")[2]] = str(change.value)
-        elif change.path.rpartition("/")[0] == "/messages" and isinstance(change.value, dict):
-            others.append(change.value)
-    conversation = read_conversation([Message(str(m["role"]), str(m["content"])) for m in (first, *others)])
+    """The row as the dataset has it, whatever a solver has done to the messages since."""
+    conversation = read_conversation(messages_after_setup(state.input_text))
     # The scorers are exported, and another task may have its conversation in `Sample.input`.
     return conversation if conversation.turns else conversation_in(state.messages)
 

@@ -4,8 +4,9 @@ from inspect_ai.model import get_model
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import LimitExceededError
 
-from inspect_mrcr.calls.referee import Referee, RequestFailedError, Server, current_referee, referee_calls
+from inspect_mrcr.calls.referee import Referee, Server, current_referee, referee_calls
 from inspect_mrcr.evaluation.watch import note_fault, warn_once_a_run
+from inspect_mrcr.inspect_adapter.attempts import AttemptError
 
 
 @solver
@@ -28,6 +29,6 @@ def guarded_generate() -> Solver:
             fault = referee.last_fault
         note_fault(state, fault)
         # Raised out here, so that the provider's error, which may quote the conversation, isn't chained to it.
-        raise RequestFailedError(fault)
+        raise AttemptError(fault.message)
 
     return solve

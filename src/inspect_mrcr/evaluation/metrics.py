@@ -4,16 +4,17 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from statistics import fmean
-from typing import Any, cast
+from typing import Any
 
-from inspect_ai.scorer import Metric, MetricProtocol, SampleScore, Value, mean, metric, stderr
+from inspect_ai.scorer import Metric, SampleScore, Value, metric
 
-from inspect_mrcr.log_schema import PANEL_MEANS
+from inspect_mrcr.log_schema import NOT_OWN, PANEL_MEANS
 from inspect_mrcr.rules.bins import Bin, count_by_bin
 from inspect_mrcr.rules.outcomes import Outcome
 
 # Inspect leaves out a value of None, but shows an empty result as NaN under the metric's internal name.
 _NOTHING: dict[str, Any] = {"nothing": None}
+_UNSCORED = (Outcome.CONTEXT_OVERFLOW, NOT_OWN)
 
 
 def _bin(score: SampleScore) -> Bin:
@@ -24,18 +25,50 @@ def _found(score: SampleScore) -> dict[str, Any]:
     return score.score.metadata or {}
 
 
+def _outcome(score: SampleScore) -> str:
+    return str(score.score.as_dict()["outcome"])
+
+
 def _rows_by_bin(scores: Iterable[SampleScore]) -> dict[str, int]:
     return count_by_bin({score.sample_id: _bin(score) for score in scores}.values())
 
 
-@metric(name="stderr")
-def stderr_by_transcript() -> Metric:
-    """The standard error, clustered where rows share a transcript."""
+def _weight(score: SampleScore) -> float:
+    """A row counts for all the rows of its bin that it stands for, as it does in the report."""
+    return float((score.sample_metadata or {}).get("weight", 1))
+
+
+def _weighted_mean(scores: list[SampleScore]) -> float:
+    if not scores:
+        return math.nan
+    return fmean([score.score.as_float() for score in scores], [_weight(score) for score in scores])
+
+
+# These two return dicts because a bare value would be named after the package.
+@metric(name="mean")
+def mean_of_all() -> Metric:
+    """The report's `mean_all`."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        shared = all((score.sample_metadata or {}).get("transcript") for score in scores)
-        error = cast(MetricProtocol, stderr(cluster="transcript" if shared else None))(scores)
-        return {"stderr": cast(float, error) if scores else math.nan}  # a bare value would be named after the package
+        return {"mean": _weighted_mean(scores)}
+
+    return compute
+
+
+@metric(name="stderr")
+def stderr_by_transcript() -> Metric:
+    """The standard error of that mean, clustered where rows share a transcript."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        mean = _weighted_mean(scores)
+        residuals: dict[object, float] = defaultdict(float)
+        for score in scores:
+            cluster = (score.sample_metadata or {}).get("transcript") or score.sample_id
+            residuals[cluster] += _weight(score) * (score.score.as_float() - mean)
+        if len(residuals) < 2:
+            return {"stderr": 0.0 if scores else math.nan}
+        variance = sum(residual**2 for residual in residuals.values()) * len(residuals) / (len(residuals) - 1)
+        return {"stderr": math.sqrt(variance) / sum(map(_weight, scores))}
 
     return compute
 
@@ -58,11 +91,10 @@ def side_grades() -> Metric:
     """The means of `exact_match` and `lenient`, of `strict` where there is one, and of `needle_visible` if under 1."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        rows: dict[object, list[dict[str, Any]]] = defaultdict(list)
-        for score in scores:
-            rows[score.sample_id].append(_found(score))
+        epochs = Counter(score.sample_id for score in scores)
+        weights = [_weight(score) / epochs[score.sample_id] for score in scores]
         means = {
-            name: fmean(fmean(epoch[name] for epoch in epochs) for epochs in rows.values())
+            name: fmean([_found(score)[name] for score in scores], weights)
             for name in PANEL_MEANS
             if scores and all(_found(score).get(name) is not None for score in scores)
         }
@@ -91,7 +123,7 @@ def coverage() -> Metric:
         selected = Counter(_rows_by_bin(scores))
         for score in scores:
             selected |= Counter(_found(score).get("selected"))
-        scored = Counter(_rows_by_bin(s for s in scores if s.score.as_dict()["outcome"] != Outcome.CONTEXT_OVERFLOW))
+        scored = Counter(_rows_by_bin(score for score in scores if _outcome(score) not in _UNSCORED))
         lost = selected - scored
         return {
             "rows_scored": scored.total(),
@@ -107,12 +139,17 @@ def outcome_shares() -> Metric:
     """The share of replies with each outcome that occurred, and with a cut prompt."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        counts = Counter(score.score.as_dict()["outcome"] for score in scores)
-        counts["prompt_cut"] = sum(bool(_found(score).get("prompt_cut")) for score in scores)
-        return {str(name): counts[name] / len(scores) for name in (*Outcome, "prompt_cut") if counts[name]} or _NOTHING
+        weights: dict[str, float] = defaultdict(float)
+        for score in scores:
+            weights[_outcome(score)] += _weight(score)
+            if _found(score).get("prompt_cut"):
+                weights["prompt_cut"] += _weight(score)
+        total = sum(map(_weight, scores))
+        names = [str(name) for name in (*Outcome, NOT_OWN, "prompt_cut") if name in weights]
+        return {name: weights[name] / total for name in names} or _NOTHING
 
     return compute
 
 
-SCORE_METRICS = [mean(), stderr_by_transcript(), bin_means(), side_grades(), bin_counts()]
+SCORE_METRICS = [mean_of_all(), stderr_by_transcript(), bin_means(), side_grades(), bin_counts()]
 OUTCOME_METRICS = [coverage(), outcome_shares()]

@@ -6,10 +6,10 @@ from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser, get_model
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
+from inspect_mrcr.calls.model_facts import address_from_environment
 from inspect_mrcr.calls.referee import referee_calls
-from inspect_mrcr.evaluation.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
-from inspect_mrcr.evaluation.watch import current_run, note_selection
-from inspect_mrcr.log_schema import RECORD_FORMAT, RunRecord, SampleMetadata
+from inspect_mrcr.evaluation.watch import LiveRun, current_run
+from inspect_mrcr.log_schema import FORMAT, SELECTED_KEY, RunRecord, SampleMetadata
 from inspect_mrcr.rules.conversation import merge_opening_turns, read_conversation
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
 from inspect_mrcr.rules.grades import GRADES
@@ -47,12 +47,14 @@ def _metadata(entry: Entry, rows: SelectedRows) -> SampleMetadata:
         grade=rows.options.protocol.grade,
         data=rows.store.provenance.sha256[:12],
     )
-    return metadata.model_copy(update={"transcript": entry.transcript}) if entry.transcript else metadata
+    if entry.transcript:
+        metadata.transcript = entry.transcript
+    return metadata
 
 
 def run_record(rows: SelectedRows, label: str | None, merge_user_turns: bool) -> RunRecord:
     record = RunRecord(
-        format=RECORD_FORMAT,
+        format=FORMAT,
         **{name: value for name, value in vars(rows.store.provenance).items() if name in RunRecord.model_fields},
         needles=rows.needles,
         protocol=rows.options.protocol.name,
@@ -63,7 +65,7 @@ def run_record(rows: SelectedRows, label: str | None, merge_user_turns: bool) ->
         merge_user_turns=merge_user_turns,
     )
     if record.dataset == CUSTOM_DATASET and _has_near_identical_needles(rows):
-        return record.model_copy(update={"near_identical_needles": True})
+        record.near_identical_needles = True
     return record
 
 
@@ -87,19 +89,14 @@ def load_conversation(rows: SelectedRows, merge_user_turns: bool) -> Solver:
     entries = {entry.id: entry for entry in rows.entries}
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        note_selection(state)
         entry = entries[str(state.sample_id)]
-        run = current_run()
-        # Before the conversation is read, so that a row that waits takes no memory.
-        expects_hit = await run.dispatcher.wait_for_turn(state, entry) if run else False
-        if entry.prompt_tokens > LONG_ROW_TOKENS:
-            await wait_for_idle_moment()
         messages = rows.store.messages(entry)
         if merge_user_turns:
             messages = merge_opening_turns(messages)
-        if run:
+        if run := current_run():
+            _note_the_run(state, run)
             characters = sum(len(message.content) for message in messages)
-            referee_calls(get_model(), run.dispatcher.referee(entry, characters, expects_hit))
+            referee_calls(get_model(), run.dispatcher.referee(entry, state.epoch, characters))
         # Given ids, because Inspect's random ones are slow to make and don't compress.
         state.messages = [
             _MESSAGE_TYPES[role](id=f"{entry.index}-{position}", content=content)
@@ -110,9 +107,18 @@ def load_conversation(rows: SelectedRows, merge_user_turns: bool) -> Solver:
     return solve
 
 
+def _note_the_run(state: TaskState, run: LiveRun) -> None:
+    """Metrics see only samples, and a killed run's header is never completed, so each sample carries these."""
+    state.store.set(SELECTED_KEY, run.selected)
+    if (weight := run.weights[state.metadata["bin"]]) != 1:
+        state.metadata["weight"] = weight
+    if address := address_from_environment(get_model()):
+        state.metadata["address"] = address
+
+
 async def finish_row(state: TaskState, slim_log: bool) -> None:
     if run := current_run():
-        run.dispatcher.release(state)
+        run.dispatcher.release(str(state.sample_id), state.epoch)
     # The model's event in the log still has the whole prompt.
     if slim_log and not state.output.empty:
         state.messages = [ChatMessageUser(content=state.input_text), state.output.message]

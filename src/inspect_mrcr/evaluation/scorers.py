@@ -1,6 +1,7 @@
 """The official ratio with its diagnosis. Both need only what the log holds, so any log can be regraded."""
 
 import json
+from typing import Any
 
 import anyio.to_thread
 from inspect_ai.scorer import Score, Scorer, Target, scorer
@@ -10,8 +11,8 @@ from inspect_mrcr.calls.judge import QUOTED_LENGTH
 from inspect_mrcr.calls.model_facts import counted_prompt_tokens
 from inspect_mrcr.evaluation.evidence import Answer, NoAnswer, find_answer, row_conversation
 from inspect_mrcr.evaluation.metrics import OUTCOME_METRICS, SCORE_METRICS
-from inspect_mrcr.evaluation.watch import SELECTED_KEY, current_run
-from inspect_mrcr.log_schema import SCORER, SampleMetadata, ScoreMetadata
+from inspect_mrcr.evaluation.watch import current_run
+from inspect_mrcr.log_schema import NOT_OWN, SCORER, SELECTED_KEY, SampleMetadata, ScoreMetadata
 from inspect_mrcr.rules.conversation import Conversation
 from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.outcomes import Ending, Outcome, assess
@@ -40,12 +41,12 @@ def mrcr_outcome() -> Scorer:
 
     async def score(state: TaskState, target: Target) -> Score | None:
         official = (state.scores or {}).get(SCORER) or await _score(state, target.text)
-        if not official.metadata:
+        found, sample = official.metadata or {}, SampleMetadata(**state.metadata)
+        if not found and official.reason != NOT_OWN:
             return None
-        found, sample = ScoreMetadata(**official.metadata), SampleMetadata(**state.metadata)
         return Score(
-            value={"bin": sample.bin, "length": sample.prompt_tokens, "outcome": found.outcome.value},
-            metadata={"selected": state.store.get(SELECTED_KEY), "prompt_cut": found.prompt_cut},
+            value={"bin": sample.bin, "length": sample.prompt_tokens, "outcome": found.get("outcome", NOT_OWN)},
+            metadata={"selected": state.store.get(SELECTED_KEY), "prompt_cut": found.get("prompt_cut")},
         )
 
     return score
@@ -53,56 +54,58 @@ def mrcr_outcome() -> Scorer:
 
 async def _score(state: TaskState, gold: str) -> Score:
     sample = SampleMetadata(**state.metadata)
-    prefix = sample.random_string_to_prepend
-    answer = find_answer(state, gold, prefix)
+    answer = find_answer(state, gold, sample.random_string_to_prepend)
     if isinstance(answer, NoAnswer):
         # In a run, only an error gets the row run again. In a regrade it would stop all the others.
-        if current_run() and not answer.is_logged_as_error:
+        if current_run() and not answer.is_logged_as_error and answer.reason != NOT_OWN:
             raise NoAnswerError(answer.explanation)
         return Score.unscored(reason=answer.reason, explanation=answer.explanation)
     if answer.ending is Ending.OVERFLOW:
-        found = ScoreMetadata(
-            exact_match=None,
-            lenient=None,
-            outcome=Outcome.CONTEXT_OVERFLOW,
-            returned_needle=None,
-            prompt_cut=None,
-            needle_visible=None,
-        )
-        return Score.unscored(
-            reason=Outcome.CONTEXT_OVERFLOW.value,
-            explanation=f"The prompt does not fit the model. {answer.text[:QUOTED_LENGTH]}",
-            metadata=found.logged(),
-        )
+        return _overflow(answer.text[:QUOTED_LENGTH])
+    return await _grade(state, sample, answer, gold)
 
+
+def _overflow(evidence: str) -> Score:
+    blanks: dict[str, Any] = dict.fromkeys(
+        ("exact_match", "lenient", "returned_needle", "prompt_cut", "needle_visible")
+    )
+    return Score.unscored(
+        reason=Outcome.CONTEXT_OVERFLOW.value,
+        explanation=f"The prompt does not fit the model. {evidence}",
+        metadata=ScoreMetadata(outcome=Outcome.CONTEXT_OVERFLOW, **blanks).logged(),
+    )
+
+
+async def _grade(state: TaskState, sample: SampleMetadata, answer: Answer, gold: str) -> Score:
+    prefix = sample.random_string_to_prepend
     conversation, grade = row_conversation(state), GRADES[sample.grade]
     # In a thread, because difflib takes half a minute over a model's 2 MB loop.
     result = await anyio.to_thread.run_sync(assess, answer.text, answer.ending, gold, prefix, conversation, grade)
     lines = [result.explanation]
-    prompt_cut = needle_visible = None
-    if answer.request:
-        sent = "".join(message.text for message in answer.request.input)
-        needle_visible = _is_visible(conversation, sent)
-        if needle_visible is False:
-            lines.append("That needle was not in the last request.")
-        tokens = sample.prompt_tokens * len(sent) / max(1, conversation.length)
-        size = PromptSize(len(sent), tokens, counted_prompt_tokens(answer.request.output.usage))
-        if prompt_cut := _was_cut(state, answer, size, _copied_from(answer.text, prefix, conversation, sent)):
-            lines.append(f"The server counted {size.counted:,} prompt tokens of about {size.tokens:,.0f} sent.")
     found = ScoreMetadata(
         exact_match=result.exact_match,
         lenient=result.lenient,
         outcome=result.outcome,
         returned_needle=result.returned_needle,
-        prompt_cut=prompt_cut,
-        needle_visible=needle_visible,
+        prompt_cut=None,
+        needle_visible=None,
     )
+    if answer.request:
+        sent = "".join(message.text for message in answer.request.input)
+        found.needle_visible = _is_visible(conversation, sent)
+        if found.needle_visible is False:
+            lines.append("That needle was not in the last request.")
+        tokens = sample.prompt_tokens * len(sent) / max(1, conversation.length)
+        size = PromptSize(len(sent), tokens, counted_prompt_tokens(answer.request.output.usage))
+        found.prompt_cut = _was_cut(state, answer, size, _copied_from(answer.text, prefix, conversation, sent))
+        if found.prompt_cut:
+            lines.append(f"The server counted {size.counted:,} prompt tokens of about {size.tokens:,.0f} sent.")
     if result.strict is not None:
-        found = found.model_copy(update={"strict": result.strict})
+        found.strict = result.strict
     if result.outcome is Outcome.EMPTY_REPLY:
-        found = found.model_copy(update={"answer_in_reasoning": prefix in answer.reasoning})
+        found.answer_in_reasoning = prefix in answer.reasoning
     if answer.had_tools:
-        found = found.model_copy(update={"used_tools": True})
+        found.used_tools = True
     return Score(value=result.ratio, explanation="\n".join(lines), metadata=found.logged())
 
 

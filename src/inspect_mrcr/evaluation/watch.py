@@ -1,7 +1,7 @@
 """Watches a run as a whole: warns of a set-up that costs points, and stops one that can only fail."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,18 +14,29 @@ from inspect_ai.solver import TaskState
 from inspect_ai.util import EarlyStop
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.typed_paths import Guess
 from inspect_mrcr.calls.batches import BATCH_OUTLIVES_US, check_batch_key
 from inspect_mrcr.calls.faults import Fault
 from inspect_mrcr.evaluation.dispatch import Dispatcher
-from inspect_mrcr.log_schema import RECORD_KEY, RESUME_KEY, SCORER, ResumeRecord, SampleMetadata, ScoreMetadata
-from inspect_mrcr.rules.bins import bin_of_id, count_by_bin
+from inspect_mrcr.inspect_adapter.attempts import broken_assumption, check_interception
+from inspect_mrcr.inspect_adapter.typed_paths import Guess
+from inspect_mrcr.ledger.liveness import mark_as_running
+from inspect_mrcr.log_schema import (
+    NOT_OWN,
+    RECORD_KEY,
+    RESUME_KEY,
+    SCORER,
+    ResumeRecord,
+    RunRecord,
+    SampleMetadata,
+    ScoreMetadata,
+)
+from inspect_mrcr.rules.bins import bin_of_id, count_by_bin, row_weight
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.prompt_cuts import PromptSize
+from inspect_mrcr.store.loading import SelectedRows
 
 logger = logging.getLogger(__name__)
 
-SELECTED_KEY = "mrcr:selected"
 # Rows are taken from each bin in turn, so if the first eight fail alike, length is not the cause.
 FIRST_ROWS = 8
 _GO_ON = "Mend the cause, and `mrcr resume LOGS` runs only the rows that have no result."
@@ -36,12 +47,15 @@ _DATA_CHANGED = (
 
 
 @dataclass
-class Run:
+class LiveRun:
     model: str
     selected: dict[str, int]
+    """How many rows were selected in each bin."""
+    weights: dict[str, float]
     first_rows: list[str]
     resume: ResumeRecord | None
     dispatcher: Dispatcher
+    end: Callable[[], None]
     faults: dict[str, Fault] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
     uncut_prompts: list[PromptSize] = field(default_factory=list)
@@ -50,18 +64,12 @@ class Run:
 
 
 # One task object may serve several models at once. A sample inherits the context of its own run.
-_run: ContextVar[Run | None] = ContextVar("mrcr_run", default=None)
+_run: ContextVar[LiveRun | None] = ContextVar("mrcr_run", default=None)
 
 
-def current_run() -> Run | None:
-    """None when a log is being regraded."""
+def current_run() -> LiveRun | None:
+    """There is none when a log is being regraded."""
     return _run.get()
-
-
-def note_selection(state: TaskState) -> None:
-    """Keep in the sample how many rows were selected, since metrics never see the rows that failed."""
-    if run := _run.get():
-        state.store.set(SELECTED_KEY, run.selected)
 
 
 def note_fault(state: TaskState, fault: Fault) -> None:
@@ -87,31 +95,53 @@ def warn_once_a_run(message: str) -> None:
 class RunWatch:
     """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
 
-    def __init__(self, sha256: str, guess: Guess | None, batch_tokens: int | None) -> None:
-        self._sha256, self._guess, self._batch_tokens = sha256, guess, batch_tokens
+    def __init__(self, rows: SelectedRows, guess: Guess | None, batch_tokens: int | None) -> None:
+        self._entries = {entry.id: entry for entry in rows.entries}
+        self._sha256 = rows.store.provenance.sha256
+        self._guess = guess
+        self._batch_tokens = batch_tokens
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         if self._guess:
             self._guess.confirm()
-        # `eval-retry` carries the first log's metadata over.
-        if (task.metadata or {}).get(RECORD_KEY, {}).get("sha256", self._sha256) != self._sha256:
+        metadata = task.metadata or {}
+        record = RunRecord(**metadata[RECORD_KEY])
+        if record.sha256 != self._sha256:  # `eval-retry` carries the first log's metadata over
             raise MrcrError(_DATA_CHANGED)
+        await check_interception()
+
         ids = [str(sample.id) for sample in samples]
-        resume = ResumeRecord(**logged) if (logged := (task.metadata or {}).get(RESUME_KEY)) else None
+        resume = ResumeRecord(**metadata[RESUME_KEY]) if RESUME_KEY in metadata else None
         requests = {row: len(resume.epochs[row]) if resume else epochs for row in ids}
-        dispatcher = Dispatcher(task, samples, requests, self._batch_tokens, warn_once_a_run)
-        _run.set(Run(task.model, count_by_bin(map(bin_of_id, ids)), ids[:FIRST_ROWS], resume, dispatcher))
-        if dispatcher.is_batched:
+        drawn = count_by_bin(map(bin_of_id, {*ids, *record.too_long, *(resume.unanswered if resume else ())}))
+        run = LiveRun(
+            model=task.model,
+            selected=count_by_bin(map(bin_of_id, ids)),
+            weights={label: row_weight(record.source_rows[label], rows) for label, rows in drawn.items()},
+            first_rows=ids[:FIRST_ROWS],
+            resume=resume,
+            dispatcher=Dispatcher(task, self._entries, requests, self._batch_tokens, warn_once_a_run),
+            end=mark_as_running(task.eval_id),
+        )
+        _run.set(run)
+        if run.dispatcher.is_batched:
             await check_batch_key(get_model())
             warn_once_a_run(BATCH_OUTLIVES_US)
         return "mrcr"
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
-        run = _run.get()
-        if run and run.resume and epoch not in run.resume.epochs[str(id)]:
+        """A row waits for its turn here, before Inspect starts its clock and before its conversation is read."""
+        if not (run := _run.get()):
+            raise broken_assumption("lets a row see the run that it belongs to")
+        if run.resume and epoch not in run.resume.epochs[str(id)]:
             return EarlyStop(id=id, epoch=epoch, reason="An earlier log has its result.")
-        # Skipping the rest, and failing only at the end, lets the requests under way finish and be kept.
-        return EarlyStop(id=id, epoch=epoch) if run and run.stop_reason else None
+        if not run.stop_reason:
+            await run.dispatcher.wait_for_turn(str(id), epoch)
+        if run.stop_reason:
+            # Skipping the rest, and failing only at the end, lets the requests under way finish and be kept.
+            run.dispatcher.release(str(id), epoch)
+            return EarlyStop(id=id, epoch=epoch)
+        return None
 
     async def complete_sample(self, id: str | int, epoch: int, scores: dict[str, SampleScore]) -> None:
         if not (run := _run.get()) or SCORER not in scores:
@@ -120,13 +150,20 @@ class RunWatch:
         sample, score = SampleMetadata(**scores[SCORER].sample_metadata or {}), scores[SCORER].score
         if not self._sha256.startswith(sample.data):  # a row that `eval-set` took from an earlier log
             raise MrcrError(_DATA_CHANGED)
-        if score.metadata:
+        if score.reason == NOT_OWN:
+            warn_once_a_run(
+                "Replies from Inspect's cache or from a fallback model are not this model's own, and are unscored. "
+                "`mrcr resume LOGS` asks the model itself."
+            )
+        elif score.metadata:
             for warning in _setup_warnings(score.as_float(), ScoreMetadata(**score.metadata), sample):
                 warn_once_a_run(warning)
 
     async def complete_task(self) -> dict[str, Any]:
-        if (run := _run.get()) and run.stop_reason:
-            raise MrcrError(run.stop_reason)
+        if run := _run.get():
+            run.end()
+            if run.stop_reason:
+                raise MrcrError(run.stop_reason)
         return {}
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import altair as alt
 
+from inspect_mrcr._util.console import printable
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.report import drawing
 from inspect_mrcr.report.drawing import (
@@ -23,10 +24,10 @@ from inspect_mrcr.report.drawing import (
     titled,
     tooltip,
 )
-from inspect_mrcr.report.figures import edge_title
+from inspect_mrcr.report.quoted_figures import edge_title
 from inspect_mrcr.report.sections import PARTIAL
 from inspect_mrcr.report.statistics import RowMean, estimate_mean, spread_of
-from inspect_mrcr.report.tidy import LineResults, Result, TidyTable
+from inspect_mrcr.report.table import FigureValue, Line, Table
 from inspect_mrcr.rules.protocols import CHANCE, CUSTOM_DATASET, DEMO_DATASET
 
 OUTCOME_COLOURS = {
@@ -46,8 +47,8 @@ DEPTH_STEPS = 5
 _BARS = "Bars are 95% intervals."
 
 
-def score_by_length(table: TidyTable) -> Chart:
-    data, measured = _bin_scores(table), table.source.measurement
+def score_by_length(table: Table) -> Chart:
+    data, measured = _bin_scores(table), table.measurement
     # The known chance rates are of the ratio on published text. A needle's identity has one on any set.
     chance = None
     if table.metric in ("exact", "right-needle"):
@@ -63,29 +64,30 @@ def score_by_length(table: TidyTable) -> Chart:
     return titled(chart, table, f"{METRICS[table.metric].title} by length", " ".join(remarks))
 
 
-def paired_differences(table: TidyTable) -> Chart:
+def paired_differences(table: Table) -> Chart:
     if table.baseline is None:
         return None
     data = [
-        _bin_datum(table, line, result) | _ends(result.difference) | {"rows": result.rows_paired}
-        for line, result in _bins(table)
-        if result.rows_paired and line.line is not table.baseline
+        _bin_datum(table, line, value) | _ends(value.difference) | {"rows": value.rows_paired}
+        for line, value in _bins(table)
+        if value.rows_paired and line.run is not table.baseline
     ]
     if not data:
         return None
     chart = curves(table, data, _length_axis(data), alt.Y("score:Q", title="Difference"), ["bin", "rows"], 0)
     remark = f"On the rows that both scored. {_BARS} One that crosses the dashed line shows no difference."
-    return titled(chart, table, f"Difference from {drawing.shown_name(table.baseline)}", remark)
+    return titled(chart, table, f"Difference from {printable(table.baseline.short_name)}", remark)
 
 
-def score_against_cost(table: TidyTable) -> Chart:
-    results = [(line, line.results[table.headline.name]) for line in table.lines]
-    # For the same number of rows, since lines may have run samples of different sizes.
-    data = [
-        _scored(table, line, result) | {"dollars": 100 * result.spending.dollars / sum(result.outcomes.values())}
-        for line, result in results
-        if result.spending.dollars > 0 and not result.is_blank
-    ]
+def score_against_cost(table: Table) -> Chart:
+    data = []
+    for line in table.lines:
+        value = line.values[table.headline.name]
+        dollars = value.dollars(table.options.prices)
+        if dollars > 0 and not value.is_blank:
+            # The cost is for the same number of rows, since lines may have run samples of different sizes.
+            billed = sum(bool(result.usage) for result in value.results)
+            data.append(_scored(table, line, value) | {"dollars": 100 * dollars / billed})
     if len(data) < 2:
         return None
     costs = [point["dollars"] for point in data]
@@ -105,15 +107,17 @@ def score_against_cost(table: TidyTable) -> Chart:
     return titled(chart, table, "Score against cost", f"Up and to the left is better. {_BARS}")
 
 
-def score_by_checkpoint(table: TidyTable) -> Chart:
+def score_by_checkpoint(table: Table) -> Chart:
     """Where labels differ only in a number, such as `step-500` and `step-1000`."""
     series: dict[tuple[str, str], list[Datum]] = defaultdict(list)
     for line in table.lines:
-        match = re.fullmatch(r"(.*?)(\d+(?:\.\d+)?)(k?)(\D*)", line.line.identity[1] or "", re.IGNORECASE)
-        if match and not (result := line.results[table.headline.name]).is_blank:
+        match = re.fullmatch(r"(.*?)(\d+(?:\.\d+)?)(k?)(\D*)", line.run.settings.label or "", re.IGNORECASE)
+        if match and not (value := line.values[table.headline.name]).is_blank:
             step = float(match[2]) * (1000 if match[3] else 1)
             name = f"{match[1]}N{match[4]}"
-            series[name, line.line.identity[2]].append(_scored(table, line, result) | {"step": step, "series": name})
+            series[name, str(line.run.settings.generation)].append(
+                _scored(table, line, value) | {"step": step, "series": name}
+            )
     data = [
         point for points in series.values() if len({p["step"] for p in points}) == len(points) > 1 for point in points
     ]
@@ -129,7 +133,7 @@ def score_by_checkpoint(table: TidyTable) -> Chart:
     return titled(chart.properties(width=drawing.WIDTH, height=drawing.HEIGHT), table, "Score by checkpoint", _BARS)
 
 
-def score_by_depth(table: TidyTable) -> Chart:
+def score_by_depth(table: Table) -> Chart:
     data: list[Datum] = []
     for line in table.lines:
         steps: dict[int, list[RowMean]] = defaultdict(list)
@@ -148,7 +152,7 @@ def score_by_depth(table: TidyTable) -> Chart:
     )
 
 
-def heat_map(table: TidyTable) -> Chart:
+def heat_map(table: Table) -> Chart:
     data = [
         point
         | {
@@ -172,12 +176,12 @@ def heat_map(table: TidyTable) -> Chart:
     return titled(chart.properties(width=alt.Step(68), height=alt.Step(24)), table, title, remark)
 
 
-def outcomes_by_bin(table: TidyTable) -> Chart:
+def outcomes_by_bin(table: Table) -> Chart:
     data: list[Datum] = [
-        _bin_datum(table, line, result) | {"outcome": outcome.replace("_", " "), "layer": layer, "replies": count}
-        for line, result in _bins(table)
+        _bin_datum(table, line, value) | {"outcome": outcome.replace("_", " "), "layer": layer, "replies": count}
+        for line, value in _bins(table)
         for layer, outcome in enumerate(OUTCOME_COLOURS)
-        if (count := result.outcomes[outcome])
+        if (count := value.outcomes[outcome])
     ]
     layers = sorted({point["layer"] for point in data})
     names, colours = zip(*(list(OUTCOME_COLOURS.items())[layer] for layer in layers), strict=True)
@@ -203,16 +207,16 @@ def outcomes_by_bin(table: TidyTable) -> Chart:
     return titled(panels(bars), table, "Outcomes by length", "")
 
 
-def asked_and_returned(table: TidyTable) -> Chart:
+def asked_and_returned(table: Table) -> Chart:
     data: list[Datum] = []
     for line in table.lines:
-        pairs = Counter((a.asked, a.returned or 0) for a in line.line.attempts.values() if a.scores and a.asked)
+        pairs = Counter((row.asked, row.returned or 0) for row in line.whole.results if row.scores and row.asked)
         asks = Counter(asked for asked, _ in pairs.elements())
         data += [
             datum(table, line) | {"asked": asked, "returned": returned, "replies": count, "share": count / asks[asked]}
             for (asked, returned), count in pairs.items()
         ]
-    most = max([table.source.measurement.needles, *(max(point["asked"], point["returned"]) for point in data)])
+    most = max([table.measurement.needles, *(max(point["asked"], point["returned"]) for point in data)])
     places = list(range(1, most + 1))
     returned_axis = alt.Axis(labelAngle=0, labelOverlap=True, labelExpr="datum.value ? datum.value : 'none'")
     shades = alt.Scale(range=["#F4F8FB", "#08306B"], domain=[0, 1], interpolate="rgb")
@@ -233,7 +237,7 @@ def asked_and_returned(table: TidyTable) -> Chart:
 
 
 # The first is the main chart.
-CHARTS: dict[str, Callable[[TidyTable], Chart]] = {
+CHARTS: dict[str, Callable[[Table], Chart]] = {
     "score-by-length": score_by_length,
     "differences": paired_differences,
     "score-against-cost": score_against_cost,
@@ -245,33 +249,33 @@ CHARTS: dict[str, Callable[[TidyTable], Chart]] = {
 }
 
 
-def _bins(table: TidyTable) -> list[tuple[LineResults, Result]]:
-    return [(line, result) for line in table.lines for result in line.results.values() if result.figure.kind == "bin"]
+def _bins(table: Table) -> list[tuple[Line, FigureValue]]:
+    return [(line, value) for line in table.lines for value in line.values.values() if value.figure.kind == "bin"]
 
 
 def _ends(estimate: tuple[float, float, float, bool]) -> Datum:
     return dict(zip(("score", "low", "high"), estimate, strict=False))
 
 
-def _scored(table: TidyTable, line: LineResults, result: Result) -> Datum:
-    return datum(table, line) | _ends(result.estimate) | {"rows": result.rows_scored, "partial": result.partial}
+def _scored(table: Table, line: Line, value: FigureValue) -> Datum:
+    return datum(table, line) | _ends(value.estimate) | {"rows": value.rows_scored, "partial": value.partial}
 
 
-def _bin_datum(table: TidyTable, line: LineResults, result: Result) -> Datum:
-    [bin] = result.figure.bins or ()
+def _bin_datum(table: Table, line: Line, value: FigureValue) -> Datum:
+    [bin] = value.figure.bins or ()
     return datum(table, line) | {
         "bin": bin.label,
         "top": bin.top,
         "edge": edge_title(bin.top),
-        "partial": result.partial,
+        "partial": value.partial,
     }
 
 
-def _bin_scores(table: TidyTable) -> list[Datum]:
+def _bin_scores(table: Table) -> list[Datum]:
     return [_bin_datum(table, *pair) | _scored(table, *pair) for pair in _bins(table) if not pair[1].is_blank]
 
 
-def _score_axis(table: TidyTable, title: str | None = None) -> alt.Y:
+def _score_axis(table: Table, title: str | None = None) -> alt.Y:
     return alt.Y("score:Q", title=title or METRICS[table.metric].title, scale=SCORE_SCALE)
 
 

@@ -1,23 +1,21 @@
 """A candidate against a baseline, on the rows that both ran."""
 
 import math
-from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.report.aggregates import Differences
-from inspect_mrcr.report.figures import Figure, bin_figure, parse_figure, range_label
-from inspect_mrcr.report.logs import ERROR, UNGRADED
-from inspect_mrcr.report.row_table import NOT_RUN, TOO_LONG, RowResult
-from inspect_mrcr.report.statistics import RowMean
-from inspect_mrcr.rules.bins import Bin, bin_of_id
-from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.ledger.records import DID_NOT_FIT, LACKING, Status
+from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.report.bin_scores import Differences, RunScores
+from inspect_mrcr.report.quoted_figures import Figure, bin_figure, parse_figure, range_label
+from inspect_mrcr.report.statistics import Estimate
+from inspect_mrcr.rules.bins import Bin
 
 # Scores closer than this are a tie: it is a stray space, and not another needle.
 TIE = 0.01
-_DID_NOT_FIT, _NO_RESULT = (Outcome.CONTEXT_OVERFLOW, TOO_LONG), (ERROR, NOT_RUN, UNGRADED)
 
 
 class Verdict(StrEnum):
@@ -38,7 +36,7 @@ class BinChange:
 
 
 @dataclass(frozen=True)
-class Regression:
+class RowChange:
     id: str
     baseline: float
     candidate: float
@@ -64,7 +62,7 @@ class NeedleComparison:
     losses: int
     ties: int
     bins: list[BinChange]
-    regressions: list[Regression]
+    regressions: list[RowChange]
     """The worst first."""
     rows_counted_zero: int
     """The baseline answered these, and they did not fit the candidate."""
@@ -77,120 +75,123 @@ class NeedleComparison:
     bins_left_out: str
     """Those that only the baseline ran."""
     over_questions: bool
-
-
-class _Side:
-    def __init__(self, results: list[RowResult], metric: str) -> None:
-        self.epochs: dict[str, list[RowResult]] = defaultdict(list)
-        for result in results:
-            self.epochs[result.id].append(result)
-        self.values: dict[Bin, dict[str, RowMean]] = defaultdict(dict)
-        for row, epochs in self.epochs.items():
-            scores = [each.score(metric) for each in epochs if each.outcome not in _DID_NOT_FIT + _NO_RESULT]
-            if None in scores:
-                raise MrcrError(f"{row} has no {metric} score. Save the table again with `mrcr report LOGS --rows`.")
-            if scores:
-                self.values[bin_of_id(row)][row] = RowMean(fmean(s or 0 for s in scores), epochs[0].transcript or row)
-        self.drawn = Counter(map(bin_of_id, self.epochs))
-        self.in_source = {bin_of_id(result.id): result.rows_source for result in results}
-        self.row_weights = {bin: max(self.in_source[bin], drawn) / drawn for bin, drawn in self.drawn.items()}
-
-    def had(self, row: str, outcomes: tuple[str, ...]) -> bool:
-        return any(result.outcome in outcomes for result in self.epochs.get(row, ()))
-
-    def outcome(self, row: str) -> str:
-        return ", ".join(dict.fromkeys(result.outcome for result in self.epochs[row]))
+    rows_excluded: int
+    """The user took these out of the candidate's log."""
 
 
 def compare_rows(
-    baseline_rows: list[RowResult], candidate_rows: list[RowResult], margin: float, figure_name: str | None, metric: str
+    baseline: Run, candidate: Run, margin: float, figure_name: str | None, metric: str
 ) -> NeedleComparison:
-    old, new = _Side(baseline_rows, metric), _Side(candidate_rows, metric)
-    golds = {result.id: result.gold for result in baseline_rows if result.gold}
-    if other := next((r.id for r in candidate_rows if r.gold and golds.get(r.id, r.gold) != r.gold), None):
-        raise MrcrError(f"The row {other} has another answer on each side, so they ran on different data.")
-    answered = {row: value for values in old.values.values() for row, value in values.items()}
+    _check_comparable(baseline, candidate, metric)
+    old = RunScores(baseline, metric)
     # A row that no longer fits is a regression, and must not drop out of the comparison.
-    zeroed = {row for row in answered if new.had(row, _DID_NOT_FIT) and row not in new.values[bin_of_id(row)]}
-    for row in zeroed:
-        new.values[bin_of_id(row)][row] = RowMean(0.0, answered[row].cluster)
-
-    differences = Differences(new.values, old.values, new.row_weights, old.row_weights)
-    both_ran = old.values.keys() & new.drawn.keys()
-    if not any(row in new.epochs for row in answered):
-        raise MrcrError(
-            "The candidate ran none of the rows that the baseline scored. Give both the same bins and seed."
-        )
+    new = RunScores(candidate, metric, as_zero=DID_NOT_FIT)
+    both_ran = old.values.keys() & new.by_bin.keys()
     figure = parse_figure(figure_name, both_ran)
     if absent := sorted(set(figure.bins or ()) - both_ran):
         raise MrcrError(
             f"{figure.name} needs {range_label(absent)}, which the two did not both run. Give another --figure."
         )
     bins = figure.bins or sorted(both_ran)
-    lacking = sum(new.had(row, _NO_RESULT) for row in answered if bin_of_id(row) in bins)
+    answered = {row for bin in bins for row in old.values[bin]}
+    lacking = answered & _rows_with(candidate, LACKING)
+    if candidate.settings.is_imported and not any(selection["per_bin"] for selection in candidate.selections):
+        lacking |= answered - _rows_with(
+            candidate, Status
+        )  # earlier releases didn't record the rows that a file lacked
+    differences = Differences(new, old)
     weights, estimate = figure.weights(differences.stands_for), differences.estimate(figure)
     if not (weights or lacking):
         raise MrcrError(
             f"A bin of {figure.name} has no row that both scored. Give both the same seed, or another --figure."
         )
 
-    pairs = {
-        bin: {
-            row: (old.values[bin][row].score, value.score) for row, value in new.values[bin].items() if row in answered
-        }
-        for bin in bins
-        if bin in differences.spreads
-    }
-    changes = [_bin_change(bin, scores, differences) for bin, scores in pairs.items()]
-    rows = {row: pair for scores in pairs.values() for row, pair in scores.items()}
-    lost = sorted(
-        (row for row in rows if rows[row][1] < rows[row][0] - TIE), key=lambda r: (rows[r][1] - rows[r][0], r)
-    )
-    wins = sum(after > before + TIE for before, after in rows.values())
-    baseline = fmean([change.baseline for change in changes], list(weights.values())) if weights else math.nan
+    pairs = {bin: _pairs(old, new, bin) for bin in bins if bin in differences.spreads}
+    changes = [_bin_change(bin, rows, differences) for bin, rows in pairs.items()]
+    rows = [row for in_bin in pairs.values() for row in in_bin]
+    lost = [row for row in rows if row.candidate < row.baseline - TIE]
+    wins = sum(row.candidate > row.baseline + TIE for row in rows)
+    before = fmean([change.baseline for change in changes], list(weights.values())) if weights else math.nan
 
-    if estimate.high < -margin:
-        verdict = Verdict.FAIL
-    else:
-        verdict = Verdict.PASS if estimate.low >= -margin and not lacking else Verdict.UNDECIDED
+    verdict = _verdict(estimate, margin)
+    if lacking and verdict is Verdict.PASS:
+        verdict = Verdict.UNDECIDED
     times = _times_needed(differences, figure, margin) if verdict is Verdict.UNDECIDED and not lacking else None
-    needed = {bin: math.ceil(times * len(scores)) for bin, scores in pairs.items()} if times else {}
-    has_enough = needed and all(count <= new.in_source[bin] for bin, count in needed.items())
+    needed = {bin: math.ceil(times * len(in_bin)) for bin, in_bin in pairs.items()} if times else {}
+    has_enough = needed and all(count <= candidate.in_source[bin] for bin, count in needed.items())
     return NeedleComparison(
-        needles=baseline_rows[0].needles,
+        needles=baseline.settings.measurement.needles,
         figure=figure.name,
         figure_title=figure.title,
         verdict=verdict,
         rows=len(rows),
-        baseline=baseline,
-        candidate=baseline + estimate.mean,
+        baseline=before,
+        candidate=before + estimate.mean,
         difference=estimate.mean,
         low=estimate.low,
         high=estimate.high,
-        recovery=100 * (baseline + estimate.mean) / baseline if baseline > 0 else None,
+        recovery=100 * (before + estimate.mean) / before if before > 0 else None,
         wins=wins,
         losses=len(lost),
         ties=len(rows) - wins - len(lost),
         bins=changes,
-        regressions=[Regression(row, *rows[row], old.outcome(row), new.outcome(row)) for row in lost],
-        rows_counted_zero=len(zeroed & rows.keys()),
-        rows_lacking=lacking,
+        regressions=sorted(lost, key=lambda row: (row.candidate - row.baseline, row.id)),
+        rows_counted_zero=len(answered & _rows_with(candidate, DID_NOT_FIT)),
+        rows_lacking=len(lacking),
         rows_needed=math.ceil(times * len(rows)) if times else None,
         per_bin_needed={bin.label: count for bin, count in needed.items()} if has_enough else None,
         bins_left_out=range_label(sorted(old.values.keys() - both_ran)),
         over_questions=estimate.is_over_questions,
+        rows_excluded=len(answered & _rows_with(candidate, [Status.EXCLUDED])),
     )
 
 
-def _bin_change(bin: Bin, pairs: dict[str, tuple[float, float]], differences: Differences) -> BinChange:
-    before, after = map(fmean, zip(*pairs.values(), strict=True))
-    return BinChange(bin.label, len(pairs), before, after, *differences.estimate(bin_figure(bin))[:3])
+def _check_comparable(baseline: Run, candidate: Run, metric: str) -> None:
+    before, after = baseline.settings.measurement, candidate.settings.measurement
+    if before != after:
+        changed = [f"{name} ({a} and {b})" for name, a, b in zip(before._fields, before, after, strict=True) if a != b]
+        raise MrcrError(f"The two sides differ in {', '.join(changed)}, so their scores can't be compared.")
+    golds: dict[str, str] = {}
+    for result in (*baseline.results.values(), *candidate.results.values()):
+        if result.gold and golds.setdefault(result.row, result.gold) != result.gold:
+            raise MrcrError(f"The row {result.row} has another answer on each side, so they ran on different data.")
+        if result.status is Status.SCORED and metric not in result.scores:
+            raise MrcrError(f"{result.row} has no {metric} score. Save the table again with `mrcr report LOGS --rows`.")
+    if not _rows_with(baseline, [Status.SCORED]) & _rows_with(candidate, Status):
+        raise MrcrError(
+            "The candidate ran none of the rows that the baseline scored. Give both the same bins and seed."
+        )
+
+
+def _rows_with(run: Run, statuses: Iterable[Status]) -> set[str]:
+    return {row for row, _ in run.keys_with(*statuses)}
+
+
+def _pairs(old: RunScores, new: RunScores, bin: Bin) -> list[RowChange]:
+    def outcome(side: RunScores, row: str) -> str:
+        return ", ".join(dict.fromkeys(result.outcome for result in side.by_bin[bin].scored[row]))
+
+    before, after = old.values[bin], new.values[bin]
+    shared = [row for row in after if row in before]
+    return [RowChange(row, before[row].score, after[row].score, outcome(old, row), outcome(new, row)) for row in shared]
+
+
+def _bin_change(bin: Bin, rows: list[RowChange], differences: Differences) -> BinChange:
+    before, after = fmean(row.baseline for row in rows), fmean(row.candidate for row in rows)
+    estimate = differences.estimate(bin_figure(bin))
+    return BinChange(bin.label, len(rows), before, after, estimate.mean, estimate.low, estimate.high)
+
+
+def _verdict(estimate: Estimate, margin: float) -> Verdict:
+    if estimate.high < -margin:
+        return Verdict.FAIL
+    return Verdict.PASS if estimate.low >= -margin else Verdict.UNDECIDED
 
 
 def _times_needed(differences: Differences, figure: Figure, margin: float) -> float | None:
     """How many times these rows would decide it, if the new ones were like them."""
     for step in range(1, 76):  # up to about a thousand times
-        estimate = differences.estimate(figure, times := 1.1**step)
-        if estimate.low >= -margin or estimate.high < -margin:
+        times = 1.1**step
+        if _verdict(differences.estimate(figure, times), margin) is not Verdict.UNDECIDED:
             return times
     return None

@@ -6,9 +6,8 @@ from typing import Any
 import altair as alt
 
 from inspect_mrcr._util.console import printable
-from inspect_mrcr.report.lines import Line
 from inspect_mrcr.report.sections import not_mrcr_remarks, title_of
-from inspect_mrcr.report.tidy import LineResults, TidyTable
+from inspect_mrcr.report.table import Line, Table
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more. Shapes repeat the distinction.
 BLUE, ORANGE, GREEN, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"
@@ -34,14 +33,9 @@ Chart = Any  # Altair has a class for each way of composing
 Datum = dict[str, Any]
 
 
-def shown_name(line: Line) -> str:
-    return printable(line.short_name)
-
-
-def datum(table: TidyTable, line: LineResults) -> Datum:
-    """Its name is wrapped and never cut: lines often differ only at the end."""
-    order = next(place for place, other in enumerate(table.lines) if other is line)
-    return {"line": line.line.name, "name": textwrap.fill(shown_name(line.line), 34), "order": order}
+def datum(table: Table, line: Line) -> Datum:
+    """A line's name is wrapped and never cut: lines often differ only at the end."""
+    return {"line": line.run.name, "name": textwrap.fill(printable(line.name), 34), "order": table.lines.index(line)}
 
 
 def inline(data: list[Datum]) -> Any:
@@ -53,7 +47,7 @@ def tooltip(fields: list[str]) -> list[alt.Tooltip]:
     return [alt.Tooltip("line:N"), *scores, *(alt.Tooltip(f"{name}:N") for name in fields)]
 
 
-def line_marks(table: TidyTable, data: list[Datum]) -> tuple[Any, Any]:
+def line_marks(table: Table, data: list[Datum]) -> tuple[Any, Any]:
     """A colour and a shape for each line, the same in every chart, if there are enough."""
     names = [datum(table, line)["name"] for line in table.lines]
     if len(names) > len(LINE_COLOURS):
@@ -66,7 +60,7 @@ def line_marks(table: TidyTable, data: list[Datum]) -> tuple[Any, Any]:
     )
 
 
-def curves(table: TidyTable, data: list[Datum], x: alt.X, y: alt.Y, fields: list[str], level: float | None) -> Chart:
+def curves(table: Table, data: list[Datum], x: alt.X, y: alt.Y, fields: list[str], level: float | None) -> Chart:
     """Up to ten lines share one plot. More would be a tangle, so each then gets a panel. `level` is a dashed line."""
     together = len(table.lines) <= len(LINE_COLOURS)
     colour, shape = line_marks(table, data)
@@ -97,7 +91,7 @@ def panels(chart: Chart, height: int = PANEL_HEIGHT) -> Chart:
     return faceted.resolve_scale(x="independent", y="independent")
 
 
-def titled(chart: Chart, table: TidyTable, title: str, remark: str) -> Chart:
+def titled(chart: Chart, table: Table, title: str, remark: str) -> Chart:
     """A chart travels alone into papers and slides, so it says what data it shows."""
     subtitle = [text for text in (title_of(table), remark, " ".join(not_mrcr_remarks(table))) if text]
     return (

@@ -12,18 +12,18 @@ import vl_convert
 from inspect_mrcr._util.files import replacing, write_text, writing_errors
 from inspect_mrcr.report.charts import CHARTS
 from inspect_mrcr.report.sections import Section
-from inspect_mrcr.report.tidy import TidyTable
+from inspect_mrcr.report.table import Table
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET
 
 _VEGA_LITE = ".".join(alt.SCHEMA_VERSION.split(".")[:2])
 
 
-def write_page(tables: list[TidyTable], sections: list[Section], notes: list[str], path: Path) -> None:
+def write_page(tables: list[Table], sections: list[Section], notes: list[str], path: Path) -> None:
     source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     parts = [
         {
             "section": section,
-            "lines": {each.line.name: each.line.short_name for each in table.lines},
+            "lines": {each.run.name: each.name for each in table.lines},
             "specs": _specs(table),
         }
         for table, section in zip(tables, sections, strict=True)
@@ -33,9 +33,9 @@ def write_page(tables: list[TidyTable], sections: list[Section], notes: list[str
     write_text(path, template.render(parts=parts, notes=notes, vega=vega))
 
 
-def write_figures(tables: list[TidyTable], folder: Path) -> None:
+def write_figures(tables: list[Table], folder: Path) -> None:
     for number, table in enumerate(tables, 1):
-        dataset, protocol, needles, revision, _ = table.source.measurement
+        dataset, protocol, needles, revision, _ = table.measurement
         name = f"{dataset} set" if dataset in (CUSTOM_DATASET, DEMO_DATASET) else dataset
         words = f"{number} {name} revision {revision} {needles} needles protocol {protocol}"
         stem = "-".join(re.findall(r"[a-z0-9]+", words.lower()))
@@ -46,7 +46,7 @@ def write_figures(tables: list[TidyTable], folder: Path) -> None:
                 scratch.write_bytes(vl_convert.vegalite_to_png(spec, vl_version=_VEGA_LITE, scale=2))
 
 
-def _specs(table: TidyTable) -> dict[str, dict[str, Any]]:
+def _specs(table: Table) -> dict[str, dict[str, Any]]:
     if not any(line.whole.rows_scored for line in table.lines):
         return {}
     charts = {name: draw(table) for name, draw in CHARTS.items()}

@@ -52,6 +52,11 @@ def count_by_bin(bins: Iterable[Bin]) -> dict[str, int]:
     return {bin.label: count for bin, count in sorted(Counter(bins).items())}
 
 
+def row_weight(in_source: int, drawn: int) -> float:
+    """How many of a bin's rows each drawn row stands for. The panel and the report both weigh rows by this."""
+    return max(in_source, drawn) / drawn
+
+
 def row_id(needles: int, bin: Bin, index: int, band: Bin | None) -> str:
     # Each band's file counts from 0, so a row that lies outside its band also names the band, which is its bin.
     return f"{needles}needle_{bin.label}_{index:03d}" + (f"_from_{band.label}" if band and band != bin else "")

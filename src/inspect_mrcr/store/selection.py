@@ -10,16 +10,20 @@ from inspect_mrcr.rules.bins import Bin, count_by_bin
 from inspect_mrcr.store.entries import Entry
 
 
-def select(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[Entry]]:
+def draw(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[Entry]]:
     """The rows to run, and those that were drawn and then left out by a length filter."""
     by_bin: dict[Bin, list[Entry]] = defaultdict(list)
     for entry in entries:
-        if selection.bins is None or entry.bin in selection.bins:
+        if selection.has(entry.bin):
             by_bin[entry.bin].append(entry)
-    sizes = selection.per_bin if isinstance(selection.per_bin, dict) else dict.fromkeys(by_bin, selection.per_bin)
-    drawn = [entry for bin in sorted(by_bin) for entry in _sample(by_bin[bin], sizes[bin], selection.seed)]
-    rows = _deal([entry for entry in drawn if _fits(entry, selection)])
-    too_long = [entry for entry in drawn if not _fits(entry, selection)]
+    drawn = [entry for bin in sorted(by_bin) for entry in _sample(by_bin[bin], selection.size_of(bin), selection.seed)]
+    fitting = [entry for entry in drawn if _fits(entry, selection)]
+    return _deal(fitting), [entry for entry in drawn if not _fits(entry, selection)]
+
+
+def select(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[Entry]]:
+    """As `draw`, but a selection with no row to run is refused."""
+    rows, too_long = draw(entries, selection)
     if too_long and not rows:
         raise MrcrError(
             f"No rows are selected: the shortest has {min(entry.length for entry in too_long):,} tokens and "
@@ -60,7 +64,10 @@ def _deal(rows: list[Entry]) -> list[Entry]:
 def with_leaders_ahead(rows: list[Entry], chats_ahead: int) -> list[Entry]:
     """Move each chat's first row ahead of some chats, so that the server reads it while their other rows run."""
     chats = [list(chat) for _, chat in groupby(rows, lambda entry: entry.chat)]
-    ordered = [chat[0] for chat in chats[:chats_ahead]]
+    leaders = [chat[0] for chat in chats]
+    ordered = leaders[:chats_ahead]
     for place, chat in enumerate(chats):
-        ordered += [later[0] for later in chats[place + chats_ahead : place + chats_ahead + 1]] + chat[1:]
+        if place + chats_ahead < len(chats):
+            ordered.append(leaders[place + chats_ahead])
+        ordered += chat[1:]
     return ordered

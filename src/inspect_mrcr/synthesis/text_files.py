@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from inspect_mrcr._util.console import notify, printable
+from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.office import DOCUMENTS, document_text
 from inspect_mrcr._util.text import read_lines
@@ -36,7 +36,7 @@ class TextReader:
     def report(self) -> None:
         for what, places in self._notices.items():
             more = f" and {len(places) - 3} more" if len(places) > 3 else ""
-            notify(f"{printable(what)}: {'; '.join(list(places)[:3])}{more}.")
+            notify(f"{what}: {'; '.join(list(places)[:3])}{more}.")
         self._notices.clear()
 
     def read_folder(self, folder: Path) -> Iterator[tuple[Path, str]]:
@@ -52,7 +52,7 @@ class TextReader:
             except MrcrError as error:
                 if path.suffix.lower() not in DOCUMENTS:
                     raise
-                notify(printable(f"Left out: {error.message}"))  # one scan must not stop a folder of contracts
+                notify(f"Left out: {error.message}")  # one scan must not stop a folder of contracts
 
 
 def refuse_too_large(path: Path) -> None:

@@ -9,17 +9,16 @@ from inspect_ai.model import ModelOutput
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 import inspect_mrcr.tasks as tasks
-from inspect_mrcr._util.console import notify, printable
+from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.console import printable as printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.grade.matching import match_replies
 from inspect_mrcr.commands.grade.replies import Columns, read_replies
-from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RESUME_FORMAT, RESUME_KEY, ResumeRecord, by_row
+from inspect_mrcr.ledger.records import Key
+from inspect_mrcr.log_schema import FORMAT, IMPORTED_PROVIDER, RESUME_KEY, ResumeRecord, by_row
 from inspect_mrcr.options import DataOptions, Typed, parse_options
 from inspect_mrcr.sources import task_for
 from inspect_mrcr.store.loading import load_rows
-
-Key = tuple[str, int]
-"""A row and an epoch."""
 
 
 def grade_replies(
@@ -68,14 +67,20 @@ def grade_replies(
         notify(f"Left out, as not in the selection: {len(outside):,} rows, starting with {outside[0]}.")
     outputs = {key: output for key, reply in matched.items() if key[0] in selected and (output := reply.output)}
     if blank := [key for key in matched if key[0] in selected and key not in outputs]:
-        notify(printable(f"Left out, as they have no whole reply: {len(blank):,} rows, starting with {blank[0][0]}."))
+        notify(f"Left out, as they have no whole reply: {len(blank):,} rows, starting with {blank[0][0]}.")
+    if absent := sorted(selected - {row for row, _ in matched}):
+        notify(
+            f"The file lacks {len(absent):,} of the {len(selected):,} selected rows, so the run is marked as partial. "
+            "If it is a sample, give the --bins, --per-bin and --seed that it was exported with."
+        )
     if not outputs:
         raise MrcrError(f"{replies} has no reply to any selected row. Check --reply-column and the selection.")
 
     given = {option: value for option, value in selection.items() if value is not None}
     graded = getattr(tasks, options.protocol.task)(rows.needles, **given, slim_log=True)
     # Rows with no reply stay among those that were wanted, so that the report marks their bins as partial.
-    record = ResumeRecord(format=RESUME_FORMAT, continues=[], epochs=by_row(outputs), unanswered=by_row(blank))
+    unanswered = by_row([*blank, *((row, 1) for row in absent)])
+    record = ResumeRecord(format=FORMAT, continues=[], epochs=by_row(outputs), unanswered=unanswered)
     graded.metadata[RESUME_KEY] = record.logged()
     [log] = eval(
         graded,

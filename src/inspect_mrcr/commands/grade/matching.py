@@ -42,12 +42,11 @@ def match_replies(
 
     if problems:
         more = [f"And {len(problems) - MOST_NAMED:,} more."] if len(problems) > MOST_NAMED else []
-        listing = "\n".join([*problems[:MOST_NAMED], *more])
+        listing = [*problems[:MOST_NAMED], *more]
         if not skip_unmatched:
-            raise MrcrError(
-                f"{listing}\nCheck --data, --needles and --revision, or leave these out with --skip-unmatched."
-            )
-        notify(f"Left out:\n{listing}")
+            cure = "Check --data, --needles and --revision, or leave these out with --skip-unmatched."
+            raise MrcrError("\n".join([*listing, cure]))
+        notify("Left out:", *listing)
     return matched
 
 

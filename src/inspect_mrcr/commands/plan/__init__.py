@@ -15,7 +15,7 @@ from inspect_mrcr.commands.plan.allocation import Allocation, PerBin, detectable
 from inspect_mrcr.commands.plan.bill import Biller
 from inspect_mrcr.commands.plan.command import sweep_command
 from inspect_mrcr.options import DataOptions, Typed, parse_list, parse_options, parse_size, parse_whole
-from inspect_mrcr.report.figures import Figure, parse_figure
+from inspect_mrcr.report.quoted_figures import Figure, parse_figure
 from inspect_mrcr.rules.bins import TOKENIZER_SPREAD, Bin
 from inspect_mrcr.sources import task_for
 from inspect_mrcr.store.entries import Entry
@@ -123,14 +123,14 @@ def plan_sweep(
         )
         for name in names
     }
-    goals = [goal for goal in (budget, token_budget, precision) if goal is not None]
-    if len(goals) + bool(goals and checked[0].selection.per_bin) > 1:
+    goals = [budget, token_budget, precision]
+    if sum(way is not None for way in (*goals, checked[0].selection.per_bin)) > 1:
         raise MrcrError("--budget, --budget-tokens, --precision and --per-bin each choose the rows. Give one of them.")
 
     sets = [load_rows(options) for options in checked]
     chosen = parse_figure(figure, {entry.bin for entry in sets[0].entries})
     typed: dict[str, Any] = {**selection, "batch_tokens": queue_limit}
-    if goals:
+    if any(goal is not None for goal in goals):
         price = _pricer(
             billers, costs, repeats, is_batched, in_dollars=budget is not None, in_tokens=bool(token_budget)
         )

@@ -10,18 +10,20 @@ from typing import Any
 from filelock import FileLock, Timeout
 from inspect_ai import eval
 
-from inspect_mrcr._util.console import notify, printable
+from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.console import printable as printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import writing_errors
 from inspect_mrcr.calls.prices import Prices, dollars, price_of, read_prices
 from inspect_mrcr.commands.resume.arguments import Changes
 from inspect_mrcr.commands.resume.rebuild import Rerun, rebuild
-from inspect_mrcr.commands.resume.salvage import salvage, unproven_results
+from inspect_mrcr.commands.resume.salvage import Salvage, unproven_results
+from inspect_mrcr.ledger.log_files import Logs, find_logs, folder_of, listed_places
+from inspect_mrcr.ledger.logs import read_logs
+from inspect_mrcr.ledger.records import Key, Status
+from inspect_mrcr.ledger.runs import Ledger, Run, read_ledger, runs_called
 from inspect_mrcr.options import Typed, parse_whole
-from inspect_mrcr.report.lines import Line, lines_called, sort_into_tables
-from inspect_mrcr.report.log_files import Logs, find_logs, folder_of
-from inspect_mrcr.report.logs import read_logs
-from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.outcomes import Outcome as Outcome
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def resume_runs(
     lift_limits: bool = False,
     line: str | None = None,
     dry_run: bool = False,
+    force: bool = False,
     prices: Prices | None = None,
     model_cost_config: str | Path | None = None,
 ) -> list[ResumedLine]:
@@ -70,6 +73,7 @@ def resume_runs(
         lift_limits: Drop a solver's token, cost, message and time limits.
         line: Only the lines with this in their name.
         dry_run: Send and write nothing.
+        force: Send rows although a damaged log, or a run that may be alive elsewhere, could already have them.
         prices: As for `plan_sweep`.
         model_cost_config: As for `plan_sweep`.
     """
@@ -84,60 +88,95 @@ def resume_runs(
         lift_limits=lift_limits,
         costs=costs,
     )
+    given = find_logs(logs) or listed_places(logs)
     folders = {folder_of(location) for location in find_logs(logs)}
     with _locked(set() if dry_run else folders), tempfile.TemporaryDirectory() as scratch:
-        salvaged = salvage(_lines(logs, line, quietly=True), scratch if dry_run else None)
-        # Every line is rebuilt before any is run, so that a refusal costs nothing.
-        reruns = [rebuild(each, _results(each, overflow), changes) for each in _lines(logs, line, salvaged)]
+        salvage = Salvage(Path(scratch) if dry_run else None)
+        runs = _salvaged_runs(given, folders, line, salvage, grades=not dry_run)
+        # Every run is rebuilt before any is sent, so that a refusal costs nothing.
+        reruns = [rebuild(run, _to_send_again(run, overflow), changes) for run in runs]
         resumed = [_announce(rerun, changes) for rerun in reruns]
-        if dry_run:
-            return resumed
-        for place, rerun in enumerate(reruns):
+        _refuse_one_address_for_two_servers(reruns, model_base_url)
+        notify(*salvage.doubts)
+        if salvage.doubts and any(rerun.missing for rerun in reruns) and not (force or dry_run):
+            raise MrcrError("Nothing was sent, since the rows above may be paid for twice. To send them, add --force.")
+        for place, rerun in enumerate([] if dry_run else reruns):
             if rerun.task:
-                with _inspects_errors():
-                    written = eval(rerun.task, **rerun.eval_arguments, log_header_only=True)
-                if not written or written[0].status == "cancelled":
+                resumed[place], was_stopped = _send(rerun, resumed[place])
+                if was_stopped:
                     break
-                [log] = read_logs(written[0].location, [])
-                lacking = len(log.wanted - Line([log]).done)
-                resumed[place] = replace(resumed[place], lacking=lacking, log=log.location)
         return resumed
 
 
-def _lines(places: Logs, name: str | None, salvaged: list[str] | None = None, quietly: bool = False) -> list[Line]:
-    notes: list[str] = []
-    given = find_logs(places)
-    # Without the logs beside a file, the rows of an earlier resume would be bought again.
-    beside = [location for folder in {*map(folder_of, given)} for location in find_logs(folder, recursive=False)]
-    logs = read_logs([*given, *beside, *(salvaged or [])] if given else places, notes)
-    lines = [line for table in sort_into_tables(logs, notes) for line in table.lines]
-    lines = [line for line in lines if any(log.location in given for log in line.logs)]
-    if not lines:
-        raise MrcrError("\n".join([*notes, "None of those is an MRCR log. Give the --log-dir of a run."]))
-    lines = lines_called(name, lines, "--line") if name else lines
-    notes += [f"{line.name} was imported, so it is left alone." for line in lines if line.is_imported]
-    for note in [] if quietly else notes:
-        notify(printable(note))
-    return [line for line in lines if not line.is_imported]
+def _salvaged_runs(given: list[str], folders: set[str], name: str | None, salvage: Salvage, grades: bool) -> list[Run]:
+    def read() -> Ledger:
+        # Without the logs beside a file, the rows of an earlier resume would be bought again.
+        return read_ledger([*given, *find_logs(list(folders), recursive=False), *salvage.written])
+
+    for skipped in read_logs([*given, *find_logs(list(folders), recursive=False)])[1]:
+        if not skipped.may_hold_results:
+            notify(str(skipped))
+        elif (mended := salvage.mend(skipped)) and skipped.location in given:
+            given.append(mended)
+    for run in _chosen(read(), given, name):
+        salvage.recover(run)
+    runs = _chosen(read(), given, name)
+    if grades and any(run.keys_with(Status.UNGRADED) for run in runs):
+        for run in runs:
+            salvage.grade(run)
+        runs = _chosen(read(), given, name)
+    notify(*(f"{run.name} was imported, so it is left alone." for run in runs if run.settings.is_imported))
+    return [run for run in runs if not run.settings.is_imported]
 
 
-def _results(line: Line, reruns_overflow: bool) -> set[tuple[str, int]]:
-    """The rows and epochs that must not be paid for again."""
-    done = line.done - unproven_results(line)
-    if reruns_overflow:
-        done -= {key for key, attempt in line.attempts.items() if attempt.outcome == Outcome.CONTEXT_OVERFLOW}
-    return done
+def _chosen(ledger: Ledger, given: list[str], name: str | None) -> list[Run]:
+    runs = [run for run in ledger.runs if any(log.location in given for log in run.logs)]
+    if not runs:
+        raise MrcrError("\n".join([*ledger.notes, "None of those is an MRCR log. Give the --log-dir of a run."]))
+    return runs_called(name, runs, "--line") if name else runs
+
+
+def _to_send_again(run: Run, overflow: bool) -> set[Key]:
+    return unproven_results(run) | (run.keys_with(Status.OVERFLOW) if overflow else set())
 
 
 def _announce(rerun: Rerun, changes: Changes) -> ResumedLine:
-    line, requests = rerun.line, len(rerun.missing)
-    price = price_of(changes.costs, line.logs[0].model)
-    cost = dollars(price, rerun.prompt_tokens, rerun.answer_tokens) if price else None
-    needles = line.logs[0].record.needles
-    size = f"{requests:,} to send, with {rerun.prompt_tokens:,} prompt tokens" if requests else "nothing to send"
+    run, requests = rerun.run, len(rerun.missing)
+    prompt_tokens = sum(entry.prompt_tokens for entry in rerun.entries)
+    price = price_of(changes.costs, run.settings.model)
+    cost = dollars(price, prompt_tokens, sum(entry.answer_tokens for entry in rerun.entries)) if price else None
+    needles = run.settings.measurement.needles
+    size = f"{requests:,} to send, with {prompt_tokens:,} prompt tokens" if requests else "nothing to send"
     priced = f", for about ${cost:,.2f} before reasoning and discounts" if cost else ""
-    notify("\n  ".join(map(printable, [f"{line.name}, {needles} needles: {size}{priced}.", *rerun.facts])))
-    return ResumedLine(line.name, needles, requests, rerun.prompt_tokens, cost, lacking=requests)
+    notify(f"{run.name}, {needles} needles: {size}{priced}.", *(f"  {fact}" for fact in rerun.facts))
+    return ResumedLine(run.name, needles, requests, prompt_tokens, cost, lacking=requests)
+
+
+def _refuse_one_address_for_two_servers(reruns: list[Rerun], new_address: str | None) -> None:
+    addresses: dict[str, str | None] = {}
+    for settings in (rerun.run.settings for rerun in reruns if rerun.missing and new_address):
+        if addresses.setdefault(settings.model, settings.address) != settings.address:
+            raise MrcrError(
+                f"{settings.model} ran at several addresses, which may serve different weights. "
+                "Say with --line which of them has moved."
+            )
+
+
+def _send(rerun: Rerun, announced: ResumedLine) -> tuple[ResumedLine, bool]:
+    """Returns what is left, and whether the user stopped it."""
+    folder = rerun.eval_arguments["log_dir"]
+    before = set(find_logs(folder, recursive=False))
+    try:
+        headers = eval(rerun.task, **rerun.eval_arguments, log_header_only=True)
+    except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
+        raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
+    # After Ctrl-C, Inspect returns no log although it has written one.
+    written, _ = read_logs(sorted(set(find_logs(folder, recursive=False)) - before))
+    ours = [log for log in written if rerun.run.logs[0].task_id in log.continues]
+    was_stopped = not headers or headers[0].status == "cancelled"
+    if not ours:
+        return announced, was_stopped
+    return replace(announced, lacking=len(Run.of(ours).lacking), log=ours[-1].location), was_stopped
 
 
 @contextmanager
@@ -153,11 +192,3 @@ def _locked(folders: set[str]) -> Iterator[None]:
                     notify(f"Waiting for another `mrcr resume` in {folder}.")
                     stack.enter_context(lock.acquire())
         yield
-
-
-@contextmanager
-def _inspects_errors() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # a missing key or package, or a solver that can't be loaded
-        raise MrcrError(f"Inspect could not start the run: {getattr(error, 'message', error)}") from error

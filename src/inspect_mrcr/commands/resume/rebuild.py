@@ -1,6 +1,5 @@
-"""The task that runs what a line lacks, on the line's own data."""
+"""The task that runs what a run lacks, on the run's own data."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,89 +9,87 @@ from inspect_ai.log import EvalLog, EvalSpec, read_eval_log
 
 import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.commands.resume.arguments import SENDING, WIDENING, Changes, model_arguments, solver_arguments
-from inspect_mrcr.log_schema import FOLDERS_KEY, RECORD_KEY, RESUME_FORMAT, RESUME_KEY, ResumeRecord, RunRecord, by_row
+from inspect_mrcr.commands.resume.arguments import SENDING, Changes, model_arguments, solver_arguments
+from inspect_mrcr.commands.resume.widening import WIDENING, bins_asked_for, widened_selections
+from inspect_mrcr.ledger.log_files import folder_of
+from inspect_mrcr.ledger.records import Key, Status
+from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.log_schema import FOLDERS_KEY, FORMAT, RECORD_KEY, RESUME_KEY, ResumeRecord, by_row
 from inspect_mrcr.options import as_typed, parse_options
-from inspect_mrcr.report.lines import Line
-from inspect_mrcr.report.log_files import folder_of
-from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.store.entries import Entry
 from inspect_mrcr.store.loading import SelectedRows, load_rows
+from inspect_mrcr.store.selection import draw
 
 
 @dataclass(frozen=True)
 class Rerun:
-    line: Line
-    missing: set[tuple[str, int]] = field(default_factory=set)
+    run: Run
+    missing: set[Key] = field(default_factory=set)
+    entries: list[Entry] = field(default_factory=list)
+    """There is one for each request."""
     task: Task | None = None
     eval_arguments: dict[str, Any] = field(default_factory=dict)
-    prompt_tokens: int = 0
-    answer_tokens: int = 0
     facts: list[str] = field(default_factory=list)
-    """What it would load, and where it would send."""
+    """These say what it would load, and where it would send."""
 
 
-def rebuild(line: Line, done: set[tuple[str, int]], changes: Changes) -> Rerun:
+def rebuild(run: Run, again: set[Key], changes: Changes) -> Rerun:
+    """`again` are the rows that have a result and are to be sent all the same."""
     widening = {name: value for name, value in changes.task_args.items() if name in WIDENING}
-    epochs = max(changes.epochs or 1, *(epoch for _, epoch in line.wanted))
-    wanted = line.wanted | _every_epoch({row for row, _ in line.wanted}, changes.epochs or 0)
+    done = (run.asked - run.lacking - again) | run.keys_with(Status.UNGRADED)
+    wanted = run.asked | _every_epoch({row for row, _ in run.asked}, changes.epochs or 0)
     if not (widening or wanted - done):
-        return Rerun(line)
+        return Rerun(run)
 
-    latest = line.logs[-1]
-    header = read_eval_log(latest.location, header_only=True)
-    _refuse_foreign(header, line.name)
-    folders = _likely_folders(line, header.eval)
-    source = _source_options(line, header.eval, folders, changes.task_args.get("data"))
-    task_name = PROTOCOLS[latest.record.protocol].task
-    selection = _widened_selection(line, task_name, widening)
-    # All rows of the line's bins, from which `sample_id` picks: its logs may each have had another selection.
-    everything = source | {"bins": selection["bins"] or "all"}
-    if "protocol" in source:
-        everything["max_words"] = "none"
-    rows = _load(line, task_name, everything)
-    too_long = []
+    record = run.logs[-1].record
+    header = read_eval_log(run.logs[-1].location, header_only=True)
+    _refuse_foreign(header, run.name)
+    source = _source_options(run, header.eval, changes)
+    rows = _load(run, source)
+    selections, too_long = run.selections, []
     if widening:
-        widened = load_rows(parse_options(task_name, **everything | _as_options(selection, source)))
-        wanted |= _every_epoch({entry.id for entry in widened.entries}, epochs)
-        too_long = [entry.id for entry in widened.too_long]
+        widened = widened_selections(run, widening, sorted({entry.bin for entry in rows.entries}))
+        selections = [selection.as_json() for selection in widened]
+        for selection in widened:
+            fitting, left_out = draw(rows.in_source, selection)
+            wanted |= _every_epoch({entry.id for entry in fitting}, max(changes.epochs or 1, run.epochs))
+            too_long += [entry.id for entry in left_out]
     if not (missing := wanted - done):
-        return Rerun(line)
+        return Rerun(run)
 
-    task = getattr(tasks, task_name)(**everything, **_shaping_options(latest.record, header.eval, changes))
-    # The data's names stay the line's, since a moved copy may have been recognised by its hash alone.
-    record = task.metadata[RECORD_KEY] | latest.record.model_dump(include={"dataset", "revision", "commit"})
-    continues = sorted({log.task_id for log in line.logs})
-    task.metadata |= {
-        RECORD_KEY: RunRecord(**record | {"selection": selection, "too_long": too_long}).logged(),
-        RESUME_KEY: ResumeRecord(format=RESUME_FORMAT, continues=continues, epochs=by_row(missing)).logged(),
-        FOLDERS_KEY: [str(folder) for folder in folders],
-    }
+    task = getattr(tasks, rows.options.protocol.task)(**source, **_shaping_options(run, header.eval, changes))
+    folders = _likely_folders(run, header.eval)
+    # The data's names stay the run's, since a moved copy may have been recognised by its hash alone.
+    task.metadata[RECORD_KEY] |= record.model_dump(include={"dataset", "revision", "commit"})
+    task.metadata[RECORD_KEY] |= {"selection": selections[-1], "too_long": too_long}
+    continues = sorted({log.task_id for log in run.logs})
+    resume = ResumeRecord(format=FORMAT, continues=continues, epochs=by_row(missing), selections=selections)
+    task.metadata |= {RESUME_KEY: resume.logged(), FOLDERS_KEY: list(map(str, folders))}
 
-    facts = [f"Data: {source.get('data') or latest.record.dataset}"]
-    arguments = model_arguments(header, changes, facts) | solver_arguments(header, folders, changes, facts)
-    arguments |= _run_arguments(line, header.eval, missing, arguments)
+    facts = [f"Data: {source['data'] or record.dataset}"]
+    arguments = model_arguments(header, run.settings.address, changes, facts)
+    arguments |= solver_arguments(header, folders, changes, facts)
+    arguments |= _run_arguments(run, header.eval, missing, arguments)
     entries = {entry.id: entry for entry in rows.entries}
-    prompt_tokens = sum(entries[row].prompt_tokens for row, _ in missing)
-    answer_tokens = sum(entries[row].answer_tokens for row, _ in missing)
-    return Rerun(line, missing, task, arguments, prompt_tokens, answer_tokens, facts)
+    return Rerun(run, missing, [entries[row] for row, _ in missing], task, arguments, facts)
 
 
-def _shaping_options(record: RunRecord, spec: EvalSpec, changes: Changes) -> dict[str, Any]:
+def _shaping_options(run: Run, spec: EvalSpec, changes: Changes) -> dict[str, Any]:
     """The task's options that don't choose rows."""
-    options = {"label": record.label, "slim_log": spec.task_args.get("slim_log", False)}
+    options = {"label": run.settings.label, "slim_log": spec.task_args.get("slim_log", False)}
     options |= {name: value for name, value in (spec.task_args | changes.task_args).items() if name in SENDING}
-    if record.merge_user_turns:
+    if run.logs[-1].record.merge_user_turns:
         options["merge_user_turns"] = True
     return options
 
 
-def _run_arguments(line: Line, spec: EvalSpec, missing: set[tuple[str, int]], others: dict[str, Any]) -> dict[str, Any]:
+def _run_arguments(run: Run, spec: EvalSpec, missing: set[Key], others: dict[str, Any]) -> dict[str, Any]:
     rows, epochs = list(by_row(missing)), max(epoch for _, epoch in missing)
     arguments: dict[str, Any] = {
         "sample_id": rows,
         "epochs": epochs,
-        "log_dir": folder_of(line.logs[0].location),
+        "log_dir": folder_of(run.logs[0].location),
         "log_model_api": spec.config.log_model_api,
         "tags": spec.tags,
     }
@@ -101,7 +98,7 @@ def _run_arguments(line: Line, spec: EvalSpec, missing: set[tuple[str, int]], ot
     return arguments
 
 
-def _every_epoch(rows: set[str], epochs: int) -> set[tuple[str, int]]:
+def _every_epoch(rows: set[str], epochs: int) -> set[Key]:
     return {(row, epoch) for row in rows for epoch in range(1, epochs + 1)}
 
 
@@ -121,69 +118,44 @@ def _refuse_foreign(header: EvalLog, name: str) -> None:
     )
 
 
-def _likely_folders(line: Line, spec: EvalSpec) -> list[Path]:
+def _likely_folders(run: Run, spec: EvalSpec) -> list[Path]:
     """What a relative path in the log may be relative to. Early logs don't say, and logs are often moved."""
-    location = line.logs[0].location
+    location = run.logs[0].location
     above_log = [] if "://" in location else Path(location).parents
     return list(dict.fromkeys([*map(Path, (spec.metadata or {}).get(FOLDERS_KEY, [])), Path.cwd(), *above_log]))
 
 
-def _source_options(line: Line, spec: EvalSpec, folders: list[Path], moved_to: object) -> dict[str, Any]:
-    record, data = line.logs[-1].record, spec.task_args.get("data")
-    options: dict[str, Any] = {"needles": record.needles, "data": data}
-    if isinstance(moved_to, str | Path) and Path(moved_to).expanduser().exists():
-        options["data"] = str(Path(moved_to).expanduser().absolute())
-    elif moved_to is not None:
-        options["data"] = moved_to
-    elif data is not None and (typed := as_typed(data)).lower() != "demo":
-        found = (folder / Path(typed).expanduser() for folder in folders)
-        options["data"] = next((str(path) for path in found if path.exists()), typed)
+def _source_options(run: Run, spec: EvalSpec, changes: Changes) -> dict[str, Any]:
+    """The task's options for all the rows of the run's bins and of any new ones. `sample_id` picks from those."""
+    record, data = run.logs[-1].record, changes.task_args.get("data")
+    folders = [Path.cwd()]
+    if data is None and spec.task_args.get("data") is not None:
+        data, folders = as_typed(spec.task_args["data"]), _likely_folders(run, spec)
+    if isinstance(data, str | Path) and str(data).lower() != "demo":
+        places = [folder / Path(data).expanduser() for folder in folders]
+        data = next((str(path) for path in places if path.exists()), data)
+
+    options: dict[str, Any] = {"needles": record.needles, "data": data, "bins": "all"}
+    if (new_bins := bins_asked_for(changes.task_args)) is not None:
+        options["bins"] = [bin.label for bin in sorted(new_bins | {result.bin for result in run.results.values()})]
     if "protocol" not in PROTOCOLS[record.protocol].refuses:
-        options |= {"protocol": record.protocol, "revision": spec.task_args.get("revision")}
+        options |= {"protocol": record.protocol, "revision": spec.task_args.get("revision"), "max_words": "none"}
     return options
 
 
-def _widened_selection(line: Line, task_name: str, widening: dict[str, Any]) -> dict[str, Any]:
-    """The latest log's selection, over the bins of all of them, with what was asked for laid over it."""
-    selections = [log.record.selection for log in line.logs]
-    latest = selections[-1]
-    typed = {name: "all" if value is None else value for name, value in widening.items()}
-    # A list of counts is for the bins that were given, or else for the line's.
-    if "," in (counts := as_typed(typed.get("per_bin"))) and ":" not in counts:
-        typed.setdefault("bins", latest["bins"] or "all")
-    asked = parse_options(task_name, **typed).selection.as_json()
-    changed = {name: asked[name] for name in typed}
-    if isinstance(asked["per_bin"], dict):
-        changed["bins"] = asked["bins"]
-    spans = [selection["bins"] for selection in (*selections, changed) if "bins" in selection]
-    bins = None if None in spans else sorted({label for labels in spans for label in labels}, key=Bin.named)
-    widened = latest | changed | {"bins": bins}
-    if isinstance(widened["per_bin"], dict):  # a bin that it doesn't name keeps the rows that it has
-        had = Counter(bin_of_id(row).label for row in {row for row, _ in line.wanted})
-        widened["per_bin"] = dict(had | Counter(widened["per_bin"]))
-    return widened
-
-
-def _as_options(selection: dict[str, Any], source: dict[str, Any]) -> dict[str, Any]:
-    options = {name: "all" if value is None else value for name, value in selection.items()}
-    if "protocol" not in source:
-        del options["max_words"]
-    return options
-
-
-def _load(line: Line, task_name: str, options: dict[str, Any]) -> SelectedRows:
+def _load(run: Run, options: dict[str, Any]) -> SelectedRows:
     cure = "Say where that data is now with -T data=."
     try:
-        rows = load_rows(parse_options(task_name, **options))
+        rows = load_rows(parse_options(PROTOCOLS[run.logs[-1].record.protocol].task, **options))
     except MrcrError as error:
-        raise MrcrError(f"The data of {line.name} could not be loaded. {error.message} {cure}") from error
+        raise MrcrError(f"The data of {run.name} could not be loaded. {error.message} {cure}") from error
     found = rows.store.provenance
-    for record in (log.record for log in line.logs):
-        # DeepMind's set is a file for each band, and a line's logs may each have had other bands.
+    for record in (log.record for log in run.logs):
+        # DeepMind's set is a file for each band, and a run's logs may each have had other bands.
         same_files = all(found.files.get(name, sha256) == sha256 for name, sha256 in record.files.items())
         is_same_set = same_files and (found.dataset, found.revision) == (record.dataset, record.revision)
         if not (is_same_set or found.sha256 == record.sha256):
-            raise MrcrError(f"{options['data']} is not the data that {line.name} ran on: its content differs. {cure}")
-    if absent := {row for row, _ in line.wanted} - {entry.id for entry in rows.entries}:
-        raise MrcrError(f"{options['data']} lacks rows of {line.name}, such as {min(absent)}. {cure}")
+            raise MrcrError(f"{options['data']} is not the data that {run.name} ran on: its content differs. {cure}")
+    if absent := {row for row, _ in run.asked} - {entry.id for entry in rows.entries}:
+        raise MrcrError(f"{options['data']} lacks rows of {run.name}, such as {min(absent)}. {cure}")
     return rows

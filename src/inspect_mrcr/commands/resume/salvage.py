@@ -1,69 +1,104 @@
-"""What old logs hold that their summaries don't show: results that were never recorded, and ones that aren't."""
+"""What logs hold that their summaries don't show: results that were never recorded, and ones that aren't results."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from inspect_ai import score
 from inspect_ai.event import ModelEvent
-from inspect_ai.log import RecoveryNotAvailable, read_eval_log, read_eval_log_sample, recover_eval_log, write_eval_log
+from inspect_ai.log import read_eval_log, read_eval_log_sample, write_eval_log
 
-from inspect_mrcr._util.console import notify, printable
+from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import replacing
 from inspect_mrcr.calls.faults import Fault
 from inspect_mrcr.evaluation.evidence import ending_of
 from inspect_mrcr.evaluation.scorers import mrcr_scorer
-from inspect_mrcr.report.lines import Line
-from inspect_mrcr.report.logs import UNGRADED, Attempt, read_logs
+from inspect_mrcr.inspect_adapter.log_archive import StillRunningError, mend_archive, recover_killed
+from inspect_mrcr.ledger.liveness import is_running
+from inspect_mrcr.ledger.logs import BULKY_FIELDS, read_logs
+from inspect_mrcr.ledger.records import Key, Log, Result, Skipped, Status
+from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.rules.outcomes import Outcome
 
-_BULK = {"messages", "events", "events_data", "attachments", "store"}
+
+class Salvage:
+    """Writes logs of what was paid for and can't be read yet, beside the old ones or else in `scratch`."""
+
+    def __init__(self, scratch: Path | None) -> None:
+        self._scratch = scratch
+        self.written: list[str] = []
+        self.doubts: list[str] = []
+        """Each is a reason why rows that seem to have no result may have been paid for."""
+
+    def mend(self, skipped: Skipped) -> str | None:
+        """Returns the readable copy of a log that has lost its end, if one can be made."""
+        damaged = Path(skipped.location)
+        mended = (self._scratch or damaged.parent) / f"{damaged.stem}-mended.eval"
+        if damaged.is_file() and damaged.suffix == ".eval" and skipped.is_damaged and not mended.exists():
+            with replacing(mended) as scratch:
+                mend_archive(damaged, scratch)
+        logs = read_logs(mended)[0] if mended.exists() else []
+        if not logs:
+            with suppress(OSError):
+                mended.unlink()
+            self.doubts.append(f"{skipped.location} may hold results, but {skipped.reason}")
+            return None
+        if logs[0].is_open:
+            self.doubts.append(f"{damaged} is cut off. Its whole rows were recovered, but it may have held more.")
+        notify(f"{damaged} is damaged, so what it holds was copied to {mended.name}.")
+        self.written.append(str(mended))
+        return str(mended)
+
+    def recover(self, run: Run) -> None:
+        """A killed run's last rows are only in Inspect's live buffer."""
+        closed = {log.eval_id for log in run.logs if not log.is_open}
+        for log in run.logs:
+            if log.is_open and log.eval_id not in closed and log.location not in self.written:
+                self._recover(log)
+
+    def _recover(self, log: Log) -> None:
+        still_going = MrcrError(f"The run that writes {log.location} is still going. Wait for it, or stop it.")
+        is_alive = is_running(log.eval_id)
+        if is_alive:
+            raise still_going
+        if is_alive is None and read_eval_log(log.location, header_only=True).eval.config.log_realtime is False:
+            self.doubts.append(f"{log.location} was never closed, and its run may still be going on another machine.")
+            return
+        output = str(self._scratch / f"recovered-{Path(log.location).name}") if self._scratch else None
+        try:
+            recovered = recover_killed(log.location, output)
+        except StillRunningError as error:
+            raise still_going from error
+        except ValueError:  # Inspect reads every log in the folder first
+            self.doubts.append(f"The last rows of {log.location} can't be recovered beside a damaged log. Move that.")
+            return
+        if recovered:
+            self.written.append(recovered)
+        if is_alive is None:
+            notify(f"{log.location} was never closed. If its run is alive on another machine, stop one of the two.")
+
+    def grade(self, run: Run) -> None:
+        for location in sorted({result.log for result in run.results.values() if result.status is Status.UNGRADED}):
+            notify(f"Grading the replies in {location}.")
+            stem, _, suffix = location.rpartition(".")
+            graded = score(read_eval_log(location), mrcr_scorer(), action="append", model="mrcr/oracle", copy=False)
+            copy = f"{stem}-graded.{suffix}"
+            write_eval_log(graded, copy)
+            self.written.append(copy)
 
 
-def salvage(lines: list[Line], scratch: str | None) -> list[str]:
-    """Write logs of the paid-for replies that have no score yet, beside the old ones or else in `scratch`."""
-    written = []
-    for line in lines:
-        killed = [log.location for log in line.logs if log.is_open]
-        recovered = [copy for location in killed if (copy := _recover(location, scratch))]
-        written += recovered
-        attempts = Line(line.logs + (read_logs(recovered, []) if recovered else [])).attempts.values()
-        if not scratch:
-            written += map(_grade, {attempt.log for attempt in attempts if attempt.outcome == UNGRADED})
-    return written
+def unproven_results(run: Run) -> set[Key]:
+    """What release 0.1 took for an answer or an overflow, and a regrade would not."""
+    doubtful = [result for result in run.results.values() if result.is_unrefereed]
+    return {result.key for result in doubtful if _is_unproven(result, run.settings.model)}
 
 
-def _recover(location: str, scratch: str | None) -> str | None:
-    """A killed run's last rows are only in Inspect's live buffer."""
-    output = str(Path(scratch, Path(location).name)) if scratch else None
-    try:
-        recovered = recover_eval_log(location, output, cleanup=not scratch, allow_no_buffer=True)
-    except RecoveryNotAvailable as error:
-        if "still running" in str(error):
-            raise MrcrError(f"The run that writes {location} is still going. Wait for it, or stop it.") from error
-        return None  # it was recovered or retried before
-    notify(printable(f"{location} was never closed. If its run is alive on another machine, stop one of the two."))
-    return recovered.location
-
-
-def _grade(location: str) -> str:
-    notify(printable(f"Grading the replies in {location}."))
-    stem, _, suffix = location.rpartition(".")
-    graded = score(read_eval_log(location), mrcr_scorer(), action="append", model="mrcr/oracle", copy=False)
-    write_eval_log(graded, copy := f"{stem}-graded.{suffix}")
-    return copy
-
-
-def unproven_results(line: Line) -> set[tuple[str, int]]:
-    """What the first release took for an answer or an overflow, and a regrade would not."""
-    model = line.logs[0].model
-    return {key for key, attempt in line.attempts.items() if attempt.is_unrefereed and _is_unproven(attempt, model)}
-
-
-def _is_unproven(attempt: Attempt, model: str) -> bool:
-    if attempt.limit and attempt.outcome == Outcome.MISSING_PREFIX:
+def _is_unproven(result: Result, model: str) -> bool:
+    if result.limit and result.diagnosis is Outcome.MISSING_PREFIX:
         return True
-    sample = read_eval_log_sample(attempt.log, attempt.row, attempt.epoch, exclude_fields=_BULK)
+    sample = read_eval_log_sample(result.log, result.row, result.epoch, exclude_fields=BULKY_FIELDS)
     call = None
     if not sample.output.empty and sample.output.stop_reason == "unknown":
-        events = read_eval_log_sample(attempt.log, attempt.row, attempt.epoch).events
+        events = read_eval_log_sample(result.log, result.row, result.epoch).events
         call = next((event.call for event in reversed(events) if isinstance(event, ModelEvent)), None)
     return isinstance(ending_of(sample.output, call, model, str(sample.target)), Fault)

@@ -16,7 +16,7 @@ class Figure:
     title: str
     kind: Literal["bin", "mean", "area"]
     bins: tuple[Bin, ...] | None
-    """Those that it needs. None for whichever were scored."""
+    """It needs these bins. With None, it takes whichever were scored."""
 
     def weights(self, stands_for: Mapping[Bin, float]) -> dict[Bin, float]:
         """Given the source rows that each bin's scored rows stand for. Empty if a bin that it needs has none."""
@@ -50,14 +50,14 @@ def area_to(top: int) -> Figure:
 
 
 def area_over(bins: Collection[Bin]) -> Figure:
-    """Or the bin itself, if there is only one."""
+    """The area over these bins. A single bin has no area, so its own mean stands in."""
     ordered = tuple(sorted(bins))
     if len(ordered) == 1:
         return bin_figure(ordered[0])
     from_start = area_to(ordered[-1].top)
-    return (
-        from_start if from_start.bins == ordered else Figure("auc", f"AUC over {range_label(ordered)}", "area", ordered)
-    )
+    if from_start.bins == ordered:
+        return from_start
+    return Figure("auc", f"AUC over {range_label(ordered)}", "area", ordered)
 
 
 def report_figures(bins: Sequence[Bin]) -> list[Figure]:

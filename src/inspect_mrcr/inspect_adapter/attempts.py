@@ -1,0 +1,106 @@
+"""Lets us see each attempt at a request, whichever solver or agent made the call.
+
+Inspect maps every finish reason that it doesn't know to `unknown`, and drops the raw response under
+`--no-log-model-api`. So `generate` and `should_retry` are replaced on the live model's `ModelAPI`. Inspect still does
+the retrying, and outside an interceptor's context nothing changes.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from inspect_ai.model import (
+    ChatMessage,
+    GenerateConfig,
+    Model,
+    ModelAPI,
+    ModelCall,
+    ModelOutput,
+    RetryDecision,
+    get_model,
+)
+from inspect_ai.tool import ToolChoice, ToolInfo
+
+from inspect_mrcr._util.errors import MrcrError
+
+Response = ModelOutput | tuple[ModelOutput | Exception, ModelCall]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    model: str
+    messages: list[ChatMessage]
+    config: GenerateConfig
+    has_tools: bool
+    send: Callable[..., Awaitable[Response]]
+    """Sends the keyword arguments `input` and `config` to the provider."""
+
+
+class AttemptError(RuntimeError):
+    def __init__(self, message: str, deserves_retry: bool = False) -> None:
+        super().__init__(message)
+        self.deserves_retry = deserves_retry
+
+
+Interceptor = Callable[[Attempt], Awaitable[Response]]
+_interceptor: ContextVar[Interceptor | None] = ContextVar("mrcr_interceptor", default=None)
+_wrapped: WeakSet[ModelAPI] = WeakSet()
+
+
+def intercept_attempts(model: Model, interceptor: Interceptor | None) -> None:
+    """Hand over the attempts that this async task, and any that it starts, makes on the model from now on."""
+    if model.api not in _wrapped:
+        _wrap(model.api)
+        _wrapped.add(model.api)
+    _interceptor.set(interceptor)
+
+
+def _wrap(api: ModelAPI) -> None:
+    provider_generate, provider_should_retry = api.generate, api.should_retry
+
+    async def generate(
+        input: list[ChatMessage], tools: list[ToolInfo], tool_choice: ToolChoice, config: GenerateConfig
+    ) -> Response:
+        send = partial(provider_generate, tools=tools, tool_choice=tool_choice)
+        if interceptor := _interceptor.get():
+            return await interceptor(Attempt(api.model_name, input, config, bool(tools), send))
+        return await send(input=input, config=config)
+
+    def should_retry(ex: Exception) -> bool | RetryDecision:
+        return ex.deserves_retry if isinstance(ex, AttemptError) else provider_should_retry(ex)
+
+    api.generate = generate  # type: ignore[method-assign]
+    api.should_retry = should_retry  # type: ignore[method-assign]
+
+
+async def check_interception() -> None:
+    """Try it on a model that costs nothing, so that a run whose replies we couldn't judge never starts."""
+    seen = []
+
+    async def answer(attempt: Attempt) -> Response:
+        seen.append(attempt)
+        return ModelOutput.from_content(attempt.model, "")
+
+    model = get_model("mockllm/model", memoize=False)
+    intercept_attempts(model, answer)
+    with suppress(Exception):
+        await model.generate("", cache=False)
+    intercept_attempts(model, None)
+    if not seen:
+        raise broken_assumption("lets each response be checked")
+
+
+def broken_assumption(what: str) -> MrcrError:
+    return MrcrError(
+        f"This version of Inspect no longer {what}, so no request was sent. "
+        "Upgrade inspect-mrcr, or install inspect-ai 0.3.298."
+    )
+
+
+def provider_client(model: Model) -> Any:
+    """The provider's own client library, if it keeps one."""
+    return getattr(model.api, "client", None)

@@ -1,0 +1,59 @@
+"""A task that keeps its safeguards when `task_with` gives it another `early_stopping` or `cleanup`.
+
+`task_with` assigns to the task's attributes, so the assignments are caught, and the user's part runs beside ours.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from inspect_ai import Task
+from inspect_ai.dataset import Sample
+from inspect_ai.log import EvalSpec
+from inspect_ai.scorer import SampleScore
+from inspect_ai.solver import TaskState
+from inspect_ai.util import EarlyStop, EarlyStopping
+
+Cleanup = Callable[[TaskState], Awaitable[None]]
+
+
+class GuardedTask(Task):
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("early_stopping", "cleanup"):
+            ours = vars(self).setdefault(f"_our_{name}", value)
+            if value in (None, ours):
+                value = ours
+            elif name == "cleanup":
+                value = partial(_both_cleanups, ours, value)
+            else:
+                value = _BothManagers(ours, value)
+        super().__setattr__(name, value)
+
+
+async def _both_cleanups(ours: Cleanup, theirs: Cleanup, state: TaskState) -> None:
+    try:
+        await theirs(state)
+    finally:
+        await ours(state)
+
+
+@dataclass
+class _BothManagers:
+    ours: EarlyStopping
+    theirs: EarlyStopping
+
+    async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
+        await self.ours.start_task(task, samples, epochs)
+        return await self.theirs.start_task(task, samples, epochs)
+
+    async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
+        return await self.theirs.schedule_sample(id, epoch) or await self.ours.schedule_sample(id, epoch)
+
+    async def complete_sample(self, id: str | int, epoch: int, scores: dict[str, SampleScore]) -> None:
+        await self.ours.complete_sample(id, epoch, scores)
+        await self.theirs.complete_sample(id, epoch, scores)
+
+    async def complete_task(self) -> dict[str, Any]:
+        await self.ours.complete_task()
+        return await self.theirs.complete_task()

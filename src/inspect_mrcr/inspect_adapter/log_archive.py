@@ -1,0 +1,74 @@
+"""What we assume of a log on disk: an `.eval` file is a zip archive, and a finished one has `summaries.json`."""
+
+import json
+import shutil
+import struct
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+from zipfile import BadZipFile, ZipFile, ZipInfo
+
+from inspect_ai.log import RecoveryNotAvailable, read_eval_log_sample_summaries, recover_eval_log
+
+# A zip member's own header: signature, method, checksum, both sizes, and the lengths of its name and extra field.
+_MEMBER_HEADER = struct.Struct("<4s4xH4xIIIHH")
+_SIZES_ARE_IN_EXTRA = 0xFFFFFFFF
+
+
+class StillRunningError(Exception):
+    pass
+
+
+def read_summaries(location: str) -> list[dict[str, Any]]:
+    """Each sample's summary, as JSON. Inspect's own reader validates them, which would be most of a report's time."""
+    with suppress(OSError, BadZipFile, KeyError), ZipFile(location) as archive:
+        summaries: list[dict[str, Any]] = json.loads(archive.read("summaries.json"))
+        return summaries
+    return [summary.model_dump() for summary in read_eval_log_sample_summaries(location)]
+
+
+def recover_killed(location: str, output: str | None) -> str | None:
+    """Write a log that also has the rows in Inspect's live buffer. Returns None if that was done before."""
+    try:
+        return recover_eval_log(location, output, cleanup=output is None, allow_no_buffer=True).location
+    except RecoveryNotAvailable as error:
+        if "still running" in str(error):
+            raise StillRunningError from error
+        return None
+
+
+def mend_archive(damaged: Path, mended: Path) -> None:
+    """Copy the whole members of an archive that has lost its end, and give them a new directory."""
+    size = damaged.stat().st_size
+    members: dict[str, ZipInfo] = {}
+    shutil.copyfile(damaged, mended)
+    with mended.open("r+b") as file:
+        end = 0
+        while (member := _read_member(file)) and file.tell() <= size:
+            members[member.filename] = member
+            end = file.tell()
+        file.seek(end)
+        file.truncate()
+        with ZipFile(file, "w") as archive:
+            archive.filelist = list(members.values())
+
+
+def _read_member(file: BinaryIO) -> ZipInfo | None:
+    """Leaves the file at the member's end."""
+    offset = file.tell()
+    try:
+        signature, method, checksum, packed, size, name_length, extra_length = _MEMBER_HEADER.unpack(
+            file.read(_MEMBER_HEADER.size)
+        )
+        member = ZipInfo(file.read(name_length).decode())
+        extra = file.read(extra_length)
+        if packed == _SIZES_ARE_IN_EXTRA:
+            size, packed = struct.unpack_from("<QQ", extra, 4)
+    except (struct.error, UnicodeError):
+        return None
+    if signature != b"PK\3\4":
+        return None
+    member.header_offset, member.compress_type, member.CRC = offset, method, checksum
+    member.compress_size, member.file_size = packed, size
+    file.seek(packed, 1)
+    return member

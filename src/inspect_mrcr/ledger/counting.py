@@ -1,0 +1,44 @@
+"""The one rule for which result counts. It goes by what the logs hold, and never by their names or file times."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from inspect_mrcr.ledger.records import Key, Log, Result, Status
+
+
+def counted_results(logs: Sequence[Log]) -> dict[Key, Result]:
+    """A result for each epoch of each row that one run's logs selected. The logs are given oldest first."""
+    candidates: dict[Key, list[Result]] = defaultdict(list)
+    for log in logs:
+        if log.continues:  # a resume sends a row of release 0.1 again only if its reply was broken off
+            for key in log.to_send & candidates.keys():
+                candidates[key] = [result for result in candidates[key] if not result.is_unrefereed]
+        for result in log.results:
+            candidates[result.key].append(result)
+    counted = {key: the_one_that_counts(results) for key, results in candidates.items() if results}
+
+    for log in logs:
+        for key in (log.to_send | log.unanswered) - counted.keys():
+            counted[key] = Result(*key, Status.NOT_RUN)
+    selected = {row for row, _ in counted}
+    for log in logs:
+        for row in set(log.record.too_long) - selected:
+            counted[row, 1] = Result(row, 1, Status.TOO_LONG)
+    return counted
+
+
+def the_one_that_counts(results: Sequence[Result]) -> Result:
+    """Each request is represented by its best copy. The latest request counts, but never in place of a score."""
+    best_copies = {result.request: result for result in sorted(results, key=_authority)}
+    return max(best_copies.values(), key=lambda result: (_is_final(result), result.started))
+
+
+def _authority(copy: Result) -> tuple[object, ...]:
+    """A user's decision beats any grade, a grade beats none, and a later grade beats an earlier one."""
+    is_users_decision = copy.status in (Status.EXCLUDED, Status.INVALIDATED)
+    is_graded = copy.status is not Status.UNGRADED
+    return is_users_decision, is_graded, not copy.is_unrefereed, copy.edited, list(copy.scores.values()), copy.outcome
+
+
+def _is_final(result: Result) -> bool:
+    return result.status in (Status.SCORED, Status.EXCLUDED)

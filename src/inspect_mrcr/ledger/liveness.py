@@ -1,0 +1,41 @@
+"""Whether a run is still going. It holds a lock in the cache, which the system frees if it is killed."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from inspect_mrcr._util.files import cache_folder, text_sha256
+
+
+def mark_as_running(eval_id: str) -> Callable[[], None]:
+    """Returns the function that ends the mark."""
+    mark = _mark(eval_id)
+    lock = FileLock(f"{mark}.lock", timeout=0)
+    with suppress(OSError):  # a cache that can't be written must not stop a run
+        lock.acquire()
+        mark.touch()
+
+    def end() -> None:
+        lock.release()
+        with suppress(OSError):
+            mark.unlink()
+            Path(lock.lock_file).unlink()
+
+    return end
+
+
+def is_running(eval_id: str) -> bool | None:
+    """None if it left no mark, as on another machine."""
+    if not _mark(eval_id).exists():
+        return None
+    try:
+        with FileLock(f"{_mark(eval_id)}.lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def _mark(eval_id: str) -> Path:
+    return cache_folder() / "running" / text_sha256(eval_id)[:32]

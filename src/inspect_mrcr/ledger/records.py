@@ -1,0 +1,155 @@
+"""The ledger's nouns."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from inspect_mrcr.calls.model_facts import provider_of
+from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
+from inspect_mrcr.rules.bins import Bin, bin_of_id
+from inspect_mrcr.rules.outcomes import Outcome
+
+Key = tuple[str, int]
+"""A row's id, and an epoch."""
+
+
+class Status(StrEnum):
+    """What became of one epoch of a row. The values are those of the per-row table's `outcome` column."""
+
+    SCORED = "scored"
+    OVERFLOW = "context_overflow"
+    TOO_LONG = "too_long"  # a length filter left it out
+    EXCLUDED = "excluded"
+    FAILED = "error"
+    UNGRADED = "ungraded"
+    INVALIDATED = "invalidated"
+    NOT_OWN = "not_own"  # the reply came from Inspect's cache or from a fallback model
+    NOT_RUN = "not_run"
+
+
+DID_NOT_FIT = (Status.OVERFLOW, Status.TOO_LONG)
+LACKING = (Status.FAILED, Status.UNGRADED, Status.INVALIDATED, Status.NOT_OWN, Status.NOT_RUN)
+
+
+class Usage(NamedTuple):
+    """The tokens that one model used for one row."""
+
+    model: str
+    fresh: int
+    cache_read: int
+    cache_write: int
+    output: int
+    reasoning: int
+    """These are a part of the output."""
+    logged_cost: float | None
+
+    @property
+    def prompt(self) -> int:
+        return self.fresh + self.cache_read + self.cache_write
+
+
+@dataclass(slots=True)
+class Result:
+    """What one run has for one epoch of one row."""
+
+    row: str
+    epoch: int
+    status: Status
+    scores: dict[str, float] = field(default_factory=dict)
+    """A scored row has a value for each metric."""
+    diagnosis: Outcome | None = None
+    asked: int | None = None
+    returned: int | None = None
+    depth: float | None = None
+    transcript: str | None = None
+    gold: str | None = None
+    """A short hash of the right answer tells two copies of a set apart."""
+    prompt_cut: bool | None = None
+    needle_visible: bool | None = None
+    used_tools: bool = False
+    usage: tuple[Usage, ...] = ()
+    is_batched: bool = False
+    seconds: float | None = None
+    limit: str | None = None
+    """The row ran into this one of Inspect's limits."""
+    log: str = ""
+    request: str = ""
+    """Inspect's id of the sample, which every copy of it keeps."""
+    started: str = ""
+    edited: str = ""
+    """When it was last graded or edited. This is read only where two copies disagree."""
+    is_unrefereed: bool = False
+    """It was graded by release 0.1, which took a reply that the server broke off for an answer."""
+
+    @property
+    def key(self) -> Key:
+        return self.row, self.epoch
+
+    @property
+    def bin(self) -> Bin:
+        return bin_of_id(self.row)
+
+    @property
+    def outcome(self) -> str:
+        """The diagnosis of a scored reply, or else the status."""
+        return (self.diagnosis or self.status).value
+
+
+class Measurement(NamedTuple):
+    """Scores are comparable only if all of this is the same."""
+
+    dataset: str
+    protocol: str
+    needles: int
+    revision: str
+    task_version: str
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Two runs measure the same thing only if all of this is the same."""
+
+    measurement: Measurement
+    model: str
+    label: str | None = None
+    address: str | None = None
+    generation: dict[str, Any] = field(default_factory=dict)
+    """The generation settings, the solver and the models in its roles."""
+    model_args: dict[str, Any] = field(default_factory=dict)
+    """Only those that may change the model's answers are here."""
+
+    @property
+    def is_imported(self) -> bool:
+        return provider_of(self.model) == IMPORTED_PROVIDER
+
+
+@dataclass(frozen=True)
+class Log:
+    location: str
+    task_id: str
+    """A retry keeps the task id of the log that it resumes."""
+    eval_id: str
+    created: str
+    is_open: bool
+    """Its run is still going, or was killed."""
+    record: RunRecord
+    settings: Settings
+    selections: list[dict[str, Any]]
+    to_send: set[Key]
+    unanswered: set[Key]
+    """These were selected for an import, and its file had no reply to them."""
+    continues: list[str]
+    """If `mrcr resume` wrote it, these are the task ids of its run's earlier logs."""
+    results: list[Result]
+
+
+class Skipped(NamedTuple):
+    """A file that was passed over."""
+
+    location: str
+    reason: str
+    may_hold_results: bool = True
+    is_damaged: bool = False
+
+    def __str__(self) -> str:
+        return f"Skipped {self.location}: {self.reason}"

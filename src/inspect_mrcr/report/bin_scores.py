@@ -1,0 +1,130 @@
+"""One run's rows, bin by bin: its estimates, its differences from another run, and its effective context."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from statistics import fmean
+from typing import NamedTuple
+
+from inspect_mrcr.ledger.records import Result, Status
+from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.report.quoted_figures import Figure, bin_figure
+from inspect_mrcr.report.statistics import Estimate, RowMean, Spread, estimate_difference, estimate_mean, spread_of
+from inspect_mrcr.rules.bins import Bin, row_weight
+
+
+class BinRows:
+    """A run's results in one bin. Those with a status in `as_zero` count as a score of 0."""
+
+    def __init__(self, results: list[Result], in_source: int, as_zero: Collection[Status] = ()) -> None:
+        self.results = results
+        self.in_source = in_source
+        self.statuses = Counter(result.status for result in results)
+        self.drawn = len({result.row for result in results})
+        self.scored: dict[str, list[Result]] = defaultdict(list)
+        for result in results:
+            if result.status is Status.SCORED or result.status in as_zero:
+                self.scored[result.row].append(result)
+        lost_some = sum(map(len, self.scored.values())) < len(results)
+        self.has_cut_prompts = any(result.prompt_cut for result in results)
+        self.partial = lost_some or self.has_cut_prompts
+
+    def values(self, metric: str) -> dict[str, RowMean]:
+        """Each scored row's mean over its epochs."""
+        return {
+            row: RowMean(fmean([epoch.scores.get(metric, 0) for epoch in epochs]), epochs[0].transcript or row)
+            for row, epochs in self.scored.items()
+        }
+
+    @property
+    def stands_for(self) -> float:
+        """How many of the set's rows the scored ones stand for."""
+        return len(self.scored) * row_weight(self.in_source, self.drawn) if self.scored else 0
+
+
+class EffectiveContext(NamedTuple):
+    tokens: int | None
+    is_lower_bound: bool
+    """No longer bin has shown the model's limit."""
+    is_partial: bool
+
+
+class RunScores:
+    def __init__(self, run: Run, metric: str, as_zero: Collection[Status] = ()) -> None:
+        by_bin: dict[Bin, list[Result]] = defaultdict(list)
+        for result in run.results.values():
+            by_bin[result.bin].append(result)
+        self.run = run
+        self.by_bin = {bin: BinRows(by_bin[bin], run.in_source.get(bin, 0), as_zero) for bin in sorted(by_bin)}
+        self.values = {bin: rows.values(metric) for bin, rows in self.by_bin.items() if rows.scored}
+        self._spreads = {bin: spread_of(list(values.values())) for bin, values in self.values.items()}
+
+    def rows_in(self, bin: Bin) -> BinRows:
+        return self.by_bin.get(bin) or BinRows([], self.run.in_source.get(bin, 0))
+
+    def weights(self, figure: Figure) -> dict[Bin, float]:
+        return figure.weights({bin: self.by_bin[bin].stands_for for bin in self.values})
+
+    def estimate(self, figure: Figure) -> Estimate:
+        return estimate_mean([(weight, self._spreads[bin]) for bin, weight in self.weights(figure).items()])
+
+    def side_mean(self, metric: str, figure: Figure) -> float:
+        """The figure's value by another metric."""
+        weights = self.weights(figure)
+        means = [fmean(row.score for row in self.by_bin[bin].values(metric).values()) for bin in weights]
+        return fmean(means, list(weights.values())) if weights else math.nan
+
+    def needle_visible(self, figure: Figure) -> float:
+        """The share of replies whose last request held the needle, with the bins weighed as in the figure."""
+        shares, weights = [], []
+        for bin, weight in self.weights(figure).items():
+            if known := [row.needle_visible for row in self.by_bin[bin].results if row.needle_visible is not None]:
+                shares.append(fmean(known))
+                weights.append(weight)
+        return fmean(shares, weights) if shares else math.nan
+
+    def effective_context(self, threshold: float) -> EffectiveContext:
+        reached, shows_limit = None, False
+        for bin, rows in self.by_bin.items():
+            asked = rows.statuses.total() - rows.statuses[Status.TOO_LONG]
+            overflowed = rows.statuses[Status.OVERFLOW]
+            if 2 * overflowed > asked:
+                shows_limit = True
+                break
+            # A bin that mostly failed, or was never finished, says nothing about the model.
+            if not rows.scored or 2 * rows.statuses[Status.SCORED] < asked - overflowed:
+                continue
+            estimate = self.estimate(bin_figure(bin))
+            if estimate.mean >= threshold:
+                reached, shows_limit = bin, False
+            elif not rows.has_cut_prompts:
+                shows_limit = True
+                if estimate.high < threshold:
+                    break
+        if reached is None:
+            return EffectiveContext(None, is_lower_bound=not shows_limit, is_partial=False)
+        return EffectiveContext(reached.top, is_lower_bound=not shows_limit, is_partial=self.by_bin[reached].partial)
+
+
+class Differences:
+    """One run minus another, on the rows that both scored."""
+
+    def __init__(self, mine: RunScores, theirs: RunScores) -> None:
+        self.spreads: dict[Bin, Spread] = {}
+        self.stands_for: dict[Bin, float] = {}
+        for bin in sorted(mine.values.keys() & theirs.values.keys()):
+            own, other = mine.values[bin], theirs.values[bin]
+            if paired := [
+                RowMean(own[row].score - other[row].score, other[row].cluster) for row in own if row in other
+            ]:
+                self.spreads[bin] = spread_of(paired)
+                # The pairs stand for the rows that both sides could have scored.
+                self.stands_for[bin] = min(mine.by_bin[bin].stands_for, theirs.by_bin[bin].stands_for)
+
+    def rows(self, figure: Figure) -> int:
+        return int(sum(self.spreads[bin].rows for bin in figure.weights(self.stands_for)))
+
+    def estimate(self, figure: Figure, times: float = 1) -> Estimate:
+        """With `times`, this is what a sample that many times as large would show if it were like this one."""
+        weights = figure.weights(self.stands_for)
+        return estimate_difference([(weight, self.spreads[bin].times(times)) for bin, weight in weights.items()])

@@ -1,0 +1,91 @@
+"""The report for programs: a record for each line and figure. No column may move or change its meaning."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from inspect_mrcr.calls.model_facts import advertised_window
+from inspect_mrcr.ledger.records import Status
+from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.options import as_typed
+from inspect_mrcr.report.table import FigureValue, Line, Table
+from inspect_mrcr.rules.outcomes import Outcome
+
+_FIRST_OUTCOMES = [outcome.value for outcome in (*Outcome, Status.FAILED) if outcome is not Outcome.EMPTY_REPLY]
+_LATER_OUTCOMES = [Status.EXCLUDED.value, Status.INVALIDATED.value, Status.NOT_OWN.value]
+
+
+def figure_records(tables: list[Table]) -> Iterator[dict[str, Any]]:
+    for table in tables:
+        for line in table.lines:
+            for value in line.values.values():
+                yield _record(table, line, value)
+
+
+def selection_text(run: Run) -> str:
+    parts = []
+    for selection in run.selections:
+        chosen = {name: value for name, value in selection.items() if value is not None}
+        if "per_bin" not in chosen:
+            del chosen["seed"]
+        if run.epochs > 1:
+            chosen["epochs"] = run.epochs
+        parts.append(" ".join(f"{name}={as_typed(value)}" for name, value in chosen.items()) or "all rows")
+    return "; ".join(dict.fromkeys(parts))
+
+
+def _record(table: Table, line: Line, value: FigureValue) -> dict[str, Any]:
+    settings, context = line.run.settings, line.effective_context
+    return {
+        **table.measurement._asdict(),
+        "sha256": table.sha256,
+        "metric": table.metric,
+        "line": line.run.name,
+        "model": settings.model,
+        "label": settings.label,
+        "settings": json.dumps(settings.generation, sort_keys=True),
+        "selection": selection_text(line.run),
+        "figure": value.figure.name,
+        "range": value.range,
+        "score": value.estimate.mean,
+        "low": value.estimate.low,
+        "high": value.estimate.high,
+        "exact_match": line.scores.side_mean("exact", value.figure),
+        "strict": line.scores.side_mean("strict", value.figure),
+        "partial": value.partial,
+        "sampled": value.sampled,
+        "rows_source": value.rows_source,
+        "rows_selected": value.rows_selected,
+        "rows_scored": value.rows_scored,
+        **{outcome: value.outcomes[outcome] for outcome in _FIRST_OUTCOMES},
+        "prompt_cut": value.prompt_cut,
+        "input_tokens": value.tokens("prompt"),
+        "output_tokens": value.tokens("output"),
+        "difference": value.difference.mean,
+        "difference_low": value.difference.low,
+        "difference_high": value.difference.high,
+        "rows_paired": value.rows_paired,
+        "baseline": table.baseline and table.baseline.name,
+        "unfinished": bool(line.run.lacking),
+        "rank": line.rank,
+        "ranked_by": table.ranked_by and table.ranked_by.name,
+        "threshold": table.options.threshold,
+        "effective_context": context.tokens,
+        "effective_context_at_least": bool(context.tokens and context.is_lower_bound),
+        "effective_context_partial": context.is_partial,
+        "advertised_window": advertised_window(settings.model),
+        "empty_reply": value.outcomes[Outcome.EMPTY_REPLY],
+        "needle_visible": line.scores.needle_visible(value.figure),
+        "shared_rank": line.shared_rank,
+        "over_questions": value.estimate.is_over_questions,
+        "overflow": "zero" if table.options.overflow_is_zero else "unscored",
+        "window": line.window,
+        "cached_tokens": value.tokens("cache_read"),
+        "reasoning_tokens": value.tokens("reasoning"),
+        "seconds_per_row": value.seconds_per_row,
+        "dollars": value.dollars(table.options.prices),
+        "imported": settings.is_imported,
+        "used_tools": line.used_tools,
+        "address": settings.address,
+        **{outcome: value.outcomes[outcome] for outcome in _LATER_OUTCOMES},
+    }

@@ -1,0 +1,216 @@
+"""A table has a line for each comparable run, with its value of each figure. All that is shown is drawn from it."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
+
+from inspect_ai.model import ModelCost
+
+from inspect_mrcr._util.files import joint_sha256
+from inspect_mrcr.calls.model_facts import advertised_window
+from inspect_mrcr.ledger.records import Measurement, Result, Status
+from inspect_mrcr.ledger.runs import Ledger, Run, runs_called
+from inspect_mrcr.ledger.spending import dollars_spent
+from inspect_mrcr.report.bin_scores import Differences, EffectiveContext, RunScores
+from inspect_mrcr.report.quoted_figures import (
+    MEAN_ALL,
+    Figure,
+    area_to,
+    parse_figure,
+    range_label,
+    report_figures,
+)
+from inspect_mrcr.report.statistics import Estimate
+from inspect_mrcr.rules.bins import K, M
+from inspect_mrcr.rules.copies import NEAR_IDENTICAL
+from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.protocols import CUSTOM_DATASET
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    metric: str | None = "official"
+    """With None, each table gets the metric that suits it."""
+    threshold: float = 0.85
+    baseline: str | None = None
+    overflow_is_zero: bool = False
+    rank_by: str | None = None
+    windows: Mapping[str, int | None] = field(default_factory=dict)
+    prices: Mapping[str, ModelCost] = field(default_factory=dict)
+
+
+class FigureValue:
+    """One figure of one line, with the results that it rests on."""
+
+    def __init__(self, figure: Figure, scores: RunScores, differences: Differences | None) -> None:
+        parts = [scores.rows_in(bin) for bin in figure.bins or scores.by_bin]
+        self.figure = figure
+        self.range = range_label(figure.bins or sorted(scores.values))
+        self.estimate = scores.estimate(figure)
+        self.is_blank = math.isnan(self.estimate.mean)
+        self.partial = any(part.partial for part in parts)
+        self.sampled = any(0 < part.drawn < part.in_source for part in parts)
+        self.rows_source = sum(part.in_source for part in parts)
+        self.rows_selected = sum(part.drawn - part.statuses[Status.TOO_LONG] for part in parts)
+        self.rows_scored = sum(len(part.scored) for part in parts)
+        self.results: list[Result] = [result for part in parts for result in part.results]
+        self.difference = differences.estimate(figure) if differences else Estimate()
+        self.rows_paired = differences.rows(figure) if differences else None
+
+    @cached_property
+    def outcomes(self) -> Counter[str]:
+        return Counter(result.outcome for result in self.results)
+
+    @property
+    def prompt_cut(self) -> int:
+        return sum(bool(result.prompt_cut) for result in self.results)
+
+    @property
+    def seconds_per_row(self) -> float:
+        seconds = [result.seconds for result in self.results if result.scores and result.seconds is not None]
+        return fmean(seconds) if seconds else math.nan
+
+    def tokens(self, kind: str) -> int:
+        """`kind` is a field of `Usage`."""
+        return sum(getattr(usage, kind) for result in self.results for usage in result.usage)
+
+    def dollars(self, prices: Mapping[str, ModelCost]) -> float:
+        return sum(dollars_spent(result, prices) for result in self.results) if self.results else math.nan
+
+
+@dataclass(eq=False)
+class Line:
+    """A run, as the report shows it."""
+
+    run: Run
+    scores: RunScores
+    values: dict[str, FigureValue]
+    """They are keyed by the figure's name."""
+    effective_context: EffectiveContext
+    window: int | None
+    rank: int | None = None
+    shared_rank: int | None = None
+    """A line that can't be told apart from a better one shares its rank."""
+
+    @property
+    def name(self) -> str:
+        return self.run.short_name
+
+    @property
+    def whole(self) -> FigureValue:
+        return self.values[MEAN_ALL.name]
+
+    @property
+    def used_tools(self) -> bool:
+        return any(result.used_tools for result in self.whole.results)
+
+
+@dataclass(frozen=True)
+class Table:
+    lines: list[Line]
+    """The best comes first."""
+    options: ReportOptions
+    metric: str
+    figures: list[Figure]
+    ranked_by: Figure | None
+    baseline: Run | None
+    has_near_identical_needles: bool
+
+    @property
+    def measurement(self) -> Measurement:
+        return self.lines[0].run.settings.measurement
+
+    @property
+    def headline(self) -> Figure:
+        return self.ranked_by or MEAN_ALL
+
+    @property
+    def sha256(self) -> str:
+        return joint_sha256(sorted({log.record.sha256 for line in self.lines for log in line.run.logs}))
+
+
+def build_tables(ledger: Ledger, options: ReportOptions) -> list[Table]:
+    baselines = runs_called(options.baseline, ledger.runs, "--baseline") if options.baseline else []
+    return [_table(runs, options, baselines) for runs in ledger.groups]
+
+
+def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Table:
+    needles_are_alike = _has_near_identical_needles(runs)
+    metric = options.metric or ("right-needle" if needles_are_alike else "official")
+    as_zero = [Status.OVERFLOW] if options.overflow_is_zero else []
+    scores = [RunScores(run, metric, as_zero) for run in runs]
+    bins = sorted({bin for each in scores for bin in each.by_bin})
+    figures = report_figures(bins)
+    chosen = parse_figure(options.rank_by, bins) if options.rank_by else None
+    if chosen and chosen not in figures:
+        figures.insert(-1, chosen)
+    baseline = next((each for each in scores if each.run in baselines), None)
+    lines = [_line(each, figures, baseline, options) for each in scores]
+    ranked_by = _rank_lines(lines, figures, chosen)
+    lines.sort(key=lambda line: (line.rank or math.inf, line.run.name))
+    return Table(lines, options, metric, figures, ranked_by, baseline.run if baseline else None, needles_are_alike)
+
+
+def _line(scores: RunScores, figures: list[Figure], baseline: RunScores | None, options: ReportOptions) -> Line:
+    differences = Differences(scores, baseline) if baseline else None
+    values = {figure.name: FigureValue(figure, scores, differences) for figure in figures}
+    model = scores.run.settings.model
+    window = options.windows.get(model) or options.windows.get("") or advertised_window(model)
+    return Line(scores.run, scores, values, scores.effective_context(options.threshold), window)
+
+
+def _has_near_identical_needles(runs: list[Run]) -> bool:
+    """The task records this. In a log from before it did, the ratios of wrong needles show it."""
+    if runs[0].settings.measurement.dataset != CUSTOM_DATASET:
+        return False
+    if any(log.record.near_identical_needles for run in runs for log in run.logs):
+        return True
+    results = [result for run in runs for result in run.results.values()]
+    wrong = [result.scores["official"] for result in results if result.diagnosis is Outcome.WRONG_NEEDLE]
+    return bool(wrong) and fmean(wrong) > NEAR_IDENTICAL
+
+
+def _rank_lines(lines: list[Line], figures: list[Figure], chosen: Figure | None) -> Figure | None:
+    """Rank the lines by the figure that the most of them completed (the longer one, if equal), and return it."""
+
+    def completed(figure: Figure, span: str | None = None) -> tuple[Figure, list[Line]]:
+        values = {line: line.values[figure.name] for line in lines}
+        whole = [line for line, value in values.items() if not (value.partial or value.is_blank)]
+        return figure, [line for line in whole if span in (None, values[line].range)]
+
+    means = [completed(MEAN_ALL, span) for span in sorted({line.whole.range for line in lines})]
+    if chosen:
+        choices = means if chosen == MEAN_ALL else [completed(chosen)]
+    else:
+        choices = [completed(area_to(M)), completed(area_to(128 * K))]
+        if not any(ranked for _, ranked in choices):
+            # Means of all rows compare only over the same bins. Failing that, a single bin does.
+            choices = means + [completed(figure) for figure in reversed(figures) if figure.kind == "bin"]
+    figure, ranked = max(choices, key=lambda choice: len(choice[1]))
+    _give_ranks(ranked, figure)
+    return figure if ranked else None
+
+
+def _give_ranks(lines: list[Line], figure: Figure) -> None:
+    def score(line: Line) -> float:
+        return line.values[figure.name].estimate.mean
+
+    first = None
+    for line in sorted(lines, key=score, reverse=True):
+        line.rank = 1 + sum(score(other) > score(line) + 1e-12 for other in lines)
+        if first is None or _is_shown_better(first, line, figure):
+            first = line
+        line.shared_rank = first.rank
+
+
+def _is_shown_better(better: Line, worse: Line, figure: Figure) -> bool:
+    paired = Differences(better.scores, worse.scores)
+    fewest = min(line.values[figure.name].rows_scored for line in (better, worse))
+    if 2 * paired.rows(figure) >= fewest:
+        return paired.estimate(figure).low > 0
+    # They ran other rows, so Newcombe's interval for independent samples applies.
+    high, low = (line.values[figure.name].estimate for line in (better, worse))
+    return high.mean - low.mean > math.hypot(high.mean - high.low, low.high - low.mean)

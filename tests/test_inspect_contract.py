@@ -1,0 +1,166 @@
+"""What the package assumes of Inspect beyond its documented interface. An upgrade should fail here first."""
+
+import json
+import time
+from pathlib import Path
+from zipfile import ZipFile
+
+import anyio
+import pytest
+from helpers import make_row, panel, run, shell, start, wait_until, write_rows
+from inspect_ai import Task, task_with
+from inspect_ai.dataset import Sample
+from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_summaries
+from inspect_ai.model import Model, ModelOutput, get_model
+from inspect_ai.solver import solver
+from inspect_ai.util import EarlyStop
+from servers import HANG, Failure, Reply
+
+from inspect_mrcr import mrcr
+from inspect_mrcr.inspect_adapter.attempts import AttemptError, intercept_attempts, provider_client
+from inspect_mrcr.inspect_adapter.log_archive import StillRunningError, mend_archive, read_summaries, recover_killed
+from inspect_mrcr.inspect_adapter.setup_event import messages_after_setup
+
+
+def rows(count):
+    return mrcr(data=write_rows("rows.jsonl", [make_row(n) for n in range(count)]))
+
+
+def test_a_model_calls_the_generate_and_should_retry_of_its_api_object_and_repeats_the_message_ids():
+    attempts = []
+
+    async def fail_once(attempt):
+        attempts.append(attempt.messages[-1].id)
+        if len(attempts) == 1:
+            raise AttemptError("Again.", deserves_retry=True)
+        return ModelOutput.from_content(attempt.model, "Ours.")
+
+    async def ask():
+        model = get_model("mockllm/model", memoize=False)
+        intercept_attempts(model, fail_once)
+        return await model.generate("Hello.")
+
+    assert anyio.run(ask).completion == "Ours."
+    assert attempts == [attempts[0]] * 2
+
+
+def test_a_run_sends_nothing_if_attempts_cannot_be_intercepted(server, monkeypatch):
+    async def past_the_instance(self, input, **options):
+        return await type(self.api).generate(self.api, input, [], "none", self.config)
+
+    monkeypatch.setattr(Model, "generate", past_the_instance)
+    log = run(rows(1), **server.model())
+    assert "no request was sent" in log.error.message
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("model", ["openai/gpt-4.1", "anthropic/claude-sonnet-4-5"])
+def test_a_provider_keeps_its_client_library_as_client(model):
+    assert provider_client(get_model(model)).api_key == "test"
+
+
+def test_the_first_state_event_holds_the_messages_that_the_setup_made():
+    seen = []
+
+    @solver
+    def forget():
+        async def solve(state, generate):
+            state.messages = state.messages[-1:]
+            seen.extend(message._asdict() for message in messages_after_setup(state.input_text))
+            return state
+
+        return solve
+
+    run(rows(1), solver=forget())
+    assert seen == json.loads(make_row(0)["prompt"])
+
+
+def test_a_finished_log_is_a_zip_archive_with_its_summaries_and_can_be_mended():
+    location = run(rows(2)).location
+    assert "summaries.json" in ZipFile(location).namelist()
+    for ours, inspects in zip(read_summaries(location), read_eval_log_sample_summaries(location), strict=True):
+        assert type(inspects).model_validate(ours) == inspects
+    Path("cut.eval").write_bytes(Path(location).read_bytes()[:-200])
+    mend_archive(Path("cut.eval"), Path("mended.eval"))
+    assert read_eval_log("mended.eval").samples == read_eval_log(location).samples
+
+
+def test_recovery_says_still_running_of_a_live_run(server):
+    server.script = lambda request: HANG
+    process = start("inspect", "eval", "inspect_mrcr/mrcr", "-T", "data=demo", "--limit", 1, *server.flags())
+    try:
+        wait_until(lambda: server.requests, process)
+        with pytest.raises(StillRunningError):
+            recover_killed(list_eval_logs("logs")[0].name.removeprefix("file://"), None)
+    finally:
+        process.kill()
+        process.communicate()
+
+
+class Manager:
+    """It skips the row that it is given, and makes each other row wait."""
+
+    def __init__(self, skipped=None, wait=0):
+        self.skipped, self.wait, self.scheduled = skipped, wait, []
+
+    async def start_task(self, task, samples, epochs):
+        return "theirs"
+
+    async def schedule_sample(self, id, epoch):
+        self.scheduled.append((id, epoch))
+        await anyio.sleep(self.wait)
+        return EarlyStop(id=id, epoch=epoch) if id == self.skipped else None
+
+    async def complete_sample(self, id, epoch, scores):
+        pass
+
+    async def complete_task(self):
+        return {}
+
+
+def test_a_samples_clock_starts_after_it_is_scheduled():
+    started = time.monotonic()
+    [sample] = run(Task([Sample("Hello.")], early_stopping=Manager(wait=1))).samples
+    assert sample.total_time <= time.monotonic() - started - 1
+
+
+def test_every_first_epoch_is_scheduled_before_any_second():
+    manager = Manager()
+    run(Task([Sample("One."), Sample("Two.")], early_stopping=manager), epochs=2, max_samples=1)
+    assert manager.scheduled == [(1, 1), (2, 1), (1, 2), (2, 2)]
+
+
+def test_task_with_assigns_to_attributes_so_a_users_manager_runs_beside_our_safeguards(server):
+    cleaned = []
+
+    async def cleanup(state):
+        cleaned.append(state.sample_id)
+
+    task = task_with(rows(4), early_stopping=Manager(skipped="2needle_4k-8k_000"), cleanup=cleanup)
+    server.script = lambda request: Failure(401, "Incorrect API key")
+    log = run(task, **server.model(), max_connections=1)
+    assert "every row would fail" in log.error.message
+    assert cleaned == ["2needle_4k-8k_001"]
+
+    server.script = lambda request: Reply(request.answer[:20], stop="abort")
+    log = run(task_with(rows(1), early_stopping=None), **server.model(), max_retries=0)
+    assert "broke off" in log.samples[0].error.message
+
+
+def test_a_sample_inherits_the_context_of_its_runs_start():
+    assert panel(run(rows(3), limit=2))["rows_selected"] == 2
+
+
+def test_a_solvers_argument_is_logged_by_its_name_attribute():
+    assert run(rows(1)).plan.steps[0].params["rows"] == "Rows"
+
+
+def test_extensions_are_imported_before_inspect_moves_to_a_task_files_folder(tmp_path):
+    Path("tasks").mkdir()
+    Path("tasks/where.py").write_text(
+        "import os\nfrom inspect_ai import task\nfrom inspect_mrcr.inspect_adapter.typed_paths import likely_folders\n"
+        "@task\ndef where():\n    raise SystemExit(f'{likely_folders(None)}')\n",
+        "utf-8",
+    )
+    _, output = shell("inspect", "eval", "tasks/where.py", "--model", "mrcr/oracle")
+    assert str([str(tmp_path / "tasks"), str(tmp_path)]) in output
