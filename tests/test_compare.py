@@ -1,14 +1,16 @@
 """`mrcr compare`, the gate."""
 
 import json
+import os
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, make_row, mrcr_command, run, write_rows
+from helpers import BIN, ROOT, make_row, mrcr_command, run, write_rows
 from scripted_logs import OVERFLOW, write_log
 
-from inspect_mrcr import compare_runs, mrcr
+from inspect_mrcr import compare_runs, mrcr, plan_sweep, report_table
 
 BASE = [1] * 90 + [0] * 30
 
@@ -24,7 +26,7 @@ def gate(baseline, candidate, *flags, **record):
     ("candidate", "status", "words"),
     [
         (BASE, 0, "recovery of 100.0%"),
-        ([0] * 30 + BASE[30:], 1, "won 0, lost 30 and tied 90"),
+        ([0] * 30 + BASE[30:], 1, "25.0% of the rows flipped"),
         ([0] * 3 + BASE[3:-3] + [1] * 3, 3, "would decide it"),
         ([OVERFLOW] * 30 + BASE[30:], 1, "0.00 context_overflow"),
         ([None, *BASE[1:]], 3, "mrcr resume new"),
@@ -72,7 +74,7 @@ def test_a_table_that_was_stored_with_its_first_release_still_opens():
 
 
 def test_the_printed_command_adds_the_rows_that_decide_it():
-    data = write_rows("rows.jsonl", [make_row(n) for n in range(20)])
+    data = write_rows("rows.jsonl", [make_row(n) for n in range(12)])
     for side in ("old", "new"):
         run(mrcr(data=data, per_bin=3), log_dir=side)
     undecided = compare_runs("old", "new", margin=0.25)
@@ -114,3 +116,61 @@ def test_sides_that_cannot_be_read():
         result = mrcr_command("compare", "old", side)
         assert result.exit_code == 2
         assert words in result.stderr
+
+
+def test_a_collapse_in_one_light_bin_fails():
+    bins = ["4k-8k", "8k-16k", "16k-32k", "32k-64k", "64k-128k"]
+    baseline = {bin: [1] * 30 for bin in bins}
+    status, output = gate(baseline, baseline | {"4k-8k": [0] * 30}, "--margin", 0.25)
+    assert status == 1
+    assert output.startswith(
+        "Fail: the candidate is more than 0.15 worse in 4k-8k. AUC to 128k went from 1.000 to 0.967"
+    )
+    assert compare_runs("old", "new", margin=0.25, bin_margin=1).verdict == "pass"
+
+
+def test_a_bin_that_cannot_tell_holds_nothing_up():
+    assert gate({"4k-8k": [1, 1], "8k-16k": BASE}, {"4k-8k": [1, 0], "8k-16k": BASE}, "--figure", "8k-16k")[0] == 0
+
+
+def test_a_candidate_that_is_surely_worse_by_an_open_amount_is_called_that():
+    status, output = gate({"4k-8k": BASE}, {"4k-8k": [0] * 8 + BASE[8:]}, "--margin", 0.05)
+    assert status == 3
+    assert "surely worse" in output
+
+
+@pytest.mark.parametrize("bins", [["4k-8k"], ["4k-8k", "8k-16k"], ["8k-16k", "16k-32k"]])
+def test_plan_report_and_compare_use_one_figure_and_one_test(bins):
+    gate(dict.fromkeys(bins, BASE), {bin: [0] * 9 + BASE[9:] for bin in bins}, label="new")
+    [compared] = compare_runs("old", "new").by_needles
+    table = report_table(["old", "new"], baseline="lab/model").query("label == 'new' and figure == ranked_by")
+    assert plan_sweep(data="demo", bins=bins).figure == compared.figure
+    assert table["figure"].item() == compared.figure
+    assert table["difference_high"].item() == pytest.approx(compared.high)
+
+
+def test_plan_promises_precision_only_within_the_window():
+    options = {"models": ["a/b"], "data": "demo", "windows": {"a/b": "16k"}}
+    assert plan_sweep(**options).figure == "auc_to_16k"
+    refused = mrcr_command("plan", "--data", "demo", "--model", "a/b", "--window", "16k", "--figure", "auc_to_32k")
+    assert "don't all fit" in refused.stderr
+
+
+def test_faults_exit_with_2_and_a_pipe_gets_utf8():
+    gate({"4k-8k": BASE}, {"4k-8k": BASE}, label="ラベル†")
+    command, legacy = [BIN / "mrcr", "compare", "old", "new"], os.environ | {"PYTHONIOENCODING": "cp1252"}
+    reader, closed_pipe = os.pipe()
+    os.close(reader)
+    with Path("/dev/full" if Path("/dev/full").exists() else os.devnull).open("rb+") as full:
+        runs = [subprocess.Popen(command, stdout=out, env=legacy) for out in (subprocess.PIPE, closed_pipe, full)]
+    assert "ラベル†" in runs[0].communicate()[0].decode()
+    assert [process.wait() for process in runs[:2]] == [0, 2]
+    assert runs[2].wait() == (2 if Path("/dev/full").exists() else 0)
+    assert mrcr_command("compare", "~nouser/b.csv", "new").exit_code == 2
+
+
+def test_commands_are_quoted_for_windows(monkeypatch):
+    write_rows("my set/2needle.parquet", [make_row()])
+    plan_sweep(data="my set")  # the libraries that look at the platform are imported before it changes
+    monkeypatch.setattr("inspect_mrcr._util.console.sys", type("sys", (), {"platform": "win32"}))
+    assert '-T "data=my set"' in plan_sweep(data="my set").command

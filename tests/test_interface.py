@@ -33,7 +33,7 @@ PARAMETERS = {
     "plan_sweep": f"models | {SELECTION} task data needles revision protocol max_words epochs windows prices "
     "model_cost_config log_dir figure budget budget_tokens precision batch batch_tokens",
     "resume_runs": "logs | model_args model_base_url max_connections max_retries batch overflow task_args epochs "
-    "lift_limits line dry_run prices model_cost_config",
+    "lift_limits line dry_run force prices model_cost_config",
     "report_table": f"logs | {REPORT}",
     "write_report": f"logs | {REPORT} format html figures rows published",
     "grade": "reply answer prefix | protocol",
@@ -42,7 +42,8 @@ PARAMETERS = {
     "grade_replies": f"replies | name needles {ROWS} log_dir reply_column id_column index_column hash_column "
     "gold_column skip_unmatched",
     "report_rows": "logs | prices model_cost_config",
-    "compare_runs": "baseline candidate | margin figure metric needles",
+    "compare_runs": "baseline candidate | margin figure metric needles bin_margin top_up budget budget_tokens prices "
+    "model_cost_config",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
     "max_connections force confirm questions_per_chat key_column text_column",
 }
@@ -51,14 +52,14 @@ FLAGS = {
     "plan": f"{SOURCE} protocol per-bin seed max-row-tokens max-words epochs model window price model-cost-config "
     "log-dir figure budget budget-tokens precision batch batch-tokens",
     "prepare": f"{SOURCE} to",
-    "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run price "
+    "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run force price "
     "model-cost-config",
     "check": f"{SOURCE} format",
     "report": "format metric threshold baseline html figures overflow rank-by rows published window price "
     "model-cost-config",
     "export": f"{SOURCE} protocol per-bin seed max-row-tokens max-words merge-user-turns force",
     "grade": f"{SOURCE} name log-dir reply-column id-column index-column hash-column gold-column skip-unmatched",
-    "compare": "margin figure metric needles format",
+    "compare": "margin figure metric needles format bin-margin top-up budget budget-tokens price model-cost-config",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
     "yes force questions-per-chat key-column text-column",
 }
@@ -69,7 +70,7 @@ COLUMNS = """
     output_tokens difference difference_low difference_high rows_paired baseline unfinished rank ranked_by threshold
     effective_context effective_context_at_least effective_context_partial advertised_window empty_reply needle_visible
     shared_rank over_questions overflow window cached_tokens reasoning_tokens seconds_per_row dollars
-    imported used_tools
+    imported used_tools address excluded invalidated not_own
 """
 
 

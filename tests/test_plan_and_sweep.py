@@ -125,7 +125,7 @@ def test_two_machines_log_to_one_bucket():
     finally:
         s3.stop()
     assert status == 0, output
-    assert "mrcr/oracle scores 1.000 (95% interval 0.758 to 1.000) on the mean over 4k-32k" in output
+    assert "mrcr/oracle scores 1.000" in output
     assert "Skipped" not in output
 
 

@@ -70,7 +70,7 @@ def test_a_short_window_never_looks_like_a_better_model():
     ranks = report_table("logs").drop_duplicates("line")
     assert ranks["line"].tolist() == ["lab/long", "lab/weaker", "lab/short"]
     assert ranks["rank"].fillna(0).tolist() == [1, 2, 0]
-    assert set(ranks["ranked_by"]) == {"auc_to_128k"}
+    assert set(ranks["ranked_by"]) == {"auc_to_256k"}
     assert "1.000†" in write_report("logs")
 
 
@@ -272,7 +272,7 @@ def test_the_report_opens_with_its_finding_and_shows_ties():
     assert lines("rank", "shared_rank") == [[1, 1], [2, 1], [3, 3]]
     title, finding, losses = write_report("logs", format="md").split("\n\n")[:3]
     assert title == "## openai/mrcr (revision fixed), 8 needles"
-    assert finding.startswith("**best has the top score on the mean over 4k-8k, 0.800 (95% interval 0.670 to 0.888)")
+    assert finding.startswith("**best has the top score on the 4k-8k bin, 0.800 (95% interval 0.670 to 0.888)")
     assert "close can't be told apart from it" in finding
     assert "Cut off by the output cap: weak (50 of 50 rows)" in losses
 

@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -13,6 +12,7 @@ from dotenv import find_dotenv, load_dotenv
 import inspect_mrcr
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands import wording
+from inspect_mrcr.commands.exit_status import Commands
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options import Selection, parse_list, parse_switch, parse_yaml
 
@@ -46,7 +46,7 @@ window_option = click.option("--window", "windows", multiple=True, metavar="[MOD
 bins_option = click.option("--bins", help="Labels or spans, such as 4k-8k or 4k-128k.")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="inspect-mrcr")
 def main() -> None:
     """Plan, prepare, resume, report and compare MRCR runs, and make fresh sets. Runs themselves are `inspect eval`."""
@@ -76,19 +76,6 @@ def plan(models: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, .
 def _by_model(values: tuple[str, ...]) -> dict[str, str]:
     """`MODEL=VALUE` pairs. A bare value, under the empty name, is for every model that has none of its own."""
     return {model: value for model, _, value in (value.rpartition("=") for value in values)}
-
-
-@contextmanager
-def _errors_exit_with_2() -> Iterator[None]:
-    """For a command whose status 1 is an answer."""
-    try:
-        yield
-    except MrcrError as error:
-        error.show()
-        sys.exit(2)
-    except OSError as error:
-        MrcrError(f"{error}. Check the path and the free space.").show()
-        sys.exit(2)
 
 
 def _assignments(flag: str, values: tuple[str, ...]) -> dict[str, str]:
@@ -121,16 +108,15 @@ def resume(
     **options: Any,
 ) -> None:
     """Run the rows of LOGS that have no result. Exits 0 if every line is whole, 1 if not, 2 if it can't be done."""
-    with _errors_exit_with_2():
-        if batch is not None:
-            options["batch"] = int(batch) if batch.isdecimal() else parse_switch("batch", batch)
-        lines = inspect_mrcr.resume_runs(
-            logs,
-            model_args={name: parse_yaml(name, value) for name, value in _assignments("-M", model_args).items()},
-            task_args=_assignments("-T", task_args),
-            prices=_by_model(prices),
-            **options,
-        )
+    if batch is not None:
+        options["batch"] = int(batch) if batch.isdecimal() else parse_switch("batch", batch)
+    lines = inspect_mrcr.resume_runs(
+        logs,
+        model_args={name: parse_yaml(name, value) for name, value in _assignments("-M", model_args).items()},
+        task_args=_assignments("-T", task_args),
+        prices=_by_model(prices),
+        **options,
+    )
     lacking = sum(line.lacking for line in lines)
     click.echo(f"Rows with no result: {lacking:,}." if lacking else "Every line is whole.")
     sys.exit(1 if lacking else 0)
@@ -153,8 +139,7 @@ def prepare(needles: str | None, **options: Any) -> None:
 @click.option("--format", type=click.Choice(["text", "json"]), default="text")
 def check(format: str, **options: Any) -> None:
     """Solve each row from its text and list what is wrong. Exits 0 if clean, 1 on findings, 2 if unreadable."""
-    with _errors_exit_with_2():
-        audit = inspect_mrcr.check_data(**options)
+    audit = inspect_mrcr.check_data(**options)
     click.echo(json.dumps(asdict(audit), indent=1) if format == "json" else wording.audit_text(audit))
     sys.exit(1 if audit.findings else 0)
 
@@ -184,20 +169,24 @@ def report(logs: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, .
 @click.argument("baseline")
 @click.argument("candidate")
 @click.option("--margin", default=0.03, help="How far the candidate's figure may fall.")
+@click.option("--bin-margin", default=0.15, help="How far any one bin may fall. 1 turns this off.")
+@click.option("--top-up", is_flag=True, help="Run more rows until there is a verdict, or the budget is spent.")
+@click.option("--budget", type=float, metavar="DOLLARS", help="What top-ups may spend on each side.")
+@click.option("--budget-tokens", metavar="TOKENS", help="The same, in prompt tokens.")
+@price_options
 @click.option("--figure", help="Such as auc_to_256k or 64k-128k. By default the area over the bins that both ran.")
 @click.option("--metric", default="official", help=f"One of: {', '.join(METRICS)}.")
 @click.option("--needles", help="Only these counts.")
 @click.option("--format", type=click.Choice(["table", "md", "json"]), default="table")
-def compare(baseline: str, candidate: str, format: str, **options: Any) -> None:
+def compare(baseline: str, candidate: str, format: str, prices: tuple[str, ...], **options: Any) -> None:
     """Gate a change. Each side is one line's logs, or a table from `mrcr report --rows`.
 
     Exits 0 if the candidate is within the margin, 1 if it is worse, 3 if the rows can't tell, 2 on an error.
     """
     from inspect_mrcr.commands.compare import EXIT_CODES
-    from inspect_mrcr.commands.compare_text import comparison_text
+    from inspect_mrcr.commands.compare.text import comparison_text
 
-    with _errors_exit_with_2():
-        comparison = inspect_mrcr.compare_runs(baseline, candidate, **options)
+    comparison = inspect_mrcr.compare_runs(baseline, candidate, prices=_by_model(prices), **options)
     click.echo(comparison_text(comparison, format), nl=False)
     sys.exit(EXIT_CODES[comparison.verdict])
 

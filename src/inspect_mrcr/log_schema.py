@@ -70,6 +70,8 @@ class ResumeRecord(_Logged):
     """The epochs of an import's selection to which its file had no reply."""
     selections: list[dict[str, Any]] = []
     """How the whole run's rows are chosen, since each bin may have a selection of its own."""
+    top_up_pool: dict[str, int] = {}
+    """If `mrcr compare --top-up` wrote it, this is how many rows of each bin it could draw on."""
 
 
 def by_row(keys: Iterable[tuple[str, int]]) -> dict[str, list[int]]:

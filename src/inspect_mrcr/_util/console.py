@@ -1,5 +1,8 @@
 """Text for a terminal. Progress and notices go to standard error, which keeps results fit for a pipe."""
 
+import io
+import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +25,23 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+def shell_command(words: Sequence[str]) -> str:
+    """The words, quoted for the user's platform."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    # Both cmd and PowerShell take double quotes, and PowerShell would split a bare word at its commas.
+    return " ".join(
+        word if re.fullmatch(r"[\w./\\:=-]+", word) else '"' + word.replace('"', '""') + '"' for word in words
+    )
+
+
+def use_utf8_output() -> None:
+    """A file or a pipe gets UTF-8. A terminal keeps its own encoding, and spells out what that lacks."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
 
 
 def printable(text: str) -> str:

@@ -1,10 +1,9 @@
 """What the commands print."""
 
-import shlex
 import textwrap
 from typing import TYPE_CHECKING
 
-from inspect_mrcr._util.console import plain_grid, printable
+from inspect_mrcr._util.console import plain_grid, printable, shell_command
 
 if TYPE_CHECKING:
     from inspect_mrcr.commands.check import Audit
@@ -39,7 +38,7 @@ def plan_text(plan: "SweepPlan") -> str:
         textwrap.fill(
             f"Precision of {plan.figure}: within {plan.half_width:.3f} either way (95%). Between two models that "
             f"disagree on a quarter of the rows, it can detect a difference of "
-            f"{plan.detectable_difference:.3f}.{caveat}",
+            f"{plan.detectable_difference:.3f}.{caveat} `mrcr report --rank-by {plan.figure}` gives it.",
             WIDTH,
         )
     )
@@ -94,5 +93,5 @@ def audit_text(audit: "Audit") -> str:
 
 
 def generated_text(made: "GeneratedSet") -> str:
-    command = shlex.join(["inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={made.path}", "--model", "MODEL"])
+    command = shell_command(["inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={made.path}", "--model", "MODEL"])
     return f"{_rows_by_bin(made.rows)}\n\nWrote a custom set. To run it:\n{printable(command)}"

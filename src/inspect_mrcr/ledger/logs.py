@@ -85,6 +85,7 @@ def _read(location: str, header: EvalLog, record: RunRecord) -> Log:
         to_send=_keys(resume.epochs),
         unanswered=_keys(resume.unanswered),
         continues=resume.continues,
+        top_up_pool=resume.top_up_pool,
         results=results,
     )
 

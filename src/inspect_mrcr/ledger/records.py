@@ -140,6 +140,7 @@ class Log:
     """These were selected for an import, and its file had no reply to them."""
     continues: list[str]
     """If `mrcr resume` wrote it, these are the task ids of its run's earlier logs."""
+    top_up_pool: dict[str, int]
     results: list[Result]
 
 

@@ -11,6 +11,7 @@ from inspect_mrcr.ledger.log_files import Logs, folder_of, listed_places
 from inspect_mrcr.ledger.logs import read_logs
 from inspect_mrcr.ledger.names import name_settings
 from inspect_mrcr.ledger.records import LACKING, Key, Log, Result, Settings, Skipped, Status
+from inspect_mrcr.options import Selection
 from inspect_mrcr.rules.bins import Bin
 
 
@@ -34,6 +35,9 @@ class Run:
     def keys_with(self, *statuses: Status) -> set[Key]:
         return {key for key, result in self.results.items() if result.status in statuses}
 
+    def rows_with(self, *statuses: Status) -> set[str]:
+        return {row for row, _ in self.keys_with(*statuses)}
+
     @property
     def asked(self) -> set[Key]:
         return self.results.keys() - self.keys_with(Status.TOO_LONG)
@@ -55,6 +59,9 @@ class Run:
         """How its rows were chosen. A resume's selections cover all those before it."""
         last_resume = max((place for place, log in enumerate(self.logs) if log.continues), default=0)
         return [selection for log in self.logs[last_resume:] for selection in log.selections]
+
+    def selection_of(self, bin: Bin) -> Selection | None:
+        return next((each for each in map(Selection.from_json, self.selections) if each.has(bin)), None)
 
     def remarks(self) -> Iterator[str]:
         results = self.results.values()

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from statistics import fmean
 from typing import NamedTuple
 
-from inspect_mrcr.ledger.records import Result, Status
+from inspect_mrcr.ledger.records import DID_NOT_FIT, Result, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.report.quoted_figures import Figure, bin_figure
 from inspect_mrcr.report.statistics import Estimate, RowMean, Spread, estimate_difference, estimate_mean, spread_of
@@ -25,6 +25,7 @@ class BinRows:
         for result in results:
             if result.status is Status.SCORED or result.status in as_zero:
                 self.scored[result.row].append(result)
+        self.zeroed = sum(self.statuses[status] for status in as_zero)
         lost_some = sum(map(len, self.scored.values())) < len(results)
         self.has_cut_prompts = any(result.prompt_cut for result in results)
         self.partial = lost_some or self.has_cut_prompts
@@ -61,6 +62,12 @@ class RunScores:
 
     def rows_in(self, bin: Bin) -> BinRows:
         return self.by_bin.get(bin) or BinRows([], self.run.in_source.get(bin, 0))
+
+    def has_all_of(self, bin: Bin) -> bool:
+        """Whether the bin's rows were within its reach. A few failed rows don't change that."""
+        rows = self.rows_in(bin)
+        did_not_fit = sum(rows.statuses[status] for status in DID_NOT_FIT)
+        return bool(rows.scored) and did_not_fit == rows.zeroed
 
     def weights(self, figure: Figure) -> dict[Bin, float]:
         return figure.weights({bin: self.by_bin[bin].stands_for for bin in self.values})
@@ -124,7 +131,6 @@ class Differences:
     def rows(self, figure: Figure) -> int:
         return int(sum(self.spreads[bin].rows for bin in figure.weights(self.stands_for)))
 
-    def estimate(self, figure: Figure, times: float = 1) -> Estimate:
-        """With `times`, this is what a sample that many times as large would show if it were like this one."""
+    def estimate(self, figure: Figure) -> Estimate:
         weights = figure.weights(self.stands_for)
-        return estimate_difference([(weight, self.spreads[bin].times(times)) for bin, weight in weights.items()])
+        return estimate_difference([(weight, self.spreads[bin]) for bin, weight in weights.items()])

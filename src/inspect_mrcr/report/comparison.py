@@ -1,27 +1,24 @@
 """A candidate against a baseline, on the rows that both ran."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from enum import StrEnum
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.ledger.records import DID_NOT_FIT, LACKING, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.report.bin_scores import Differences, RunScores
+from inspect_mrcr.report.gate import Gate, Verdict
 from inspect_mrcr.report.quoted_figures import Figure, bin_figure, parse_figure, range_label
-from inspect_mrcr.report.statistics import Estimate
-from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.report.statistics import Spread
+from inspect_mrcr.rules.bins import Bin, bin_of_id
 
 # Scores closer than this are a tie: it is a stray space, and not another needle.
 TIE = 0.01
-
-
-class Verdict(StrEnum):
-    PASS = "pass"
-    UNDECIDED = "undecided"
-    FAIL = "fail"
+# A row has flipped if its score moved by more than this, from about right to about wrong or back.
+FLIP = 0.5
 
 
 @dataclass(frozen=True)
@@ -77,48 +74,40 @@ class NeedleComparison:
     over_questions: bool
     rows_excluded: int
     """The user took these out of the candidate's log."""
+    flipped: float | None
+    """The share of the rows that flipped, either way."""
+    collapsed_bins: list[str]
+    """These are surely worse by more than the bin margin."""
+    is_sequential: bool
+    """The interval allows for all the looks of a top-up."""
 
 
-def compare_rows(
-    baseline: Run, candidate: Run, margin: float, figure_name: str | None, metric: str
-) -> NeedleComparison:
-    _check_comparable(baseline, candidate, metric)
+def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str) -> NeedleComparison:
+    check_comparable(baseline, candidate, metric)
     old = RunScores(baseline, metric)
     # A row that no longer fits is a regression, and must not drop out of the comparison.
     new = RunScores(candidate, metric, as_zero=DID_NOT_FIT)
-    both_ran = old.values.keys() & new.by_bin.keys()
-    figure = parse_figure(figure_name, both_ran)
-    if absent := sorted(set(figure.bins or ()) - both_ran):
-        raise MrcrError(
-            f"{figure.name} needs {range_label(absent)}, which the two did not both run. Give another --figure."
-        )
-    bins = figure.bins or sorted(both_ran)
+    figure = _figure_of_both(old, new, figure_name)
+    bins = figure.bins or sorted(old.values.keys() & new.by_bin.keys())
     answered = {row for bin in bins for row in old.values[bin]}
-    lacking = answered & _rows_with(candidate, LACKING)
-    if candidate.settings.is_imported and not any(selection["per_bin"] for selection in candidate.selections):
-        lacking |= answered - _rows_with(
-            candidate, Status
-        )  # earlier releases didn't record the rows that a file lacked
+    lacking = rows_lacking(candidate, answered)
     differences = Differences(new, old)
-    weights, estimate = figure.weights(differences.stands_for), differences.estimate(figure)
+    weights, spreads = figure.weights(differences.stands_for), differences.spreads
     if not (weights or lacking):
-        raise MrcrError(
-            f"A bin of {figure.name} has no row that both scored. Give both the same seed, or another --figure."
-        )
+        raise MrcrError(f"A bin of {figure.name} has no row that both scored. Give both the same seed, or --top-up.")
 
-    pairs = {bin: _pairs(old, new, bin) for bin in bins if bin in differences.spreads}
-    changes = [_bin_change(bin, rows, differences) for bin, rows in pairs.items()]
-    rows = [row for in_bin in pairs.values() for row in in_bin]
-    lost = [row for row in rows if row.candidate < row.baseline - TIE]
-    wins = sum(row.candidate > row.baseline + TIE for row in rows)
-    before = fmean([change.baseline for change in changes], list(weights.values())) if weights else math.nan
-
-    verdict = _verdict(estimate, margin)
+    estimate, verdict = gate.estimate(weights, spreads), gate.verdict(weights, spreads)
     if lacking and verdict is Verdict.PASS:
         verdict = Verdict.UNDECIDED
-    times = _times_needed(differences, figure, margin) if verdict is Verdict.UNDECIDED and not lacking else None
-    needed = {bin: math.ceil(times * len(in_bin)) for bin, in_bin in pairs.items()} if times else {}
+    pairs = {bin: _pairs(old, new, bin) for bin in spreads}
+    changes = {bin: _bin_change(bin, rows, differences) for bin, rows in pairs.items()}
+    rows = [row for bin in bins for row in pairs.get(bin, [])]
+    lost = [row for row in rows if row.candidate < row.baseline - TIE]
+    wins = sum(row.candidate > row.baseline + TIE for row in rows)
+    before = fmean([changes[bin].baseline for bin in weights], list(weights.values())) if weights else math.nan
+    needed = _rows_needed(gate, weights, spreads) if verdict is Verdict.UNDECIDED and not lacking else {}
     has_enough = needed and all(count <= candidate.in_source[bin] for bin, count in needed.items())
+    collapsed = gate.collapsed_bins(spreads)
     return NeedleComparison(
         needles=baseline.settings.measurement.needles,
         figure=figure.name,
@@ -134,19 +123,22 @@ def compare_rows(
         wins=wins,
         losses=len(lost),
         ties=len(rows) - wins - len(lost),
-        bins=changes,
+        bins=[change for bin, change in changes.items() if bin in bins or bin in collapsed],
         regressions=sorted(lost, key=lambda row: (row.candidate - row.baseline, row.id)),
-        rows_counted_zero=len(answered & _rows_with(candidate, DID_NOT_FIT)),
+        rows_counted_zero=len(answered & candidate.rows_with(*DID_NOT_FIT)),
         rows_lacking=len(lacking),
-        rows_needed=math.ceil(times * len(rows)) if times else None,
+        rows_needed=sum(needed.values()) or None,
         per_bin_needed={bin.label: count for bin, count in needed.items()} if has_enough else None,
-        bins_left_out=range_label(sorted(old.values.keys() - both_ran)),
+        bins_left_out=range_label(sorted(old.values.keys() - new.by_bin.keys())),
         over_questions=estimate.is_over_questions,
-        rows_excluded=len(answered & _rows_with(candidate, [Status.EXCLUDED])),
+        rows_excluded=len(answered & candidate.rows_with(Status.EXCLUDED)),
+        flipped=fmean(abs(row.candidate - row.baseline) > FLIP for row in rows) if rows else None,
+        collapsed_bins=[bin.label for bin in collapsed],
+        is_sequential=gate.available is not None,
     )
 
 
-def _check_comparable(baseline: Run, candidate: Run, metric: str) -> None:
+def check_comparable(baseline: Run, candidate: Run, metric: str) -> None:
     before, after = baseline.settings.measurement, candidate.settings.measurement
     if before != after:
         changed = [f"{name} ({a} and {b})" for name, a, b in zip(before._fields, before, after, strict=True) if a != b]
@@ -157,14 +149,42 @@ def _check_comparable(baseline: Run, candidate: Run, metric: str) -> None:
             raise MrcrError(f"The row {result.row} has another answer on each side, so they ran on different data.")
         if result.status is Status.SCORED and metric not in result.scores:
             raise MrcrError(f"{result.row} has no {metric} score. Save the table again with `mrcr report LOGS --rows`.")
-    if not _rows_with(baseline, [Status.SCORED]) & _rows_with(candidate, Status):
+
+
+def _figure_of_both(old: RunScores, new: RunScores, name: str | None) -> Figure:
+    if not old.run.rows_with(Status.SCORED) & new.run.rows_with(*Status):
         raise MrcrError(
             "The candidate ran none of the rows that the baseline scored. Give both the same bins and seed."
         )
+    both_ran = old.values.keys() & new.by_bin.keys()
+    figure = parse_figure(name, both_ran)
+    if absent := sorted(set(figure.bins or ()) - both_ran):
+        raise MrcrError(
+            f"{figure.name} needs {range_label(absent)}, which the two did not both run. Give another --figure."
+        )
+    return figure
 
 
-def _rows_with(run: Run, statuses: Iterable[Status]) -> set[str]:
-    return {row for row, _ in run.keys_with(*statuses)}
+def rows_lacking(candidate: Run, answered: set[str]) -> set[str]:
+    """Of the rows that the baseline answered, these hold the verdict."""
+    lacking = answered & candidate.rows_with(*LACKING)
+    if candidate.settings.is_imported and not any(selection["per_bin"] for selection in candidate.selections):
+        # Earlier releases didn't record the rows that an imported file lacked.
+        lacking |= answered - candidate.rows_with(*Status)
+    return lacking
+
+
+def unpairable_rows(baseline: Run, candidate: Run) -> set[str]:
+    """No request can make a pair of these."""
+    old = baseline.rows_with(Status.OVERFLOW, Status.EXCLUDED) - baseline.rows_with(Status.SCORED)
+    return old | (candidate.rows_with(Status.EXCLUDED) - candidate.rows_with(Status.SCORED))
+
+
+def sequential_gate(gate: Gate, pool: Mapping[str, int], baseline: Run, candidate: Run) -> Gate:
+    """`pool` is how many rows a top-up may draw on, by bin."""
+    lost = Counter(map(bin_of_id, unpairable_rows(baseline, candidate)))
+    available = Counter({Bin.named(label): rows for label, rows in pool.items()}) - lost
+    return replace(gate, available=available)
 
 
 def _pairs(old: RunScores, new: RunScores, bin: Bin) -> list[RowChange]:
@@ -182,16 +202,10 @@ def _bin_change(bin: Bin, rows: list[RowChange], differences: Differences) -> Bi
     return BinChange(bin.label, len(rows), before, after, estimate.mean, estimate.low, estimate.high)
 
 
-def _verdict(estimate: Estimate, margin: float) -> Verdict:
-    if estimate.high < -margin:
-        return Verdict.FAIL
-    return Verdict.PASS if estimate.low >= -margin else Verdict.UNDECIDED
-
-
-def _times_needed(differences: Differences, figure: Figure, margin: float) -> float | None:
-    """How many times these rows would decide it, if the new ones were like them."""
-    for step in range(1, 76):  # up to about a thousand times
-        times = 1.1**step
-        if _verdict(differences.estimate(figure, times), margin) is not Verdict.UNDECIDED:
-            return times
-    return None
+def _rows_needed(gate: Gate, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> dict[Bin, int]:
+    """The rows in each bin that would decide it, if the new ones were like these."""
+    for step in range(1, 76):  # up to about a thousand times as many
+        larger = {bin: spreads[bin].times(1.1**step) for bin in weights}
+        if gate.verdict(weights, larger) is not Verdict.UNDECIDED:
+            return {bin: math.ceil(spread.rows) for bin, spread in larger.items()}
+    return {}

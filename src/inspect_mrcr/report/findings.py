@@ -23,7 +23,7 @@ def with_interval(estimate: Estimate, sign: str = "") -> str:
 
 def finding(table: Table) -> str:
     ranked = [line for line in table.lines if line.rank]
-    if not ranked and (len(table.lines) > 1 or table.lines[0].whole.is_blank):
+    if not ranked and (len(table.lines) > 1 or table.lines[0].values[table.headline.name].is_blank):
         return "No model completed a figure, so none is ranked."
     leader = table.lines[0]
     value = leader.values[table.headline.name]

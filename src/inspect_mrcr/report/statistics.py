@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+from inspect_mrcr.rules.bins import Bin
 
 Z = 1.959963984540054
 # With fewer transcripts than this beyond one a bin, their effect can't be estimated.
@@ -60,6 +62,13 @@ def spread_of(values: Sequence[RowMean]) -> Spread:
     return Spread(rows, mean, variance, clusters, sum(len(each) ** 2 for each in residuals.values()) / rows, effect)
 
 
+def effective_rows(weights: Mapping[Bin, float], rows: Mapping[Bin, float]) -> float:
+    """How many equally weighted rows would make a figure as precise as these do."""
+    if not all(rows.get(bin) for bin in weights):
+        return 0
+    return sum(weights.values()) ** 2 / sum(weight**2 / rows[bin] for bin, weight in weights.items())
+
+
 def estimate_mean(strata: Strata) -> Estimate:
     """Wilson's interval, at the sample size that the bins are worth together.
 
@@ -78,7 +87,7 @@ def estimate_mean(strata: Strata) -> Estimate:
     return Estimate(mean, max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half)), is_over_questions)
 
 
-def estimate_difference(strata: Strata) -> Estimate:
+def estimate_difference(strata: Strata, z: float = Z) -> Estimate:
     """Bonett and Price's interval for paired scores: the normal one, after adding a row of +1 and a row of -1.
 
     Those rows stand for the rare reversal that a sample can miss. Bins share them by their part in the variance.
@@ -96,7 +105,7 @@ def estimate_difference(strata: Strata) -> Estimate:
         centre += weight * shrunk
         # Over one row fewer for each bin beyond the first, as a sample's variance is.
         variance += weight**2 * (mean_square - shrunk**2) / max(n + added - (1 - part / sum(parts)), added)
-    half = Z * math.sqrt(variance)
+    half = z * math.sqrt(variance)
     return Estimate(mean, max(-1.0, min(mean, centre - half)), min(1.0, max(mean, centre + half)), is_over_questions)
 
 

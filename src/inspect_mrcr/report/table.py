@@ -18,13 +18,13 @@ from inspect_mrcr.report.bin_scores import Differences, EffectiveContext, RunSco
 from inspect_mrcr.report.quoted_figures import (
     MEAN_ALL,
     Figure,
-    area_to,
+    area_over,
     parse_figure,
     range_label,
     report_figures,
 )
 from inspect_mrcr.report.statistics import Estimate
-from inspect_mrcr.rules.bins import K, M
+from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
@@ -115,17 +115,15 @@ class Table:
     options: ReportOptions
     metric: str
     figures: list[Figure]
+    headline: Figure
     ranked_by: Figure | None
+    """This is the headline, if any line completed it."""
     baseline: Run | None
     has_near_identical_needles: bool
 
     @property
     def measurement(self) -> Measurement:
         return self.lines[0].run.settings.measurement
-
-    @property
-    def headline(self) -> Figure:
-        return self.ranked_by or MEAN_ALL
 
     @property
     def sha256(self) -> str:
@@ -144,14 +142,16 @@ def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Tab
     scores = [RunScores(run, metric, as_zero) for run in runs]
     bins = sorted({bin for each in scores for bin in each.by_bin})
     figures = report_figures(bins)
-    chosen = parse_figure(options.rank_by, bins) if options.rank_by else None
-    if chosen and chosen not in figures:
-        figures.insert(-1, chosen)
+    headline = parse_figure(options.rank_by, bins) if options.rank_by else _default_figure(scores)
+    if headline not in figures:
+        figures.insert(-1, headline)
     baseline = next((each for each in scores if each.run in baselines), None)
     lines = [_line(each, figures, baseline, options) for each in scores]
-    ranked_by = _rank_lines(lines, figures, chosen)
+    ranked_by = _rank_lines(lines, headline)
     lines.sort(key=lambda line: (line.rank or math.inf, line.run.name))
-    return Table(lines, options, metric, figures, ranked_by, baseline.run if baseline else None, needles_are_alike)
+    return Table(
+        lines, options, metric, figures, headline, ranked_by, baseline.run if baseline else None, needles_are_alike
+    )
 
 
 def _line(scores: RunScores, figures: list[Figure], baseline: RunScores | None, options: ReportOptions) -> Line:
@@ -173,23 +173,27 @@ def _has_near_identical_needles(runs: list[Run]) -> bool:
     return bool(wrong) and fmean(wrong) > NEAR_IDENTICAL
 
 
-def _rank_lines(lines: list[Line], figures: list[Figure], chosen: Figure | None) -> Figure | None:
-    """Rank the lines by the figure that the most of them completed (the longer one, if equal), and return it."""
+def _shared_bins(scores: list[RunScores]) -> list[Bin]:
+    """The bins that every run was asked for, or if there are none, those that the most of them were."""
+    asked = Counter(bin for each in scores for bin in each.by_bin)
+    return sorted(bin for bin, runs in asked.items() if runs == max(asked.values()))
 
-    def completed(figure: Figure, span: str | None = None) -> tuple[Figure, list[Line]]:
-        values = {line: line.values[figure.name] for line in lines}
-        whole = [line for line, value in values.items() if not (value.partial or value.is_blank)]
-        return figure, [line for line in whole if span in (None, values[line].range)]
 
-    means = [completed(MEAN_ALL, span) for span in sorted({line.whole.range for line in lines})]
-    if chosen:
-        choices = means if chosen == MEAN_ALL else [completed(chosen)]
-    else:
-        choices = [completed(area_to(M)), completed(area_to(128 * K))]
-        if not any(ranked for _, ranked in choices):
-            # Means of all rows compare only over the same bins. Failing that, a single bin does.
-            choices = means + [completed(figure) for figure in reversed(figures) if figure.kind == "bin"]
-    figure, ranked = max(choices, key=lambda choice: len(choice[1]))
+def _default_figure(scores: list[RunScores]) -> Figure:
+    """The area over the bins that were asked for, as in `plan` and `compare`, as far as any run could go."""
+    bins = _shared_bins(scores)
+    for length in range(len(bins), 0, -1):
+        if any(all(each.has_all_of(bin) for bin in bins[:length]) for each in scores):
+            return area_over(bins[:length])
+    return area_over([bin for bin in bins if any(bin in each.values for each in scores)] or bins)
+
+
+def _rank_lines(lines: list[Line], figure: Figure) -> Figure | None:
+    """Rank the lines that completed the figure, and return it if there are any."""
+    whole = [line for line in lines if not (line.values[figure.name].partial or line.values[figure.name].is_blank)]
+    # Means of all rows compare only over the same bins.
+    spans = Counter(line.values[figure.name].range for line in whole)
+    ranked = [line for line in whole if line.values[figure.name].range == spans.most_common(1)[0][0]]
     _give_ranks(ranked, figure)
     return figure if ranked else None
 

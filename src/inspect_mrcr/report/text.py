@@ -26,7 +26,7 @@ def _plain(sections: Sequence[Section]) -> str:
 
     blocks = []
     for section in sections:
-        blocks += [paragraphs(section.title, "=" * min(width, len(section.title)), section.finding)]
+        blocks += [paragraphs(section.title, "=" * min(width, len(section.title)), section.finding).strip()]
         blocks += map(paragraphs, section.caveats)
         for grid in section.grids:
             blocks.append(
@@ -79,7 +79,10 @@ def _escape(text: str) -> str:
 def _markdown(sections: Sequence[Section]) -> str:
     blocks = []
     for section in sections:
-        blocks += [f"## {_escape(section.title)}", f"**{_escape(section.finding)}**", *map(_escape, section.caveats)]
+        blocks.append(f"## {_escape(section.title)}")
+        if section.finding:
+            blocks.append(f"**{_escape(section.finding)}**")
+        blocks += map(_escape, section.caveats)
         for grid in section.grids:
             header, *cells = ([*map(_escape, row)] for row in (grid.header, *grid.cells))
             blocks += [f"### {_escape(grid.title)}", tabulate(cells, header, "github", disable_numparse=True)]

@@ -17,8 +17,8 @@ def draw(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[
         if selection.has(entry.bin):
             by_bin[entry.bin].append(entry)
     drawn = [entry for bin in sorted(by_bin) for entry in _sample(by_bin[bin], selection.size_of(bin), selection.seed)]
-    fitting = [entry for entry in drawn if _fits(entry, selection)]
-    return _deal(fitting), [entry for entry in drawn if not _fits(entry, selection)]
+    fitting = [entry for entry in drawn if fits(entry, selection)]
+    return _deal(fitting), [entry for entry in drawn if not fits(entry, selection)]
 
 
 def select(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[Entry]]:
@@ -36,13 +36,16 @@ def select(entries: list[Entry], selection: Selection) -> tuple[list[Entry], lis
 
 
 def _sample(rows: list[Entry], size: int | None, seed: int) -> list[Entry]:
-    # Ranking by a hash makes a larger sample contain the smaller, on any version of Python.
-    ranked = sorted(rows, key=lambda entry: text_sha256(f"{seed} {entry.index} {entry.bin.label}"))
-    chosen = {entry.id for entry in ranked[:size]}
+    chosen = {entry.id for entry in in_drawing_order(rows, seed)[:size]}
     return [entry for entry in rows if entry.id in chosen]
 
 
-def _fits(entry: Entry, selection: Selection) -> bool:
+def in_drawing_order(rows: list[Entry], seed: int) -> list[Entry]:
+    """Ranking by a hash makes a larger sample contain the smaller, on any version of Python."""
+    return sorted(rows, key=lambda entry: text_sha256(f"{seed} {entry.index} {entry.bin.label}"))
+
+
+def fits(entry: Entry, selection: Selection) -> bool:
     limits = (entry.length, selection.max_row_tokens), (entry.words, selection.max_words)
     return all(limit is None or size <= limit for size, limit in limits)
 

@@ -10,7 +10,6 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.console import notify
-from inspect_mrcr._util.console import printable as printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.grade.matching import match_replies
 from inspect_mrcr.commands.grade.replies import Columns, read_replies

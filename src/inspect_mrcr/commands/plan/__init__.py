@@ -1,5 +1,6 @@
 """`mrcr plan`: the size and least cost of a sweep, before any model is called."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,11 +12,11 @@ from inspect_ai.model import ModelCost
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.calls.model_facts import advertised_window
 from inspect_mrcr.calls.prices import Prices, price_of, read_prices
-from inspect_mrcr.commands.plan.allocation import Allocation, PerBin, detectable_difference, half_width
 from inspect_mrcr.commands.plan.bill import Biller
 from inspect_mrcr.commands.plan.command import sweep_command
 from inspect_mrcr.options import DataOptions, Typed, parse_list, parse_options, parse_size, parse_whole
-from inspect_mrcr.report.quoted_figures import Figure, parse_figure
+from inspect_mrcr.report.allocation import Allocation, PerBin, detectable_difference, half_width
+from inspect_mrcr.report.quoted_figures import Figure, parse_figure, range_label
 from inspect_mrcr.rules.bins import TOKENIZER_SPREAD, Bin
 from inspect_mrcr.sources import task_for
 from inspect_mrcr.store.entries import Entry
@@ -128,7 +129,7 @@ def plan_sweep(
         raise MrcrError("--budget, --budget-tokens, --precision and --per-bin each choose the rows. Give one of them.")
 
     sets = [load_rows(options) for options in checked]
-    chosen = parse_figure(figure, {entry.bin for entry in sets[0].entries})
+    chosen = _figure_within_windows(figure, sets[0], billers)
     typed: dict[str, Any] = {**selection, "batch_tokens": queue_limit}
     if any(goal is not None for goal in goals):
         price = _pricer(
@@ -160,6 +161,20 @@ def plan_sweep(
         shares_chats=any(entry.transcript for entry in entries),
         batch_rounds=int(-(-enqueued // queue_limit)) if queue_limit else None,
     )
+
+
+def _figure_within_windows(name: str | None, rows: SelectedRows, billers: dict[str, Biller]) -> Figure:
+    """Precision is promised only for bins whose rows fit every model. By default the figure is their area."""
+    window = min((biller.window for biller in billers.values() if biller.window), default=math.inf)
+    selected = {entry.bin for entry in rows.entries}
+    beyond = {entry.bin for entry in rows.entries if entry.length > window}
+    figure = parse_figure(name, selected - beyond or selected)
+    if name and (needed := sorted(beyond.intersection(figure.bins or selected))):
+        raise MrcrError(
+            f"{figure.name} needs {range_label(needed)}, whose rows don't all fit a window of {window:,} tokens. "
+            "Give another --figure, or fewer --bins."
+        )
+    return figure
 
 
 def _weights(rows: SelectedRows, figure: Figure) -> dict[Bin, float]:

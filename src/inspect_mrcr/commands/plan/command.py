@@ -1,12 +1,12 @@
 """The command that runs a planned sweep."""
 
 import json
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
 import yaml
 
+from inspect_mrcr._util.console import shell_command
 from inspect_mrcr.options import DataOptions, as_typed
 from inspect_mrcr.rules.protocols import OPENAI_TASK, PUBLISHED_NEEDLES
 from inspect_mrcr.store.loading import SelectedRows
@@ -61,7 +61,7 @@ def sweep_command(
         folder = f"{log_dir}/part{number}" if len(model_groups) > 1 else log_dir
         for subfolder, tasks in task_groups.items():
             chosen = ["--model", ",".join(group), *model_flags, "--log-dir", folder + subfolder]
-            commands.append(shlex.join(["inspect", "eval-set", *tasks, *flags, *chosen]))
+            commands.append(shell_command(["inspect", "eval-set", *tasks, *flags, *chosen]))
     return "\n".join(commands)
 
 

@@ -4,7 +4,7 @@ A log is data. Code is loaded from it only as a solver, which is announced first
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +26,13 @@ _LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_
 class Changes:
     """What the user asked for."""
 
-    model_args: dict[str, Any]
-    model_base_url: str | None
-    config: dict[str, Any]
-    task_args: dict[str, Any]
-    epochs: int | None
-    lift_limits: bool
-    costs: dict[str, ModelCost]
+    model_args: dict[str, Any] = field(default_factory=dict)
+    model_base_url: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    task_args: dict[str, Any] = field(default_factory=dict)
+    epochs: int | None = None
+    lift_limits: bool = False
+    costs: dict[str, ModelCost] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if others := [name for name in self.task_args if name not in (*WIDENING, *SENDING, "data")]:

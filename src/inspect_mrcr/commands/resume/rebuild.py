@@ -4,18 +4,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from inspect_ai import Task
+from inspect_ai import Task, eval
 from inspect_ai.log import EvalLog, EvalSpec, read_eval_log
 
 import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.resume.arguments import SENDING, Changes, model_arguments, solver_arguments
 from inspect_mrcr.commands.resume.widening import WIDENING, bins_asked_for, widened_selections
-from inspect_mrcr.ledger.log_files import folder_of
-from inspect_mrcr.ledger.records import Key, Status
+from inspect_mrcr.ledger.log_files import find_logs, folder_of
+from inspect_mrcr.ledger.logs import read_logs
+from inspect_mrcr.ledger.records import Key, Log, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.log_schema import FOLDERS_KEY, FORMAT, RECORD_KEY, RESUME_KEY, ResumeRecord, by_row
 from inspect_mrcr.options import as_typed, parse_options
+from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
 from inspect_mrcr.store.entries import Entry
 from inspect_mrcr.store.loading import SelectedRows, load_rows
@@ -33,45 +35,90 @@ class Rerun:
     facts: list[str] = field(default_factory=list)
     """These say what it would load, and where it would send."""
 
+    def send(self, **eval_options: Any) -> tuple[list[Log], bool]:
+        """Returns the logs that it wrote, and whether the user stopped it."""
+        if not self.task:
+            return [], False
+        folder = self.eval_arguments["log_dir"]
+        before = set(find_logs(folder, recursive=False))
+        try:
+            headers = eval(self.task, **self.eval_arguments, **eval_options, log_header_only=True)
+        except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
+            raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
+        # After Ctrl-C, Inspect returns no log although it has written one.
+        written, _ = read_logs(sorted(set(find_logs(folder, recursive=False)) - before))
+        was_stopped = not headers or headers[0].status == "cancelled"
+        return [log for log in written if self.run.logs[0].task_id in log.continues], was_stopped
+
+
+@dataclass(frozen=True)
+class RunSource:
+    """A run's latest header, the task options that load its data, and the rows from which `sample_id` picks."""
+
+    header: EvalLog
+    options: dict[str, Any]
+    rows: SelectedRows
+
 
 def rebuild(run: Run, again: set[Key], changes: Changes) -> Rerun:
     """`again` are the rows that have a result and are to be sent all the same."""
     widening = {name: value for name, value in changes.task_args.items() if name in WIDENING}
-    done = (run.asked - run.lacking - again) | run.keys_with(Status.UNGRADED)
+    done = _done(run) - again
     wanted = run.asked | _every_epoch({row for row, _ in run.asked}, changes.epochs or 0)
     if not (widening or wanted - done):
         return Rerun(run)
 
-    record = run.logs[-1].record
-    header = read_eval_log(run.logs[-1].location, header_only=True)
-    _refuse_foreign(header, run.name)
-    source = _source_options(run, header.eval, changes)
-    rows = _load(run, source)
+    source = load_source(run, changes, bins_asked_for(changes.task_args))
     selections, too_long = run.selections, []
     if widening:
-        widened = widened_selections(run, widening, sorted({entry.bin for entry in rows.entries}))
+        widened = widened_selections(run, widening, sorted({entry.bin for entry in source.rows.entries}))
         selections = [selection.as_json() for selection in widened]
         for selection in widened:
-            fitting, left_out = draw(rows.in_source, selection)
+            fitting, left_out = draw(source.rows.in_source, selection)
             wanted |= _every_epoch({entry.id for entry in fitting}, max(changes.epochs or 1, run.epochs))
             too_long += [entry.id for entry in left_out]
-    if not (missing := wanted - done):
-        return Rerun(run)
+    return rerun_of(run, wanted - done, source, changes, too_long, selections=selections)
 
-    task = getattr(tasks, rows.options.protocol.task)(**source, **_shaping_options(run, header.eval, changes))
+
+def missing_of(run: Run, rows: set[str]) -> set[Key]:
+    """The epochs of these rows that would have to be bought."""
+    return _every_epoch(rows, run.epochs) - _done(run)
+
+
+def _done(run: Run) -> set[Key]:
+    return (run.asked - run.lacking) | run.keys_with(Status.UNGRADED)  # grading costs nothing
+
+
+def load_source(run: Run, changes: Changes, new_bins: set[Bin] | None) -> RunSource:
+    """All the rows of the run's bins and of the new ones, for which None stands for every bin."""
+    header = read_eval_log(run.logs[-1].location, header_only=True)
+    _refuse_foreign(header, run.name)
+    options = _source_options(run, header.eval, changes, new_bins)
+    return RunSource(header, options, _load(run, options))
+
+
+def rerun_of(
+    run: Run, missing: set[Key], source: RunSource, changes: Changes, too_long: list[str], **recorded: Any
+) -> Rerun:
+    """`recorded` are further fields of the new log's `ResumeRecord`."""
+    if not missing:
+        return Rerun(run)
+    record, header = run.logs[-1].record, source.header
+    build_task = getattr(tasks, source.rows.options.protocol.task)
+    task = build_task(**source.options, **_shaping_options(run, header.eval, changes))
     folders = _likely_folders(run, header.eval)
+    continues = sorted({log.task_id for log in run.logs})
+    resume = ResumeRecord(format=FORMAT, continues=continues, epochs=by_row(missing), **recorded)
     # The data's names stay the run's, since a moved copy may have been recognised by its hash alone.
     task.metadata[RECORD_KEY] |= record.model_dump(include={"dataset", "revision", "commit"})
-    task.metadata[RECORD_KEY] |= {"selection": selections[-1], "too_long": too_long}
-    continues = sorted({log.task_id for log in run.logs})
-    resume = ResumeRecord(format=FORMAT, continues=continues, epochs=by_row(missing), selections=selections)
+    task.metadata[RECORD_KEY] |= {"selection": resume.selections[-1], "too_long": too_long}
     task.metadata |= {RESUME_KEY: resume.logged(), FOLDERS_KEY: list(map(str, folders))}
 
-    facts = [f"Data: {source['data'] or record.dataset}"]
+    facts = [f"Data: {source.options['data'] or record.dataset}"]
     arguments = model_arguments(header, run.settings.address, changes, facts)
     arguments |= solver_arguments(header, folders, changes, facts)
     arguments |= _run_arguments(run, header.eval, missing, arguments)
-    entries = {entry.id: entry for entry in rows.entries}
+    entries = {entry.id: entry for entry in source.rows.entries}
     return Rerun(run, missing, [entries[row] for row, _ in missing], task, arguments, facts)
 
 
@@ -125,8 +172,7 @@ def _likely_folders(run: Run, spec: EvalSpec) -> list[Path]:
     return list(dict.fromkeys([*map(Path, (spec.metadata or {}).get(FOLDERS_KEY, [])), Path.cwd(), *above_log]))
 
 
-def _source_options(run: Run, spec: EvalSpec, changes: Changes) -> dict[str, Any]:
-    """The task's options for all the rows of the run's bins and of any new ones. `sample_id` picks from those."""
+def _source_options(run: Run, spec: EvalSpec, changes: Changes, new_bins: set[Bin] | None) -> dict[str, Any]:
     record, data = run.logs[-1].record, changes.task_args.get("data")
     folders = [Path.cwd()]
     if data is None and spec.task_args.get("data") is not None:
@@ -136,7 +182,7 @@ def _source_options(run: Run, spec: EvalSpec, changes: Changes) -> dict[str, Any
         data = next((str(path) for path in places if path.exists()), data)
 
     options: dict[str, Any] = {"needles": record.needles, "data": data, "bins": "all"}
-    if (new_bins := bins_asked_for(changes.task_args)) is not None:
+    if new_bins is not None:
         options["bins"] = [bin.label for bin in sorted(new_bins | {result.bin for result in run.results.values()})]
     if "protocol" not in PROTOCOLS[record.protocol].refuses:
         options |= {"protocol": record.protocol, "revision": spec.task_args.get("revision"), "max_words": "none"}

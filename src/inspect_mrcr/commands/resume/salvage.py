@@ -78,6 +78,8 @@ class Salvage:
             notify(f"{log.location} was never closed. If its run is alive on another machine, stop one of the two.")
 
     def grade(self, run: Run) -> None:
+        if self._scratch:  # a dry run counts ungraded replies as paid for, and needs no grades
+            return
         for location in sorted({result.log for result in run.results.values() if result.status is Status.UNGRADED}):
             notify(f"Grading the replies in {location}.")
             stem, _, suffix = location.rpartition(".")

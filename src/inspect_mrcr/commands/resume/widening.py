@@ -26,21 +26,21 @@ def bins_asked_for(typed: dict[str, Any]) -> set[Bin] | None:
 
 def widened_selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list[Selection]:
     """`bins` are the run's and the new ones. A new bin is chosen as the run's latest were."""
-    had = [Selection.from_json(selection) for selection in run.selections]
+    latest = Selection.from_json(run.selections[-1])
     # A list of counts is for the bins that were given, or else for the run's.
     counts = parse_per_bin(typed.get("per_bin"), parse_bins(typed.get("bins")) or tuple(bins))
     filters: dict[str, Any] = {name: parse_size(name, typed[name]) for name in LENGTH_FILTERS if name in typed}
 
     alike: dict[Selection, dict[Bin, int | None]] = defaultdict(dict)
     for bin in bins:
-        own = next((selection for selection in had if selection.has(bin)), None)
+        own = run.selection_of(bin)
         sizes = [own.size_of(bin)] if own else []
         if "per_bin" in typed and (not isinstance(counts, dict) or bin in counts):
             sizes.append(Selection(per_bin=counts).size_of(bin))
-        if not sizes and isinstance(had[-1].per_bin, dict):
+        if not sizes and isinstance(latest.per_bin, dict):
             raise MrcrError(f"{run.name} has a count for each of its bins. Give one for {bin.label} with -T per_bin=.")
-        sizes = sizes or [had[-1].size_of(bin)]
-        rule = replace(own or had[-1], bins=None, per_bin=None, **filters)
+        sizes = sizes or [latest.size_of(bin)]
+        rule = replace(own or latest, bins=None, per_bin=None, **filters)
         alike[rule][bin] = None if None in sizes else max(size or 0 for size in sizes)
     return [selection for rule, sizes in alike.items() for selection in _with_sizes(rule, sizes)]
 

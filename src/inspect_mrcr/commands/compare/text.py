@@ -1,0 +1,104 @@
+"""A comparison, worded for people."""
+
+from collections.abc import Iterator
+
+from pydantic_core import to_json
+
+from inspect_mrcr._util.console import printable
+from inspect_mrcr.commands.compare import Comparison
+from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.report.comparison import BinChange, NeedleComparison
+from inspect_mrcr.report.findings import listed
+from inspect_mrcr.report.gate import Verdict
+from inspect_mrcr.report.sections import Grid, Section, interval, number
+from inspect_mrcr.report.statistics import Estimate
+from inspect_mrcr.report.text import FOR_PEOPLE
+
+MOST_ROWS_SHOWN = 10
+
+
+def comparison_text(comparison: Comparison, format: str) -> str:
+    if format == "json":
+        return to_json(comparison, indent=1, inf_nan_mode="null").decode() + "\n"
+    # The verdict and the commands are never wrapped, so that a log can be searched and a command copied.
+    blocks = [
+        _first_line(comparison),
+        FOR_PEOPLE[format]([_section(comparison, each) for each in comparison.by_needles]),
+    ]
+    blocks += [f"{advice.reason}:\n\n    {printable(advice.command)}" for advice in comparison.advice]
+    return "\n\n".join(block.strip("\n") for block in blocks) + "\n"
+
+
+def _first_line(comparison: Comparison) -> str:
+    deciding = [result for result in comparison.by_needles if result.verdict is comparison.verdict]
+    if not deciding:
+        counts = ", ".join(map(str, comparison.needles_not_run))
+        return f"Undecided: the candidate has no run with {counts} needles. Run it, or choose counts with --needles."
+    return _verdict(comparison, min(deciding, key=lambda result: result.low))
+
+
+def _verdict(comparison: Comparison, result: NeedleComparison) -> str:
+    margin = f"{comparison.margin:g}"
+    if result.verdict is Verdict.PASS:
+        words = f"Pass: the candidate is no more than {margin} worse."
+    elif result.high < -comparison.margin:
+        words = f"Fail: the candidate is more than {margin} worse."
+    elif result.verdict is Verdict.FAIL:
+        words = f"Fail: the candidate is more than {comparison.bin_margin:g} worse in {listed(result.collapsed_bins)}."
+    elif result.rows_lacking:
+        words = f"Undecided: the candidate lacks {result.rows_lacking:,} of the rows that the baseline answered."
+    elif result.high < 0:
+        words = f"Undecided: the candidate is surely worse, and only whether by more than {margin} is open."
+    else:
+        words = f"Undecided: these rows can't show whether the candidate is more than {margin} worse."
+    if not number(result.difference):
+        return words
+    figure = result.figure_title
+    if comparison.metric != "official":
+        figure += f" ({METRICS[comparison.metric].title.lower()})"
+    if len(comparison.by_needles) > 1:
+        figure += f" with {result.needles} needles"
+    kind = "interval over all looks" if result.is_sequential else "95% interval"
+    change = f"{result.difference:+.3f} ({kind} {result.low:+.3f} to {result.high:+.3f})"
+    return f"{words} {figure} went from {result.baseline:.3f} to {result.candidate:.3f}, a change of {change}."
+
+
+def _section(comparison: Comparison, result: NeedleComparison) -> Section:
+    verdict = _verdict(comparison, result) if len(comparison.by_needles) > 1 or comparison.needles_not_run else ""
+    fell = [_bin_cells(change) for change in result.bins if round(change.difference, 3) < 0]
+    regressed = [
+        [row.id, f"{row.baseline:.2f} {row.baseline_outcome}", f"{row.candidate:.2f} {row.candidate_outcome}"]
+        for row in result.regressions[:MOST_ROWS_SHOWN]
+    ]
+    more = [f"And {result.losses - MOST_ROWS_SHOWN} more, in --format json."] if result.losses > MOST_ROWS_SHOWN else []
+    grids = [
+        Grid("Bins where it fell", ["Bin", "Rows", "Baseline", "Candidate", "Difference", "95% interval"], fell),
+        Grid("Rows that regressed", ["Row", "Baseline", "Candidate"], regressed, more),
+    ]
+    title = f"{comparison.candidate} against {comparison.baseline}, {result.needles} needles"
+    return Section(title, verdict, list(_facts(result)), [grid for grid in grids if grid.cells], [])
+
+
+def _bin_cells(change: BinChange) -> list[str]:
+    scores = [number(change.baseline), number(change.candidate), number(change.difference, "+")]
+    return [change.bin, str(change.rows), *scores, interval(Estimate(change.difference, change.low, change.high), "+")]
+
+
+def _facts(result: NeedleComparison) -> Iterator[str]:
+    if result.flipped is not None:
+        recovery = "" if result.recovery is None else f" That is a recovery of {result.recovery:.1f}%."
+        yield (
+            f"Of {result.rows:,} rows, the candidate won {result.wins:,}, lost {result.losses:,} and tied "
+            f"{result.ties:,}.{recovery} {result.flipped:.1%} of the rows flipped between right and wrong, and the "
+            "more that flip, the more rows a verdict takes."
+        )
+    if result.rows_counted_zero:
+        yield f"Rows that fitted only the baseline count as 0 for the candidate: {result.rows_counted_zero:,}."
+    if result.rows_excluded:
+        yield f"Rows that were excluded from the candidate's log are left out: {result.rows_excluded:,}."
+    if result.bins_left_out:
+        yield f"The candidate did not run {result.bins_left_out}, so this says nothing of those lengths."
+    if result.over_questions:
+        yield "With so few conversations, the interval covers only the choice of questions."
+    if result.rows_needed:
+        yield f"About {result.rows_needed:,} rows on each side would decide it."

@@ -1,0 +1,100 @@
+"""How many rows to take from each bin, to make one figure as precise as a budget allows."""
+
+import heapq
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+
+from inspect_mrcr.report.gate import Gate
+from inspect_mrcr.report.statistics import Spread, Z, effective_rows, estimate_mean
+from inspect_mrcr.rules.bins import Bin
+
+FEWEST_ROWS = 2
+# A top-up first gives each bin enough rows to show a collapse, and then adds this share of its information at a time.
+FIRST_ROWS, STEP = 10, 0.05
+# The mean square of a paired difference if two models disagree on a quarter of the rows.
+DISAGREEMENT = 0.25
+_POWER_Z = 0.8416  # 80%
+
+PerBin = dict[Bin, int]
+
+
+def half_width(weights: Mapping[Bin, float], rows: Mapping[Bin, int]) -> float:
+    """Half the width of the report's interval at a score of 0.5, where it is widest."""
+    estimate = estimate_mean([(weight, Spread(rows[bin], 0.5, 0.25, rows[bin])) for bin, weight in weights.items()])
+    return estimate.high - estimate.mean
+
+
+def detectable_difference(weights: Mapping[Bin, float], rows: Mapping[Bin, int]) -> float:
+    """The smallest difference that four runs in five would show."""
+    return (Z + _POWER_Z) * math.sqrt(DISAGREEMENT / effective_rows(weights, rows))
+
+
+class Allocation:
+    """All the rows, in the order of the precision that each buys for its price.
+
+    Every selection is a start of this one order, so a larger one contains the smaller.
+    """
+
+    def __init__(
+        self,
+        weights: Mapping[Bin, float],
+        row_costs: Mapping[Bin, float],
+        available: Mapping[Bin, int],
+        start: Mapping[Bin, int] | None = None,
+        first: int = FEWEST_ROWS,
+    ) -> None:
+        """From `start`, every bin is brought to `first` rows before any gets more. By default it starts there."""
+        self._start = start or {bin: min(first, available[bin]) for bin in weights}
+
+        def prices_of_precision(bin: Bin) -> Iterator[tuple[int, float, Bin]]:
+            for n in range(self._start[bin], available[bin]):
+                # One more row after the nth takes w²/n - w²/(n + 1) off the variance.
+                yield min(n, first), row_costs[bin] * n * (n + 1) / weights[bin] ** 2, bin
+
+        self._order = [bin for _, _, bin in heapq.merge(*map(prices_of_precision, weights))]
+
+    def smallest_where(self, holds: Callable[[PerBin], bool]) -> PerBin | None:
+        steps = self._first_step_where(holds)
+        return self._after(steps) if steps <= len(self._order) else None
+
+    def largest_where(self, holds: Callable[[PerBin], bool]) -> PerBin | None:
+        steps = self._first_step_where(lambda rows: not holds(rows))
+        return self._after(steps - 1) if steps else None
+
+    @property
+    def smallest(self) -> PerBin:
+        return self._after(0)
+
+    @property
+    def largest(self) -> PerBin:
+        return self._after(len(self._order))
+
+    def _first_step_where(self, holds: Callable[[PerBin], bool]) -> int:
+        return bisect_left(range(len(self._order) + 1), True, key=lambda steps: holds(self._after(steps)))
+
+    def _after(self, steps: int) -> PerBin:
+        added = Counter(self._order[:steps])
+        return {bin: rows + added[bin] for bin, rows in self._start.items()}
+
+
+def next_step(
+    gate: Gate,
+    weights: Mapping[Bin, float],
+    row_costs: Mapping[Bin, float],
+    had: PerBin,
+    is_affordable: Callable[[PerBin], bool],
+) -> PerBin:
+    """The rows of each bin after a top-up's next step. They are `had` if it can't go on."""
+    available, progress = gate.available or {}, gate.progress(weights, had)
+    if progress >= 1:
+        return had
+    order = Allocation(weights, row_costs, available, start=had, first=FIRST_ROWS)
+
+    def is_enough(rows: PerBin) -> bool:
+        has_first_rows = all(rows[bin] >= min(FIRST_ROWS, available[bin]) for bin in weights)
+        return has_first_rows and gate.progress(weights, rows) >= min(1, progress + STEP)
+
+    wanted = order.smallest_where(is_enough) or order.largest
+    return wanted if is_affordable(wanted) else order.largest_where(is_affordable) or had

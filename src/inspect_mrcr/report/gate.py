@@ -1,0 +1,70 @@
+"""The gate's decision, from each bin's paired differences.
+
+A top-up looks at the rows again and again. Its interval for the figure is a repeated confidence interval (Jennison and
+Turnbull) on O'Brien and Fleming's boundary: with a share t of all the information, it is the 95% interval widened by
+1/sqrt(t). By the reflection principle, the chance that it ever errs to one side is then at most 5%, however many looks
+there are and whenever they come. So a look needs no record, and a stopped call costs nothing.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import NormalDist
+
+from inspect_mrcr.report.statistics import Estimate, Spread, Z, effective_rows, estimate_difference
+from inspect_mrcr.rules.bins import Bin
+
+BIN_ERROR_RATE = 0.05
+# In a large set, the last look comes when an equal candidate that flips a fifth of its rows passes nine times in ten.
+MOST_FLIPS, POWER_Z = 0.2, 1.2816
+# This tunes Robbins' bound to be tightest at a few dozen rows.
+MIXTURE_ROWS = 3
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    UNDECIDED = "undecided"
+    FAIL = "fail"
+
+
+@dataclass(frozen=True)
+class Gate:
+    margin: float
+    bin_margin: float
+    available: Mapping[Bin, int] | None = None
+    """In a top-up, this is how many pairs each bin could have in the end. Without it there is one look."""
+
+    def verdict(self, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> Verdict:
+        estimate = self.estimate(weights, spreads)
+        if estimate.high < -self.margin or self.collapsed_bins(spreads):
+            return Verdict.FAIL
+        return Verdict.PASS if estimate.low >= -self.margin else Verdict.UNDECIDED
+
+    def estimate(self, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> Estimate:
+        share = self.progress(weights, {bin: spread.rows for bin, spread in spreads.items()}) if weights else 1
+        return estimate_difference([(weight, spreads[bin]) for bin, weight in weights.items()], Z / math.sqrt(share))
+
+    def progress(self, weights: Mapping[Bin, float], rows: Mapping[Bin, float]) -> float:
+        """The share of the last look's information that these rows hold."""
+        if self.available is None:
+            return 1
+        last_look = effective_rows(weights, self.available)
+        if self.margin:
+            last_look = min(last_look, MOST_FLIPS * ((Z + POWER_Z) / self.margin) ** 2)
+        return min(1, effective_rows(weights, rows) / last_look) if last_look else 1
+
+    def collapsed_bins(self, spreads: Mapping[Bin, Spread]) -> list[Bin]:
+        """The bins that are surely worse by more than the bin margin. They share one error rate between them."""
+        return [
+            bin
+            for bin, spread in spreads.items()
+            if estimate_difference([(1, spread)], self._bin_z(spread.rows, len(spreads))).high < -self.bin_margin
+        ]
+
+    def _bin_z(self, rows: float, bins: int) -> float:
+        error_rate = BIN_ERROR_RATE / bins
+        if self.available is None:
+            return NormalDist().inv_cdf(1 - error_rate / 2)
+        # Robbins' normal mixture holds at every look too, and sees a collapse far sooner than the figure's boundary.
+        return math.sqrt((1 + MIXTURE_ROWS / rows) * math.log((1 + rows / MIXTURE_ROWS) / error_rate**2))
