@@ -109,7 +109,8 @@ def _records(path: Path) -> list[Record]:
 def _checked(record: Record) -> _SavedRow:
     cells = {name: cell for name, cell in record.cells.items() if str(cell).strip().lower() not in ("", "none", "nan")}
     try:
-        check_format(int(float(cells.get("format", ROW_TABLE_FORMAT))), ROW_TABLE_FORMAT, record.where)
+        if "id" in cells:  # a spreadsheet's row of totals has a sum in this column
+            check_format(int(float(cells.get("format", ROW_TABLE_FORMAT))), ROW_TABLE_FORMAT, record.where)
         scores = {
             metric: float(str(cells[column]).replace(",", "."))
             for metric, column in _SCORE_COLUMNS.items()

@@ -1,9 +1,9 @@
 """The gate's decision, from each bin's paired differences.
 
 A top-up looks at the rows again and again. Its interval for the figure is a repeated confidence interval (Jennison and
-Turnbull) on O'Brien and Fleming's boundary: with a share t of all the information, it is the 95% interval widened by
-1/sqrt(t). By the reflection principle, the chance that it ever errs to one side is then at most 5%, however many looks
-there are and whenever they come. So a look needs no record, and a stopped call costs nothing.
+Turnbull) on O'Brien and Fleming's boundary: with a share t of all the information, it is the last look's interval
+widened by 1/sqrt(t). By the reflection principle, the chance that it ever errs is then at most twice the last look's,
+however many looks there are and whenever they come. So a look needs no record, and a stopped call costs nothing.
 """
 
 import math
@@ -12,9 +12,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import NormalDist
 
-from inspect_mrcr.report.statistics import Estimate, Spread, Z, effective_rows, estimate_difference
+from inspect_mrcr.report.statistics import Estimate, Spread, effective_rows, estimate_difference
 from inspect_mrcr.rules.bins import Bin
 
+# For normal differences, 1.96 would hold the error rate to 5%. Flips are rare and lopsided, and need a little more.
+LAST_LOOK_Z = 2.1
 BIN_ERROR_RATE = 0.05
 # In a large set, the last look comes when an equal candidate that flips a fifth of its rows passes nine times in ten.
 MOST_FLIPS, POWER_Z = 0.2, 1.2816
@@ -42,8 +44,11 @@ class Gate:
         return Verdict.PASS if estimate.low >= -self.margin else Verdict.UNDECIDED
 
     def estimate(self, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> Estimate:
-        share = self.progress(weights, {bin: spread.rows for bin, spread in spreads.items()}) if weights else 1
-        return estimate_difference([(weight, spreads[bin]) for bin, weight in weights.items()], Z / math.sqrt(share))
+        strata = [(weight, spreads[bin]) for bin, weight in weights.items()]
+        if self.available is None or not strata:
+            return estimate_difference(strata)
+        share = self.progress(weights, {bin: spread.rows for bin, spread in spreads.items()})
+        return estimate_difference(strata, LAST_LOOK_Z / math.sqrt(share))
 
     def progress(self, weights: Mapping[Bin, float], rows: Mapping[Bin, float]) -> float:
         """The share of the last look's information that these rows hold."""
@@ -51,7 +56,7 @@ class Gate:
             return 1
         last_look = effective_rows(weights, self.available)
         if self.margin:
-            last_look = min(last_look, MOST_FLIPS * ((Z + POWER_Z) / self.margin) ** 2)
+            last_look = min(last_look, MOST_FLIPS * ((LAST_LOOK_Z + POWER_Z) / self.margin) ** 2)
         return min(1, effective_rows(weights, rows) / last_look) if last_look else 1
 
     def collapsed_bins(self, spreads: Mapping[Bin, Spread]) -> list[Bin]:

@@ -53,7 +53,7 @@ def _verdict(comparison: Comparison, result: NeedleComparison) -> str:
         words = f"Undecided: these rows can't show whether the candidate is more than {margin} worse."
     if not number(result.difference):
         return words
-    figure = result.figure_title
+    figure = result.figure_title if result.figure.startswith(("auc", "mean")) else f"The {result.figure} bin"
     if comparison.metric != "official":
         figure += f" ({METRICS[comparison.metric].title.lower()})"
     if len(comparison.by_needles) > 1:
