@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -14,7 +14,7 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands import wording
 from inspect_mrcr.commands.exit_status import Commands
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.options import Selection, parse_list, parse_switch, parse_yaml
+from inspect_mrcr.options import SELECTION_OPTIONS, parse_list, parse_switch, parse_yaml
 
 Command = Callable[..., None]
 
@@ -31,7 +31,7 @@ def source_options(command: Command) -> Command:
 
 
 def selection_options(command: Command) -> Command:
-    for option in reversed(fields(Selection)):
+    for option in reversed(SELECTION_OPTIONS):
         command = click.option(f"--{option.name.replace('_', '-')}", help=option.metadata["help"])(command)
     return click.option("--protocol", help="openai (the default) or helm.")(command)
 
@@ -58,11 +58,14 @@ def main() -> None:
 @selection_options
 @click.option("--epochs", default="1", help="How many times each row is run.")
 @click.option("--model", "models", multiple=True, help="Repeat it, or list models with commas.")
+@click.option("--model-base-url", help="The address of your own server.")
+@click.option("--from", "pilot", multiple=True, metavar="LOGS", help="A few finished rows, to measure each model by.")
 @window_option
 @price_options
 @click.option("--figure", help="The one whose precision counts, such as mean_to_128k. By default the area.")
 @click.option("--budget", type=float, metavar="DOLLARS", help="Choose the most precise rows, for all models together.")
 @click.option("--budget-tokens", metavar="TOKENS", help="The same, in prompt tokens that each model computes.")
+@click.option("--budget-time", metavar="TIME", help="The same, in time: 45m, 2h. It needs --from.")
 @click.option("--precision", type=float, help="Choose the cheapest rows that reach this, such as 0.03.")
 @click.option("--batch", is_flag=True, help="Use the providers' batch APIs, at half the price.")
 @click.option("--batch-tokens", metavar="TOKENS", help="The account's limit on enqueued tokens. Implies --batch.")
@@ -91,7 +94,7 @@ def _assignments(flag: str, values: tuple[str, ...]) -> dict[str, str]:
 @click.option("--max-connections", type=click.IntRange(min=1))
 @click.option("--max-retries", type=click.IntRange(min=0))
 @click.option("--batch", is_flag=False, flag_value="true", metavar="[ROWS|false]", help="Use the batch API.")
-@click.option("--overflow", is_flag=True, help="Also run the rows that overflowed.")
+@click.option("--overflow", is_flag=True, help="Also run the rows that overflowed, or were probably cut.")
 @click.option("-T", "task_args", multiple=True, metavar="NAME=VALUE", help="Such as per_bin=30 or data=PATH.")
 @click.option("--epochs", help="Widen each line to this many.")
 @click.option("--lift-limits", is_flag=True, help="Drop a solver's token, cost, message and time limits.")

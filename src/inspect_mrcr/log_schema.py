@@ -56,6 +56,8 @@ class RunRecord(_Logged):
     label: str | None
     merge_user_turns: bool
     near_identical_needles: bool = False
+    out_of_range: dict[str, int] = {}
+    """In a bin that `bins` covers only in part, these are the other rows' lengths, by their ids."""
 
 
 class ResumeRecord(_Logged):
@@ -100,6 +102,9 @@ class SampleMetadata(_Logged):
     """In a sample of a bin, a row stands for this many of the set's rows."""
     address: str | None = None
     """The server's address, where it came from the environment, since Inspect doesn't log that."""
+    server: str | None = None
+    window: int | None = None
+    """These two are what the server said that it is, and how many tokens it serves."""
 
 
 class ScoreMetadata(_Logged):
@@ -117,6 +122,8 @@ class ScoreMetadata(_Logged):
     """For an empty reply."""
     used_tools: bool = False
     """The model was given some."""
+    cut_in_reasoning: bool = False
+    """The output cap was reached before the answer began."""
 
     @property
     def is_from_first_release(self) -> bool:

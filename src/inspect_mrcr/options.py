@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 import yaml
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.rules.bins import Bin, K, M, bins_between
+from inspect_mrcr.rules.bins import Bin, K, M, Span, bins_between, parts_of_bins
 from inspect_mrcr.rules.protocols import OPENAI_COMMITS, OPENAI_DATASET, PROTOCOLS, LabProtocol
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ Typed = str | int | float | Sequence[str | int] | Mapping[str, int] | None
 Data: TypeAlias = "str | Path | Dataset | None"
 
 BIN_EDGES = [4 * K << doubling for doubling in range(15)]
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _COUNT = re.compile(r"(\d{1,3}(?:[,_ ]\d{3}){1,4}|\d{1,15}(?:\.\d+)?(?:e\+?\d)?) ?([km]?)")
 
 
@@ -73,6 +74,17 @@ def parse_whole(name: str, value: Typed, least: int, most: int | None = None) ->
     raise MrcrError(f"{name}={text} is not valid. Give one whole number {valid}.")
 
 
+def parse_seconds(name: str, value: str | None) -> float | None:
+    """A time such as `45m`, `1.5h`, `1h30m` or `2 days`."""
+    if value is None:
+        return None
+    part = r"(\d{1,9}(?:\.\d+)?) ?(s|m|h|d)(?:ec|econd|in|inute|r|our|ay)?s? ?"
+    text = str(value).strip().lower()
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise MrcrError(f"{name}={value} is not a time. Give one with its unit, like 45m, 2h or 3d.")
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(part, text))
+
+
 def parse_choice(name: str, value: object, choices: Collection[str]) -> str:
     text = as_typed(value).strip().lower()
     if text not in choices:
@@ -104,21 +116,35 @@ def parse_needles(value: Typed) -> int | None:
     return int(text)
 
 
-def parse_bins(value: Typed) -> tuple[Bin, ...] | None:
-    """Labels and spans such as `4k-8k,32k-128k`, or None for all bins."""
+def parse_spans(value: Typed) -> list[Span] | None:
+    """Ranges of lengths such as `4k-8k,100k-400k`, or None for all lengths."""
     if is_unset(value):
         return None
-    bins: set[Bin] = set()
-    for span in as_typed(value).split(","):
-        edges = [_count(edge) or 0 for edge in re.split("[-–]", span)]
-        if len(edges) != 2 or not set(edges) <= set(BIN_EDGES) or edges[0] >= edges[1]:
+    spans = []
+    for typed in as_typed(value).split(","):
+        edges = [_count(edge) for edge in re.split("[-–]", typed)]
+        low, high = edges[0], edges[-1]
+        # An edge such as the 4 of `4-8k` has lost its k.
+        if len(edges) != 2 or low is None or high is None or 0 < low < K // 2 or not low < high <= BIN_EDGES[-1]:
             labels = ", ".join(bin.label for bin in bins_between(4 * K, M))
             raise MrcrError(
                 f"bins={as_typed(value)} is not valid. Give labels ({labels}, 1m-2m and so on), "
-                "a list of them, or a span such as 4k-128k."
+                "a list of them, or any span of lengths, such as 4k-128k or 100k-400k."
             )
-        bins.update(bins_between(*edges))
-    return tuple(sorted(bins))
+        spans.append(Span(low, high))
+    return spans
+
+
+def parse_bins(value: Typed) -> tuple[Bin, ...] | None:
+    """The bins that those ranges reach into, or None for all bins."""
+    spans = parse_spans(value)
+    return tuple(sorted({bin for span in spans for bin in span.bins})) if spans else None
+
+
+def parse_whole_bins(name: str, value: Typed) -> tuple[Bin, ...]:
+    if parts_of_bins(parse_spans(value) or []):
+        raise MrcrError(f"{name}={as_typed(value)} ends inside a bin. Give whole bins here, such as 4k-32k.")
+    return parse_bins(value) or ()
 
 
 def parse_per_bin(value: Typed, bins: tuple[Bin, ...] | None) -> int | dict[Bin, int] | None:
@@ -128,7 +154,8 @@ def parse_per_bin(value: Typed, bins: tuple[Bin, ...] | None) -> int | dict[Bin,
     items = [item.rpartition(":") for item in as_typed(value).split(",")]
     counts = [parse_whole("per_bin", count, least=1) for _, _, count in items]
     if all(span for span, _, _ in items):
-        return {bin: count for (span, _, _), count in zip(items, counts, strict=True) for bin in parse_bins(span) or ()}
+        bins_of_items = [parse_whole_bins("per_bin", span) for span, _, _ in items]
+        return {bin: count for named, count in zip(bins_of_items, counts, strict=True) for bin in named}
     if len(counts) == 1:
         return counts[0]
     if any(span for span, _, _ in items) or len(counts) != len(bins or ()):
@@ -164,9 +191,9 @@ def _option(parse: Callable[[str, Typed], object], help: str, default: object = 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which rows to take. Each field is a task option, a flag of the commands and a key of the log's record."""
+    """Which rows to take. Each option is one of the task's, a flag of the commands and a key of the log's record."""
 
-    bins: tuple[Bin, ...] | None = _option(lambda _, value: parse_bins(value), "Labels or spans: 4k-8k, 4k-128k.")
+    bins: tuple[Bin, ...] | None = _option(lambda _, value: parse_bins(value), "Any lengths: 4k-128k, 100k-400k.")
     # Read once `bins` is known.
     per_bin: int | dict[Bin, int] | None = _option(
         lambda _, value: value, "A seeded sample of so many rows from each bin: 10, or by bin 4k-32k:20,32k-64k:5."
@@ -174,16 +201,34 @@ class Selection:
     seed: int = _option(lambda name, value: parse_whole(name, value, least=0), "The seed of that sample.", 0)
     max_row_tokens: int | None = _option(parse_size, "Leave out longer rows: 131072, 128k, 1m.")
     max_words: int | None = _option(parse_size, "Leave out rows whose prompt has more words.")
+    parts: tuple[Span, ...] = ()
+    """Where `bins` was typed with an edge inside a bin, these are the lengths that it takes from that bin."""
 
     def has(self, bin: Bin) -> bool:
         return self.bins is None or bin in self.bins
+
+    def spans_in(self, bin: Bin) -> list[Span]:
+        if not self.has(bin):
+            return []
+        return [part for part in self.parts if part.bins == (bin,)] or [bin.span]
+
+    def covers(self, bin: Bin, length: int) -> bool:
+        # A few rows lie just outside the bin that they count in.
+        length = min(max(length, bin.span.low + 1), bin.top)
+        return any(span.low < length <= span.high for span in self.spans_in(bin))
+
+    def typed_bins(self) -> list[str]:
+        """The value of `bins` that selects these lengths."""
+        return [bin.label if span == bin.span else span.label for bin in self.bins or () for span in self.spans_in(bin)]
 
     def size_of(self, bin: Bin) -> int | None:
         """How many rows are drawn from the bin. None stands for all."""
         return self.per_bin[bin] if isinstance(self.per_bin, dict) else self.per_bin
 
     def as_json(self) -> dict[str, Any]:
-        logged = dict(vars(self))
+        logged = {option.name: getattr(self, option.name) for option in SELECTION_OPTIONS}
+        if self.parts:
+            logged["parts"] = [part.label for part in self.parts]
         if self.bins:
             logged["bins"] = [bin.label for bin in self.bins]
         if isinstance(self.per_bin, dict):
@@ -193,7 +238,11 @@ class Selection:
     @classmethod
     def from_json(cls, logged: dict[str, Any]) -> "Selection":
         bins = parse_bins(logged["bins"])
-        return replace(cls(**logged), bins=bins, per_bin=parse_per_bin(logged["per_bin"], bins))
+        parts = parts_of_bins(parse_spans(logged.get("parts")) or [])
+        return replace(cls(**logged), bins=bins, per_bin=parse_per_bin(logged["per_bin"], bins), parts=parts)
+
+
+SELECTION_OPTIONS = [option for option in fields(Selection) if option.metadata]
 
 
 class DataOptions(TypedDict, total=False):
@@ -254,11 +303,11 @@ def _parse_data(data: Any) -> tuple["str | Dataset | None", str]:
 def _parse_selection(given: dict[str, Any], protocol: LabProtocol) -> Selection:
     chosen = {"bins": protocol.bins, "seed": 0, "max_words": protocol.max_words} | given
     selection = {
-        option.name: option.metadata["parse"](option.name, chosen.get(option.name)) for option in fields(Selection)
+        option.name: option.metadata["parse"](option.name, chosen.get(option.name)) for option in SELECTION_OPTIONS
     }
     selection["per_bin"] = parse_per_bin(selection["per_bin"], selection["bins"])
     if isinstance(per_bin := selection["per_bin"], dict):  # by default, the bins that it names are the ones that run
         selection["bins"] = (selection["bins"] if "bins" in given else None) or tuple(sorted(per_bin))
         if unnamed := set(selection["bins"]) - per_bin.keys():
             raise MrcrError(f"per_bin gives no count for {min(unnamed).label}. Add one, or leave out bins=.")
-    return Selection(**selection)
+    return Selection(**selection, parts=parts_of_bins(parse_spans(chosen["bins"]) or []))

@@ -4,7 +4,7 @@ from inspect_ai.model import Model
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.calls.judge import quote
-from inspect_mrcr.calls.model_facts import provider_of
+from inspect_mrcr.calls.providers import provider_of
 from inspect_mrcr.calls.responses import read_error
 from inspect_mrcr.inspect_adapter.attempts import provider_client
 

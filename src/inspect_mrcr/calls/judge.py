@@ -23,7 +23,10 @@ _FINISHED = {
 }  # fmt: skip
 _OUTPUT_FULL = {"length", "max_tokens", "max_output_tokens"}
 _WINDOW_FULL = {"model_length", "model_context_window_exceeded", "context_length", "context_length_exceeded"}
-_FILTERED = {"content_filter", "content_filtered", "refusal", "sensitive", "safety", "guardrail_intervened"}
+_FILTERED = {
+    "content_filter", "content_filtered", "refusal", "sensitive", "safety", "guardrail_intervened", "recitation",
+    "escalation", "model_armor", "blocklist", "prohibited_content", "spii",
+}  # fmt: skip
 
 _NEVER_OVERFLOW = (403, 408, 429, 503, 504, 524)
 _TOO_MUCH = (
@@ -54,7 +57,7 @@ _PROMPT_SIZE = r"prompt|input|message|request (?:has|contains)|got -\d"
 _FILTER = (
     r"content[ _]?(?:filter|policy|management|moderation|exists risk)|(?:usage|safety|bio|cyber)[ _]polic"
     r"|invalid_prompt|data_?inspection_?failed|(?:inappropriate|sensitive|unsafe|prohibited)[ _]content"
-    r"|(?:was|been) flagged|safety (?:system|filter|check)"
+    r"|(?:was|been) flagged|safety[ _](?:system|filter|check)|blocked by safety"
 )
 
 
@@ -65,6 +68,8 @@ class Rejection:
     status: int | None
     body: object
     """JSON, or text."""
+    is_known_refusal: bool = False
+    """Inspect's provider has recognised it as a refusal."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,8 @@ def quote(response: Reply | Rejection) -> str:
 
 
 def _judge_reply(reply: Reply) -> Ending | Fault:
-    reason = (reply.finish_reason or "").lower()
+    # Gemini's chat completions give two reasons, as in `content_filter: RECITATION`.
+    reason = (reply.finish_reason or "").lower().partition(":")[0]
     if reason in _FILTERED:
         return Ending.REFUSED
     if not reply.error:
@@ -126,7 +132,7 @@ def _judge_rejection(rejection: Rejection) -> Ending | Fault:
         if kind.fits(words, status):
             return Fault(kind, said)
     is_servers_fault = status is not None and status >= 500
-    if says(_FILTER) and status != 408 and not is_servers_fault:
+    if rejection.is_known_refusal or (says(_FILTER) and status != 408 and not is_servers_fault):
         return Ending.REFUSED
     if status not in _NEVER_OVERFLOW:
         if says(_OUTPUT_CAP) and not says(_PROMPT_SIZE) and not is_servers_fault:

@@ -7,10 +7,6 @@ from functools import cache
 from inspect_ai.model import Model, ModelUsage, get_model_info
 
 
-def provider_of(model: str) -> str:
-    return model.partition("/")[0]
-
-
 def address_from_environment(model: Model) -> str | None:
     """The address that a variable such as OPENAI_BASE_URL gave the model, unless it may hold a key."""
     address = (model.api.base_url or "").rstrip("/")
@@ -25,6 +21,11 @@ def counted_prompt_tokens(usage: ModelUsage | None) -> int:
     if usage is None:
         return 0
     return usage.input_tokens + (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
+
+
+def counted_output_tokens(usage: ModelUsage) -> int:
+    """Some servers count thinking only in the total, or only as reasoning."""
+    return max(usage.output_tokens, usage.reasoning_tokens or 0, usage.total_tokens - counted_prompt_tokens(usage))
 
 
 @cache

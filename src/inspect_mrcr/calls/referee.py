@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import anyio
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelOutput
@@ -14,6 +14,7 @@ from inspect_mrcr.calls.caching import Request
 from inspect_mrcr.calls.faults import SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
 from inspect_mrcr.calls.judge import Rejection, Reply, judge, quote
 from inspect_mrcr.calls.responses import read_error, read_output, reply_text
+from inspect_mrcr.calls.servers.server import Server
 from inspect_mrcr.inspect_adapter.attempts import Attempt, AttemptError, Response, intercept_attempts
 from inspect_mrcr.rules.outcomes import Ending
 
@@ -23,8 +24,8 @@ CLEARLY_LONGER = 1.25
 
 
 @dataclass
-class Server:
-    """What a run has learnt of its server."""
+class Traffic:
+    """What a run has learnt from its requests."""
 
     warn: Callable[[str], None]
     longest_answered: int = 0
@@ -46,7 +47,11 @@ class Server:
 
 @dataclass
 class Referee:
-    server: Server
+    model: str
+    traffic: Traffic
+    server: Server = field(default_factory=Server)
+    answer_tokens: int = 0
+    """The window must have room for the right answer too."""
     prepare: Callable[[list[ChatMessage], GenerateConfig], Request] = lambda messages, config: (messages, config)
     """Makes the last changes to a request."""
     on_reply: Callable[[ModelOutput], None] = lambda output: None
@@ -74,7 +79,7 @@ class Referee:
 
         response = read_error(output) if isinstance(output, Exception) else read_output(output, call)
         size = sum(len(message.text) for message in attempt.messages)
-        ending = judge(response, longer_was_answered=self.server.longest_answered > CLEARLY_LONGER * size)
+        ending = judge(response, longer_was_answered=self.traffic.longest_answered > CLEARLY_LONGER * size)
         if isinstance(ending, Fault):
             self._note(faults, ending)
             raise _error_for(faults, raised)
@@ -82,26 +87,27 @@ class Referee:
         self.last_fault = None
         faults.clear()
         if ending in (Ending.FINISHED, Ending.CUT):
-            self.server.longest_answered = max(self.server.longest_answered, size)
+            self.traffic.longest_answered = max(self.traffic.longest_answered, size)
         judged = judged_output(attempt.model, output, response, ending)
         self.on_reply(judged)
         return (judged, call) if call else judged
 
     async def _send(self, attempt: Attempt) -> Response:
-        messages, config = attempt.messages, attempt.config
-        if not attempt.has_tools:  # an agent's conversation grows by the turn, which Inspect's own caching serves
-            messages, config = self.prepare(messages, config)
-        async with self.server.turn():
-            return await attempt.send(input=messages, config=config)
+        if not attempt.tools:  # an agent's conversation grows by the turn, which Inspect's own caching serves
+            messages, config = self.prepare(attempt.messages, attempt.config)
+            attempt = replace(attempt, messages=messages, config=config)
+        async with self.traffic.turn():
+            return await self.server.send(attempt, self.answer_tokens)
 
     def _note(self, faults: list[Fault], fault: Fault) -> None:
+        fault = replace(fault, model=self.model)
         faults.append(fault)
         self.last_fault = fault
         if fault.kind is UNREACHABLE:
-            self.server.warn(f"{fault.kind.name}; retrying. {fault.kind.cure}")
-        if fault.kind is SHARED_WINDOW_FULL and self.server.lock is None:
-            self.server.lock = anyio.Lock()
-            self.server.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
+            self.traffic.warn(f"{fault.kind.name}; retrying. {fault.kind.cure}")
+        if fault.kind is SHARED_WINDOW_FULL and self.traffic.lock is None:
+            self.traffic.lock = anyio.Lock()
+            self.traffic.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
 
 
 def judged_output(

@@ -5,6 +5,7 @@ from typing import Any
 from inspect_ai.model import ContentReasoning, ContentText, ModelCall, ModelOutput
 
 from inspect_mrcr.calls.judge import Rejection, Reply
+from inspect_mrcr.calls.model_facts import counted_output_tokens
 
 
 def reply_text(output: ModelOutput) -> str:
@@ -33,7 +34,8 @@ def read_output(output: ModelOutput, call: ModelCall | None) -> Reply | Rejectio
     """`call` has the raw response, without which Inspect's stop reason `unknown` could mean anything."""
     body = (call and call.response) or {}
     if call and call.error:  # the provider has turned an error into an output
-        return Rejection(None, [body, output.error])
+        is_refusal = not output.empty and output.stop_reason == "content_filter"
+        return Rejection(None, [body, output.error], is_known_refusal=is_refusal)
     if output.empty:
         return Reply(None, has_output=False, output_tokens=None, is_whole_body=False)
     raw_reason, error = _ending_in(body)
@@ -51,11 +53,10 @@ def read_output(output: ModelOutput, call: ModelCall | None) -> Reply | Rejectio
         reason = raw_reason  # Inspect says `stop` of a failed Responses call, and of Gemini with no candidate
     else:
         reason = output.stop_reason
-    usage = output.usage
     return Reply(
         reason,
         has_output=bool(reply_text(output) or reasoning_text(output) or output.message.tool_calls),
-        output_tokens=usage.output_tokens + (usage.reasoning_tokens or 0) if usage else None,
+        output_tokens=counted_output_tokens(output.usage) if output.usage else None,
         is_whole_body=not body or ("choices" in body and not (call and call.request.get("stream"))),
         error=error,
     )

@@ -14,8 +14,8 @@ from inspect_mrcr._util.console import notify, progress
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import refuse_to_replace, replacing, writing_errors
 from inspect_mrcr._util.memory import in_batches
-from inspect_mrcr.options import Typed, parse_bins, parse_options, parse_whole
-from inspect_mrcr.rules.bins import M, count_by_bin
+from inspect_mrcr.options import Typed, parse_options, parse_whole, parse_whole_bins
+from inspect_mrcr.rules.bins import K, M, bins_between, count_by_bin
 from inspect_mrcr.rules.conversation import read_conversation
 from inspect_mrcr.sources import find_source, openai_mrcr, read_rows
 from inspect_mrcr.store.provenance import RECIPE_KEY, SET_FORMAT
@@ -93,7 +93,7 @@ def generate_set(
     count = parse_whole("needles", needles, 2, MAX_NEEDLES)
     rows_per_bin, seed = parse_whole("per_bin", per_bin, 1, MAX_PER_BIN), parse_whole("seed", seed, 0)
     questions = parse_whole("questions_per_chat", questions_per_chat, 1, MAX_QUESTIONS)
-    chosen_bins = parse_bins(bins) or parse_bins("4k-1m") or ()
+    chosen_bins = parse_whole_bins("bins", bins) or bins_between(4 * K, M)
     if chosen_bins[-1].top > MAX_ROW_TOKENS:
         raise MrcrError("The longest bin that can be generated is 8m-16m. Ask for shorter --bins.")
     if path.suffix != ".parquet" or path.is_dir():

@@ -4,11 +4,12 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from inspect_mrcr._util.console import plain_grid, printable, shell_command
+from inspect_mrcr.calls.timing import duration
 
 if TYPE_CHECKING:
     from inspect_mrcr.commands.check import Audit
     from inspect_mrcr.commands.generate import GeneratedSet
-    from inspect_mrcr.commands.plan import SweepPlan
+    from inspect_mrcr.commands.plan.results import SweepPlan
     from inspect_mrcr.commands.prepare import PreparedData
 
 
@@ -60,6 +61,8 @@ def _model_blocks(plan: "SweepPlan") -> list[str]:
     blocks = [
         plain_grid(["Model", "Window", "Fit", "Borderline", "Too long", "Prompt tokens", "Cost, at least"], cells)
     ]
+    blocks += [f"{m.model} will take about {duration(m.seconds)}." for m in plan.models if m.seconds]
+    blocks += [textwrap.fill(f"{m.model}: {remark}", WIDTH) for m in plan.models for remark in m.remarks]
     if any(model.cache_read_tokens for model in plan.models):
         cells = [[m.model, _count(m.cache_write_tokens), _count(m.cache_read_tokens)] for m in plan.models]
         blocks.append(plain_grid(["Model", "Written to its cache", "Read from it"], cells))

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+import anyio
 from inspect_ai.log import EvalSpec
 from inspect_ai.model import ModelOutput, get_model
 
 from inspect_mrcr.calls.caching import Reuse, mark_for_cache
-from inspect_mrcr.calls.referee import Referee, Server
+from inspect_mrcr.calls.referee import Referee, Traffic
+from inspect_mrcr.calls.servers.server import ONE_AT_A_TIME, Server, ServerKind
 from inspect_mrcr.evaluation.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
 from inspect_mrcr.evaluation.queueing import ChatQueue, Release, wait_for_batch_room
 from inspect_mrcr.inspect_adapter.attempts import broken_assumption
@@ -33,15 +35,19 @@ class Dispatcher:
         entries: dict[str, Entry],
         requests: dict[str, int],
         batch_tokens: int | None,
+        server: Server,
         warn: Callable[[str], None],
     ) -> None:
         """`requests` is how many epochs each selected row has to run."""
         config = task.model_generate_config
-        connections = config.max_connections or USUAL_CONNECTIONS
+        goes_singly = server.kind in ONE_AT_A_TIME and not config.max_connections
+        connections = 1 if goes_singly else config.max_connections or USUAL_CONNECTIONS
+        self._only_slot = anyio.Semaphore(1) if goes_singly else None
+        self._server = server
         self.is_batched = bool(config.batch)
         self._entries = entries
         self._batch_tokens = batch_tokens
-        self._server = Server(warn)
+        self._traffic = Traffic(warn)
         self._queue = ChatQueue(connections)
         self._turns: dict[tuple[str, int], _Turn] = {}
         self._hits = self._misses = 0
@@ -65,13 +71,16 @@ class Dispatcher:
         if (row, epoch) in self._turns:
             return
         if self._advice:
-            self._server.warn(self._advice)
+            self._traffic.warn(self._advice)
         entry = self._entries[row]
         turn = self._turns[row, epoch] = _Turn()
         if self._batch_tokens:
             await wait_for_batch_room(str(get_model()), entry.prompt_tokens, self._batch_tokens, turn.releases)
         if self._is_queued(entry):
             turn.expects_hit = await self._queue.enter(entry.chat, turn.releases)
+        if self._only_slot:
+            await self._only_slot.acquire()
+            turn.releases.append(self._only_slot.release)
         if entry.prompt_tokens > LONG_ROW_TOKENS:
             await wait_for_idle_moment()
 
@@ -85,8 +94,14 @@ class Dispatcher:
         has_other_questions = self._questions[entry.chat] > 1
         is_repeated = has_other_questions or entry.id in self._repeated_rows
         reuse = Reuse(entry.question, characters, is_repeated, has_other_questions)
-        prepare = partial(mark_for_cache, get_model(), reuse)
-        return Referee(self._server, prepare, partial(self._note_reply, entry, reuse, turn.expects_hit))
+        return Referee(
+            model=str(get_model()),
+            traffic=self._traffic,
+            server=self._server,
+            answer_tokens=entry.answer_tokens,
+            prepare=partial(mark_for_cache, get_model(), reuse),
+            on_reply=partial(self._note_reply, entry, reuse, turn.expects_hit),
+        )
 
     def _is_queued(self, entry: Entry) -> bool:
         shares_chat = self._questions[entry.chat] > 1 and not self.is_batched
@@ -97,17 +112,18 @@ class Dispatcher:
             self._queue.note_cached(entry.chat)
         if not (usage := output.usage):
             return
-        if expects_hit and get_model().config.cache_prompt is not False:
+        reports_hits = self._server.kind not in (ServerKind.OLLAMA, ServerKind.TRANSFORMERS)
+        if expects_hit and reports_hits and get_model().config.cache_prompt is not False:
             self._hits += bool(usage.input_tokens_cache_read)
             self._misses += not usage.input_tokens_cache_read
             if self._misses >= MISSES_BEFORE_WARNING and not self._hits:
-                self._server.warn(
+                self._traffic.warn(
                     "The server reports no cache hits, so each repeat of a chat may be paid for in full. Turn on its "
                     "prefix cache (vLLM reports hits only with --enable-prompt-tokens-details)."
                 )
         is_unasked = not reuse.is_repeated and not get_model().config.cache_prompt
         if is_unasked and 2 * (usage.input_tokens_cache_write or 0) > entry.prompt_tokens:
-            self._server.warn(
+            self._traffic.warn(
                 "The provider is writing whole prompts to its cache, which may cost a quarter more, and none is sent "
-                "twice. Behind a proxy for OpenAI, run with -M explicit_prompt_cache=true or -M responses_api=false."
+                "twice. Behind a proxy for OpenAI, stop it and run `mrcr resume LOGS -M explicit_prompt_cache=true`."
             )

@@ -4,7 +4,7 @@ from inspect_ai.model import get_model
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import LimitExceededError
 
-from inspect_mrcr.calls.referee import Referee, Server, current_referee, referee_calls
+from inspect_mrcr.calls.referee import Referee, Traffic, current_referee, referee_calls
 from inspect_mrcr.evaluation.watch import note_fault, warn_once_a_run
 from inspect_mrcr.inspect_adapter.attempts import AttemptError
 
@@ -18,7 +18,7 @@ def guarded_generate() -> Solver:
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         # In another task, no setup has made one.
-        referee = current_referee() or referee_calls(get_model(), Referee(Server(warn_once_a_run)))
+        referee = current_referee() or referee_calls(get_model(), Referee(str(state.model), Traffic(warn_once_a_run)))
         try:
             return await generate(state)
         except LimitExceededError:

@@ -64,6 +64,8 @@ def run_record(rows: SelectedRows, label: str | None, merge_user_turns: bool) ->
         label=label,
         merge_user_turns=merge_user_turns,
     )
+    if rows.out_of_range:
+        record.out_of_range = {entry.id: entry.length for entry in rows.out_of_range}
     if record.dataset == CUSTOM_DATASET and _has_near_identical_needles(rows):
         record.near_identical_needles = True
     return record
@@ -95,6 +97,7 @@ def load_conversation(rows: SelectedRows, merge_user_turns: bool) -> Solver:
             messages = merge_opening_turns(messages)
         if run := current_run():
             _note_the_run(state, run)
+            run.progress.start(entry.id, state.epoch)
             characters = sum(len(message.content) for message in messages)
             referee_calls(get_model(), run.dispatcher.referee(entry, state.epoch, characters))
         # Given ids, because Inspect's random ones are slow to make and don't compress.
@@ -119,6 +122,12 @@ def _note_the_run(state: TaskState, run: LiveRun) -> None:
 async def finish_row(state: TaskState, slim_log: bool) -> None:
     if run := current_run():
         run.dispatcher.release(str(state.sample_id), state.epoch)
+        was_answered = not state.output.empty and state.output.stop_reason != "model_length"
+        run.progress.finish(str(state.sample_id), state.epoch, was_answered)
+        # These are noted last, since a reply may have disproved the window.
+        if run.server.kind:
+            state.metadata["server"] = run.server.kind.value
+            state.metadata["window"] = run.server.window
     # The model's event in the log still has the whole prompt.
     if slim_log and not state.output.empty:
         state.messages = [ChatMessageUser(content=state.input_text), state.output.message]

@@ -9,6 +9,7 @@ from inspect_ai.solver import TaskState
 
 from inspect_mrcr.calls.judge import QUOTED_LENGTH
 from inspect_mrcr.calls.model_facts import counted_prompt_tokens
+from inspect_mrcr.calls.servers.server import MAYBE_CUT_KEY
 from inspect_mrcr.evaluation.evidence import Answer, NoAnswer, find_answer, row_conversation
 from inspect_mrcr.evaluation.metrics import OUTCOME_METRICS, SCORE_METRICS
 from inspect_mrcr.evaluation.watch import current_run
@@ -100,6 +101,11 @@ async def _grade(state: TaskState, sample: SampleMetadata, answer: Answer, gold:
         found.prompt_cut = _was_cut(state, answer, size, _copied_from(answer.text, prefix, conversation, sent))
         if found.prompt_cut:
             lines.append(f"The server counted {size.counted:,} prompt tokens of about {size.tokens:,.0f} sent.")
+        elif (answer.request.output.metadata or {}).get(MAYBE_CUT_KEY):
+            found.prompt_cut = True
+            lines.append("The request reached the end of the window, so the server may have dropped part of it.")
+    if answer.ending is Ending.CUT and _is_only_reasoning(answer.text):
+        found.cut_in_reasoning = True
     if result.strict is not None:
         found.strict = result.strict
     if result.outcome is Outcome.EMPTY_REPLY:
@@ -107,6 +113,11 @@ async def _grade(state: TaskState, sample: SampleMetadata, answer: Answer, gold:
     if answer.had_tools:
         found.used_tools = True
     return Score(value=result.ratio, explanation="\n".join(lines), metadata=found.logged())
+
+
+def _is_only_reasoning(reply: str) -> bool:
+    """Inspect removes reasoning that was finished, so a tag that is left was never closed."""
+    return not reply.strip() or reply.lstrip().startswith("<think>")
 
 
 def _is_visible(conversation: Conversation, sent: str) -> bool | None:

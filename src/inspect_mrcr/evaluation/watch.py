@@ -1,7 +1,8 @@
 """Watches a run as a whole: warns of a set-up that costs points, and stops one that can only fail."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +17,12 @@ from inspect_ai.util import EarlyStop
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.calls.batches import BATCH_OUTLIVES_US, check_batch_key
 from inspect_mrcr.calls.faults import Fault
+from inspect_mrcr.calls.model_facts import advertised_window
+from inspect_mrcr.calls.servers import find_server
+from inspect_mrcr.calls.servers.server import Server
 from inspect_mrcr.evaluation.dispatch import Dispatcher
+from inspect_mrcr.evaluation.progress import Progress
+from inspect_mrcr.evaluation.set_up_warnings import SetUpWarnings
 from inspect_mrcr.inspect_adapter.attempts import broken_assumption, check_interception
 from inspect_mrcr.inspect_adapter.typed_paths import Guess
 from inspect_mrcr.ledger.liveness import mark_as_running
@@ -31,7 +37,6 @@ from inspect_mrcr.log_schema import (
     ScoreMetadata,
 )
 from inspect_mrcr.rules.bins import bin_of_id, count_by_bin, row_weight
-from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.prompt_cuts import PromptSize
 from inspect_mrcr.store.loading import SelectedRows
 
@@ -54,7 +59,10 @@ class LiveRun:
     weights: dict[str, float]
     first_rows: list[str]
     resume: ResumeRecord | None
+    server: Server
     dispatcher: Dispatcher
+    progress: Progress
+    set_up: SetUpWarnings
     end: Callable[[], None]
     faults: dict[str, Fault] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
@@ -76,14 +84,15 @@ def note_fault(state: TaskState, fault: Fault) -> None:
     if not (run := _run.get()):
         return
     run.faults[str(state.sample_id)] = fault
-    warn_once_a_run(f"Rows are failing. {_GO_ON}")
+    go_on = "" if fault.kind.needs_new_run else _GO_ON
+    warn_once_a_run(f"Rows are failing. {go_on or fault.kind.cure}")
     all_fail_alike = (
         len(run.first_rows) == FIRST_ROWS
         and not (run.has_answers or fault.kind.depends_on_length)
         and all(row in run.faults and run.faults[row].kind is fault.kind for row in run.first_rows)
     )
     if fault.kind.hits_every_row or all_fail_alike:
-        run.stop_reason = f"Stopped, because every row would fail. {fault.message}\n{_GO_ON}"
+        run.stop_reason = f"Stopped, because every row would fail. {fault.message}\n{go_on}".strip()
 
 
 def warn_once_a_run(message: str) -> None:
@@ -114,16 +123,27 @@ class RunWatch:
         resume = ResumeRecord(**metadata[RESUME_KEY]) if RESUME_KEY in metadata else None
         requests = {row: len(resume.epochs[row]) if resume else epochs for row in ids}
         drawn = count_by_bin(map(bin_of_id, {*ids, *record.too_long, *(resume.unanswered if resume else ())}))
+        in_range = Counter(record.source_rows) - Counter(count_by_bin(map(bin_of_id, record.out_of_range)))
+        server = await find_server(get_model())
+        # A solver may shorten the rows, and then their length says nothing of whether they fit.
+        window = None if task.solver else server.window or advertised_window(task.model)
+        entries = [self._entries[row] for row in ids]
+        sent = [entry for entry in entries for _ in range(requests[entry.id])]
         run = LiveRun(
             model=task.model,
             selected=count_by_bin(map(bin_of_id, ids)),
-            weights={label: row_weight(record.source_rows[label], rows) for label, rows in drawn.items()},
+            weights={label: row_weight(in_range[label], rows) for label, rows in drawn.items()},
             first_rows=ids[:FIRST_ROWS],
             resume=resume,
-            dispatcher=Dispatcher(task, self._entries, requests, self._batch_tokens, warn_once_a_run),
+            server=server,
+            dispatcher=Dispatcher(task, self._entries, requests, self._batch_tokens, server, warn_once_a_run),
+            progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
+            set_up=SetUpWarnings(server),
             end=mark_as_running(task.eval_id),
         )
         _run.set(run)
+        for warning in run.set_up.at_start(entries, window):
+            warn_once_a_run(warning)
         if run.dispatcher.is_batched:
             await check_batch_key(get_model())
             warn_once_a_run(BATCH_OUTLIVES_US)
@@ -156,7 +176,7 @@ class RunWatch:
                 "`mrcr resume LOGS` asks the model itself."
             )
         elif score.metadata:
-            for warning in _setup_warnings(score.as_float(), ScoreMetadata(**score.metadata), sample):
+            for warning in run.set_up.after_row(score.as_float(), ScoreMetadata(**score.metadata), sample):
                 warn_once_a_run(warning)
 
     async def complete_task(self) -> dict[str, Any]:
@@ -165,31 +185,3 @@ class RunWatch:
             if run.stop_reason:
                 raise MrcrError(run.stop_reason)
         return {}
-
-
-def _setup_warnings(ratio: float, found: ScoreMetadata, sample: SampleMetadata) -> Iterator[str]:
-    outcome = found.outcome
-    if outcome is Outcome.CONTEXT_OVERFLOW:
-        yield "Rows overflow the window, and are unscored. If you raise it, run `mrcr resume LOGS --overflow`."
-    is_right = found.returned_needle is not None and found.returned_needle == sample.asked_needle
-    if outcome is Outcome.MISSING_PREFIX and is_right and ratio == 0:
-        yield (
-            "Right answers are scoring 0 because they don't start with the prefix. If a newline or reasoning comes "
-            "first, fix the server's reasoning parser or chat template. The lenient mean shows what it costs."
-        )
-    if outcome is Outcome.OUTPUT_CUT:
-        yield (
-            "Replies are being cut off. Raise --max-tokens (some providers default to 2,048, and reasoning counts "
-            "towards it), or leave more room in the window with max_row_tokens."
-        )
-    if outcome is Outcome.EMPTY_REPLY and found.answer_in_reasoning:
-        yield "Replies are empty and score 0: the answer is in the reasoning. Fix the server's reasoning parser."
-    elif outcome is Outcome.EMPTY_REPLY:
-        yield "Replies are empty and score 0. Check the server's chat template, and its log."
-    if outcome is Outcome.REFUSED:
-        yield "Rows are being refused by the model or a content filter, which costs points. See them in the viewer."
-    if found.prompt_cut:
-        yield (
-            "The server reports far fewer prompt tokens than were sent, so it is probably cutting the prompt. "
-            "Raise its context length (Ollama: OLLAMA_CONTEXT_LENGTH), turn truncation off, or set max_row_tokens."
-        )

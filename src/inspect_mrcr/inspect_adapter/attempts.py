@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -35,9 +34,15 @@ class Attempt:
     model: str
     messages: list[ChatMessage]
     config: GenerateConfig
-    has_tools: bool
-    send: Callable[..., Awaitable[Response]]
-    """Sends the keyword arguments `input` and `config` to the provider."""
+    tools: list[ToolInfo]
+    tool_choice: ToolChoice
+    generate: Callable[..., Awaitable[Response]]
+    """This is the provider's own."""
+
+    async def send(self) -> Response:
+        return await self.generate(
+            input=self.messages, tools=self.tools, tool_choice=self.tool_choice, config=self.config
+        )
 
 
 class AttemptError(RuntimeError):
@@ -65,10 +70,9 @@ def _wrap(api: ModelAPI) -> None:
     async def generate(
         input: list[ChatMessage], tools: list[ToolInfo], tool_choice: ToolChoice, config: GenerateConfig
     ) -> Response:
-        send = partial(provider_generate, tools=tools, tool_choice=tool_choice)
-        if interceptor := _interceptor.get():
-            return await interceptor(Attempt(api.model_name, input, config, bool(tools), send))
-        return await send(input=input, config=config)
+        attempt = Attempt(api.model_name, input, config, tools, tool_choice, provider_generate)
+        interceptor = _interceptor.get()
+        return await interceptor(attempt) if interceptor else await attempt.send()
 
     def should_retry(ex: Exception) -> bool | RetryDecision:
         return ex.deserves_retry if isinstance(ex, AttemptError) else provider_should_retry(ex)

@@ -30,7 +30,10 @@ def counted_results(logs: Sequence[Log]) -> dict[Key, Result]:
 def the_one_that_counts(results: Sequence[Result]) -> Result:
     """Each request is represented by its best copy. The latest request counts, but never in place of a score."""
     best_copies = {result.request: result for result in sorted(results, key=_authority)}
-    return max(best_copies.values(), key=lambda result: (_is_final(result), result.started))
+    requests = sorted(best_copies.values(), key=lambda result: result.started)
+    if any(result.status is Status.OVERFLOW for result in requests):  # that confirms a suspected cut
+        requests = [result for result in requests if not result.prompt_cut or result is requests[-1]]
+    return ([result for result in requests if _is_final(result)] or requests)[-1]
 
 
 def _authority(copy: Result) -> tuple[object, ...]:

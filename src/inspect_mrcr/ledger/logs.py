@@ -114,6 +114,10 @@ def _result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
         status=_status(summary, grade),
         asked=sample.asked_needle,
         depth=sample.depth,
+        prompt_tokens=sample.prompt_tokens,
+        answer_tokens=sample.answer_tokens,
+        server=sample.server,
+        window=sample.window,
         transcript=sample.transcript,
         gold="g" + text_sha256(str(summary["target"]))[:7],  # with a letter, or a spreadsheet may make it a number
         usage=tuple(_usage(model, used) for model, used in summary.get("model_usage", {}).items()),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from inspect_mrcr._util.files import text_sha256
-from inspect_mrcr.calls.model_facts import provider_of
+from inspect_mrcr.calls.providers import provider_of
 from inspect_mrcr.ledger.records import Settings
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER
 from inspect_mrcr.rules.protocols import PROTOCOLS

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from inspect_mrcr.calls.model_facts import provider_of
+from inspect_mrcr.calls.providers import provider_of
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome
@@ -61,6 +61,9 @@ class Result:
     asked: int | None = None
     returned: int | None = None
     depth: float | None = None
+    prompt_tokens: int = 0
+    answer_tokens: int = 0
+    """These two are by the bins' count."""
     transcript: str | None = None
     gold: str | None = None
     """A short hash of the right answer tells two copies of a set apart."""
@@ -70,6 +73,8 @@ class Result:
     usage: tuple[Usage, ...] = ()
     is_batched: bool = False
     seconds: float | None = None
+    server: str | None = None
+    window: int | None = None
     limit: str | None = None
     """The row ran into this one of Inspect's limits."""
     log: str = ""
@@ -88,6 +93,10 @@ class Result:
     @property
     def bin(self) -> Bin:
         return bin_of_id(self.row)
+
+    @property
+    def length(self) -> int:
+        return self.prompt_tokens + self.answer_tokens
 
     @property
     def outcome(self) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
@@ -12,7 +13,7 @@ from inspect_mrcr.ledger.logs import read_logs
 from inspect_mrcr.ledger.names import name_settings
 from inspect_mrcr.ledger.records import LACKING, Key, Log, Result, Settings, Skipped, Status
 from inspect_mrcr.options import Selection
-from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.rules.bins import Bin, bin_of_id
 
 
 @dataclass(eq=False)
@@ -62,6 +63,29 @@ class Run:
 
     def selection_of(self, bin: Bin) -> Selection | None:
         return next((each for each in map(Selection.from_json, self.selections) if each.has(bin)), None)
+
+    @property
+    def server(self) -> str | None:
+        return self._latest().server
+
+    @property
+    def window(self) -> int | None:
+        """The window that its server last said that it serves."""
+        return self._latest().window
+
+    def _latest(self) -> Result:
+        return max(self.results.values(), key=lambda result: result.started, default=Result("", 1, Status.NOT_RUN))
+
+    @cached_property
+    def out_of_range(self) -> set[str]:
+        """The rows that `bins` leaves out of a bin that it covers in part."""
+        selections = list(map(Selection.from_json, self.selections))
+        lengths = {row: length for log in self.logs for row, length in log.record.out_of_range.items()}
+        return {
+            row
+            for row, length in lengths.items()
+            if not any(selection.covers(bin_of_id(row), length) for selection in selections)
+        }
 
     def remarks(self) -> Iterator[str]:
         results = self.results.values()

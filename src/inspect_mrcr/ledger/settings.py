@@ -5,7 +5,7 @@ from typing import Any
 
 from inspect_ai.log import EvalLog
 
-from inspect_mrcr.calls.model_facts import provider_of
+from inspect_mrcr.calls.providers import provider_of
 from inspect_mrcr.ledger.records import Measurement, Settings
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
 from inspect_mrcr.rules.protocols import PROTOCOLS
@@ -14,6 +14,8 @@ REDACTED = "<redacted>"
 TRANSPORT_ARGS = {
     "client_timeout", "timeout", "max_retries", "stream", "streaming", "service_tier", "background", "api_key",
     "api_key_var", "default_headers", "organization", "project", "location", "region", "host", "port", "device",
+    "read_timeout", "connect_timeout", "cache_ttl", "explicit_prompt_cache", "responses_api", "prompt_cache_key",
+    "prompt_cache_retention", "max_position_embeddings",
 }  # fmt: skip
 _TRANSPORT_CONFIG = {
     "max_retries", "timeout", "attempt_timeout", "stream_idle_timeout", "max_connections", "adaptive_connections",

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,15 +10,18 @@ from inspect_mrcr.ledger.records import DID_NOT_FIT, Result, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.report.quoted_figures import Figure, bin_figure
 from inspect_mrcr.report.statistics import Estimate, RowMean, Spread, estimate_difference, estimate_mean, spread_of
-from inspect_mrcr.rules.bins import Bin, row_weight
+from inspect_mrcr.rules.bins import Bin, bin_of_id, row_weight
 
 
 class BinRows:
     """A run's results in one bin. Those with a status in `as_zero` count as a score of 0."""
 
-    def __init__(self, results: list[Result], in_source: int, as_zero: Collection[Status] = ()) -> None:
+    def __init__(
+        self, results: list[Result], in_source: int, as_zero: Collection[Status] = (), out_of_range: int = 0
+    ) -> None:
         self.results = results
         self.in_source = in_source
+        self.in_range = in_source - out_of_range
         self.statuses = Counter(result.status for result in results)
         self.drawn = len({result.row for result in results})
         self.scored: dict[str, list[Result]] = defaultdict(list)
@@ -28,7 +31,8 @@ class BinRows:
         self.zeroed = sum(self.statuses[status] for status in as_zero)
         lost_some = sum(map(len, self.scored.values())) < len(results)
         self.has_cut_prompts = any(result.prompt_cut for result in results)
-        self.partial = lost_some or self.has_cut_prompts
+        self.lost_rows = lost_some or self.has_cut_prompts
+        self.partial = self.lost_rows or out_of_range > 0
 
     def values(self, metric: str) -> dict[str, RowMean]:
         """Each scored row's mean over its epochs."""
@@ -40,7 +44,7 @@ class BinRows:
     @property
     def stands_for(self) -> float:
         """How many of the set's rows the scored ones stand for."""
-        return len(self.scored) * row_weight(self.in_source, self.drawn) if self.scored else 0
+        return len(self.scored) * row_weight(self.in_range, self.drawn) if self.scored else 0
 
 
 class EffectiveContext(NamedTuple):
@@ -51,12 +55,18 @@ class EffectiveContext(NamedTuple):
 
 
 class RunScores:
-    def __init__(self, run: Run, metric: str, as_zero: Collection[Status] = ()) -> None:
+    def __init__(
+        self, run: Run, metric: str, as_zero: Collection[Status] = (), left_out: Set[str] = frozenset()
+    ) -> None:
         by_bin: dict[Bin, list[Result]] = defaultdict(list)
         for result in run.results.values():
-            by_bin[result.bin].append(result)
+            if result.row not in left_out:
+                by_bin[result.bin].append(result)
+        outside = Counter(map(bin_of_id, run.out_of_range | left_out))
         self.run = run
-        self.by_bin = {bin: BinRows(by_bin[bin], run.in_source.get(bin, 0), as_zero) for bin in sorted(by_bin)}
+        self.by_bin = {
+            bin: BinRows(by_bin[bin], run.in_source.get(bin, 0), as_zero, outside[bin]) for bin in sorted(by_bin)
+        }
         self.values = {bin: rows.values(metric) for bin, rows in self.by_bin.items() if rows.scored}
         self._spreads = {bin: spread_of(list(values.values())) for bin, values in self.values.items()}
 

@@ -250,7 +250,7 @@ CHARTS: dict[str, Callable[[Table], Chart]] = {
 
 
 def _bins(table: Table) -> list[tuple[Line, FigureValue]]:
-    return [(line, value) for line in table.lines for value in line.values.values() if value.figure.kind == "bin"]
+    return [(line, line.values[figure.name]) for line in table.lines for figure in table.bin_figures]
 
 
 def _ends(estimate: tuple[float, float, float, bool]) -> Datum:

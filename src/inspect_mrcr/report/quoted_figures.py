@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from inspect_mrcr._util.errors import MrcrError
@@ -17,6 +17,11 @@ class Figure:
     kind: Literal["bin", "mean", "area"]
     bins: tuple[Bin, ...] | None
     """It needs these bins. With None, it takes whichever were scored."""
+    is_shared: bool = False
+    """It covers only the rows that no line's range or length filter left out, so it is nobody's official figure."""
+
+    def on_shared_rows(self) -> "Figure":
+        return replace(self, name=f"{self.name}_shared", title=f"{self.title} (rows in range)", is_shared=True)
 
     def weights(self, stands_for: Mapping[Bin, float]) -> dict[Bin, float]:
         """Given the source rows that each bin's scored rows stand for. Empty if a bin that it needs has none."""
@@ -69,6 +74,7 @@ def report_figures(bins: Sequence[Bin]) -> list[Figure]:
 def parse_figure(text: str | None, bins: Collection[Bin]) -> Figure:
     """By default, and for `auc`, the area over `bins`."""
     name = re.sub(r"[- ]to[- ]|^mean[- ](?=all)", lambda match: re.sub("[- ]", "_", match[0]), (text or "auc").lower())
+    name = name.removesuffix("_shared")
     known = [MEAN_ALL, *(bin_figure(Bin(top)) for top in BIN_EDGES[1:]), *map(mean_to, BIN_EDGES[1:])]
     by_name = {figure.name: figure for figure in (*known, *map(area_to, BIN_EDGES[2:]))} | {"auc": area_over(bins)}
     if name not in by_name:

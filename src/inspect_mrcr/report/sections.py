@@ -138,7 +138,7 @@ def _summary_notes(table: Table) -> Iterator[str]:
     if any(line.rank != line.shared_rank for line in table.lines):
         yield "= marks models that can't be told apart from the first of them."
     if any(value.partial for value in values):
-        yield f"{PARTIAL} Rows were lost to a length filter, the window, errors or a cut prompt."
+        yield f"{PARTIAL} Some rows were out of range, too long, failed or cut."
     if any(line.whole.outcomes["context_overflow"] for line in table.lines) and not table.options.overflow_is_zero:
         yield "Rows too long for the window are in no mean. On a larger one, `mrcr resume LOGS --overflow` runs them."
     if len(table.lines) > 1 and not all(line.rank for line in table.lines):
@@ -159,7 +159,7 @@ def _figure_grid(table: Table, title: str, figures: list[Figure], heading: Calla
 
 
 def _by_bin(table: Table) -> Grid:
-    bins = [figure for figure in table.figures if figure.kind == "bin"]
+    bins = table.bin_figures
     return _figure_grid(table, "By length, up to", bins, lambda figure: figure.name.partition("-")[2].replace("m", "M"))
 
 

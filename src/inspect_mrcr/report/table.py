@@ -14,6 +14,7 @@ from inspect_mrcr.calls.model_facts import advertised_window
 from inspect_mrcr.ledger.records import Measurement, Result, Status
 from inspect_mrcr.ledger.runs import Ledger, Run, runs_called
 from inspect_mrcr.ledger.spending import dollars_spent
+from inspect_mrcr.options import Selection
 from inspect_mrcr.report.bin_scores import Differences, EffectiveContext, RunScores
 from inspect_mrcr.report.quoted_figures import (
     MEAN_ALL,
@@ -24,7 +25,7 @@ from inspect_mrcr.report.quoted_figures import (
     report_figures,
 )
 from inspect_mrcr.report.statistics import Estimate
-from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
@@ -48,11 +49,13 @@ class FigureValue:
     def __init__(self, figure: Figure, scores: RunScores, differences: Differences | None) -> None:
         parts = [scores.rows_in(bin) for bin in figure.bins or scores.by_bin]
         self.figure = figure
+        self.scores = scores
         self.range = range_label(figure.bins or sorted(scores.values))
         self.estimate = scores.estimate(figure)
         self.is_blank = math.isnan(self.estimate.mean)
         self.partial = any(part.partial for part in parts)
-        self.sampled = any(0 < part.drawn < part.in_source for part in parts)
+        self.can_be_ranked = not self.is_blank and not any(part.lost_rows for part in parts)
+        self.sampled = any(0 < part.drawn < part.in_range for part in parts)
         self.rows_source = sum(part.in_source for part in parts)
         self.rows_selected = sum(part.drawn - part.statuses[Status.TOO_LONG] for part in parts)
         self.rows_scored = sum(len(part.scored) for part in parts)
@@ -126,6 +129,10 @@ class Table:
         return self.lines[0].run.settings.measurement
 
     @property
+    def bin_figures(self) -> list[Figure]:
+        return [figure for figure in self.figures if figure.kind == "bin" and not figure.is_shared]
+
+    @property
     def sha256(self) -> str:
         return joint_sha256(sorted({log.record.sha256 for line in self.lines for log in line.run.logs}))
 
@@ -142,24 +149,50 @@ def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Tab
     scores = [RunScores(run, metric, as_zero) for run in runs]
     bins = sorted({bin for each in scores for bin in each.by_bin})
     figures = report_figures(bins)
-    headline = parse_figure(options.rank_by, bins) if options.rank_by else _default_figure(scores)
+    left_out = _rows_left_out(runs)
+    shared = [RunScores(run, metric, as_zero, left_out) for run in runs] if left_out else scores
+    if not all(each.by_bin for each in shared):  # their ranges don't meet
+        shared, left_out = scores, set()
+    headline = parse_figure(options.rank_by, bins) if options.rank_by else _default_figure(shared)
+    if set(map(bin_of_id, left_out)) & set(headline.bins or bins):
+        headline = headline.on_shared_rows()
     if headline not in figures:
         figures.insert(-1, headline)
-    baseline = next((each for each in scores if each.run in baselines), None)
-    lines = [_line(each, figures, baseline, options) for each in scores]
+    baseline = next((run for run in runs if run in baselines), None)
+    whole_values = _values(scores, [figure for figure in figures if not figure.is_shared], baseline)
+    shared_values = _values(shared, [figure for figure in figures if figure.is_shared], baseline)
+    lines = []
+    for each in scores:
+        values = whole_values[each.run] | shared_values[each.run]
+        lines.append(_line(each, {figure.name: values[figure.name] for figure in figures}, options))
     ranked_by = _rank_lines(lines, headline)
     lines.sort(key=lambda line: (line.rank or math.inf, line.run.name))
-    return Table(
-        lines, options, metric, figures, headline, ranked_by, baseline.run if baseline else None, needles_are_alike
-    )
+    return Table(lines, options, metric, figures, headline, ranked_by, baseline, needles_are_alike)
 
 
-def _line(scores: RunScores, figures: list[Figure], baseline: RunScores | None, options: ReportOptions) -> Line:
-    differences = Differences(scores, baseline) if baseline else None
-    values = {figure.name: FigureValue(figure, scores, differences) for figure in figures}
-    model = scores.run.settings.model
-    window = options.windows.get(model) or options.windows.get("") or advertised_window(model)
-    return Line(scores.run, scores, values, scores.effective_context(options.threshold), window)
+def _values(scores: list[RunScores], figures: list[Figure], baseline: Run | None) -> dict[Run, dict[str, FigureValue]]:
+    theirs = next((each for each in scores if each.run is baseline), None)
+    values = {}
+    for each in scores:
+        differences = Differences(each, theirs) if theirs else None
+        values[each.run] = {figure.name: FigureValue(figure, each, differences) for figure in figures}
+    return values
+
+
+def _line(scores: RunScores, values: dict[str, FigureValue], options: ReportOptions) -> Line:
+    run, model = scores.run, scores.run.settings.model
+    window = options.windows.get(model) or options.windows.get("") or run.window or advertised_window(model)
+    return Line(run, scores, values, scores.effective_context(options.threshold), window)
+
+
+def _rows_left_out(runs: list[Run]) -> set[str]:
+    """The rows that some run's range or length filter leaves out, whether or not that run drew them."""
+    rows = {row for run in runs for row in run.out_of_range | run.rows_with(Status.TOO_LONG)}
+    results = [result for run in runs for result in run.results.values()]
+    for selection in (Selection.from_json(selection) for run in runs for selection in run.selections):
+        if limit := selection.max_row_tokens:
+            rows |= {result.row for result in results if selection.has(result.bin) and result.length > limit}
+    return rows
 
 
 def _has_near_identical_needles(runs: list[Run]) -> bool:
@@ -190,7 +223,7 @@ def _default_figure(scores: list[RunScores]) -> Figure:
 
 def _rank_lines(lines: list[Line], figure: Figure) -> Figure | None:
     """Rank the lines that completed the figure, and return it if there are any."""
-    whole = [line for line in lines if not (line.values[figure.name].partial or line.values[figure.name].is_blank)]
+    whole = [line for line in lines if line.values[figure.name].can_be_ranked]
     # Means of all rows compare only over the same bins.
     spans = Counter(line.values[figure.name].range for line in whole)
     ranked = [line for line in whole if line.values[figure.name].range == spans.most_common(1)[0][0]]
@@ -211,7 +244,7 @@ def _give_ranks(lines: list[Line], figure: Figure) -> None:
 
 
 def _is_shown_better(better: Line, worse: Line, figure: Figure) -> bool:
-    paired = Differences(better.scores, worse.scores)
+    paired = Differences(better.values[figure.name].scores, worse.values[figure.name].scores)
     fewest = min(line.values[figure.name].rows_scored for line in (better, worse))
     if 2 * paired.rows(figure) >= fewest:
         return paired.estimate(figure).low > 0

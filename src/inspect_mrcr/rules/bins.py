@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 K = 1024
 M = K * K
@@ -28,6 +29,10 @@ class Bin:
     def label(self) -> str:
         return span_label(self, self)
 
+    @property
+    def span(self) -> "Span":
+        return Span(self.bottom if self.top > 8 * K else 0, self.top)
+
     @classmethod
     def of(cls, tokens: int) -> "Bin":
         """The bin of a row this long. A few official rows are under 4,096 and join the first."""
@@ -37,6 +42,33 @@ class Bin:
     def named(cls, label: str) -> "Bin":
         top = label.partition("-")[2]
         return cls(int(top[:-1]) * (M if top.endswith("m") else K))
+
+
+class Span(NamedTuple):
+    """The lengths above `low`, up to and including `high`."""
+
+    low: int
+    high: int
+
+    @property
+    def bins(self) -> tuple[Bin, ...]:
+        return bins_between(Bin.of(self.low + 1).bottom, Bin.of(self.high).top)
+
+    @property
+    def label(self) -> str:
+        return "-".join(f"{edge // K}k" if edge and not edge % K else str(edge) for edge in self)
+
+
+def parts_of_bins(spans: Iterable[Span]) -> tuple[Span, ...]:
+    """What the spans take from each bin that they don't cover whole."""
+    joined: list[Span] = []
+    for low, high in sorted(spans):
+        if joined and low <= joined[-1].high:
+            joined[-1] = Span(joined[-1].low, max(high, joined[-1].high))
+        else:
+            joined.append(Span(0 if low <= 4 * K else low, high))  # "4k" takes the few rows under it too
+    pieces = [Span(max(span.low, bin.span.low), min(span.high, bin.top)) for span in joined for bin in span.bins]
+    return tuple(piece for piece in pieces if piece != piece.bins[0].span)
 
 
 def span_label(first: Bin, last: Bin) -> str:

@@ -14,7 +14,7 @@ from inspect_mrcr.sources import LABS, find_source
 from inspect_mrcr.sources.source import choose_needles
 from inspect_mrcr.store.entries import Entry
 from inspect_mrcr.store.row_store import RowStore
-from inspect_mrcr.store.selection import select
+from inspect_mrcr.store.selection import out_of_range, select
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +31,10 @@ class SelectedRows:
     entries: list[Entry]
     """In the order in which they run."""
     too_long: list[Entry]
+
+    @property
+    def out_of_range(self) -> list[Entry]:
+        return out_of_range(self.in_source, self.options.selection)
 
     @property
     def source_counts(self) -> dict[str, int]:

@@ -14,7 +14,7 @@ def draw(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[
     """The rows to run, and those that were drawn and then left out by a length filter."""
     by_bin: dict[Bin, list[Entry]] = defaultdict(list)
     for entry in entries:
-        if selection.has(entry.bin):
+        if selection.covers(entry.bin, entry.length):
             by_bin[entry.bin].append(entry)
     drawn = [entry for bin in sorted(by_bin) for entry in _sample(by_bin[bin], selection.size_of(bin), selection.seed)]
     fitting = [entry for entry in drawn if fits(entry, selection)]
@@ -31,8 +31,13 @@ def select(entries: list[Entry], selection: Selection) -> tuple[list[Entry], lis
         )
     if not rows:
         held = ", ".join(count_by_bin(entry.bin for entry in entries))
-        raise MrcrError(f"No rows are selected: this data has none in those bins. Set bins from: {held}.")
+        raise MrcrError(f"No rows are selected: this data has none of those lengths. Set bins from: {held}.")
     return rows, too_long
+
+
+def out_of_range(entries: list[Entry], selection: Selection) -> list[Entry]:
+    """The rest of each bin that the selection covers in part."""
+    return [entry for entry in entries if selection.has(entry.bin) and not selection.covers(entry.bin, entry.length)]
 
 
 def _sample(rows: list[Entry], size: int | None, seed: int) -> list[Entry]:

@@ -18,7 +18,7 @@ from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import cache_folder, text_sha256, writing_errors
 from inspect_mrcr._util.tables import read_records
 from inspect_mrcr.calls.faults import BROKEN_OFF
-from inspect_mrcr.calls.referee import ENDING_KEY, Referee, Server, referee_calls
+from inspect_mrcr.calls.referee import ENDING_KEY, Referee, Traffic, referee_calls
 from inspect_mrcr.rules.conversation import ASK
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.synthesis.builtin_writer import all_keys
@@ -156,7 +156,7 @@ class ModelWriter:
 
     async def _call(self, model: Model, slot: Slot) -> dict[str, Any]:
         key, nth = slot
-        referee = referee_calls(model, Referee(Server(notify)))
+        referee = referee_calls(model, Referee(str(model), Traffic(notify)))
         try:
             output = await model.generate(ASK + key)
             text, dropped = output.completion, _DROPPED.get((output.metadata or {})[ENDING_KEY])

@@ -71,6 +71,8 @@ class Pair:
             if side not in self._sources:
                 if (result := run.results.get((entry.id, 1))) is None or result.status in (*LACKING, Status.TOO_LONG):
                     return False
+            elif entry.id in run.out_of_range:
+                return False
             elif not fits(entry, run.selection_of(entry.bin) or Selection()):
                 if side == "candidate":  # leaving such rows out would hide that it can't take them
                     raise MrcrError(

@@ -7,15 +7,63 @@ from typing import Any
 import yaml
 
 from inspect_mrcr._util.console import shell_command
+from inspect_mrcr.calls.providers import provider_facts, provider_of
+from inspect_mrcr.calls.servers.server import ONE_AT_A_TIME, ServerKind
+from inspect_mrcr.commands.forecast import Forecast
 from inspect_mrcr.options import DataOptions, as_typed
-from inspect_mrcr.rules.protocols import OPENAI_TASK, PUBLISHED_NEEDLES
+from inspect_mrcr.rules.protocols import OPENAI_TASK, PROTOCOLS, PUBLISHED_NEEDLES
 from inspect_mrcr.store.loading import SelectedRows
 
-# These clients give up after ten minutes, which a million tokens can take. Google's waits an hour.
-_LONG_TIMEOUT = {"anthropic": "timeout=3600"} | dict.fromkeys(
-    ("MODEL", "openai", "openai-api", "openrouter", "vllm", "ollama", "together", "fireworks", "deepseek", "moonshot"),
-    "client_timeout=3600",
-)
+LONG_TIMEOUT = 3600
+# A provider, or a service of `openai-api`, that has one of these names is taken for that server at its usual port.
+_KNOWN_SERVERS = {
+    "ollama": (ServerKind.OLLAMA, 11434),
+    "hf": (ServerKind.TRANSFORMERS, None),
+    "vllm": (ServerKind.VLLM, 8000),
+    "sglang": (ServerKind.SGLANG, 30000),
+} | dict.fromkeys(("llama", "llamacpp", "llama-cpp", "llama-server", "llama-cpp-python"), (ServerKind.LLAMA_CPP, 8080))
+# A pilot's figures hold only under its own values of these.
+_PILOT_SETTINGS = ("temperature", "max_tokens", "reasoning_effort", "reasoning_tokens")
+
+
+def sweep_command(
+    typed: Mapping[str, Any],
+    sets: list[SelectedRows],
+    forecasts: list[Forecast],
+    epochs: int,
+    is_batched: bool,
+    log_dir: str,
+) -> str:
+    flags = _task_flags(typed)
+    if epochs > 1:
+        flags += ["--epochs", str(epochs)]
+    if is_batched:
+        flags += ["--batch"]
+    elif epochs > 1:  # so that a row's epochs can run together, while it is cached
+        flags += ["--max-samples", str(epochs * max(len(rows.entries) for rows in sets))]
+    # `eval-set` would run a hopeless row's attempts ten times over. `mrcr resume` finishes what is left.
+    flags += ["--retry-attempts", "1", "--no-retry-immediate"]
+
+    model_groups: dict[tuple[str, ...], list[str]] = {}
+    for forecast in forecasts:
+        model_groups.setdefault(tuple(_model_flags(forecast, sets[0])), []).append(forecast.model)
+    # One command has one set of `-M` and `-T` values, and an `eval-set` folder holds one command's logs.
+    commands = []
+    for number, (model_flags, group) in enumerate((model_groups or {(): ["MODEL"]}).items(), 1):
+        folder = f"{log_dir}/part{number}" if len(model_groups) > 1 else log_dir
+        for subfolder, tasks in _tasks_by_subfolder(sets).items():
+            chosen = ["--model", ",".join(group), *model_flags, "--log-dir", folder + subfolder]
+            commands.append(shell_command(["inspect", "eval-set", *tasks, *flags, *chosen]))
+    return "\n".join(commands)
+
+
+def _task_flags(typed: Mapping[str, Any]) -> list[str]:
+    given = {name: as_typed(value) for name, value in typed.items() if value is not None}
+    if given.get("seed") == "0":
+        del given["seed"]
+    names = [name for name in (*DataOptions.__annotations__, "batch_tokens") if name in given]
+    options = [f"{name}={_as_yaml(given[name])}" for name in names]
+    return [word for option in (*options, "slim_log=true") for word in ("-T", option)]
 
 
 def _as_yaml(text: str) -> str:
@@ -27,44 +75,36 @@ def _as_yaml(text: str) -> str:
     return text if is_kept else json.dumps(text)
 
 
-def sweep_command(
-    typed: Mapping[str, Any], sets: list[SelectedRows], models: list[str], epochs: int, is_batched: bool, log_dir: str
-) -> str:
-    given = {name: as_typed(value) for name, value in typed.items() if value is not None}
-    if given.get("seed") == "0":
-        del given["seed"]
-    options = [
-        f"{name}={_as_yaml(given[name])}" for name in (*DataOptions.__annotations__, "batch_tokens") if name in given
-    ]
-    flags = [word for option in (*options, "slim_log=true") for word in ("-T", option)]
-    if epochs > 1:
-        flags += ["--epochs", str(epochs)]
-    if is_batched:
-        flags += ["--batch"]
-    elif epochs > 1:  # so that a row's epochs can run together, while it is cached
-        flags += ["--max-samples", str(epochs * max(len(rows.entries) for rows in sets))]
-    # `eval-set` would run a hopeless row's attempts ten times over. `mrcr resume` finishes what is left.
-    flags += ["--retry-attempts", "1", "--no-retry-immediate"]
-
+def _tasks_by_subfolder(sets: list[SelectedRows]) -> dict[str, list[str]]:
     task = sets[0].options.protocol.task
     if task == OPENAI_TASK and all(rows.needles in PUBLISHED_NEEDLES for rows in sets):
-        task_groups = {"": [f"inspect_mrcr/mrcr_{rows.needles}needle" for rows in sets]}
-    else:
-        task_groups = {f"/{rows.needles}": [f"inspect_mrcr/{task}", "-T", f"needles={rows.needles}"] for rows in sets}
-    model_groups: dict[tuple[str, ...], list[str]] = {}
-    for model in models or ["MODEL"]:
-        model_groups.setdefault(_model_flags(model), []).append(model)
-
-    # One command has one set of `-M` and `-T` values, and an `eval-set` folder holds one command's logs.
-    commands = []
-    for number, (model_flags, group) in enumerate(model_groups.items(), 1):
-        folder = f"{log_dir}/part{number}" if len(model_groups) > 1 else log_dir
-        for subfolder, tasks in task_groups.items():
-            chosen = ["--model", ",".join(group), *model_flags, "--log-dir", folder + subfolder]
-            commands.append(shell_command(["inspect", "eval-set", *tasks, *flags, *chosen]))
-    return "\n".join(commands)
+        return {"": [f"inspect_mrcr/mrcr_{rows.needles}needle" for rows in sets]}
+    return {f"/{rows.needles}": [f"inspect_mrcr/{task}", "-T", f"needles={rows.needles}"] for rows in sets}
 
 
-def _model_flags(model: str) -> tuple[str, ...]:
-    provider = model.partition("/")[0]
-    return ("-M", _LONG_TIMEOUT[provider]) if provider in _LONG_TIMEOUT else ()
+def _model_flags(forecast: Forecast, rows: SelectedRows) -> list[str]:
+    model, pilot = forecast.model, forecast.pilot
+    is_generic = provider_of(model) == "openai-api"
+    kind, port = _KNOWN_SERVERS.get(
+        model.split("/")[1] if is_generic and "/" in model else provider_of(model), (None, None)
+    )
+    flags = []
+    if address := forecast.address or (is_generic and port and f"http://127.0.0.1:{port}/v1"):
+        flags += ["--model-base-url", address]
+    if timeout_arg := provider_facts(model).timeout_arg:
+        flags += ["-M", f"{timeout_arg}={LONG_TIMEOUT}"]
+    if ((pilot and pilot.server) or kind) in ONE_AT_A_TIME:
+        flags += ["--max-connections", "1", "--max-tasks", "1"]
+        if any(entry.transcript for entry in rows.entries):  # it caches one prompt
+            flags += ["-T", "chats_ahead=0"]
+    if pilot:
+        settings = pilot.runs[-1].settings
+        protocol = PROTOCOLS[pilot.runs[-1].logs[-1].record.protocol]
+        for name in _PILOT_SETTINGS:
+            if settings.generation.get(name) not in (None, getattr(protocol, name, None)):
+                flags += [f"--{name.replace('_', '-')}", str(settings.generation[name])]
+        for name, value in settings.model_args.items():
+            flags += ["-M", f"{name}={json.dumps(value)}"]
+        if settings.generation.get("merge_user_turns"):
+            flags += ["-T", "merge_user_turns=true"]
+    return flags

@@ -60,7 +60,7 @@ def resume_runs(
         max_connections: As Inspect's flag.
         max_retries: As Inspect's flag.
         batch: As Inspect's flag.
-        overflow: Also run the rows that overflowed.
+        overflow: Also run the rows that overflowed, or whose prompt was probably cut.
         task_args: `per_bin`, `bins`, `max_row_tokens` or `max_words`, to widen a line, or `data`, if it has moved.
         epochs: Widen each line to this many.
         lift_limits: Drop a solver's token, cost, message and time limits.
@@ -104,7 +104,10 @@ def resume_runs(
 
 
 def _to_send_again(run: Run, overflow: bool) -> set[Key]:
-    return unproven_results(run) | (run.keys_with(Status.OVERFLOW) if overflow else set())
+    again = unproven_results(run)
+    if overflow:
+        again |= run.keys_with(Status.OVERFLOW) | {key for key, result in run.results.items() if result.prompt_cut}
+    return again
 
 
 def _announce(rerun: Rerun, changes: Changes) -> ResumedLine:

@@ -16,12 +16,12 @@ from inspect_mrcr.ledger.logs import read_logs
 from inspect_mrcr.ledger.records import Key, Log, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.log_schema import FOLDERS_KEY, FORMAT, RECORD_KEY, RESUME_KEY, ResumeRecord, by_row
-from inspect_mrcr.options import as_typed, parse_options
+from inspect_mrcr.options import Selection, as_typed, parse_options
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
 from inspect_mrcr.store.entries import Entry
 from inspect_mrcr.store.loading import SelectedRows, load_rows
-from inspect_mrcr.store.selection import draw
+from inspect_mrcr.store.selection import draw, out_of_range
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,9 @@ def rerun_of(
     # The data's names stay the run's, since a moved copy may have been recognised by its hash alone.
     task.metadata[RECORD_KEY] |= record.model_dump(include={"dataset", "revision", "commit"})
     task.metadata[RECORD_KEY] |= {"selection": resume.selections[-1], "too_long": too_long}
+    for selection in map(Selection.from_json, resume.selections):
+        for entry in out_of_range(source.rows.in_source, selection):
+            task.metadata[RECORD_KEY].setdefault("out_of_range", {})[entry.id] = entry.length
     task.metadata |= {RESUME_KEY: resume.logged(), FOLDERS_KEY: list(map(str, folders))}
 
     facts = [f"Data: {source.options['data'] or record.dataset}"]

@@ -6,8 +6,8 @@ from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.options import Selection, as_typed, parse_bins, parse_per_bin, parse_size
-from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.options import Selection, as_typed, parse_bins, parse_per_bin, parse_size, parse_spans
+from inspect_mrcr.rules.bins import Bin, parts_of_bins
 
 LENGTH_FILTERS = ("max_row_tokens", "max_words")
 WIDENING = ("per_bin", "bins", *LENGTH_FILTERS)
@@ -30,6 +30,9 @@ def widened_selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list
     # A list of counts is for the bins that were given, or else for the run's.
     counts = parse_per_bin(typed.get("per_bin"), parse_bins(typed.get("bins")) or tuple(bins))
     filters: dict[str, Any] = {name: parse_size(name, typed[name]) for name in LENGTH_FILTERS if name in typed}
+    ranges = list(map(Selection.from_json, run.selections))
+    if "bins" in typed:
+        ranges.append(Selection(parse_bins(typed["bins"]), parts=parts_of_bins(parse_spans(typed["bins"]) or [])))
 
     alike: dict[Selection, dict[Bin, int | None]] = defaultdict(dict)
     for bin in bins:
@@ -40,7 +43,8 @@ def widened_selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list
         if not sizes and isinstance(latest.per_bin, dict):
             raise MrcrError(f"{run.name} has a count for each of its bins. Give one for {bin.label} with -T per_bin=.")
         sizes = sizes or [latest.size_of(bin)]
-        rule = replace(own or latest, bins=None, per_bin=None, **filters)
+        spans = [span for selection in ranges for span in selection.spans_in(bin)]
+        rule = replace(own or latest, bins=None, per_bin=None, parts=parts_of_bins(spans), **filters)
         alike[rule][bin] = None if None in sizes else max(size or 0 for size in sizes)
     return [selection for rule, sizes in alike.items() for selection in _with_sizes(rule, sizes)]
 
