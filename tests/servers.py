@@ -5,9 +5,12 @@ import json
 import math
 import re
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
+
+import api_bodies
+from api_bodies import Failure, Reply
 
 
 class Loopback(ThreadingHTTPServer):
@@ -45,25 +48,6 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @dataclass
-class Reply:
-    text: str
-    stop: str = "stop"
-    prompt_tokens: int | None = None
-    """By default half of the characters, which is never too few."""
-    cached_tokens: int = 0
-    reports_usage: bool = True
-    output_tokens: int = 50
-    extra: dict = field(default_factory=dict)
-
-
-@dataclass
-class Failure:
-    status: int
-    message: str
-    extra: dict = field(default_factory=dict)
-
-
-@dataclass
 class Raw:
     """A whole response. A list is sent as a stream of events."""
 
@@ -72,6 +56,11 @@ class Raw:
 
 
 HANG, DROP = "hang", "drop"
+_BATCH_LINES = {
+    "/content": api_bodies.openai_batch_line,
+    "/results": api_bodies.anthropic_batch_line,
+    ":download": api_bodies.gemini_batch_line,
+}
 
 
 class Request:
@@ -111,14 +100,18 @@ class Request:
 
 
 class ModelServer(Loopback):
-    """Speaks OpenAI's chat and batch APIs and Anthropic's messages. `script` decides each response."""
+    """Speaks the APIs of OpenAI, Anthropic and Gemini, with their batches. `script` decides each response."""
 
     def __init__(self):
         super().__init__(_ModelHandler)
         self.script = lambda request: request.answer
         self.batches = {}
+        self.uploaded = b""
         self.enqueued_limit = None
         self.key_is_bad = False
+        self.pages = {}
+        """What it says of itself, by path. A function is given the request's body."""
+        self.pages_asked = []
 
     def model(self, client="compatible", name="m", **model_args):
         """Arguments for `eval`."""
@@ -127,6 +120,7 @@ class ModelServer(Loopback):
             "openai": ("openai/gpt-4.1", "/v1", {"responses_api": False}),
             "openrouter": (f"openrouter/lab/{name}", "/v1", {}),
             "google": ("google/gemini-2.5-pro", "", {}),
+            "ollama": (f"ollama/{name}", "/v1", {}),
             "gpt-5.6": ("openai/gpt-5.6", "/v1", {"explicit_prompt_cache": True}),
             "anthropic": ("anthropic/claude-sonnet-4-5", "", {}),
         }[client]
@@ -136,8 +130,9 @@ class ModelServer(Loopback):
         models = ",".join(f"openai-api/local/{name}" for name in names or ["m"])
         return ["--model", models, "--model-base-url", f"{self.url}/v1"]
 
-    def respond(self, body):
+    def respond(self, body, headers=None, is_batched=False):
         request = Request(body)
+        request.headers, request.is_batched = headers, is_batched
         self.requests.append(request)
         result = self.script(request)
         if isinstance(result, str) and result not in (HANG, DROP):
@@ -152,6 +147,10 @@ class _ModelHandler(Handler):
         raw = self.rfile.read(int(self.headers["content-length"]))
         if self.server.key_is_bad:
             return self.do_GET()
+        if self.path.startswith("/api/"):
+            return self._send_page(json.loads(raw))
+        if self.path.startswith("/upload/") or self.path.endswith(":batchGenerateContent"):
+            return self._serve_gemini_batch(raw)
         if self.path.endswith("/files"):
             lines = [json.loads(line) for line in raw.splitlines() if line.startswith(b"{")]
             return self.send(200, {"id": self._enqueue({line["custom_id"]: line["body"] for line in lines})})
@@ -161,7 +160,7 @@ class _ModelHandler(Handler):
         if self.path.endswith("/batches"):
             return self.send(200, {"id": json.loads(raw)["input_file_id"]})
         body = json.loads(raw)
-        result = self.server.respond(body)
+        result = self.server.respond(body, self.headers)
         if result == HANG:
             self.server.closing.wait(120)
         elif isinstance(result, Raw) and isinstance(result.body, list):
@@ -173,10 +172,39 @@ class _ModelHandler(Handler):
             # Without the header, the client libraries would add slow retries of their own to Inspect's.
             error = {"error": {"message": result.message, **result.extra}}
             self.send(result.status, error, {"x-should-retry": "false"})
-        elif isinstance(result, Reply) and "/messages" in self.path:
-            self.send(200, _anthropic_stream(result), {"content-type": "text/event-stream"})
         elif isinstance(result, Reply):
-            self.send(200, _chat_completion(result))
+            self._send_reply(result, body)
+
+    def _send_reply(self, reply, body):
+        if "/messages" in self.path and body.get("stream"):
+            self.send(200, api_bodies.anthropic_stream(reply), {"content-type": "text/event-stream"})
+        elif "/messages" in self.path:
+            self.send(200, api_bodies.anthropic_message(reply))
+        elif "/responses" in self.path:
+            self.send(200, api_bodies.openai_response(reply))
+        elif ":generateContent" in self.path:
+            self.send(200, api_bodies.gemini_response(reply))
+        else:
+            self.send(200, api_bodies.chat_completion(reply))
+
+    def _serve_gemini_batch(self, raw):
+        if self.path == "/upload/v1beta/files":
+            return self.send(200, {}, {"x-goog-upload-url": f"{self.server.url}/upload/parts"})
+        if self.path.endswith(":batchGenerateContent"):
+            file = json.loads(raw)["batch"]["inputConfig"]["fileName"]
+            return self.send(200, {"name": file.replace("files/", "batches/"), "metadata": {}})
+        self.server.uploaded += raw
+        if "finalize" not in self.headers["x-goog-upload-command"]:
+            return self.send(200, {}, {"x-goog-upload-status": "active"})
+        lines, self.server.uploaded = map(json.loads, self.server.uploaded.splitlines()), b""
+        name = self._enqueue({line["key"]: line["request"] for line in lines})
+        self.send(200, {"file": {"name": f"files/{name}"}}, {"x-goog-upload-status": "final"})
+
+    def _send_page(self, body=None):
+        self.server.pages_asked.append(self.path)
+        page = self.server.pages.get(self.path, {"data": []})
+        page = page(body) if callable(page) else page
+        self.send(*((page.status, page.body) if isinstance(page, Raw) else (200, page)))
 
     def _enqueue(self, bodies):
         """A batch waits until it is first asked after. A token is two characters."""
@@ -191,12 +219,17 @@ class _ModelHandler(Handler):
         if self.server.key_is_bad:
             return self.send(401, {"error": {"message": "Incorrect API key provided"}})
         if not (name := re.search(r"batch\d+", self.path)):
-            return self.send(200, {"data": []})
+            return self._send_page()
         batch, is_anthropic = self.server.batches[name[0]], "/messages" in self.path
-        if self.path.endswith(("/content", "/results")):
-            word = _anthropic_batch_result if is_anthropic else _openai_batch_result
-            results = [{"custom_id": key} | word(self.server.respond(body)) for key, body in batch["bodies"].items()]
+        if ending := re.search("/content|/results|:download", self.path):
+            line = _BATCH_LINES[ending[0]]
+            results = [
+                line(key, self.server.respond(body, is_batched=True), body) for key, body in batch["bodies"].items()
+            ]
             return self.send(200, "\n".join(map(json.dumps, results)).encode())
+        if "/v1beta/" in self.path:
+            done = {"state": "BATCH_STATE_SUCCEEDED", "output": {"responsesFile": f"files/{name[0]}"}}
+            return self.send(200, {"name": f"batches/{name[0]}", "metadata": done})
         if batch["status"] == "failed":
             error = {
                 "code": "token_limit_exceeded",
@@ -216,52 +249,6 @@ class _ModelHandler(Handler):
             url = f"{self.server.url}/v1/messages/batches/{name[0]}/results"
             about |= {"processing_status": "ended", "created_at": "2026-01-01T00:00:00Z", "results_url": url}
         self.send(200, about)
-
-
-def _openai_batch_result(result):
-    if isinstance(result, Failure):
-        return {"response": {"status_code": result.status, "body": {"error": {"message": result.message}}}}
-    return {"response": {"status_code": 200, "body": _chat_completion(result)}}
-
-
-def _anthropic_batch_result(result):
-    if isinstance(result, Failure):
-        error = {"type": "error", "error": {"type": "invalid_request_error", "message": result.message}}
-        return {"result": {"type": "errored", "error": error}}
-    message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "stop_reason": "end_turn"}
-    message |= {
-        "content": [{"type": "text", "text": result.text}],
-        "usage": {"input_tokens": result.prompt_tokens, "output_tokens": 50},
-    }
-    return {"result": {"type": "succeeded", "message": message}}
-
-
-def _chat_completion(reply):
-    message = {"role": "assistant", "content": reply.text, **reply.extra}
-    usage = {
-        "prompt_tokens": reply.prompt_tokens,
-        "completion_tokens": reply.output_tokens,
-        "total_tokens": reply.prompt_tokens + reply.output_tokens,
-        "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
-    }
-    choices = [{"index": 0, "message": message, "finish_reason": reply.stop}]
-    completion = {"id": "c", "object": "chat.completion", "created": 0, "model": "m", "choices": choices}
-    return completion | ({"usage": usage} if reply.reports_usage else {})
-
-
-def _anthropic_stream(reply):
-    stop = {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}.get(reply.stop, reply.stop)
-    usage = {"input_tokens": reply.prompt_tokens - reply.cached_tokens, "cache_read_input_tokens": reply.cached_tokens}
-    message = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-5", "content": []}
-    events = [
-        {"type": "message_start", "message": message | {"usage": usage | {"output_tokens": 0}}},
-        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
-        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": reply.text}},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 50}},
-        {"type": "message_stop"},
-    ]
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
 
 
 COMMIT = "c" * 40

@@ -68,7 +68,7 @@ def test_a_precision_gets_the_cheapest_rows_that_reach_it():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"budget": 1}, r"needs a budget of 3\.36"),
+        ({"budget": 1}, r"needs a budget of \$3\.36"),
         ({"budget": 9, "prices": {"a/one": (1, 1)}}, "a price for every model"),
         ({"budget": 9, "per_bin": 3}, "Give one of them"),
         ({"precision": 0.01}, "a precision of only 0.1"),

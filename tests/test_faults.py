@@ -130,7 +130,7 @@ def test_repeated_timeouts_end_in_their_cure(server, client):
     server.script = lambda request: HANG
     timeout = {"client_timeout": 0.2} if client == "openai" else {"timeout": 0.2}
     [error] = errors(run(mrcr(data=data(1)), **server.model(client, max_retries=0, **timeout)))
-    assert "client_timeout" in error
+    assert f"-M {next(iter(timeout))}=" in error
     assert "--max-connections" in error
     assert len(server.requests) == 2
 

@@ -65,7 +65,7 @@ def test_replies(response, expected):
         (422, {"detail": [{"msg": "Field required", "input": "my prompt is too long"}]}, "Request failed"),
         (400, "Content Exists Risk", "refused"),
         (403, "Your input was flagged for violence", "refused"),
-        (403, {"type": "invalid_request_error", "message": "This account is blocked"}, "Request failed"),
+        (403, {"type": "invalid_request_error", "message": "This account is blocked"}, "Key refused"),
         (503, "The content filter is down", "Server error"),
         (429, "used all available credits or reached its monthly spending limit", "Out of credit"),
         (429, {"message": "You exceeded your current quota", "code": "insufficient_quota"}, "Out of credit"),

@@ -57,7 +57,7 @@ def test_bins(typed, labels):
         ({"needles": 3, "data": "demo"}, "one of: 2, 4, 8"),
         ({"bins": "128k"}, "4k-8k, 8k-16k.*span"),
         ({"bins": "8k-4k"}, "not valid"),
-        ({"bins": "5k-8k"}, "not valid"),
+        ({"bins": "4-8k"}, "not valid"),
         ({"per_bin": 0}, "1 or more"),
         ({"per_bin": 2.5}, "whole number"),
         ({"seed": "x"}, "whole number"),

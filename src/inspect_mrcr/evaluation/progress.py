@@ -41,7 +41,8 @@ class Progress:
         text = self._text(now - self._started)
         display_counter(escape(self._name), text)
         # These displays have no counters.
-        if display_type() in ("plain", "log") and now - self._last_line > SECONDS_BETWEEN_LINES:
+        is_due = now - self._last_line > SECONDS_BETWEEN_LINES or not self._left.total()
+        if display_type() in ("plain", "log") and is_due:
             self._last_line = now
             notify(f"{self._name}: {text}.")
 

@@ -1,8 +1,9 @@
 """`hf/` runs a prompt of any length, refuses temperature 0 and gives no stop reason. This makes up for all three."""
 
+from dataclasses import replace
 from typing import Any
 
-from inspect_ai.model import Model
+from inspect_ai.model import GenerateConfig, Model
 
 from inspect_mrcr.calls.servers.address import as_window
 from inspect_mrcr.calls.servers.server import Server, ServerKind, output_of, overflow
@@ -19,6 +20,8 @@ class Transformers(Server):
         prompt_tokens = self._loaded.count_tokens(attempt)
         if self.window and prompt_tokens >= self.window:
             return overflow(attempt.model, self._no_room(prompt_tokens))
+        if not attempt.config.max_connections:  # or it would wait two seconds for others to batch it with
+            attempt = replace(attempt, config=attempt.config.merge(GenerateConfig(max_connections=1)))
         if attempt.config.temperature == 0:
             attempt = self._loaded.greedy(attempt)
         response = await attempt.send()
