@@ -8,6 +8,8 @@ from helpers import band_name, deepmind_row, ids, mrcr_command, run, write_rows
 
 from inspect_mrcr import MrcrError, deepmind_mrcr_v2, plan_sweep, report_table, resume_runs
 
+# The top of a range allows for DeepMind's own tokenizer, and for the model's.
+MOST, LEAST = 1.1 * 1.15, 0.9 * 0.9
 LENGTHS = [6000, 12_000, 24_000]
 MODELS = {"models": ["a/one", "a/two"], "prices": {"a/one": (10, 0), "a/two": (30, 0)}, "data": "set"}
 
@@ -33,9 +35,9 @@ def test_no_other_selection_within_the_budget_is_much_more_precise():
     def tokens(counts):
         return sum(count * length for count, length in zip(counts, LENGTHS, strict=True))
 
-    plan = plan_sweep(**MODELS, budget=16, figure="mean_all")
-    assert 15 < plan.total_cost <= 16
-    assert plan.total_cost == pytest.approx(40e-6 * tokens(rows(plan)))
+    plan = plan_sweep(**MODELS, budget=16 * MOST, figure="mean_all")
+    assert 15 * MOST < plan.total_most_cost <= 16 * MOST
+    assert plan.total_cost == pytest.approx(LEAST * 40e-6 * tokens(rows(plan)))
     others = [counts for counts in itertools.product(range(1, 31), repeat=3) if tokens(counts) <= 400_000]
     assert variance(rows(plan)) <= 1.04 * min(map(variance, others))
     assert rows(plan_sweep(data="set", budget_tokens=400_000, figure="mean_all")) == rows(plan)
@@ -43,7 +45,7 @@ def test_no_other_selection_within_the_budget_is_much_more_precise():
 
 
 def test_a_larger_budget_contains_the_smaller_and_resume_tops_it_up():
-    plans = [plan_sweep(**MODELS, budget=budget) for budget in (4, 5, 9, 10, 1000)]
+    plans = [plan_sweep(**MODELS, budget=budget) for budget in (5, 6, 11, 12, 1000)]
     selections = [set(ids(deepmind_mrcr_v2(data="set", **options_of(plan)))) for plan in plans]
     assert all(smaller <= larger for smaller, larger in itertools.pairwise(selections))
     assert [len(selection) for selection in selections] == [sum(rows(plan)) for plan in plans]
@@ -68,7 +70,7 @@ def test_a_precision_gets_the_cheapest_rows_that_reach_it():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"budget": 1}, r"needs a budget of \$3\.36"),
+        ({"budget": 1}, r"needs a budget of \$4\.25"),
         ({"budget": 9, "prices": {"a/one": (1, 1)}}, "a price for every model"),
         ({"budget": 9, "per_bin": 3}, "Give one of them"),
         ({"precision": 0.01}, "a precision of only 0.1"),
@@ -84,12 +86,12 @@ def test_what_cannot_be_planned(options, message):
 
 def test_cache_reads_and_writes_and_batches_are_priced():
     data = write_rows("own.csv", [deepmind_row(0, 1, 6000), deepmind_row(0, 2, 6000), deepmind_row(1, 1, 5000)])
-    options = {"models": ["a/one"], "prices": {"a/one": (100, 0, 10, 125)}, "data": data}
-    assert plan_sweep(**options).total_cost == pytest.approx((6000 * 125 + 6000 * 10 + 5000 * 100) / 1e6)
+    options = {"models": ["together/one"], "prices": {"": (100, 0, 10, 125)}, "data": data}
+    assert plan_sweep(**options).total_cost == pytest.approx(LEAST * (6000 * 125 + 6000 * 10 + 5000 * 100) / 1e6)
     twice = plan_sweep(**options, epochs=2)
-    assert twice.total_cost == pytest.approx((11_000 * 125 + 23_000 * 10) / 1e6)
+    assert twice.total_cost == pytest.approx(LEAST * (11_000 * 125 + 23_000 * 10) / 1e6)
     assert "--max-samples 6" in twice.command
     batched = plan_sweep(**options, batch_tokens=7000)
-    assert batched.total_cost == pytest.approx(17_000 * 50 / 1e6)
-    assert batched.batch_rounds == 3
+    assert batched.total_cost == pytest.approx(LEAST * 17_000 * 50 / 1e6)
+    assert batched.batch_rounds == 4
     assert {"--batch", "batch_tokens=7000"} <= set(batched.command.split())

@@ -32,7 +32,7 @@ PARAMETERS = {
     "prepare_data": "| task data needles revision bins to",
     "plan_sweep": f"models | {SELECTION} task data needles revision protocol max_words epochs windows prices "
     "model_cost_config log_dir figure budget budget_tokens precision batch batch_tokens model_base_url pilot "
-    "budget_time",
+    "budget_time reasoning_allowance",
     "resume_runs": "logs | model_args model_base_url max_connections max_retries batch overflow task_args epochs "
     "lift_limits line dry_run force prices model_cost_config",
     "report_table": f"logs | {REPORT}",
@@ -51,7 +51,8 @@ PARAMETERS = {
 SOURCE = "task data needles revision bins"
 FLAGS = {
     "plan": f"{SOURCE} protocol per-bin seed max-row-tokens max-words epochs model window price model-cost-config "
-    "log-dir figure budget budget-tokens precision batch batch-tokens model-base-url from budget-time",
+    "log-dir figure budget budget-tokens precision batch batch-tokens model-base-url from budget-time "
+    "reasoning-allowance",
     "prepare": f"{SOURCE} to",
     "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run force price "
     "model-cost-config",

@@ -1,5 +1,6 @@
 """`mrcr plan`, and the sweep that it prints: killed and resumed, or split over machines with one bucket."""
 
+import re
 import shlex
 from collections import Counter
 from pathlib import Path
@@ -28,11 +29,11 @@ def test_rows_windows_and_costs():
     assert small.fit == 1
     assert small.borderline == 2
     assert small.too_long == 1
-    cost = sum(2 * sample["prompt_tokens"] + 8 * sample["answer_tokens"] for sample in samples[:2]) / 1e6
-    assert small.least_cost == pytest.approx(2 * cost)
+    assert small.least_cost < 2 * 2 * samples[0]["prompt_tokens"] / 1e6  # only the first row surely fits
+    assert small.most_cost > 2 * 2 * sum(sample["prompt_tokens"] for sample in samples[:3]) / 1e6
     assert known.window == 1_047_576
     assert known.fit == 4
-    assert known.least_cost is None
+    assert known.least_cost > 0
     assert unknown.window is None
     assert unknown.fit is None  # not GPT-4's, which Inspect's loose match gives
 
@@ -42,9 +43,8 @@ def test_the_printed_plan():
     lines = mrcr_command("plan", "--data", "demo", "--needles", "2,8", *flags).stdout.splitlines()
     one, two = (next(line for line in lines if line.startswith(model)).split() for model in ("a/one", "a/two"))
     assert one[1] == "16,384"
-    assert one[-1] == f"${int(one[-2].replace(',', '')) / 1000:.2f}"
+    assert re.fullmatch(r"\$[\d.]+ to \$[\d.]+", " ".join(one[-3:]))
     assert two[-1] == "unknown"
-    assert any("lower bound" in line for line in lines)
     assert lines[-1] == (
         "inspect eval-set inspect_mrcr/mrcr_2needle inspect_mrcr/mrcr_8needle -T data=demo -T per_bin=2 "
         "-T slim_log=true --retry-attempts 1 --no-retry-immediate --model a/one,a/two --log-dir logs/sweep"

@@ -292,11 +292,11 @@ def test_the_terminal_output_fits_and_loses_no_figure(monkeypatch, columns):
 
 def test_cost_tokens_time_and_window():
     write_log({"4k-8k": [1, 1]})
-    write_log({"4k-8k": [1, 1]}, "lab/batched", config={"batch": True})
+    write_log({"4k-8k": [1, 1]}, "together/batched", config={"batch": True})
     options = {"prices": {"": (1e5, 2e5, 1e4)}, "windows": {"lab/model": "32k"}}
     cost = 2 * (70 * 0.1 + 30 * 0.01 + 5 * 0.2)
     found = lines("dollars", "cached_tokens", "reasoning_tokens", "seconds_per_row", **options)
-    assert found == [pytest.approx([cost / 2, 60, 4, 4]), pytest.approx([cost, 60, 4, 4])]
+    assert found == [pytest.approx([cost, 60, 4, 4]), pytest.approx([cost / 2, 60, 4, 4])]
     assert figures("lab/model", **options)["window"].iloc[0] == 32768
     assert math.isnan(lines("dollars")[0][0])
 

@@ -37,7 +37,7 @@ def selection_options(command: Command) -> Command:
 
 
 def price_options(command: Command) -> Command:
-    per_million = "Dollars for a million input and output tokens, and optionally cache reads and writes."
+    per_million = "Dollars a million tokens, in place of the list price. With a tier: 2.5,15/272k:5,22.5."
     command = click.option("--model-cost-config", metavar="FILE", help="Prices, in Inspect's file of them.")(command)
     return click.option("--price", "prices", multiple=True, metavar="[MODEL=]IN,OUT", help=per_million)(command)
 
@@ -67,13 +67,16 @@ def main() -> None:
 @click.option("--budget-tokens", metavar="TOKENS", help="The same, in prompt tokens that each model computes.")
 @click.option("--budget-time", metavar="TIME", help="The same, in time: 45m, 2h. It needs --from.")
 @click.option("--precision", type=float, help="Choose the cheapest rows that reach this, such as 0.03.")
-@click.option("--batch", is_flag=True, help="Use the providers' batch APIs, at half the price.")
+@click.option("--reasoning-allowance", metavar="TOKENS", help="Allow this much a row. By default 8,000, if it reasons.")
+@click.option("--batch", is_flag=True, help="Use the providers' batch APIs, where they have one.")
 @click.option("--batch-tokens", metavar="TOKENS", help="The account's limit on enqueued tokens. Implies --batch.")
 @click.option("--log-dir", default="logs/sweep", help="For the printed command.")
 def plan(models: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, ...], **options: Any) -> None:
-    """Print the size and least cost of a sweep, and its command. --needles may be a list: 2,4,8."""
+    """Print the size, cost and time of a sweep, and its command. --needles may be a list: 2,4,8."""
+    from inspect_mrcr.commands.plan.text import plan_text
+
     sweep = inspect_mrcr.plan_sweep(models, windows=_by_model(windows), prices=_by_model(prices), **options)
-    click.echo(wording.plan_text(sweep))
+    click.echo(plan_text(sweep))
 
 
 def _by_model(values: tuple[str, ...]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from inspect_ai.model import ModelUsage
 from pydantic import BaseModel, ConfigDict
 
 from inspect_mrcr.rules.outcomes import Outcome
@@ -81,6 +82,17 @@ def by_row(keys: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
     return {row: [epoch for _, epoch in group] for row, group in groupby(sorted(keys), lambda key: key[0])}
 
 
+class Attempts(_Logged):
+    """What a row's bill needs beyond Inspect's own record of its usage."""
+
+    answered: int = 0
+    broken_off: int = 0
+    broken_off_usage: ModelUsage | None = None
+    unknown: int = 0
+    """These may have been billed, but no usage came back."""
+    cache_lasts_an_hour: bool = False
+
+
 class SampleMetadata(_Logged):
     needles: int
     bin: str
@@ -105,6 +117,8 @@ class SampleMetadata(_Logged):
     server: str | None = None
     window: int | None = None
     """These two are what the server said that it is, and how many tokens it serves."""
+    attempts: Attempts | None = None
+    """It is left out for a row that took one plain request."""
 
 
 class ScoreMetadata(_Logged):

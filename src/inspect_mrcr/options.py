@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Typed = str | int | float | Sequence[str | int] | Mapping[str, int] | None
 Data: TypeAlias = "str | Path | Dataset | None"
 
+MAX_EPOCHS = 1000
 BIN_EDGES = [4 * K << doubling for doubling in range(15)]
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _COUNT = re.compile(r"(\d{1,3}(?:[,_ ]\d{3}){1,4}|\d{1,15}(?:\.\d+)?(?:e\+?\d)?) ?([km]?)")
@@ -64,6 +65,11 @@ def parse_size(name: str, value: Typed) -> int | None:
     if not (count := _count(text)):
         raise MrcrError(f"{name}={text} is not a size. Give one like 131072, 128k or 1m (k is 1,024).")
     return count
+
+
+def parse_tokens(name: str, value: Typed) -> int:
+    """A size that may be 0."""
+    return 0 if as_typed(value).strip() == "0" else parse_size(name, value) or 0
 
 
 def parse_whole(name: str, value: Typed, least: int, most: int | None = None) -> int:

@@ -8,6 +8,7 @@ from inspect_mrcr.calls.providers import provider_of
 from inspect_mrcr.calls.responses import read_error
 from inspect_mrcr.inspect_adapter.attempts import provider_client
 
+NO_BATCHES = "Inspect sends no batches to this provider, so --batch does nothing and saves nothing."
 BATCH_OUTLIVES_US = (
     "A batch that is under way goes on, and is billed, after Ctrl-C or a kill. Inspect can't rejoin it, so "
     "`mrcr resume` would buy its rows again. If you stop, cancel it in the provider's console."

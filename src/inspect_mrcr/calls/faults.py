@@ -94,6 +94,7 @@ UNREACHABLE = FaultKind(
 UNEXPLAINED = FaultKind("Nothing shows that the reply is whole", "The log does not have the raw response.")
 OUTPUT_CAP_REFUSED = FaultKind("Setting refused", "Lower --max-tokens in a new run.", needs_new_run=True)
 OTHER = FaultKind("Request failed")
+MAY_BE_BILLED = (BROKEN_OFF, NO_REPLY, TIMED_OUT)
 
 _RATE_LIMITED = "Rate limited", "Run `mrcr resume LOGS` with a lower --max-connections, or a higher --max-retries."
 _SMALLER_BATCHES = "Run `mrcr resume LOGS -T batch_tokens=LIMIT`, with the limit that the provider's console shows."

@@ -7,34 +7,45 @@ from dataclasses import dataclass
 class Provider:
     timeout_arg: str | None = None
     """This `-M` argument sets how many seconds its client waits for a reply."""
-    reads_timeout_variable: bool = False
-    """It takes no such argument, but reads `TIMEOUT_VARIABLE`."""
     stream_arg: str | None = None
     """This `-M` argument turns streaming off."""
+    reads_timeout_variable: bool = False
+    """It has no argument for the timeout, but reads `TIMEOUT_VARIABLE`."""
     is_self_hosted: bool = False
     takes_any_server: bool = False
     """Given an address, it may be talking to the user's own server."""
+    price_list: str | None = None
+    """This is its name in genai-prices."""
+    batch_share: float | None = None
+    """If Inspect can send it batches, they cost this share of the price."""
+    routing_header: str | None = None
+    """Requests with one value of this header go to one machine, and so share its cache."""
 
 
 TIMEOUT_VARIABLE = "INSPECT_HTTP_REQUEST_TIMEOUT"
-_COMPATIBLE = Provider("client_timeout", stream_arg="stream")
+_AFFINITY = "x-session-affinity"
 _PROVIDERS = {
-    "openai": Provider("client_timeout", stream_arg="streaming", takes_any_server=True),
-    "openai-api": Provider("client_timeout", stream_arg="stream", takes_any_server=True),
-    "anthropic": Provider("timeout", stream_arg="streaming"),
-    "google": Provider(stream_arg="streaming"),
-    "grok": Provider(stream_arg="streaming"),
-    "groq": Provider("timeout", stream_arg="streaming"),
-    "bedrock": Provider("read_timeout", stream_arg="streaming"),
-    "mistral": Provider(stream_arg="streaming"),
-    "azureai": Provider(stream_arg="streaming"),
-    "together": Provider(reads_timeout_variable=True, stream_arg="stream"),
-    "fireworks": Provider(reads_timeout_variable=True),
+    "openai": Provider("client_timeout", "streaming", takes_any_server=True, price_list="openai", batch_share=0.5),
+    "openai/azure": Provider("client_timeout", "streaming", price_list="azure", batch_share=0.5),
+    "openai-api": Provider("client_timeout", "stream", takes_any_server=True),
+    "anthropic": Provider("timeout", "streaming", price_list="anthropic", batch_share=0.5),
+    "anthropic/bedrock": Provider("timeout", "streaming", price_list="aws"),
+    "anthropic/vertex": Provider("timeout", "streaming", price_list="google"),
+    "google": Provider(stream_arg="streaming", price_list="google", batch_share=0.5),
+    "google/vertex": Provider(stream_arg="streaming", price_list="google"),
+    "grok": Provider(stream_arg="streaming", price_list="x-ai", batch_share=0.8),
+    "groq": Provider("timeout", "streaming", price_list="groq"),
+    "bedrock": Provider("read_timeout", "streaming", price_list="aws"),
+    "mistral": Provider(stream_arg="streaming", price_list="mistral"),
+    "azureai": Provider(stream_arg="streaming", price_list="azure"),
+    "together": Provider(stream_arg="stream", reads_timeout_variable=True, price_list="together", batch_share=0.5),
+    "fireworks": Provider(reads_timeout_variable=True, price_list="fireworks", routing_header=_AFFINITY),
     "sambanova": Provider(reads_timeout_variable=True),
-    "openrouter": _COMPATIBLE,
-    "deepseek": _COMPATIBLE,
-    "moonshot": _COMPATIBLE,
-    "litellm-proxy": _COMPATIBLE,
+    "cloudflare": Provider("client_timeout", "stream", price_list="cloudflare", routing_header=_AFFINITY),
+    "openrouter": Provider("client_timeout", "stream", price_list="openrouter", routing_header="x-session-id"),
+    "deepseek": Provider("client_timeout", "stream", price_list="deepseek"),
+    "moonshot": Provider("client_timeout", "stream", price_list="moonshotai"),
+    "litellm-proxy": Provider("client_timeout", "stream", routing_header="x-grok-conv-id"),
     "vllm": Provider("client_timeout", is_self_hosted=True),
     "sglang": Provider(reads_timeout_variable=True, is_self_hosted=True),
     "ollama": Provider(reads_timeout_variable=True, is_self_hosted=True),
@@ -48,4 +59,14 @@ def provider_of(model: str) -> str:
 
 
 def provider_facts(model: str) -> Provider:
-    return _PROVIDERS.get(provider_of(model), Provider())
+    return _PROVIDERS.get(_prefix(model)) or _PROVIDERS.get(provider_of(model), Provider())
+
+
+def name_at_provider(model: str) -> str:
+    return model.removeprefix(f"{_prefix(model)}/")
+
+
+def _prefix(model: str) -> str:
+    """Some providers are followed by a service, as in `openai/azure/NAME`."""
+    with_service = "/".join(model.split("/")[:2])
+    return with_service if with_service in _PROVIDERS or provider_of(model) == "openai-api" else provider_of(model)

@@ -7,15 +7,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
 import anyio
-from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelOutput
+from inspect_ai.model import Model, ModelOutput, ModelUsage
 from inspect_ai.util import LimitExceededError, suspend_working_limit
 
-from inspect_mrcr.calls.caching import Request
-from inspect_mrcr.calls.faults import SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
+from inspect_mrcr.calls.faults import MAY_BE_BILLED, SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
 from inspect_mrcr.calls.judge import Rejection, Reply, judge, quote
+from inspect_mrcr.calls.model_facts import counted_prompt_tokens
 from inspect_mrcr.calls.responses import read_error, read_output, reply_text
 from inspect_mrcr.calls.servers.server import Server
 from inspect_mrcr.inspect_adapter.attempts import Attempt, AttemptError, Response, intercept_attempts
+from inspect_mrcr.log_schema import Attempts
 from inspect_mrcr.rules.outcomes import Ending
 
 ENDING_KEY = "mrcr_ending"
@@ -52,11 +53,12 @@ class Referee:
     server: Server = field(default_factory=Server)
     answer_tokens: int = 0
     """The window must have room for the right answer too."""
-    prepare: Callable[[list[ChatMessage], GenerateConfig], Request] = lambda messages, config: (messages, config)
+    prepare: Callable[[Attempt], Attempt] = lambda attempt: attempt
     """Makes the last changes to a request."""
     on_reply: Callable[[ModelOutput], None] = lambda output: None
     last_fault: Fault | None = None
     """Why the latest attempt failed, if it did."""
+    attempts: Attempts = field(default_factory=Attempts)
     _faults: dict[str | None, list[Fault]] = field(default_factory=lambda: defaultdict(list))
     """The faults of each request under way, by the id of its last message."""
 
@@ -71,6 +73,7 @@ class Referee:
         except anyio.get_cancelled_exc_class():
             # If another attempt follows, this one was cancelled by one of Inspect's timeouts.
             self._note(faults, Fault(TIMED_OUT, "nothing in time"))
+            self.attempts.unknown += 1
             raise
         except LimitExceededError:
             raise
@@ -82,9 +85,11 @@ class Referee:
         ending = judge(response, longer_was_answered=self.traffic.longest_answered > CLEARLY_LONGER * size)
         if isinstance(ending, Fault):
             self._note(faults, ending)
+            self._count_broken_off(ending, output)
             raise _error_for(faults, raised)
 
         self.last_fault = None
+        self.attempts.answered += 1
         faults.clear()
         if ending in (Ending.FINISHED, Ending.CUT):
             self.traffic.longest_answered = max(self.traffic.longest_answered, size)
@@ -94,10 +99,17 @@ class Referee:
 
     async def _send(self, attempt: Attempt) -> Response:
         if not attempt.tools:  # an agent's conversation grows by the turn, which Inspect's own caching serves
-            messages, config = self.prepare(attempt.messages, attempt.config)
-            attempt = replace(attempt, messages=messages, config=config)
+            attempt = self.prepare(attempt)
         async with self.traffic.turn():
             return await self.server.send(attempt, self.answer_tokens)
+
+    def _count_broken_off(self, fault: Fault, output: ModelOutput | Exception) -> None:
+        """Inspect logs no usage for an attempt that fails, although the provider may bill it."""
+        if isinstance(output, ModelOutput) and output.usage and counted_prompt_tokens(output.usage):
+            self.attempts.broken_off += 1
+            self.attempts.broken_off_usage = output.usage + (self.attempts.broken_off_usage or ModelUsage())
+        elif fault.kind in MAY_BE_BILLED:
+            self.attempts.unknown += 1
 
     def _note(self, faults: list[Fault], fault: Fault) -> None:
         fault = replace(fault, model=self.model)

@@ -1,68 +1,152 @@
-"""What some rows would take of one model: tokens, dollars and time."""
+"""What some rows would take of one model: tokens, dollars and time. Plans, resumes and top-ups all ask this."""
 
-from collections import defaultdict
+import math
+from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
-from inspect_ai.model import ModelCost
-
-from inspect_mrcr.calls.prices import BATCH_SHARE, dollars
-from inspect_mrcr.calls.servers.server import ServerKind
+from inspect_mrcr.calls.caching import Caching, caching_of
+from inspect_mrcr.calls.model_facts import may_reason, token_ratio
+from inspect_mrcr.calls.prices import PriceBook
+from inspect_mrcr.calls.prices.price import Price, Tokens
+from inspect_mrcr.calls.providers import provider_facts
 from inspect_mrcr.calls.timing import Work
-from inspect_mrcr.commands.pilot import Pilot
+from inspect_mrcr.commands.pilot import Pilot, Range
+from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS
 from inspect_mrcr.store.entries import Entry
 
-
-class Tokens(NamedTuple):
-    fresh: int
-    output: int
-    cache_read: int
-    cache_write: int
-
-    @property
-    def prompt(self) -> int:
-        return self.fresh + self.cache_read + self.cache_write
+# With no pilot, a model that can reason is allowed this many tokens of it for each row, on average.
+REASONING_ALLOWANCE = 8000
+# A pilot's token ratio is taken to be this good, and two tokenizers that are neither OpenAI's to differ this much.
+PILOT_RATIO_DOUBT, TOKENIZER_SPREAD = 0.02, 0.1
+# A repeat of a chat ends in up to this many tokens that are not cached: the last turn and the question.
+UNCACHED_TAIL = 1000
 
 
 @dataclass(frozen=True)
 class Forecast:
     model: str
     address: str | None
-    window: int | None
-    price: ModelCost | None
+    price: Price | None
     pilot: Pilot | None
-    epochs: int
-    is_batched: bool
+    is_deepminds: bool
+    """That set's rows are each one message, and their lengths are in Gemini's tokens."""
+    window: int | None = None
+    epochs: int = 1
+    wants_batches: bool = False
+    reasoning_allowance: int | None = None
 
-    def _within_window(self, entries: list[Entry]) -> list[Entry]:
-        return [entry for entry in entries if self.window is None or entry.length <= self.window]
+    @classmethod
+    def for_more_of(cls, run: Run, prices: PriceBook, wants_batches: bool | None = None) -> "Forecast":
+        """The run is its own pilot. Its rows are then given once for each request."""
+        model, address = run.settings.model, run.settings.address
+        is_deepminds = PROTOCOLS[run.logs[-1].record.protocol].task == DEEPMIND_TASK
+        if wants_batches is None:
+            wants_batches = any(result.is_batched for result in run.logs[-1].results)
+        return cls(
+            model, address, prices.price_of(model, address), Pilot([run]), is_deepminds, wants_batches=wants_batches
+        )
+
+    @property
+    def batch_share(self) -> float | None:
+        return provider_facts(self.model).batch_share if self.wants_batches else None
+
+    @cached_property
+    def ratio(self) -> Range:
+        """The model's tokens for each of the bins'."""
+        if self.pilot and self.pilot.token_ratio:
+            return Range.around(self.pilot.token_ratio, PILOT_RATIO_DOUBT)
+        least, most = token_ratio(self.model)
+        spread = TOKENIZER_SPREAD if self.is_deepminds else 0
+        return Range.between(least * (1 - spread), most * (1 + spread))
+
+    @cached_property
+    def reasoning(self) -> int:
+        if self.reasoning_allowance is not None:
+            return self.reasoning_allowance
+        return REASONING_ALLOWANCE if may_reason(self.model) else 0
+
+    def output(self, entry: Entry) -> Range:
+        measured = self.pilot.output_in(entry.bin) if self.pilot else None
+        if measured:
+            return measured._replace(most=max(measured.most, self.reasoning_allowance or 0))
+        # A wrong needle may be half or twice as long as the right one.
+        least, most = self.ratio.least * entry.answer_tokens / 2, self.ratio.most * entry.answer_tokens * 2
+        return Range.between(least, most + self.reasoning)
+
+    def fits(self, entry: Entry, ratio: float) -> bool:
+        return entry.length * ratio <= (self.window or math.inf)
 
     def tokens(self, entries: list[Entry]) -> Tokens:
-        """A chat that is sent again is written once and then read."""
-        billed = self._within_window(entries)
-        chats: dict[str, list[int]] = defaultdict(list)
-        for entry in billed:
-            chats[entry.chat] += [entry.prompt_tokens] * self.epochs
-        # A batch's requests run in any order, so its cache hits can't be counted on.
-        cached = [] if self.is_batched else [sizes for sizes in chats.values() if len(sizes) > 1]
-        written, read = sum(sizes[0] for sizes in cached), sum(sum(sizes[1:]) for sizes in cached)
-        output = self.epochs * sum(entry.answer_tokens for entry in billed)
-        return Tokens(sum(map(sum, chats.values())) - written - read, output, read, written)
+        """By the bins' count, with every cache hit that can be hoped for."""
+        fresh = read = written = output = 0
+        for entry, requests in self._chats(entries, ratio=1):
+            if self._caching(entry, requests) is Caching.NONE:
+                fresh += requests * entry.prompt_tokens
+            else:
+                written += entry.prompt_tokens
+                read += (requests - 1) * entry.prompt_tokens
+            output += requests * entry.answer_tokens
+        return Tokens(fresh, read, written, output)
 
-    def cost(self, entries: list[Entry]) -> float | None:
+    def cost(self, entries: list[Entry]) -> Range | None:
         if self.price is None:
             return None
-        return dollars(self.price, *self.tokens(entries)) * (BATCH_SHARE if self.is_batched else 1)
+
+        def total(price: Price, case: str, fit_ratio: float) -> float:
+            return sum(self._chat_cost(price, *chat, case) for chat in self._chats(entries, fit_ratio))
+
+        # The least leaves out each row that may not fit. The most pays for each that may, at any price in doubt.
+        return Range(
+            least=total(self.price, "least", self.ratio.most),
+            expected=total(self.price, "expected", self.ratio.expected),
+            most=max(total(price, "most", self.ratio.least) for price in (self.price, self.price.earlier) if price),
+        )
 
     def seconds(self, entries: list[Entry]) -> float | None:
-        if not (self.pilot and self.pilot.timing) or self.is_batched:
+        if not (self.pilot and self.pilot.timing) or self.batch_share:
             return None
-        total, seen = 0.0, set()
-        for entry in self._within_window(entries):
-            output = self.pilot.output_tokens or entry.answer_tokens
-            fresh = repeated = self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output))
-            if self.pilot.server != ServerKind.TRANSFORMERS:  # it alone has no cache
-                repeated = self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output, entry.prompt_tokens))
-            total += (repeated if entry.chat in seen else fresh) + (self.epochs - 1) * repeated
-            seen.add(entry.chat)
+        total = 0.0
+        for entry, requests in self._chats(entries, self.ratio.expected):
+            measured = self.pilot.output_in(entry.bin)
+            output = measured.expected if measured else entry.answer_tokens
+            cached = 0 if self._caching(entry, requests) is Caching.NONE else entry.prompt_tokens
+            total += self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output))
+            total += (requests - 1) * self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output, cached))
         return total
+
+    def _chats(self, entries: list[Entry], ratio: float) -> list[tuple[Entry, int]]:
+        """A row of each chat that fits the window at this ratio, and how often that chat is sent."""
+        fitting = [entry for entry in entries if self.fits(entry, ratio)]
+        rows = Counter(entry.chat for entry in fitting)
+        return [(entry, rows[chat] * self.epochs) for chat, entry in {entry.chat: entry for entry in fitting}.items()]
+
+    def _caching(self, entry: Entry, requests: int) -> Caching:
+        # A batch's requests run in any order, so its cache hits can't be counted on.
+        if requests == 1 or self.batch_share:
+            return Caching.NONE
+        return caching_of(self.model, entry.prompt_tokens, self.is_deepminds)
+
+    def _chat_cost(self, price: Price, entry: Entry, requests: int, case: str) -> float:
+        """`case` is a field of `Range`."""
+        prompt = min(entry.prompt_tokens * getattr(self.ratio, case), self.window or math.inf)
+        output = getattr(self.output(entry), case)
+        caching = self._caching(entry, requests)
+        if caching is Caching.NONE:
+            return requests * price.dollars(Tokens(fresh=prompt, output=output), self.batch_share)
+        read = prompt * getattr(self._cached_share(caching, prompt), case)
+        first = Tokens(cache_write=prompt, output=output)
+        repeat = Tokens(cache_read=read, cache_write=prompt - read, output=output)
+        if caching is not Caching.LIKELY:  # its tail lies after the mark, and so isn't written
+            repeat = Tokens(cache_read=read, fresh=prompt - read, output=output)
+        for_an_hour = caching is Caching.SURE_FOR_AN_HOUR
+        return price.dollars(first, lasts_an_hour=for_an_hour) + (requests - 1) * price.dollars(repeat)
+
+    def _cached_share(self, caching: Caching, prompt: float) -> Range:
+        """The costs rise as this falls, so its `least` is the largest."""
+        surely = 0 if caching is Caching.LIKELY else max(0, 1 - UNCACHED_TAIL / prompt)
+        seen = self.pilot.cached_share if self.pilot else None
+        if seen is None:
+            return Range.between(1, surely)
+        return Range(1, seen, min(seen, surely))

@@ -1,13 +1,36 @@
-"""What a few finished rows show of a model: its server, its window and its speed."""
+"""What a few finished rows show of a model: its server, its window, its tokens and its speed."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from statistics import fmean
+from itertools import combinations
+from statistics import fmean, stdev
+from typing import NamedTuple
 
 from inspect_mrcr.calls.timing import Timing, Work, fit_timing
 from inspect_mrcr.ledger.records import Result, Status
 from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.report.bin_scores import RunScores
+from inspect_mrcr.report.comparison import FLIP
+from inspect_mrcr.rules.bins import Bin
+
+FEWEST_MEASURED_ROWS, FEWEST_PAIRS = 3, 10
+
+
+class Range(NamedTuple):
+    least: float
+    expected: float
+    most: float
+
+    @classmethod
+    def around(cls, expected: float, share: float) -> "Range":
+        return cls(expected * (1 - share), expected, expected * (1 + share))
+
+    @classmethod
+    def between(cls, least: float, most: float) -> "Range":
+        return cls(least, (least + most) / 2, most)
 
 
 @dataclass(frozen=True)
@@ -30,10 +53,44 @@ class Pilot:
         return self.runs[-1].window
 
     @cached_property
-    def output_tokens(self) -> float | None:
-        """The mean for a row, with its reasoning."""
-        counts = list(filter(None, map(_output_tokens, self.answered)))
-        return fmean(counts) if counts else None
+    def token_ratio(self) -> float | None:
+        """The model's count of a prompt, over the bins' count."""
+        counted = [result for result in self.answered if _prompt_tokens(result)]
+        return sum(map(_prompt_tokens, counted)) / sum(result.prompt_tokens for result in counted) if counted else None
+
+    @cached_property
+    def _output_by_bin(self) -> dict[Bin, Range]:
+        counts: dict[Bin, list[int]] = defaultdict(list)
+        for result in self.answered:
+            if output := _output_tokens(result):
+                counts[result.bin].append(output)
+        every = [output for outputs in counts.values() for output in outputs]
+        if len(every) < FEWEST_MEASURED_ROWS:
+            return {}
+        # Three standard errors, since a few long thoughts make the mean of a small sample run low.
+        doubt = max(0.1, 3 * stdev(every) / fmean(every) / math.sqrt(len(every)))
+        return {bin: Range.around(fmean(outputs), min(1, doubt)) for bin, outputs in counts.items()}
+
+    def output_in(self, bin: Bin) -> Range | None:
+        """The mean output of a row, with its reasoning. A longer bin than the pilot ran may need twice as much."""
+        if not (known := self._output_by_bin):
+            return None
+        nearest = min(known, key=lambda other: abs(math.log(other.top / bin.top)))
+        output = known[nearest]
+        return output._replace(most=2 * output.most) if bin > max(known) else output
+
+    @cached_property
+    def cached_share(self) -> float | None:
+        """The share of a repeated chat's tokens that came from the cache."""
+        firsts = {result.request for result in self._first_of_each_chat()}
+        repeats = [result for result in self.answered if result.request not in firsts and _prompt_tokens(result)]
+        read = sum(usage.cache_read for result in repeats for usage in result.usage)
+        return read / sum(map(_prompt_tokens, repeats)) if repeats else None
+
+    def _first_of_each_chat(self) -> list[Result]:
+        return list(
+            {(result.log, result.transcript or result.row): result for result in reversed(self.answered)}.values()
+        )
 
     @cached_property
     def timing(self) -> Timing | None:
@@ -42,15 +99,14 @@ class Pilot:
         if not timed:
             return None
         overlap = sum(result.seconds or 0 for result in timed) / _busy_seconds(timed)
-        firsts = {(result.log, result.transcript or result.row): result for result in reversed(timed)}
         return fit_timing(
             [
                 (
                     Work.of(result.prompt_tokens, _output_tokens(result) or result.answer_tokens),
                     result.seconds / overlap,
                 )
-                for result in firsts.values()
-                if result.seconds
+                for result in self._first_of_each_chat()
+                if result.seconds and not result.is_batched
             ]
         )
 
@@ -62,9 +118,27 @@ def pilots_by_model(runs: list[Run]) -> dict[str, Pilot]:
     return {model: Pilot([run for run in live if _is_like(run, last)]) for model, last in latest.items()}
 
 
+def flip_rate(groups: list[list[Run]]) -> float | None:
+    """The share of rows that flipped between right and wrong, in the two runs that have the most rows in common."""
+    most: list[bool] = []
+    for first, second in (pair for group in groups for pair in combinations(map(_row_scores, group), 2)):
+        flips = [abs(first[row] - second[row]) > FLIP for row in first.keys() & second.keys()]
+        most = max(most, flips, key=len)
+    # One flip is added, since a small pilot can easily see none.
+    return (sum(most) + 1) / (len(most) + 2) if len(most) >= FEWEST_PAIRS else None
+
+
+def _row_scores(run: Run) -> dict[str, float]:
+    return {row: value.score for values in RunScores(run, "official").values.values() for row, value in values.items()}
+
+
 def _is_like(run: Run, other: Run) -> bool:
     names = ("model", "address", "label", "generation")
     return all(getattr(run.settings, name) == getattr(other.settings, name) for name in names)
+
+
+def _prompt_tokens(result: Result) -> int:
+    return sum(usage.prompt for usage in result.usage)
 
 
 def _output_tokens(result: Result) -> int:

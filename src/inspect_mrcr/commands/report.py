@@ -142,6 +142,6 @@ def _read(logs: Logs, options: ReportOptions) -> Ledger:
             f"{strays[0]} has a window, but no log is of that model. They are: {', '.join(sorted(models))}."
         )
     notify(*ledger.notes)
-    if options.prices and "" not in options.prices and (unpriced := models - options.prices.keys()):
-        notify(f"No price was given for {', '.join(sorted(unpriced))}.")
+    if strays := sorted(options.prices.given.keys() - models - {""}):
+        notify(f"A price was given for {', '.join(strays)}, but no line is of that model.")
     return ledger

@@ -2,19 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import anyio
 from inspect_ai.log import EvalSpec
 from inspect_ai.model import ModelOutput, get_model
 
-from inspect_mrcr.calls.caching import Reuse, mark_for_cache
+from inspect_mrcr.calls.caching import Caching, Reuse, caching_of, mark_for_cache
+from inspect_mrcr.calls.providers import provider_facts
 from inspect_mrcr.calls.referee import Referee, Traffic
 from inspect_mrcr.calls.servers.server import ONE_AT_A_TIME, Server, ServerKind
 from inspect_mrcr.evaluation.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
 from inspect_mrcr.evaluation.queueing import ChatQueue, Release, wait_for_batch_room
-from inspect_mrcr.inspect_adapter.attempts import broken_assumption
+from inspect_mrcr.inspect_adapter.attempts import Attempt, broken_assumption, chosen_cache_lifetime, for_an_hour
+from inspect_mrcr.log_schema import Attempts
 from inspect_mrcr.store.entries import Entry
 
 # Where Inspect's adaptive concurrency starts.
@@ -26,6 +28,7 @@ MISSES_BEFORE_WARNING = 3
 class _Turn:
     releases: list[Release] = field(default_factory=list)
     expects_hit: bool = False
+    attempts: Attempts = field(default_factory=Attempts)
 
 
 class Dispatcher:
@@ -44,7 +47,7 @@ class Dispatcher:
         connections = 1 if goes_singly else config.max_connections or USUAL_CONNECTIONS
         self._only_slot = anyio.Semaphore(1) if goes_singly else None
         self._server = server
-        self.is_batched = bool(config.batch)
+        self.is_batched = bool(config.batch and provider_facts(task.model).batch_share)
         self._entries = entries
         self._batch_tokens = batch_tokens
         self._traffic = Traffic(warn)
@@ -84,22 +87,38 @@ class Dispatcher:
         if entry.prompt_tokens > LONG_ROW_TOKENS:
             await wait_for_idle_moment()
 
-    def release(self, row: str, epoch: int) -> None:
-        for release in self._turns.pop((row, epoch), _Turn()).releases:
+    def release(self, row: str, epoch: int) -> Attempts:
+        """Ends the row's turn, and returns what it took."""
+        turn = self._turns.pop((row, epoch), _Turn())
+        for release in turn.releases:
             release()
+        return turn.attempts
 
     def referee(self, entry: Entry, epoch: int, characters: int) -> Referee:
         if not (turn := self._turns.get((entry.id, epoch))):
             raise broken_assumption("asks before it starts each row")
         has_other_questions = self._questions[entry.chat] > 1
-        is_repeated = has_other_questions or entry.id in self._repeated_rows
-        reuse = Reuse(entry.question, characters, is_repeated, has_other_questions)
+        # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
+        is_repeated = (has_other_questions and not self.is_batched) or entry.id in self._repeated_rows
+        reuse = Reuse(entry.chat, entry.question, characters, is_repeated, has_other_questions)
+        model = get_model()
+        caching = caching_of(str(model), entry.prompt_tokens, is_one_message=False)
+        wants_an_hour = is_repeated and caching is Caching.SURE_FOR_AN_HOUR
+
+        def prepare(attempt: Attempt) -> Attempt:
+            messages, config = mark_for_cache(model, reuse, attempt.messages, attempt.config)
+            attempt = replace(attempt, messages=messages, config=config)
+            return for_an_hour(attempt, model) if wants_an_hour else attempt
+
+        lifetime = chosen_cache_lifetime(model)
+        turn.attempts.cache_lasts_an_hour = lifetime == "1h" if lifetime else wants_an_hour
         return Referee(
-            model=str(get_model()),
+            model=str(model),
             traffic=self._traffic,
             server=self._server,
             answer_tokens=entry.answer_tokens,
-            prepare=partial(mark_for_cache, get_model(), reuse),
+            prepare=prepare,
+            attempts=turn.attempts,
             on_reply=partial(self._note_reply, entry, reuse, turn.expects_hit),
         )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import anyio
 from anyio.lowlevel import RunVar
 
-from inspect_mrcr.rules.bins import TOKENIZER_SPREAD
+from inspect_mrcr.calls.model_facts import token_ratio
 
 Release = Callable[[], None]
 
@@ -79,7 +79,7 @@ async def wait_for_batch_room(model: str, tokens: int, limit: int, releases: lis
         _enqueued.set(by_model := {})
     queue = by_model.setdefault(model, _Enqueued())
     async with queue.turn:
-        while queue.tokens and (queue.tokens + tokens) * (1 + TOKENIZER_SPREAD) > limit:
+        while queue.tokens and (queue.tokens + tokens) * token_ratio(model)[1] > limit:
             queue.freed = anyio.Event()
             await queue.freed.wait()
         queue.tokens += tokens

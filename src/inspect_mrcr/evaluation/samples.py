@@ -9,7 +9,7 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_mrcr.calls.model_facts import address_from_environment
 from inspect_mrcr.calls.referee import referee_calls
 from inspect_mrcr.evaluation.watch import LiveRun, current_run
-from inspect_mrcr.log_schema import FORMAT, SELECTED_KEY, RunRecord, SampleMetadata
+from inspect_mrcr.log_schema import FORMAT, SELECTED_KEY, Attempts, RunRecord, SampleMetadata
 from inspect_mrcr.rules.conversation import merge_opening_turns, read_conversation
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
 from inspect_mrcr.rules.grades import GRADES
@@ -119,15 +119,21 @@ def _note_the_run(state: TaskState, run: LiveRun) -> None:
         state.metadata["address"] = address
 
 
+def _note_the_ending(state: TaskState, run: LiveRun) -> None:
+    attempts = run.dispatcher.release(str(state.sample_id), state.epoch)
+    if attempts not in (Attempts(), Attempts(answered=1)):
+        state.metadata["attempts"] = attempts.model_dump(exclude_defaults=True)
+    was_answered = not state.output.empty and state.output.stop_reason != "model_length"
+    run.progress.finish(str(state.sample_id), state.epoch, was_answered)
+    # The window is noted only now, since a reply may have disproved it.
+    if run.server.kind:
+        state.metadata["server"] = run.server.kind.value
+        state.metadata["window"] = run.server.window
+
+
 async def finish_row(state: TaskState, slim_log: bool) -> None:
     if run := current_run():
-        run.dispatcher.release(str(state.sample_id), state.epoch)
-        was_answered = not state.output.empty and state.output.stop_reason != "model_length"
-        run.progress.finish(str(state.sample_id), state.epoch, was_answered)
-        # These are noted last, since a reply may have disproved the window.
-        if run.server.kind:
-            state.metadata["server"] = run.server.kind.value
-            state.metadata["window"] = run.server.window
+        _note_the_ending(state, run)
     # The model's event in the log still has the whole prompt.
     if slim_log and not state.output.empty:
         state.messages = [ChatMessageUser(content=state.input_text), state.output.message]

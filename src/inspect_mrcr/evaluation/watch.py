@@ -15,7 +15,7 @@ from inspect_ai.solver import TaskState
 from inspect_ai.util import EarlyStop
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.batches import BATCH_OUTLIVES_US, check_batch_key
+from inspect_mrcr.calls.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
 from inspect_mrcr.calls.faults import Fault
 from inspect_mrcr.calls.model_facts import advertised_window
 from inspect_mrcr.calls.servers import find_server
@@ -147,6 +147,8 @@ class RunWatch:
         if run.dispatcher.is_batched:
             await check_batch_key(get_model())
             warn_once_a_run(BATCH_OUTLIVES_US)
+        elif task.model_generate_config.batch:
+            warn_once_a_run(NO_BATCHES)
         return "mrcr"
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:

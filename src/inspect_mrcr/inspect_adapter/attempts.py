@@ -8,7 +8,9 @@ the retrying, and outside an interceptor's context nothing changes.
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -43,6 +45,22 @@ class Attempt:
         return await self.generate(
             input=self.messages, tools=self.tools, tool_choice=self.tool_choice, config=self.config
         )
+
+    def with_provider(self, model: Model, **attributes: object) -> "Attempt":
+        """A provider takes some settings only as it is made, so a copy of it, with these changed, sends this."""
+        api = copy(model.api)
+        vars(api).update(attributes)
+        return replace(self, generate=partial(type(api).generate, api))
+
+
+def for_an_hour(attempt: Attempt, model: Model) -> Attempt:
+    """Has Anthropic keep its cache for an hour, unless the user chose its lifetime."""
+    return attempt if chosen_cache_lifetime(model) else attempt.with_provider(model, cache_ttl="1h")
+
+
+def chosen_cache_lifetime(model: Model) -> str | None:
+    lifetime = getattr(model.api, "cache_ttl", None)
+    return lifetime if lifetime in ("5m", "1h") else None
 
 
 class AttemptError(RuntimeError):

@@ -1,8 +1,7 @@
 """What we assume of Inspect's `hf/` provider, which holds a transformers model in this process."""
 
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 from inspect_ai.model import GenerateConfig, Model
@@ -14,6 +13,7 @@ ATTRIBUTES = ("model", "tokenizer", "tokenizer_call_args", "hf_chat", "do_sample
 
 class LoadedModel:
     def __init__(self, model: Model) -> None:
+        self._model = model
         self._api = cast(Any, model.api)
         if not all(hasattr(self._api, name) for name in ATTRIBUTES):
             raise broken_assumption("shows the model and tokenizer behind hf/")
@@ -29,8 +29,5 @@ class LoadedModel:
         return len(self._tokenizer(self._api.hf_chat(attempt.messages, attempt.tools), **options)["input_ids"])
 
     def greedy(self, attempt: Attempt) -> Attempt:
-        """The provider samples unless it was made with `do_sample=False`, so a copy of it takes this attempt."""
-        api = copy(self._api)
-        api.do_sample = False
         config = GenerateConfig(**dict(attempt.config) | {"temperature": None})
-        return replace(attempt, config=config, generate=partial(type(api).generate, api))
+        return replace(attempt, config=config).with_provider(self._model, do_sample=False)

@@ -22,6 +22,7 @@ from inspect_mrcr.log_schema import (
     RECORD_KEY,
     RESUME_KEY,
     SCORER,
+    Attempts,
     ResumeRecord,
     RunRecord,
     SampleMetadata,
@@ -108,6 +109,7 @@ def _result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
     sample = SampleMetadata(**summary["metadata"])
     grades = [score for name, score in (summary.get("scores") or {}).items() if _SCORER_NAME.fullmatch(name)]
     grade = grades[-1] if grades else {}
+    attempts = sample.attempts or Attempts()
     result = Result(
         row=str(summary["id"]),
         epoch=summary["epoch"],
@@ -120,7 +122,9 @@ def _result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
         window=sample.window,
         transcript=sample.transcript,
         gold="g" + text_sha256(str(summary["target"]))[:7],  # with a letter, or a spreadsheet may make it a number
-        usage=tuple(_usage(model, used) for model, used in summary.get("model_usage", {}).items()),
+        usage=tuple(_usage(model, used, attempts.answered) for model, used in summary.get("model_usage", {}).items()),
+        unknown_attempts=attempts.unknown,
+        cache_lasts_an_hour=attempts.cache_lasts_an_hour,
         is_batched=bool(header.plan.config.batch),
         seconds=summary.get("working_time"),
         limit=summary.get("limit"),
@@ -128,6 +132,8 @@ def _result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
         request=summary.get("uuid") or header.eval.eval_id,
         started=summary.get("started_at") or header.eval.created,
     )
+    if attempts.broken_off_usage:
+        result.broken_off = _usage(header.eval.model, attempts.broken_off_usage.model_dump(), attempts.broken_off)
     if result.status not in (Status.SCORED, Status.OVERFLOW):
         return result
     if _came_from_cache(result, header):
@@ -162,8 +168,8 @@ def _status(summary: dict[str, Any], grade: dict[str, Any]) -> Status:
     return Status.FAILED
 
 
-def _usage(model: str, used: dict[str, Any]) -> Usage:
-    return Usage(
+def _usage(model: str, used: dict[str, Any], requests: int) -> Usage:
+    usage = Usage(
         model=model,
         fresh=used["input_tokens"],
         cache_read=used.get("input_tokens_cache_read") or 0,
@@ -171,7 +177,10 @@ def _usage(model: str, used: dict[str, Any]) -> Usage:
         output=used["output_tokens"],
         reasoning=used.get("reasoning_tokens") or 0,
         logged_cost=used.get("total_cost"),
+        requests=requests or 1,
     )
+    # Some servers count thinking only in the total.
+    return usage._replace(output=max(usage.output, used.get("total_tokens", 0) - usage.prompt))
 
 
 def _came_from_cache(result: Result, header: EvalLog) -> bool:

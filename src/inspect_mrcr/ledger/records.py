@@ -42,6 +42,7 @@ class Usage(NamedTuple):
     reasoning: int
     """These are a part of the output."""
     logged_cost: float | None
+    requests: int = 1
 
     @property
     def prompt(self) -> int:
@@ -71,6 +72,10 @@ class Result:
     needle_visible: bool | None = None
     used_tools: bool = False
     usage: tuple[Usage, ...] = ()
+    broken_off: Usage | None = None
+    """This is what the attempts that failed are known to have used."""
+    unknown_attempts: int = 0
+    cache_lasts_an_hour: bool = False
     is_batched: bool = False
     seconds: float | None = None
     server: str | None = None

@@ -2,16 +2,16 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from inspect_ai.model import ModelCost
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.tables import Record, read_records
 from inspect_mrcr._util.text import read_lines
+from inspect_mrcr.calls.prices import PriceBook
 from inspect_mrcr.ledger.records import Measurement, Result, Settings, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.spending import dollars_spent
@@ -23,7 +23,7 @@ _CURE = "It must be a per-row table as `mrcr report LOGS --rows` prints it."
 _SCORE_COLUMNS = {metric: metric.replace("-", "_") for metric in METRICS}
 
 
-def row_records(runs: list[Run], prices: Mapping[str, ModelCost]) -> Iterator[dict[str, Any]]:
+def row_records(runs: list[Run], prices: PriceBook) -> Iterator[dict[str, Any]]:
     for run in runs:
         for result in sorted(run.results.values(), key=lambda result: (result.bin, result.key)):
             yield {
@@ -46,7 +46,9 @@ def row_records(runs: list[Run], prices: Mapping[str, ModelCost]) -> Iterator[di
                 "output_tokens": sum(usage.output for usage in result.usage),
                 "reasoning_tokens": sum(usage.reasoning for usage in result.usage),
                 "seconds": result.seconds,
-                "dollars": dollars_spent(result, prices) if result.usage else math.nan,
+                "dollars": dollars_spent(result, run.settings, prices)
+                if result.usage or result.broken_off
+                else math.nan,
                 "transcript": result.transcript,
                 "gold": result.gold,
                 "rows_source": run.in_source.get(result.bin, 0),

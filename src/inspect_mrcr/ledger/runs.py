@@ -48,6 +48,11 @@ class Run:
         return self.keys_with(*LACKING)
 
     @property
+    def requests(self) -> list[Result]:
+        """Everything that was sent, with what failed or was replaced. Copies of one sample count once."""
+        return list({(result.key, result.request): result for log in self.logs for result in log.results}.values())
+
+    @property
     def epochs(self) -> int:
         return max((epoch for _, epoch in self.results), default=1)
 

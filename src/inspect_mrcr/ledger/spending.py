@@ -1,21 +1,34 @@
 """What results cost."""
 
 import math
-from collections.abc import Mapping
+from datetime import datetime
 
-from inspect_ai.model import ModelCost
+from inspect_mrcr.calls.prices import PriceBook
+from inspect_mrcr.calls.prices.price import Price, Tokens
+from inspect_mrcr.calls.providers import provider_facts
+from inspect_mrcr.ledger.records import Result, Settings, Usage
 
-from inspect_mrcr.calls.prices import BATCH_SHARE, dollars, price_of
-from inspect_mrcr.ledger.records import Result
+
+def dollars_spent(result: Result, settings: Settings, prices: PriceBook) -> float:
+    """With the attempts that were broken off. It is NaN if a model's price is unknown."""
+    usages = [*result.usage, result.broken_off] if result.broken_off else result.usage
+    return sum(_dollars(usage, result, settings, prices) for usage in usages)
 
 
-def dollars_spent(result: Result, prices: Mapping[str, ModelCost]) -> float:
-    """NaN if a model has no price here and the log has no cost."""
-    total = 0.0
-    for usage in result.usage:
-        if price := price_of(prices, usage.model):
-            share = BATCH_SHARE if result.is_batched else 1
-            total += share * dollars(price, usage.fresh, usage.output, usage.cache_read, usage.cache_write)
-        else:
-            total += math.nan if usage.logged_cost is None else usage.logged_cost
-    return total
+def price_paid(model: str, result: Result, settings: Settings, prices: PriceBook) -> Price | None:
+    """A list price is the one of the day on which the row ran."""
+    address = settings.address if model == settings.model else None
+    return prices.price_of(model, address, datetime.fromisoformat(result.started))
+
+
+def _dollars(usage: Usage, result: Result, settings: Settings, prices: PriceBook) -> float:
+    # A cost is in the log only if the user gave the run a price.
+    if usage.logged_cost is not None and not prices.given.keys() & {"", usage.model}:
+        return usage.logged_cost
+    if not (price := price_paid(usage.model, result, settings, prices)):
+        return math.nan
+    # The tier goes by the size of one request, and the log has only their sum.
+    counts = (usage.fresh, usage.cache_read, usage.cache_write, usage.output)
+    tokens = Tokens(*(count / usage.requests for count in counts))
+    share = provider_facts(usage.model).batch_share if result.is_batched else None
+    return usage.requests * price.dollars(tokens, share, result.cache_lasts_an_hour)

@@ -26,9 +26,9 @@ def half_width(weights: Mapping[Bin, float], rows: Mapping[Bin, int]) -> float:
     return estimate.high - estimate.mean
 
 
-def detectable_difference(weights: Mapping[Bin, float], rows: Mapping[Bin, int]) -> float:
+def detectable_difference(weights: Mapping[Bin, float], rows: Mapping[Bin, int], flip_rate: float | None) -> float:
     """The smallest difference that four runs in five would show."""
-    return (Z + _POWER_Z) * math.sqrt(DISAGREEMENT / effective_rows(weights, rows))
+    return (Z + _POWER_Z) * math.sqrt((flip_rate or DISAGREEMENT) / effective_rows(weights, rows))
 
 
 class Allocation:

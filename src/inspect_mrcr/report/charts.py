@@ -83,7 +83,7 @@ def score_against_cost(table: Table) -> Chart:
     data = []
     for line in table.lines:
         value = line.values[table.headline.name]
-        dollars = value.dollars(table.options.prices)
+        dollars = line.bill.dollars(value.figure.bins)
         if dollars > 0 and not value.is_blank:
             # The cost is for the same number of rows, since lines may have run samples of different sizes.
             billed = sum(bool(result.usage) for result in value.results)

@@ -83,7 +83,7 @@ def _record(table: Table, line: Line, value: FigureValue) -> dict[str, Any]:
         "cached_tokens": value.tokens("cache_read"),
         "reasoning_tokens": value.tokens("reasoning"),
         "seconds_per_row": value.seconds_per_row,
-        "dollars": value.dollars(table.options.prices),
+        "dollars": line.bill.dollars(value.figure.bins),
         "imported": settings.is_imported,
         "used_tools": line.used_tools,
         "address": settings.address,

@@ -191,14 +191,22 @@ def _differences(table: Table) -> Grid:
 def _costs(table: Table) -> Grid:
     cells = []
     for line in table.lines:
-        whole, dollars = line.whole, line.whole.dollars(table.options.prices)
+        whole, dollars = line.whole, line.bill.dollars()
         cost = f"${dollars:,.2f}" if dollars > 0 else ""
         tokens = [whole.tokens(kind) for kind in ("prompt", "cache_read", "output", "reasoning")]
         counts = [f"{count:,}" if any(tokens) else "" for count in tokens]
         seconds = "" if math.isnan(whole.seconds_per_row) else f"{whole.seconds_per_row:,.1f} s"
         cells.append([line.name, cost, *counts, seconds, _count(line.window or 0)])
     header = ["Model", "Cost", "Input", "Cached", "Output", "Reasoning", "Time a row", "Window"]
-    return Grid("Cost, tokens and time", header, cells)
+    return Grid("Cost, tokens and time", header, cells, list(_cost_notes(table)))
+
+
+def _cost_notes(table: Table) -> Iterator[str]:
+    for line in table.lines:
+        if price := line.bill.price:
+            yield f"{line.name} is priced at {price} ({price.source}). {price.doubt or ''}".strip()
+        if line.bill.dollars() > 0 and (uncounted := list(line.bill.uncounted())):
+            yield f"The cost of {line.name} leaves out {listed(uncounted)}."
 
 
 def _published(table: Table, published: Sequence[Published]) -> Grid:

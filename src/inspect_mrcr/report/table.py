@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
-from inspect_ai.model import ModelCost
-
 from inspect_mrcr._util.files import joint_sha256
 from inspect_mrcr.calls.model_facts import advertised_window
+from inspect_mrcr.calls.prices import PriceBook
 from inspect_mrcr.ledger.records import Measurement, Result, Status
 from inspect_mrcr.ledger.runs import Ledger, Run, runs_called
-from inspect_mrcr.ledger.spending import dollars_spent
 from inspect_mrcr.options import Selection
+from inspect_mrcr.report.bill import Bill
 from inspect_mrcr.report.bin_scores import Differences, EffectiveContext, RunScores
 from inspect_mrcr.report.quoted_figures import (
     MEAN_ALL,
@@ -40,7 +39,7 @@ class ReportOptions:
     overflow_is_zero: bool = False
     rank_by: str | None = None
     windows: Mapping[str, int | None] = field(default_factory=dict)
-    prices: Mapping[str, ModelCost] = field(default_factory=dict)
+    prices: PriceBook = field(default_factory=PriceBook)
 
 
 class FigureValue:
@@ -80,9 +79,6 @@ class FigureValue:
         """`kind` is a field of `Usage`."""
         return sum(getattr(usage, kind) for result in self.results for usage in result.usage)
 
-    def dollars(self, prices: Mapping[str, ModelCost]) -> float:
-        return sum(dollars_spent(result, prices) for result in self.results) if self.results else math.nan
-
 
 @dataclass(eq=False)
 class Line:
@@ -94,6 +90,7 @@ class Line:
     """They are keyed by the figure's name."""
     effective_context: EffectiveContext
     window: int | None
+    bill: Bill
     rank: int | None = None
     shared_rank: int | None = None
     """A line that can't be told apart from a better one shares its rank."""
@@ -182,7 +179,7 @@ def _values(scores: list[RunScores], figures: list[Figure], baseline: Run | None
 def _line(scores: RunScores, values: dict[str, FigureValue], options: ReportOptions) -> Line:
     run, model = scores.run, scores.run.settings.model
     window = options.windows.get(model) or options.windows.get("") or run.window or advertised_window(model)
-    return Line(run, scores, values, scores.effective_context(options.threshold), window)
+    return Line(run, scores, values, scores.effective_context(options.threshold), window, Bill(run, options.prices))
 
 
 def _rows_left_out(runs: list[Run]) -> set[str]:

@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 K = 1024
 M = K * K
-# Other tokenizers count up to this much more than the one that decides the bins.
-TOKENIZER_SPREAD = 0.1
 
 
 def short_count(tokens: int) -> str:

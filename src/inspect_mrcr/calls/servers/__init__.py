@@ -2,7 +2,8 @@
 
 from inspect_ai.model import Model
 
-from inspect_mrcr.calls.providers import provider_facts, provider_of
+from inspect_mrcr.calls.model_facts import address_variable
+from inspect_mrcr.calls.providers import name_at_provider, provider_facts, provider_of
 from inspect_mrcr.calls.servers.address import Address, as_window, listed
 from inspect_mrcr.calls.servers.ollama import find_ollama
 from inspect_mrcr.calls.servers.server import Server, ServerKind
@@ -14,10 +15,11 @@ async def find_server(model: Model) -> Server:
     provider = provider_facts(str(model))
     if provider_of(str(model)) == "hf":
         return Transformers(model)
-    if not model.api.base_url or not (provider.is_self_hosted or provider.takes_any_server):
+    base_url = model.api.base_url or address_variable(str(model))
+    if not base_url or not (provider.is_self_hosted or provider.takes_any_server):
         return Server()
-    address = Address(model.api.base_url, model.api.api_key)
-    name = model.name.partition("/")[2] if provider_of(str(model)) == "openai-api" else model.name
+    address = Address(base_url, model.api.api_key)
+    name = name_at_provider(str(model))
     served = listed(await address.get("/v1/models"), "data")
     own = next((entry for entry in served if entry.get("id") == name), {})
     if window := as_window(own.get("max_model_len")):

@@ -7,9 +7,10 @@ from pathlib import Path
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.tables import TABLE_SUFFIXES
-from inspect_mrcr.calls.prices import Prices, dollars, price_of, read_prices
+from inspect_mrcr.calls.prices import Prices, read_prices
 from inspect_mrcr.commands.compare.advice import Advice, advise
-from inspect_mrcr.commands.compare.top_up import Budget, Pair
+from inspect_mrcr.commands.compare.budget import Budget
+from inspect_mrcr.commands.compare.top_up import Pair
 from inspect_mrcr.commands.compare.top_up import top_up as top_up_pairs
 from inspect_mrcr.commands.resume.folders import locked, salvaged_runs
 from inspect_mrcr.commands.resume.salvage import Salvage
@@ -20,7 +21,7 @@ from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options import Typed, parse_choice, parse_list, parse_size, parse_whole
 from inspect_mrcr.report.comparison import NeedleComparison, compare_rows, sequential_gate
 from inspect_mrcr.report.gate import Gate, Verdict
-from inspect_mrcr.store.entries import Entry
+from inspect_mrcr.store.entries import Entry as Entry
 
 EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNDECIDED: 3}
 MARGIN, BIN_MARGIN = 0.03, 0.15
@@ -138,18 +139,7 @@ def _budget(
         return None
     if len(budgets) != 1 or not budgets[0] > 0:
         raise MrcrError("--top-up buys rows, so it needs one budget: --budget-tokens 20m, or --budget DOLLARS.")
-    if tokens:
-        return Budget(tokens, lambda run, entries: sum(entry.prompt_tokens for entry in entries), in_dollars=False)
-    costs = read_prices(prices, cost_file)
-
-    def price(run: Run, entries: list[Entry]) -> float:
-        if not entries:
-            return 0
-        if not (cost := price_of(costs, run.settings.model)):
-            raise MrcrError(f"--budget needs a price for {run.settings.model}. Give --price, or --budget-tokens.")
-        return sum(dollars(cost, entry.prompt_tokens, entry.answer_tokens) for entry in entries)
-
-    return Budget(budgets[0], price, in_dollars=True)
+    return Budget(budgets[0], None if tokens else read_prices(prices, cost_file))
 
 
 def _row_table_in(side: Logs) -> Path | None:

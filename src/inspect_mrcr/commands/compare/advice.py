@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from inspect_mrcr._util.console import shell_command
-from inspect_mrcr.commands.compare.top_up import Budget
+from inspect_mrcr.commands.compare.budget import Budget
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.options import as_typed
 from inspect_mrcr.report.comparison import NeedleComparison
@@ -39,9 +39,7 @@ def advise(
     if not undecided:
         return []
     if budget and is_short_of_budget:
-        flag = (
-            ["--budget", f"{2 * budget.limit:g}"] if budget.in_dollars else ["--budget-tokens", f"{2 * budget.limit}"]
-        )
+        flag = ["--budget", f"{2 * budget.limit:g}"] if budget.prices else ["--budget-tokens", f"{2 * budget.limit}"]
         return [Advice("The budget is spent. A larger one goes on from here", compare("--top-up", *flag), True)]
     if any(result.rows_lacking for result in undecided):
         if candidate.settings.is_imported or not candidate.logs:

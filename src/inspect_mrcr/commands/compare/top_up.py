@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.commands.compare.budget import Budget
 from inspect_mrcr.commands.resume.arguments import Changes
 from inspect_mrcr.commands.resume.rebuild import load_source, missing_of, rerun_of
 from inspect_mrcr.ledger.records import DID_NOT_FIT, LACKING, Status
@@ -29,19 +30,6 @@ from inspect_mrcr.store.entries import Entry
 from inspect_mrcr.store.selection import fits, in_drawing_order
 
 SIDES = ("baseline", "candidate")
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What top-ups may spend on each side, earlier calls included."""
-
-    limit: float
-    price: Callable[[Run, list[Entry]], float]
-    """Gives the price of one request for each entry."""
-    in_dollars: bool
-
-    def show(self, amount: float) -> str:
-        return f"${amount:,.2f}" if self.in_dollars else f"{amount:,.0f} tokens"
 
 
 class Pair:
@@ -142,11 +130,8 @@ class Pair:
         missing = missing_of(self.runs[side], rows) if side in self._sources else set()
         return [self._entries[row] for row, _ in missing]
 
-    def bought(self, side: str) -> list[Entry]:
-        """There is an entry for each request of a top-up that may have been billed."""
-        results = [result for log in self.runs[side].logs if log.top_up_pool for result in log.results]
-        billed = [result for result in results if result.usage or result.status is not Status.FAILED]
-        return [self._entries[row] for row, _ in {(result.row, result.request) for result in billed}]
+    def spent(self, side: str, budget: Budget) -> float:
+        return budget.spent(self.runs[side], self._entries)
 
     def buy(self, rows: set[str]) -> bool:
         """Returns whether every request got a result."""
@@ -182,13 +167,13 @@ def top_up(pairs: list[Pair], budget: Budget) -> bool:
     """Returns whether it stopped for want of budget."""
 
     def spent(side: str) -> float:
-        return sum(budget.price(pair.runs[side], pair.bought(side)) for pair in pairs)
+        return sum(pair.spent(side, budget) for pair in pairs)
 
     def rows_within_budget(pair: Pair, has_passed: bool) -> set[str]:
         left = {side: budget.limit - spent(side) for side in SIDES}
 
         def is_affordable(rows: set[str]) -> bool:
-            prices = {side: budget.price(pair.runs[side], pair.to_buy(side, rows)) for side in SIDES}
+            prices = {side: budget.most_for(pair.runs[side], pair.to_buy(side, rows)) for side in SIDES}
             return all(not prices[side] or prices[side] <= left[side] for side in SIDES)
 
         return pair.next_rows(is_affordable, has_passed)

@@ -18,10 +18,9 @@ from inspect_mrcr.calls.judge import Reply, judge
 from inspect_mrcr.calls.referee import ENDING_KEY
 from inspect_mrcr.calls.responses import reply_text
 from inspect_mrcr.evaluation.evidence import ending_of
+from inspect_mrcr.options import MAX_EPOCHS
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.sources.source import number_cell
-
-MAX_EPOCHS = 1000
 
 
 class Columns(NamedTuple):

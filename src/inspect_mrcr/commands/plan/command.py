@@ -26,30 +26,19 @@ _KNOWN_SERVERS = {
 _PILOT_SETTINGS = ("temperature", "max_tokens", "reasoning_effort", "reasoning_tokens")
 
 
-def sweep_command(
-    typed: Mapping[str, Any],
-    sets: list[SelectedRows],
-    forecasts: list[Forecast],
-    epochs: int,
-    is_batched: bool,
-    log_dir: str,
-) -> str:
+def sweep_command(typed: Mapping[str, Any], sets: list[SelectedRows], forecasts: list[Forecast], log_dir: str) -> str:
     flags = _task_flags(typed)
-    if epochs > 1:
+    if (epochs := forecasts[0].epochs) > 1:
         flags += ["--epochs", str(epochs)]
-    if is_batched:
-        flags += ["--batch"]
-    elif epochs > 1:  # so that a row's epochs can run together, while it is cached
-        flags += ["--max-samples", str(epochs * max(len(rows.entries) for rows in sets))]
     # `eval-set` would run a hopeless row's attempts ten times over. `mrcr resume` finishes what is left.
     flags += ["--retry-attempts", "1", "--no-retry-immediate"]
 
     model_groups: dict[tuple[str, ...], list[str]] = {}
     for forecast in forecasts:
-        model_groups.setdefault(tuple(_model_flags(forecast, sets[0])), []).append(forecast.model)
+        model_groups.setdefault(tuple(_model_flags(forecast, sets)), []).append(forecast.model)
     # One command has one set of `-M` and `-T` values, and an `eval-set` folder holds one command's logs.
     commands = []
-    for number, (model_flags, group) in enumerate((model_groups or {(): ["MODEL"]}).items(), 1):
+    for number, (model_flags, group) in enumerate(model_groups.items(), 1):
         folder = f"{log_dir}/part{number}" if len(model_groups) > 1 else log_dir
         for subfolder, tasks in _tasks_by_subfolder(sets).items():
             chosen = ["--model", ",".join(group), *model_flags, "--log-dir", folder + subfolder]
@@ -82,7 +71,7 @@ def _tasks_by_subfolder(sets: list[SelectedRows]) -> dict[str, list[str]]:
     return {f"/{rows.needles}": [f"inspect_mrcr/{task}", "-T", f"needles={rows.needles}"] for rows in sets}
 
 
-def _model_flags(forecast: Forecast, rows: SelectedRows) -> list[str]:
+def _model_flags(forecast: Forecast, sets: list[SelectedRows]) -> list[str]:
     model, pilot = forecast.model, forecast.pilot
     is_generic = provider_of(model) == "openai-api"
     kind, port = _KNOWN_SERVERS.get(
@@ -95,8 +84,12 @@ def _model_flags(forecast: Forecast, rows: SelectedRows) -> list[str]:
         flags += ["-M", f"{timeout_arg}={LONG_TIMEOUT}"]
     if ((pilot and pilot.server) or kind) in ONE_AT_A_TIME:
         flags += ["--max-connections", "1", "--max-tasks", "1"]
-        if any(entry.transcript for entry in rows.entries):  # it caches one prompt
+        if any(entry.transcript for entry in sets[0].entries):  # it caches one prompt
             flags += ["-T", "chats_ahead=0"]
+    if forecast.batch_share or (forecast.wants_batches and model == "MODEL"):
+        flags += ["--batch"]
+    elif forecast.epochs > 1:  # so that a row's epochs can run together, while it is cached
+        flags += ["--max-samples", str(forecast.epochs * max(len(rows.entries) for rows in sets))]
     if pilot:
         settings = pilot.runs[-1].settings
         protocol = PROTOCOLS[pilot.runs[-1].logs[-1].record.protocol]

@@ -22,13 +22,17 @@ class ModelPlan:
     prompt_tokens: int
     """These are over all epochs, for the rows that are within the window by the bins' count."""
     least_cost: float | None
-    """It is in dollars."""
+    """This and `most_cost` are the ends of its range, in dollars."""
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     """These two are parts of `prompt_tokens`."""
     seconds: float | None = None
     """The run's length is known from a pilot."""
     remarks: tuple[str, ...] = ()
+    """They say what the figures rest on."""
+    most_cost: float | None = None
+    expected_cost: float | None = None
+    """It is known from a pilot."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class SweepPlan:
     models: list[ModelPlan]
     command: str
     total_cost: float | None
-    """It is known if every model has a price."""
+    """This and `total_most_cost` are the ends of the range for all the models, if each has a price."""
     figure: str
     half_width: float
     """That figure's 95% interval reaches at most this far either way, for one needle count and independent rows."""
@@ -48,3 +52,6 @@ class SweepPlan:
     shares_chats: bool
     batch_rounds: int | None
     """About this many batches must follow one another for each model, to stay within `batch_tokens`."""
+    total_most_cost: float | None
+    flip_rate: float | None
+    """If the pilot has two runs, `detectable_difference` rests on the share of rows that flipped between them."""

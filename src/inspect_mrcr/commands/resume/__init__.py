@@ -8,7 +8,8 @@ from typing import Any
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.prices import Prices, dollars, price_of, read_prices
+from inspect_mrcr.calls.prices import Prices, read_prices
+from inspect_mrcr.commands.forecast import Forecast
 from inspect_mrcr.commands.resume.arguments import Changes
 from inspect_mrcr.commands.resume.folders import locked, salvaged_runs
 from inspect_mrcr.commands.resume.rebuild import Rerun, rebuild
@@ -16,7 +17,7 @@ from inspect_mrcr.commands.resume.salvage import Salvage, unproven_results
 from inspect_mrcr.ledger.log_files import Logs
 from inspect_mrcr.ledger.records import Key, Status
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.options import Typed, parse_whole
+from inspect_mrcr.options import MAX_EPOCHS, Typed, parse_whole
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,11 @@ class ResumedLine:
     """One for each row and epoch that had no result."""
     prompt_tokens: int
     least_cost: float | None
-    """In dollars, if the model has a price."""
+    """If the model has a price, this and `most_cost` are the ends of a range in dollars."""
     lacking: int
     """How many of them still have none."""
     log: str | None = None
+    most_cost: float | None = None
 
 
 def resume_runs(
@@ -70,16 +72,15 @@ def resume_runs(
         prices: As for `plan_sweep`.
         model_cost_config: As for `plan_sweep`.
     """
-    costs = read_prices(prices, model_cost_config)
     sending = {"max_connections": max_connections, "max_retries": max_retries, "batch": batch}
     changes = Changes(
         model_args=dict(model_args or {}),
         model_base_url=model_base_url,
         config={name: value for name, value in sending.items() if value is not None},
         task_args=dict(task_args or {}),
-        epochs=None if epochs is None else parse_whole("epochs", epochs, least=1),
+        epochs=None if epochs is None else parse_whole("epochs", epochs, 1, MAX_EPOCHS),
         lift_limits=lift_limits,
-        costs=costs,
+        prices=read_prices(prices, model_cost_config),
     )
     with locked([] if dry_run else logs), tempfile.TemporaryDirectory() as scratch:
         salvage = Salvage(Path(scratch) if dry_run else None)
@@ -113,13 +114,13 @@ def _to_send_again(run: Run, overflow: bool) -> set[Key]:
 def _announce(rerun: Rerun, changes: Changes) -> ResumedLine:
     run, requests = rerun.run, len(rerun.missing)
     prompt_tokens = sum(entry.prompt_tokens for entry in rerun.entries)
-    price = price_of(changes.costs, run.settings.model)
-    cost = dollars(price, prompt_tokens, sum(entry.answer_tokens for entry in rerun.entries)) if price else None
+    cost = Forecast.for_more_of(run, changes.prices, bool(rerun.eval_arguments.get("batch"))).cost(rerun.entries)
     needles = run.settings.measurement.needles
     size = f"{requests:,} to send, with {prompt_tokens:,} prompt tokens" if requests else "nothing to send"
-    priced = f", for about ${cost:,.2f} before reasoning and discounts" if cost else ""
+    priced = f", for ${cost.least:,.2f} to ${cost.most:,.2f}" if cost and requests else ""
     notify(f"{run.name}, {needles} needles: {size}{priced}.", *(f"  {fact}" for fact in rerun.facts))
-    return ResumedLine(run.name, needles, requests, prompt_tokens, cost, lacking=requests)
+    least, most = (cost.least, cost.most) if cost else (None, None)
+    return ResumedLine(run.name, needles, requests, prompt_tokens, least, lacking=requests, most_cost=most)
 
 
 def _refuse_one_address_for_two_servers(reruns: list[Rerun], new_address: str | None) -> None:

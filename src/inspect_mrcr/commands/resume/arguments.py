@@ -14,7 +14,7 @@ from inspect_ai.solver import SolverSpec
 from inspect_ai.util import TokenLimit, registry_create
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.prices import price_of
+from inspect_mrcr.calls.prices import PriceBook
 from inspect_mrcr.commands.resume.widening import WIDENING
 from inspect_mrcr.ledger.settings import REDACTED, TRANSPORT_ARGS, is_secret
 
@@ -32,7 +32,7 @@ class Changes:
     task_args: dict[str, Any] = field(default_factory=dict)
     epochs: int | None = None
     lift_limits: bool = False
-    costs: dict[str, ModelCost] = field(default_factory=dict)
+    prices: PriceBook = field(default_factory=PriceBook)
 
     def __post_init__(self) -> None:
         if others := [name for name in self.task_args if name not in (*WIDENING, *SENDING, "data")]:
@@ -93,8 +93,15 @@ def solver_arguments(header: EvalLog, folders: list[Path], changes: Changes, fac
         arguments |= limits
         if spec.config.token_limit and spec.config.token_limit_type:
             arguments["token_limit"] = TokenLimit(tokens=spec.config.token_limit, type=spec.config.token_limit_type)
-        if "cost_limit" in limits and (price := price_of(changes.costs, spec.model)):
-            arguments["model_cost_config"] = {spec.model: price}
+        if "cost_limit" in limits and (price := changes.prices.price_of(spec.model, spec.model_base_url)):
+            tier = price.tiers[0]  # Inspect's own prices have no tiers
+            cost = ModelCost(
+                input=tier.input,
+                output=tier.output,
+                input_cache_read=tier.cache_read,
+                input_cache_write=tier.cache_write,
+            )
+            arguments["model_cost_config"] = {spec.model: cost}
     return arguments
 
 

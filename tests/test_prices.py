@@ -1,0 +1,197 @@
+"""List prices, tiers, and what a run really cost."""
+
+import math
+import random
+from datetime import UTC, datetime
+from pathlib import Path
+
+import genai_prices
+import pytest
+from billing import LABS, Biller
+from helpers import band_name, deepmind_row, make_row, mrcr_command, rows_in_bins, run, write_rows
+from servers import HANG, Failure, Reply
+
+from inspect_mrcr import (
+    MrcrError,
+    compare_runs,
+    deepmind_mrcr_v2,
+    generate_set,
+    mrcr,
+    plan_sweep,
+    report_table,
+    resume_runs,
+    write_report,
+)
+from inspect_mrcr.calls.prices import PriceBook
+from inspect_mrcr.calls.prices.price import Tokens
+
+LIST = {"": "list"}
+TIERED = {"": "1000,0/10k:3000,0"}
+
+
+def at(server, model):
+    return {"model": model, "model_base_url": server.url + ("/v1" if model.startswith("open") else "")}
+
+
+def dollars(**options):
+    return report_table("logs", **options)["dollars"].iloc[-1]
+
+
+def long_chat(tokens, questions=1):
+    return write_rows("own.csv", [deepmind_row(0, 1 + n, tokens) for n in range(questions)])
+
+
+@pytest.mark.parametrize("model", ["openai/gpt-5.4", "anthropic/claude-sonnet-4-5", "google/gemini-3.1-pro-preview"])
+def test_any_request_costs_what_the_price_library_says(model):
+    rng, when = random.Random(0), datetime.now(UTC)
+    price = PriceBook().price_of(model, None, when)
+    provider, name = model.split("/")
+    for _ in range(50):
+        tokens = Tokens(*(rng.randrange(150_000) for _ in range(4)))
+        usage = genai_prices.Usage(
+            input_tokens=tokens.prompt,
+            cache_read_tokens=tokens.cache_read,
+            cache_write_tokens=tokens.cache_write,
+            output_tokens=tokens.output,
+        )
+        theirs = genai_prices.calc_price(usage, name, provider_id=provider, genai_request_timestamp=when)
+        assert price.dollars(tokens) == pytest.approx(float(theirs.total_price))
+
+
+def test_a_plan_needs_no_price_and_shows_the_one_that_it_used():
+    text = " ".join(mrcr_command("plan", "--data", "demo", "--model", "openai/gpt-5.4").stdout.split())
+    assert "for a request above 272,000 tokens (genai-prices" in text
+    assert "at least" not in text
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {"models": ["ollama/gpt-oss-120b"]},
+        {"models": ["vllm/openai/gpt-oss-120b"]},
+        {"models": ["openai-api/mine/gpt-5.4"]},
+        {"models": ["openai/gpt-oss-120b"], "model_base_url": "https://gpu.example/v1"},
+    ],
+)
+def test_a_model_of_your_own_borrows_no_price(where):
+    assert plan_sweep(**where, data="demo").total_cost is None
+
+
+def test_nor_does_it_through_the_environment_or_in_a_report(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    assert plan_sweep(["openai/gpt-5.4"], data="demo").total_cost is None
+    run(mrcr(data="demo"), "openai/gpt-5.4", limit=1)
+    assert math.isnan(dollars())
+    assert dollars(prices=LIST) > 0
+
+
+def test_a_tier_can_be_typed_or_filed_and_is_for_the_whole_request(server):
+    server.script = lambda request: Reply(request.answer, prompt_tokens=(10_000, 10_001)[int(request.prefix[1:])])
+    run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([2]))), **server.model())
+    Path("p.yaml").write_text(
+        "openai-api/local/m: {input: 1000, output: 0, tiers: [{above: 10k, input: 3000, output: 0}]}", "utf-8"
+    )
+    assert dollars(prices=TIERED) == pytest.approx(10 + 30.003)
+    assert dollars(model_cost_config="p.yaml") == pytest.approx(10 + 30.003)
+
+
+@pytest.mark.parametrize("price", ["2,8/272k", "2,8/272:5,9", "2,8/9k:5", "2,8/9k:5,9/9k:6,9"])
+def test_a_tier_that_is_mistyped(price):
+    with pytest.raises(MrcrError, match="not a price"):
+        plan_sweep(["a/b"], data="demo", prices={"": price})
+
+
+def test_attempts_that_were_broken_off_or_replaced_are_billed_each_at_its_tier_and_the_rest_is_named(server):
+    tries = [
+        Reply("Half", "abort", prompt_tokens=6000),
+        HANG,
+        Failure(400, "Bad luck"),
+        Reply("No.", prompt_tokens=6000),
+    ]
+    server.script = lambda request: tries.pop(0)
+    run(mrcr(data=write_rows("rows.jsonl", [make_row()])), **server.model(client_timeout=1, max_retries=0))
+    resume_runs("logs")
+    assert dollars(prices=TIERED) == pytest.approx(12)
+    assert "with no token count (1)" in " ".join(write_report("logs", prices=TIERED).split())
+
+
+@pytest.mark.parametrize(("model", "share"), [("together/m", 0.5), ("grok/m", 0.8), ("openrouter/lab/m", 1)])
+def test_a_batch_is_cheaper_only_where_inspect_sends_one(model, share):
+    options = {"models": [model], "data": "demo", "prices": {"": (2, 8)}}
+    batched = plan_sweep(**options, batch=True)
+    assert batched.total_cost == pytest.approx(share * plan_sweep(**options).total_cost)
+    assert ("--batch" in batched.command) == (share < 1)
+    assert any("does nothing" in remark for remark in batched.models[0].remarks) == (share == 1)
+
+
+def test_claude_through_openrouter_is_marked_after_the_shared_text_and_routed_by_chat(server):
+    server.script = lambda request: Failure(400, "prompt is too long")
+    run(deepmind_mrcr_v2(data=long_chat(5000, 2)), **at(server, "openrouter/anthropic/claude-sonnet-4.5"))
+    first, second = (request.body["messages"][0]["content"][0] for request in server.requests)
+    assert first == second
+    assert "cache_control" in first
+    assert len({request.headers["x-session-id"] for request in server.requests}) == 1
+
+
+@pytest.mark.parametrize("model", ["bedrock/anthropic.claude-opus-5-5", "grok/grok-4.7"])
+def test_a_chat_that_cannot_be_cached_is_priced_in_full(model):
+    [plan] = plan_sweep([model], data=long_chat(5000, 2)).models
+    assert plan.cache_read_tokens == 0
+
+
+@pytest.mark.parametrize(
+    ("tokens", "chosen", "lifetime"), [(5000, None, None), (200_000, None, "1h"), (200_000, "5m", "5m")]
+)
+def test_a_long_chat_is_cached_for_an_hour_and_billed_for_it(server, tokens, chosen, lifetime):
+    server.script = lambda request: Reply("No.", prompt_tokens=1000, written_tokens=1000)
+    run(deepmind_mrcr_v2(data=long_chat(tokens, 2), bins="all"), **server.model("anthropic", cache_ttl=chosen))
+    marks = [request.body["messages"][0]["content"][0]["cache_control"] for request in server.requests]
+    assert [mark.get("ttl") for mark in marks] == [lifetime] * 2
+    assert dollars(prices={"": (1000, 0, 100, 1250)}) == pytest.approx(4 if lifetime == "1h" else 2.5)
+
+
+@pytest.mark.parametrize("model", LABS)
+@pytest.mark.parametrize("questions", [1, 3])
+def test_the_bill_is_within_the_plans_range_and_is_what_the_report_gives(server, model, questions):
+    data = generate_set("set.parquet", needles=2, bins="4k-8k", per_bin=6, questions_per_chat=questions).path
+    server.script = biller = Biller(model)
+    run(mrcr(data=data), **at(server, model))
+    blind = plan_sweep([model], data=data)
+    assert blind.total_cost < biller.dollars < blind.total_most_cost
+    [piloted] = plan_sweep(data=data, pilot="logs", prices=LIST).models
+    assert piloted.expected_cost == pytest.approx(biller.dollars, rel=0.05)
+    assert dollars(prices=LIST) == pytest.approx(biller.dollars)
+
+
+def test_a_denser_tokenizer_moves_what_fits():
+    write_rows(f"set/{band_name(8192)}", [deepmind_row(0, 1, 6000)])
+    gpt, claude = plan_sweep(["openai/gpt-5.4", "anthropic/claude-opus-5-5"], data="set", windows={"": 7000}).models
+    assert gpt.fit == 1
+    assert claude.too_long == 1
+
+
+def test_the_allowance_for_reasoning_sets_the_top_of_the_range():
+    options = {"models": ["a/b"], "data": "demo", "prices": {"": (0, 1000)}}
+    low, high = (plan_sweep(**options, reasoning_allowance=tokens).total_most_cost for tokens in (0, 1000))
+    assert high - low == pytest.approx(12)
+
+
+def test_two_runs_give_the_flip_rate():
+    for model in ("mrcr/oracle", "mrcr/random-reply"):
+        run(mrcr(2, data="demo"), model)
+    assert plan_sweep(data="demo", pilot="logs").flip_rate == 13 / 14
+
+
+def test_a_top_up_stays_within_its_dollars_although_the_model_reasons(server):
+    model, data = "openai/gpt-5.4", write_rows("rows.jsonl", [make_row(n) for n in range(30)])
+    run(mrcr(data=data), log_dir="old")
+    server.script = Biller(model)
+    run(mrcr(data=data, per_bin=3), **at(server, model), log_dir="new")
+    server.script = biller = Biller(model)
+    assert compare_runs("old", "new", top_up=True, budget=0.2, prices=LIST).verdict == "undecided"
+    assert 0.1 < biller.dollars <= 0.2
+
+
+def test_too_many_epochs_are_refused():
+    with pytest.raises(MrcrError, match="from 1 to 1000"):
+        plan_sweep(data="demo", epochs=1_000_000)
