@@ -29,7 +29,7 @@ def test_rows_windows_and_costs():
     assert small.fit == 1
     assert small.borderline == 2
     assert small.too_long == 1
-    assert small.least_cost < 2 * 2 * samples[0]["prompt_tokens"] / 1e6  # only the first row surely fits
+    assert small.least_cost < 2 * samples[1]["prompt_tokens"] / 1e6  # only the first row surely fits
     assert small.most_cost > 2 * 2 * sum(sample["prompt_tokens"] for sample in samples[:3]) / 1e6
     assert known.window == 1_047_576
     assert known.fit == 4

@@ -148,5 +148,5 @@ class Forecast:
         surely = 0 if caching is Caching.LIKELY else max(0, 1 - UNCACHED_TAIL / prompt)
         seen = self.pilot.cached_share if self.pilot else None
         if seen is None:
-            return Range.between(1, surely)
+            return Range(1, max(0, 1 - UNCACHED_TAIL / 2 / prompt), surely)
         return Range(1, seen, min(seen, surely))
