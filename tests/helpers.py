@@ -123,9 +123,8 @@ def panel(log):
 
 def scores(log):
     """The official scores, in the order of the source's rows."""
-    return [
-        sample.scores["mrcr_scorer"] for sample in sorted(log.samples, key=lambda s: (s.metadata["index"], s.epoch))
-    ]
+    samples = sorted(log.samples, key=lambda sample: (sample.metadata["index"], sample.epoch))
+    return [sample.scores["mrcr_scorer"] for sample in samples if sample.scores]
 
 
 def results(log):

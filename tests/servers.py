@@ -149,7 +149,7 @@ class _ModelHandler(Handler):
             return self.do_GET()
         if self.path.startswith("/api/"):
             return self._send_page(json.loads(raw))
-        if self.path.startswith("/upload/") or self.path.endswith(":batchGenerateContent"):
+        if "/upload/" in self.path or self.path.endswith(":batchGenerateContent"):
             return self._serve_gemini_batch(raw)
         if self.path.endswith("/files"):
             lines = [json.loads(line) for line in raw.splitlines() if line.startswith(b"{")]
@@ -188,7 +188,7 @@ class _ModelHandler(Handler):
             self.send(200, api_bodies.chat_completion(reply))
 
     def _serve_gemini_batch(self, raw):
-        if self.path == "/upload/v1beta/files":
+        if self.headers["x-goog-upload-command"] == "start":
             return self.send(200, {}, {"x-goog-upload-url": f"{self.server.url}/upload/parts"})
         if self.path.endswith(":batchGenerateContent"):
             file = json.loads(raw)["batch"]["inputConfig"]["fileName"]
@@ -227,7 +227,7 @@ class _ModelHandler(Handler):
                 line(key, self.server.respond(body, is_batched=True), body) for key, body in batch["bodies"].items()
             ]
             return self.send(200, "\n".join(map(json.dumps, results)).encode())
-        if "/v1beta/" in self.path:
+        if "x-goog-api-key" in self.headers:
             done = {"state": "BATCH_STATE_SUCCEEDED", "output": {"responsesFile": f"files/{name[0]}"}}
             return self.send(200, {"name": f"batches/{name[0]}", "metadata": done})
         if batch["status"] == "failed":

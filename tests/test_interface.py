@@ -38,15 +38,15 @@ PARAMETERS = {
     "report_table": f"logs | {REPORT}",
     "write_report": f"logs | {REPORT} format html figures rows published",
     "grade": "reply answer prefix | protocol",
-    "mrcr_dataset": f"needles | {ROWS} merge_user_turns",
-    "export_rows": f"out | needles {ROWS} merge_user_turns force",
+    "mrcr_dataset": f"needles | {ROWS} merge_user_turns flat",
+    "export_rows": f"out | needles {ROWS} merge_user_turns force flat for_api model max_tokens temperature",
     "grade_replies": f"replies | name needles {ROWS} log_dir reply_column id_column index_column hash_column "
     "gold_column skip_unmatched",
     "report_rows": "logs | prices model_cost_config",
     "compare_runs": "baseline candidate | margin figure metric needles bin_margin top_up budget budget_tokens prices "
     "model_cost_config",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
-    "max_connections force confirm questions_per_chat key_column text_column",
+    "max_connections force confirm questions_per_chat key_column text_column exclude edition",
 }
 SOURCE = "task data needles revision bins"
 FLAGS = {
@@ -59,11 +59,12 @@ FLAGS = {
     "check": f"{SOURCE} format",
     "report": "format metric threshold baseline html figures overflow rank-by rows published window price "
     "model-cost-config",
-    "export": f"{SOURCE} protocol per-bin seed max-row-tokens max-words merge-user-turns force",
+    "export": f"{SOURCE} protocol per-bin seed max-row-tokens max-words merge-user-turns force flat for model "
+    "max-tokens temperature",
     "grade": f"{SOURCE} name log-dir reply-column id-column index-column hash-column gold-column skip-unmatched",
     "compare": "margin figure metric needles format bin-margin top-up budget budget-tokens price model-cost-config",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
-    "yes force questions-per-chat key-column text-column",
+    "yes force questions-per-chat key-column text-column exclude edition",
 }
 COLUMNS = """
     dataset protocol needles revision task_version sha256 metric line model label settings selection figure range score

@@ -19,6 +19,7 @@ from inspect_mrcr import (
     grade_replies,
     mrcr,
     mrcr_dataset,
+    report_rows,
     report_table,
     resume_runs,
 )
@@ -103,6 +104,7 @@ def test_a_row_with_no_whole_reply_is_left_out_and_resume_leaves_the_line_alone(
     assert [score.value for score in graded("replies.jsonl", replies)] == [1]
     assert report_table("logs").iloc[-1][["score", "rows_selected", "partial"]].tolist() == [1, 4, True]
     assert resume_runs("logs", task_args={"per_bin": 9}) == []
+    assert report_rows("logs")["outcome"].tolist() == ["not_run", "error", "not_run", "right_needle"]
     assert len(graded("replies.csv", replies[:2])) == 1
 
 
@@ -159,3 +161,60 @@ def test_a_log_of_another_mrcr_task(server):
     samples = [Sample(json.loads(row["prompt"]), target=row["answer"]) for row in ROWS]
     theirs = run(Task(samples), **server.model(), log_dir="theirs", fail_on_error=False)
     assert [score.metadata["outcome"] for score in graded(theirs.location)] == ["context_overflow", "wrong_needle"]
+
+
+def test_a_flat_row_is_the_whole_chat_with_its_roles_marked():
+    export_rows("flat.jsonl", data="rows.jsonl", flat=True)
+    written = [json.loads(line) for line in Path("flat.jsonl").read_text("utf-8").splitlines()]
+    assert written == mrcr_dataset(data="rows.jsonl", flat=True).to_list()
+    *turns, question = json.loads(ROWS[written[0]["index"]]["prompt"])
+    assert written[0]["question"] == question["content"]
+    assert written[0]["context"] == "\n\n".join(f"{turn['role'].title()}: {turn['content']}" for turn in turns)
+
+    [theirs] = mrcr_dataset(data=write_rows("own.csv", [deepmind_row()]), flat=True)
+    assert f"{theirs['context']}\n\nUser: {theirs['question']}\n\nAssistant: " == deepmind_row()["queries"]
+
+
+@pytest.mark.parametrize("name", ["replies.jsonl", "replies.csv"])
+def test_a_column_may_be_a_path(name):
+    nested = {"Turns": [{"text": "Hm."}, {"text": ROWS[1]["answer"]}]}
+    replies = [{"id": "mine-1", "out": nested if name.endswith("jsonl") else json.dumps(nested), "at": 1}]
+    assert [score.value for score in graded(name, replies, reply_column="out.Turns.1.text", index_column="at")] == [1]
+    with pytest.raises(MrcrError, match=r"no column out\.turns\.2\.text. Its columns are: id, out, at"):
+        graded(name, reply_column="out.turns.2.text")
+    with pytest.raises(MrcrError, match=r"mine-1, are your own.*--hash-column.*--gold-column"):
+        graded(name, reply_column="out.turns.1.text")
+
+
+@pytest.mark.parametrize("name", ["replies.jsonl", "replies.csv"])
+def test_a_table_keeps_empty_replies_errors_counts_and_times(name):
+    blank = dict.fromkeys(("reply", "finish_reason", "error", "input_tokens", "output_tokens", "seconds"))
+    replies = [
+        {"error": "prompt is too long"},
+        {"finish_reason": "length"},
+        {"finish_reason": "content_filter"},
+        {"reply": f"<think>Hm.</think>\n{ROWS[3]['answer']}", "input_tokens": 700, "output_tokens": 90, "seconds": 2.5},
+    ]
+    found = graded(name, [{"id": id} | blank | reply for id, reply in zip(IDS, replies, strict=True)])
+    assert [score.metadata["outcome"] for score in found] == [
+        "context_overflow",
+        "output_cut",
+        "refused",
+        "right_needle",
+    ]
+    whole = report_table("logs").iloc[-1]
+    assert whole[["input_tokens", "output_tokens", "seconds_per_row"]].tolist() == [700, 90, 2.5]
+
+
+@pytest.mark.parametrize("name", ["a,z", "[bold]x[/red]", "a\x1b[31m\nb", "../x/"])
+def test_a_name_is_text(name):
+    replies = write_rows("replies.jsonl", [{"id": IDS[0], "reply": "x"}])
+    assert mrcr_command("grade", replies, "--name", name, "--data", "rows.jsonl").exit_code == 0
+    assert set(report_table("logs")["model"]) == {f"imported/{ascii(name)[1:-1]}"}
+
+
+@pytest.mark.parametrize("typed", ["4529", "4,529", "4.529", "4 529", "4529.0", "4.529E+03"])
+def test_headers_and_counts_as_a_spreadsheet_shows_them(typed):
+    [score] = graded("replies.csv", [{"ID": IDS[0], "Reply": "h", "Finish Reason": "length", "Input Tokens": typed}])
+    assert score.metadata["outcome"] == "output_cut"
+    assert report_table("logs").iloc[-1]["input_tokens"] == 4529

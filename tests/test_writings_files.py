@@ -125,12 +125,17 @@ def test_a_workbook_with_its_own_headers_gives_the_same_bytes():
         made_from("own.xlsx")
 
 
-def write_pdf(path, pages, password=None):
+def write_pdf(path, pages, password=None, unicode_map=None, encoding=None):
     def entries(**names):
         return DictionaryObject({NameObject(f"/{key}"): value for key, value in names.items()})
 
     pdf = pypdf.PdfWriter()
     font = entries(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
+    if unicode_map:
+        font.update(entries(ToUnicode=StreamObject()))
+        font["/ToUnicode"].set_data(b"1 beginbfchar\n" + unicode_map + b"\nendbfchar")
+    if encoding:
+        font.update(entries(Encoding=NameObject(encoding)))
     for text in pages:
         page, content = pdf.add_blank_page(600, 800), StreamObject()
         content.set_data(f"BT /F1 8 Tf 9 700 Td ({text}) Tj ET".encode())
@@ -161,3 +166,29 @@ def test_word_and_pdf_files_are_read_and_scans_and_locked_files_are_named():
     assert {text for _, text in turns_of("new.parquet")[0]} & {text for _, text in pairs}
     with pytest.raises(MrcrError, match="run OCR"):
         generate_set("other.parquet", documents="texts/scan.pdf")
+
+
+def passages_from(documents, **options):
+    """Plain text fills the rest of the row."""
+    Path(documents, "filler.txt").write_text("\n\n".join(prose(n, 200) for n in range(25)), "utf-8")
+    generate_set("set.parquet", needles=2, bins="4k-8k", per_bin=8, documents=documents, force=True, **options)
+    return {text for row in turns_of("set.parquet") for ask, text in row if "passage from odd" in ask}
+
+
+def test_a_word_file_keeps_its_line_breaks_and_list_numbers():
+    word = docx.Document()
+    word.add_paragraph("The tide\nturns & <goes>")
+    for item, style in (("Pay.", "List Number"), ("Leave.", "List Number"), ("Keys", "List Bullet")):
+        word.add_paragraph(item, style=style)
+    Path("documents").mkdir()
+    word.save("documents/odd.docx")
+    assert passages_from("documents") == {"The tide\nturns & <goes>\n\n1. Pay.\n\n2. Leave.\n\n- Keys"}
+    assert passages_from("documents", edition=1) == {"The tideturns & <goes>\n\nPay.\n\nLeave.\n\nKeys"}
+
+
+def test_half_a_character_is_replaced_and_a_font_with_no_map_is_left_out(capsys):
+    Path("documents").mkdir()
+    write_pdf("documents/odd.pdf", ["Annex Z"], unicode_map=b"<5A> <D835>")
+    write_pdf("documents/odd glyphs.pdf", [r"\000\046\000\117\000\104"], encoding="/Identity-H")
+    assert passages_from("documents") == {"Annex \ufffd"}
+    assert "odd glyphs.pdf has a font that doesn't say which letters" in capsys.readouterr().err

@@ -201,11 +201,13 @@ def compare(baseline: str, candidate: str, format: str, prices: tuple[str, ...],
 @click.argument("out")
 @click.option("--needles", default="8", help="From 2 to 64.")
 @click.option("--bins", default="4k-128k", help="Labels or spans, up to 8m-16m.")
-@click.option("--per-bin", default="20", help="Rows in each bin.")
+@click.option("--per-bin", default="20", help="Rows in each bin, up to 10,000.")
 @click.option("--seed", default="0", help="The same inputs and seed give the same bytes.")
 @click.option("--questions-per-chat", default="1", help="Rows that share a chat, and so a server's cache.")
 @click.option("--writings", metavar="PATH", help="Your table or folder of texts, an MRCR set, or `official`.")
 @click.option("--documents", metavar="PATH", help="Your .txt, .md, .docx and .pdf files, as the haystack.")
+@click.option("--exclude", multiple=True, metavar="SET", help="Use no text of this set, or of `official`. Repeat it.")
+@click.option("--edition", default="2", help="1 makes a set just as release 0.2 did.")
 @click.option("--key-column", default="key", help="In a table of writings, what each text is.")
 @click.option("--text-column", default="text", help="In a table of writings, the text.")
 @click.option("--model", help="Have this Inspect model write new texts.")
@@ -226,6 +228,11 @@ def generate(out: str, yes: bool, **options: Any) -> None:
 @source_options
 @selection_options
 @click.option("--merge-user-turns", is_flag=True, help="Join the two opening user messages.")
+@click.option("--flat", is_flag=True, help="Write context, question and answer as plain texts.")
+@click.option("--for", "for_api", metavar="API", help="Write requests: openai-batch, anthropic-batch or gemini-batch.")
+@click.option("--model", help="The model of those requests, by the provider's name for it.")
+@click.option("--max-tokens", type=click.IntRange(min=1), help="Their output cap.")
+@click.option("--temperature", type=click.FloatRange(0, 2), help="By default the protocol's, if the model takes one.")
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 def export(out: str, **options: Any) -> None:
     """Write a selection's rows, with their conversations, to OUT: a .jsonl or .parquet file."""
@@ -233,17 +240,17 @@ def export(out: str, **options: Any) -> None:
 
 
 @main.command()
-@click.argument("replies")
+@click.argument("replies", nargs=-1, required=True)
 @click.option("--name", required=True, help="What made the replies.")
 @source_options
 @selection_options
 @click.option("--log-dir", default="logs")
-@click.option("--reply-column", help="By default reply.")
+@click.option("--reply-column", help="By default reply. Any column may be a path, such as a.b.0.c.")
 @click.option("--id-column", help="By default id.")
 @click.option("--index-column", help="Find each row by its place in the source, from 0.")
 @click.option("--hash-column", help="Find each row by its prefix.")
 @click.option("--gold-column", help="Find each row by its right answer, or check that.")
 @click.option("--skip-unmatched", is_flag=True, help="Leave out replies that fit no row, or several.")
-def grade(replies: str, **options: Any) -> None:
-    """Turn REPLIES, a table or another MRCR task's Inspect log, into an ordinary log."""
+def grade(replies: tuple[str, ...], **options: Any) -> None:
+    """Turn REPLIES into an ordinary log: a batch's results, lm-eval's samples, a table or another task's log."""
     click.echo(f"Wrote {inspect_mrcr.grade_replies(replies, **options).location}")

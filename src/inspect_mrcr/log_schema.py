@@ -119,6 +119,9 @@ class SampleMetadata(_Logged):
     """These two are what the server said that it is, and how many tokens it serves."""
     attempts: Attempts | None = None
     """It is left out for a row that took one plain request."""
+    imported_usage: ModelUsage | None = None
+    imported_seconds: float | None = None
+    """These two are what the file of an imported reply said."""
 
 
 class ScoreMetadata(_Logged):

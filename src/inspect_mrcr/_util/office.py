@@ -1,13 +1,21 @@
 """The text of Word and PDF files, and the cells of workbooks. These need the `documents` extra."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from html.parser import HTMLParser
+from itertools import count, repeat
 from pathlib import Path
+from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.text import Note
 
 DOCUMENTS, WORKBOOKS = (".docx", ".pdf"), (".xlsx",)
+# A page may have a few symbols that map to no letter, but no more than this share.
+GARBLED_SHARE = 0.1
+_IDENTITY = ("/Identity-H", "/Identity-V")
+_NO_LETTER = re.compile("[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 
 
 @contextmanager
@@ -26,23 +34,88 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def document_text(path: Path, note: Note) -> str:
+def document_text(path: Path, note: Note, keeps_layout: bool = True) -> str:
+    """Without `keeps_layout`, a Word file loses its line breaks and list numbers."""
     with _reading(path):
-        if path.suffix.lower() == ".pdf":
-            import pypdf
-
-            parts = [page.extract_text() for page in pypdf.PdfReader(path).pages]
-        else:
-            import mammoth
-
-            with path.open("rb") as file:
-                parts = [mammoth.extract_raw_text(file).value]
-    kept = [part.strip() for part in parts if part.strip()]
+        pages = _pdf_pages(path) if path.suffix.lower() == ".pdf" else [_word_text(path, keeps_layout)]
+    legible = [page for page in pages if page is not None]
+    kept = [page.strip() for page in legible if page.strip()]
+    if not kept and len(legible) < len(pages):
+        raise MrcrError(f"{path} has a font that doesn't say which letters it draws. Run OCR on it first.")
     if not kept:
         raise MrcrError(f"{path} has no text. If it is a scan, run OCR on it first.")
-    if len(kept) < len(parts):
-        note(f"Left out {len(parts) - len(kept)} of {len(parts)} pages, which are blank or scanned", path.name)
-    return "\n\n".join(kept)
+    if len(legible) < len(pages):
+        note(f"Left out {len(pages) - len(legible)} of {len(pages)} pages, whose font has no Unicode map", path.name)
+    if len(kept) < len(legible):
+        note(f"Left out {len(legible) - len(kept)} of {len(pages)} pages, which are blank or scanned", path.name)
+    # A faulty map gives the halves of a character apart, or only one of them.
+    return "\n\n".join(kept).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _pdf_pages(path: Path) -> list[str | None]:
+    """None stands for a page whose text would be garbage."""
+    import pypdf
+
+    return list(map(_page_text, pypdf.PdfReader(path).pages))
+
+
+def _page_text(page: Any) -> str | None:
+    garbled = 0
+
+    def count_garbled(text: str, matrix: object, text_matrix: object, font: Any, size: object) -> None:
+        nonlocal garbled
+        gives_glyph_numbers = font and font.get("/Encoding") in _IDENTITY and "/ToUnicode" not in font
+        garbled += len(text.strip()) if gives_glyph_numbers else len(_NO_LETTER.findall(text))
+
+    text: str = page.extract_text(visitor_text=count_garbled)
+    return None if garbled > GARBLED_SHARE * len(text) else text
+
+
+def _word_text(path: Path, keeps_layout: bool) -> str:
+    import mammoth
+
+    with path.open("rb") as file:
+        if not keeps_layout:
+            return str(mammoth.extract_raw_text(file).value)
+        no_images = mammoth.images.img_element(lambda image: {})
+        html = mammoth.convert_to_html(file, ignore_empty_paragraphs=False, convert_image=no_images).value
+    reader = _WordHtml()
+    reader.feed(html)
+    reader.close()
+    return "".join(reader.pieces)
+
+
+class _WordHtml(HTMLParser):
+    """Mammoth's plain text has no line breaks or list numbers, and its HTML has both."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pieces: list[str] = []
+        self._lists: list[Iterator[str]] = []
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        if tag == "br":
+            self.pieces.append("\n")
+        elif tag in ("ol", "ul"):
+            self._end_paragraph()
+            self._lists.append(map("{}. ".format, count(1)) if tag == "ol" else repeat("- "))
+        elif tag == "li":
+            self.pieces.append(next(self._lists[-1]))
+
+    def handle_endtag(self, tag: str) -> None:
+        if tag in ("ol", "ul"):
+            self._lists.pop()
+        elif tag == "li":
+            self._end_paragraph()
+        elif re.fullmatch(r"p|h\d", tag):
+            self.pieces.append("\n\n")
+
+    def handle_data(self, data: str) -> None:
+        self.pieces.append(data)
+
+    def _end_paragraph(self) -> None:
+        if self.pieces[-1:] != ["\n\n"]:
+            self.pieces.append("\n\n")
 
 
 def workbook_sheets(path: Path) -> dict[str, list[list[str]]]:

@@ -36,7 +36,7 @@ def caching_of(model: str, prompt_tokens: int, is_one_message: bool) -> Caching:
         return Caching.NONE
     if provider in ("openrouter", "bedrock") and "claude" in model and not is_slow:
         return Caching.SURE
-    return Caching.SURE if _bills_unasked_writes(model) else Caching.LIKELY
+    return Caching.SURE if bills_unasked_writes(model) else Caching.LIKELY
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def mark_for_cache(model: Model, reuse: Reuse, messages: list[ChatMessage], conf
         return _marked_as_shared(str(model), reuse, messages), config
     if config.cache_prompt:  # the user's flag
         return messages, config
-    if not _bills_unasked_writes(str(model)):
+    if not bills_unasked_writes(str(model)):
         return messages, config.merge(GenerateConfig(cache_prompt=False))
     # These models write all of a prompt unless the request is in explicit mode.
     if model.model_args.get("responses_api") is False and not config.batch:
@@ -73,7 +73,7 @@ def mark_for_cache(model: Model, reuse: Reuse, messages: list[ChatMessage], conf
     return _marked(messages, 0), config.merge(GenerateConfig(cache_prompt=True))
 
 
-def _bills_unasked_writes(model: str) -> bool:
+def bills_unasked_writes(model: str) -> bool:
     version = re.match(r"openai/gpt-(\d+)(?:\.(\d+))?(?!\d)", model)
     return bool(version and (int(version[1]), int(version[2] or 0)) >= (5, 6))
 
@@ -81,7 +81,7 @@ def _bills_unasked_writes(model: str) -> bool:
 def _marked_as_shared(model: str, reuse: Reuse, messages: list[ChatMessage]) -> list[ChatMessage]:
     # For OpenRouter, Inspect marks the last two parts itself, so it is the split that counts there.
     is_anthropic = model.startswith(("anthropic/", "openrouter/anthropic/"))
-    if not (is_anthropic or _bills_unasked_writes(model)):
+    if not (is_anthropic or bills_unasked_writes(model)):
         return messages
     last, text = len(messages) - 1, messages[-1].text
     if not reuse.has_other_questions:

@@ -23,7 +23,7 @@ def write_demo(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for needles in PUBLISHED_NEEDLES:
             made = generate_set(
-                Path(scratch, f"{needles}.parquet"), needles=needles, bins="4k-32k", per_bin=4, seed=needles
+                Path(scratch, f"{needles}.parquet"), needles=needles, bins="4k-32k", per_bin=4, seed=needles, edition=1
             )
             write_folder(load_rows(parse_options(OPENAI_TASK, data=made.path)), folder, DEMO)
 

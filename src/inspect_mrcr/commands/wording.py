@@ -36,4 +36,5 @@ def audit_text(audit: "Audit") -> str:
 
 def generated_text(made: "GeneratedSet") -> str:
     command = shell_command(["inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={made.path}", "--model", "MODEL"])
-    return f"{_rows_by_bin(made.rows)}\n\nWrote a custom set. To run it:\n{printable(command)}"
+    holds = f"{made.distinct_texts:,} distinct texts and {made.distinct_answers:,} distinct answers"
+    return f"{_rows_by_bin(made.rows)}\n\nWrote a custom set with {holds}. To run it:\n{printable(command)}"

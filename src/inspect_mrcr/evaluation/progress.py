@@ -40,9 +40,8 @@ class Progress:
         self._last_update = now
         text = self._text(now - self._started)
         display_counter(escape(self._name), text)
-        # These displays have no counters.
         is_due = now - self._last_line > SECONDS_BETWEEN_LINES or not self._left.total()
-        if display_type() in ("plain", "log") and is_due:
+        if display_type() == "plain" and is_due:  # it has no counters
             self._last_line = now
             notify(f"{self._name}: {text}.")
 

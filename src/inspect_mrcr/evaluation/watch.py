@@ -18,6 +18,7 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.calls.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
 from inspect_mrcr.calls.faults import Fault
 from inspect_mrcr.calls.model_facts import advertised_window
+from inspect_mrcr.calls.providers import provider_of
 from inspect_mrcr.calls.servers import find_server
 from inspect_mrcr.calls.servers.server import Server
 from inspect_mrcr.evaluation.dispatch import Dispatcher
@@ -27,6 +28,7 @@ from inspect_mrcr.inspect_adapter.attempts import broken_assumption, check_inter
 from inspect_mrcr.inspect_adapter.typed_paths import Guess
 from inspect_mrcr.ledger.liveness import mark_as_running
 from inspect_mrcr.log_schema import (
+    IMPORTED_PROVIDER,
     NOT_OWN,
     RECORD_KEY,
     RESUME_KEY,
@@ -125,8 +127,9 @@ class RunWatch:
         drawn = count_by_bin(map(bin_of_id, {*ids, *record.too_long, *(resume.unanswered if resume else ())}))
         in_range = Counter(record.source_rows) - Counter(count_by_bin(map(bin_of_id, record.out_of_range)))
         server = await find_server(get_model())
+        is_imported = provider_of(task.model) == IMPORTED_PROVIDER
         # A solver may shorten the rows, and then their length says nothing of whether they fit.
-        window = None if task.solver else server.window or advertised_window(task.model)
+        window = None if task.solver or is_imported else server.window or advertised_window(task.model)
         entries = [self._entries[row] for row in ids]
         sent = [entry for entry in entries for _ in range(requests[entry.id])]
         run = LiveRun(
@@ -177,7 +180,7 @@ class RunWatch:
                 "Replies from Inspect's cache or from a fallback model are not this model's own, and are unscored. "
                 "`mrcr resume LOGS` asks the model itself."
             )
-        elif score.metadata:
+        elif score.metadata and provider_of(run.model) != IMPORTED_PROVIDER:  # the cures are for a live run
             for warning in run.set_up.after_row(score.as_float(), ScoreMetadata(**score.metadata), sample):
                 warn_once_a_run(warning)
 

@@ -11,12 +11,14 @@ from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_ev
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr._util.memory import collector_paused
+from inspect_mrcr.calls.providers import provider_of
 from inspect_mrcr.inspect_adapter.log_archive import read_summaries
 from inspect_mrcr.ledger.log_files import Logs, find_logs
 from inspect_mrcr.ledger.records import Key, Log, Result, Skipped, Status, Usage
 from inspect_mrcr.ledger.settings import settings_of
 from inspect_mrcr.log_schema import (
     FORMAT,
+    IMPORTED_PROVIDER,
     METRICS,
     NOT_OWN,
     RECORD_KEY,
@@ -132,6 +134,10 @@ def _result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
         request=summary.get("uuid") or header.eval.eval_id,
         started=summary.get("started_at") or header.eval.created,
     )
+    if provider_of(header.eval.model) == IMPORTED_PROVIDER:
+        used = sample.imported_usage
+        result.usage = (_usage(header.eval.model, used.model_dump(), 1),) if used else ()
+        result.seconds = sample.imported_seconds
     if attempts.broken_off_usage:
         result.broken_off = _usage(header.eval.model, attempts.broken_off_usage.model_dump(), attempts.broken_off)
     if result.status not in (Status.SCORED, Status.OVERFLOW):

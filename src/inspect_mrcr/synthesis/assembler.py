@@ -78,6 +78,8 @@ class Assembler:
     def __init__(self, material: Material, needles: int, plans: list[RowPlan], seed: int) -> None:
         """Refuses at once if the material can't make the planned rows."""
         self.material, self._needles, self._plans, self._seed = material, needles, plans, seed
+        self.answers_used: set[int] = set()
+        self.texts_used: set[int] = set()
         groups = material.look_alikes
         self._shortest = {
             key: sorted(group, key=lambda writing: writing.tokens)[:needles]
@@ -135,6 +137,8 @@ class Assembler:
         return self._record(_arrange(needles, haystack, plan, rng), question, prefix, needles[plan.asked])
 
     def _record(self, turns: list[Writing], question: str, prefix: str, wanted: Writing) -> dict[str, Any]:
+        self.answers_used.add(hash(wanted.text))
+        self.texts_used.update(hash(turn.text) for turn in turns)
         messages = [{"role": "user", "content": EXAMPLE}]
         for turn in turns:
             messages += [
@@ -156,7 +160,9 @@ class Assembler:
     def _needle_draws(self, plan: RowPlan, rng: random.Random) -> Iterator[list[Writing]]:
         """Random needles that leave half of the row to the haystack; failing that, the shortest there are."""
         keys = [key for key, reach in self._reach.items() if reach >= plan.tokens]
-        draws = [rng.sample(self.material.look_alikes[key], self._needles) for key in rng.choices(keys, k=DRAWS)]
+        draws = (self.material.draw_needles(key, self._needles, rng) for key in rng.choices(keys, k=DRAWS))
+        if self.material.write_needle:  # these are written to fit, so the first will do
+            yield from draws
         yield from sorted(draws, key=lambda draw: max(total_tokens(draw), plan.tokens // 2))
         for key in sorted(keys, key=lambda key: total_tokens(self._shortest[key]))[:DRAWS]:
             yield rng.sample(self._shortest[key], self._needles)

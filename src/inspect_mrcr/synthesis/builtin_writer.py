@@ -2,7 +2,8 @@
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import product
 
 from inspect_mrcr.synthesis.vocabulary import FORMATS, SENTENCES, TOPICS, WORDS
@@ -18,17 +19,33 @@ def all_keys() -> list[str]:
     return keys
 
 
-def builtin_writings(
-    needles: int, longest_row: int, shortest_row: int, seed: int, groups: int = 1
-) -> Iterator[tuple[str, str]]:
-    """Enough texts for the longest row, each short enough that so many groups of needles fit the shortest."""
-    rng = random.Random(f"{seed} writer")
-    sentences = max(2, min(16, shortest_row // (groups * needles * 60)))
-    texts = longest_row // (sentences * 7)  # a sentence is at least 7 tokens, and mostly twice that
-    keys = all_keys()[: max(_LEAST_KEYS, 2 * groups, texts // needles)]
-    for key in keys:
-        for _ in range(max(needles, -(-texts // len(keys)))):
-            yield key, _write(key, rng.randint(max(2, sentences * 2 // 3), sentences * 4 // 3), rng)
+@dataclass(frozen=True)
+class BuiltInWriter:
+    """Its texts are short enough that so many groups of needles fit the shortest row."""
+
+    needles: int
+    shortest_row: int
+    groups: int
+    forbids: Callable[[str], bool]
+
+    @property
+    def _usual_sentences(self) -> int:
+        return max(2, min(16, self.shortest_row // (self.groups * self.needles * 60)))
+
+    def writings(self, longest_row: int, seed: int) -> Iterator[tuple[str, str]]:
+        """Enough texts for the longest row."""
+        rng = random.Random(f"{seed} writer")
+        texts = longest_row // (self._usual_sentences * 7)  # a sentence is at least 7 tokens, and mostly twice that
+        keys = all_keys()[: max(_LEAST_KEYS, 2 * self.groups, texts // self.needles)]
+        for key in keys:
+            for _ in range(max(self.needles, -(-texts // len(keys)))):
+                yield key, self.write(key, rng)
+
+    def write(self, key: str, rng: random.Random) -> str:
+        while True:
+            length = rng.randint(max(2, self._usual_sentences * 2 // 3), self._usual_sentences * 4 // 3)
+            if not self.forbids(text := _write(key, length, rng)):
+                return text
 
 
 def _write(key: str, length: int, rng: random.Random) -> str:

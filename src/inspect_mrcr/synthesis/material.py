@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import random
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +17,10 @@ class Writing(NamedTuple):
     tokens: int
     """Of the ask and the text together."""
 
+    @classmethod
+    def of(cls, key: str, text: str) -> "Writing":
+        return cls(key, text, count_tokens(ASK + key) + count_tokens(text))
+
 
 @dataclass
 class Material:
@@ -23,6 +28,16 @@ class Material:
     """By key. Needles, and the repeated keys that hide them, come from these."""
     passages: list[Writing] = field(default_factory=list)
     """If there are any, they are the haystack."""
+    write_needle: Callable[[str, random.Random], str] | None = None
+    """If there is a writer, each chat gets needles of its own."""
+
+    def draw_needles(self, key: str, count: int, rng: random.Random) -> list[Writing]:
+        if not self.write_needle:
+            return rng.sample(self.look_alikes[key], count)
+        texts: dict[str, None] = {}
+        while len(texts) < count:
+            texts[self.write_needle(key, rng)] = None
+        return [Writing.of(key, text) for text in texts]
 
     @classmethod
     def of(cls, writings: Iterable[tuple[str, str]], passages: Iterable[tuple[str, str]] = ()) -> "Material":
@@ -33,7 +48,7 @@ class Material:
             for key, text in pairs:
                 if (mark := fingerprint(text)) not in seen:
                     seen.add(mark)
-                    yield Writing(key, text, count_tokens(ASK + key) + count_tokens(text))
+                    yield Writing.of(key, text)
 
         material = cls({})
         for writing in distinct(writings):

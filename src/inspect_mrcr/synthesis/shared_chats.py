@@ -81,8 +81,7 @@ class SharedChatAssembler(Assembler):
         """A key for each question if there is room, then fewer, and last the shortest texts there are."""
         fewest, keys = fewest_groups(questions, self._needles), list(self._shortest)
         drawn = [
-            rng.sample(self.material.look_alikes[key], self._needles)
-            for key in rng.sample(keys, min(questions, len(keys)))
+            self.material.draw_needles(key, self._needles, rng) for key in rng.sample(keys, min(questions, len(keys)))
         ]
         for count in range(len(drawn), fewest - 1, -1):
             if count == fewest or sum(map(total_tokens, drawn[:count])) <= (1 - HAYSTACK_SHARE) * tokens:

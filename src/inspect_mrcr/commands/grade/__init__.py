@@ -1,18 +1,25 @@
 """`mrcr grade`: replies that were made anywhere, as an ordinary log."""
 
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Unpack
 
 from inspect_ai import eval
 from inspect_ai.log import EvalLog
-from inspect_ai.model import ModelOutput
+from inspect_ai.model import get_model
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 import inspect_mrcr.tasks as tasks
-from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.console import notify, printable, progress
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.calls.faults import Fault
+from inspect_mrcr.commands.grade.columns import Columns
+from inspect_mrcr.commands.grade.judging import Imported, judge_replies
 from inspect_mrcr.commands.grade.matching import match_replies
-from inspect_mrcr.commands.grade.replies import Columns, read_replies
+from inspect_mrcr.commands.grade.replies import read_replies
+from inspect_mrcr.inspect_adapter.attempts import AttemptError
 from inspect_mrcr.ledger.records import Key
 from inspect_mrcr.log_schema import FORMAT, IMPORTED_PROVIDER, RESUME_KEY, ResumeRecord, by_row
 from inspect_mrcr.options import DataOptions, Typed, parse_options
@@ -21,7 +28,7 @@ from inspect_mrcr.store.loading import load_rows
 
 
 def grade_replies(
-    replies: str | Path,
+    replies: str | Path | Sequence[str | Path],
     *,
     name: str,
     needles: Typed = None,
@@ -38,12 +45,13 @@ def grade_replies(
     """Grade and diagnose replies, and write a log for the viewer, the report and `compare_runs`.
 
     Args:
-        replies: A table with `id` and `reply`, or an Inspect log of another MRCR task.
+        replies: One file or several: a batch's results, lm-eval's samples, a table with `id` and `reply`, or an
+            Inspect log of another MRCR task.
         name: What made them. The log's model is `imported/NAME`.
         needles: As for the task, like the selection's options.
         task: `mrcr` or `deepmind_mrcr_v2`.
         log_dir: Where to write the log.
-        reply_column: The column of the reply.
+        reply_column: The column of the reply. Any column may be a path, such as `a.b.0.c`.
         id_column: That of the row's id, as `export_rows` gives it. Any of the next three can name the row instead.
         index_column: That of its place in the source, from 0.
         hash_column: That of its prefix.
@@ -56,57 +64,80 @@ def grade_replies(
     if not name.strip():
         raise MrcrError("Give --name the name of what made the replies.")
     columns = Columns(reply_column, id_column, index_column, hash_column, gold_column)
-    found = list(read_replies(Path(replies).expanduser(), columns))
+    paths = [replies] if isinstance(replies, str | Path) else replies
+    found = [reply for path in paths for reply in read_replies(Path(path).expanduser(), columns)]
     options = parse_options(task or task_for(selection.get("data")), needles=needles, **selection)
     rows = load_rows(options)
     matched = match_replies(found, rows.in_source, skip_unmatched)
 
-    selected = {entry.id for entry in rows.entries}
-    if outside := sorted({row for row, _ in matched} - selected):
+    lengths = {entry.id: entry.length for entry in rows.entries}
+    if outside := sorted({row for row, _ in matched} - lengths.keys()):
         notify(f"Left out, as not in the selection: {len(outside):,} rows, starting with {outside[0]}.")
-    outputs = {key: output for key, reply in matched.items() if key[0] in selected and (output := reply.output)}
-    if blank := [key for key in matched if key[0] in selected and key not in outputs]:
-        notify(f"Left out, as they have no whole reply: {len(blank):,} rows, starting with {blank[0][0]}.")
-    if absent := sorted(selected - {row for row, _ in matched}):
-        notify(
-            f"The file lacks {len(absent):,} of the {len(selected):,} selected rows, so the run is marked as partial. "
-            "If it is a sample, give the --bins, --per-bin and --seed that it was exported with."
-        )
-    if not outputs:
-        raise MrcrError(f"{replies} has no reply to any selected row. Check --reply-column and the selection.")
+    matched = {key: each for key, each in matched.items() if key[0] in lengths}
+    with ThreadPoolExecutor() as thread:  # a notebook's own thread already has an event loop
+        results = thread.submit(asyncio.run, judge_replies(matched, lengths)).result()
+    if not results:
+        raise MrcrError("There is no reply to any selected row. Check --reply-column and the selection.")
+    # Rows with no reply stay among those that were wanted, so that the report marks their bins as partial.
+    unanswered = (matched.keys() - results.keys()) | {(row, 1) for row in lengths.keys() - {row for row, _ in matched}}
+    _say_what_is_missing(results, unanswered)
 
     given = {option: value for option, value in selection.items() if value is not None}
     graded = getattr(tasks, options.protocol.task)(rows.needles, **given, slim_log=True)
-    # Rows with no reply stay among those that were wanted, so that the report marks their bins as partial.
-    unanswered = by_row([*blank, *((row, 1) for row in absent)])
-    record = ResumeRecord(format=FORMAT, continues=[], epochs=by_row(outputs), unanswered=unanswered)
+    record = ResumeRecord(format=FORMAT, continues=[], epochs=by_row(results), unanswered=by_row(unanswered))
     graded.metadata[RESUME_KEY] = record.logged()
-    [log] = eval(
-        graded,
-        model=f"{IMPORTED_PROVIDER}/{name.strip()}",
-        solver=imported_replies(_Outputs(outputs)),
-        sample_id=list(record.epochs),
-        epochs=max(epoch for _, epoch in outputs),
-        log_dir=log_dir,
-        log_realtime=False,
-        log_header_only=True,
-    )
+    # Inspect would split a model's name at its commas, and its other displays would take brackets for markup.
+    with progress("Grading replies", len(results)) as advance:
+        [log] = eval(
+            graded,
+            model=get_model(f"{IMPORTED_PROVIDER}/{printable(name.strip())}"),
+            solver=imported_replies(_Results(results, advance)),
+            sample_id=list(record.epochs),
+            epochs=max(epoch for _, epoch in results),
+            fail_on_error=False,
+            display="log",
+            log_level="error",
+            log_dir=log_dir,
+            log_realtime=False,
+            log_header_only=True,
+        )
     if log.status != "success":
         raise MrcrError(f"Grading did not finish: see {log.location} in `inspect view`.")
     return log
 
 
-class _Outputs:
+def _say_what_is_missing(results: dict[Key, Imported], unanswered: set[Key]) -> None:
+    if failed := [(each.reply.where, each.result) for each in results.values() if isinstance(each.result, Fault)]:
+        where, fault = failed[0]
+        notify(f"Requests that failed have no score: {len(failed):,}. The first is {where}: {fault.said}")
+    if unanswered:
+        notify(
+            f"Selected rows with no reply mark the run as partial: {len(unanswered):,}, starting with "
+            f"{min(unanswered)[0]}. If the file is a sample, give the --bins, --per-bin and --seed of its export."
+        )
+
+
+class _Results:
     """Not a dict, which Inspect would log whole as the solver's argument."""
 
-    def __init__(self, by_key: dict[Key, ModelOutput]) -> None:
-        self.by_key = by_key
+    def __init__(self, by_key: dict[Key, Imported], advance: Callable[[int], None]) -> None:
+        self.by_key, self.advance = by_key, advance
 
 
 @solver
-def imported_replies(outputs: _Outputs) -> Solver:
+def imported_replies(outputs: _Results) -> Solver:
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        state.output = outputs.by_key[str(state.sample_id), state.epoch]
+        imported = outputs.by_key[str(state.sample_id), state.epoch]
+        outputs.advance(1)
+        if isinstance(imported.result, Fault):
+            raise AttemptError(f"{imported.result.kind.name}. The file says: {imported.result.said}")
+        state.output = imported.result
+        if not imported.reply.has_usage:
+            state.output.usage = None
+        if state.output.usage:
+            state.metadata["imported_usage"] = state.output.usage.model_dump(exclude_none=True)
+        if imported.reply.seconds is not None:
+            state.metadata["imported_seconds"] = imported.reply.seconds
         return state
 
     return solve

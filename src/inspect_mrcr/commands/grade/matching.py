@@ -1,10 +1,12 @@
 """Which row each reply answers."""
 
+import re
 from collections import defaultdict
 
 from inspect_mrcr._util.console import notify, printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.grade.replies import FoundReply
+from inspect_mrcr.ledger.records import Key
 from inspect_mrcr.store.entries import Entry
 
 MOST_NAMED = 10
@@ -14,31 +16,28 @@ class _UnmatchedError(Exception):
     pass
 
 
-def match_replies(
-    replies: list[FoundReply], entries: list[Entry], skip_unmatched: bool
-) -> dict[tuple[str, int], FoundReply]:
-    """By row and epoch."""
+def match_replies(replies: list[FoundReply], entries: list[Entry], skip_unmatched: bool) -> dict[Key, list[FoundReply]]:
+    """A row and epoch may have several, since a failed try may stand beside the one that worked."""
     index: dict[tuple[str, object], list[Entry]] = defaultdict(list)
     for entry in entries:
-        names = [("id", entry.id), ("index", entry.index), ("prefix", entry.prefix)]
+        names = [("id", entry.id), ("index", entry.index), ("prefix", entry.prefix), ("question", entry.question)]
         for name in (*names, *(("answer", gold) for gold in _spellings(entry))):
             index[name].append(entry)
+    ids = [reply.id for reply in replies if reply.id]
+    if ids and not any(re.match(r"\d+needle_", id) for id in ids):
+        raise MrcrError(
+            f"The ids in this file, such as {printable(ids[0][:40])}, are your own, and not those of `mrcr export`. "
+            "Find each row by its prefix with --hash-column, by its right answer with --gold-column, or by its place "
+            "in the set with --index-column."
+        )
 
-    matched: dict[tuple[str, int], FoundReply] = {}
+    matched: dict[Key, list[FoundReply]] = defaultdict(list)
     problems = []
     for reply in replies:
         try:
-            key = _row_of(reply, index).id, reply.epoch
+            matched[_row_of(reply, index).id, reply.epoch].append(reply)
         except _UnmatchedError as problem:
             problems.append(printable(f"{reply.where}: {problem}."))
-            continue
-        earlier = matched.get(key)
-        if earlier and earlier.output and reply.output:
-            raise MrcrError(
-                f"{reply.where} answers {key[0]}, and so does {earlier.where}. Keep one, or add a column epoch."
-            )
-        if reply.output or not earlier:  # a failed try may stand beside the one that worked
-            matched[key] = reply
 
     if problems:
         more = [f"And {len(problems) - MOST_NAMED:,} more."] if len(problems) > MOST_NAMED else []
@@ -57,7 +56,8 @@ def _spellings(entry: Entry) -> set[str]:
 
 def _row_of(reply: FoundReply, index: dict[tuple[str, object], list[Entry]]) -> Entry:
     gold = reply.gold and " ".join(reply.gold.split())
-    names = [("id", reply.id), ("index", reply.place), ("prefix", reply.prefix), ("answer", gold)]
+    names = [("id", reply.id), ("index", reply.place), ("prefix", reply.prefix), ("question", reply.question)]
+    names.append(("answer", gold))
     given = [(kind, value) for kind, value in names if value is not None]
     if not given:
         raise _UnmatchedError("it does not say which row it answers")

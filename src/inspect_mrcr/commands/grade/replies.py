@@ -1,60 +1,55 @@
-"""Replies from a table, or from an Inspect log of another MRCR task. Their text is never altered."""
+"""Replies from a table, from a batch's results or another harness's, or from an Inspect log of another MRCR task."""
 
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from inspect_ai.log import read_eval_log, read_eval_log_samples
 from inspect_ai.model import ModelOutput
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.tables import JSON_LINES, TABLE_SUFFIXES, Cells, read_records
+from inspect_mrcr._util.tables import JSON_LINES, TABLE_SUFFIXES, Cells, Record, read_records
 from inspect_mrcr.calls.faults import Fault
-from inspect_mrcr.calls.judge import Reply, judge
+from inspect_mrcr.calls.judge import Rejection
 from inspect_mrcr.calls.referee import ENDING_KEY
 from inspect_mrcr.calls.responses import reply_text
+from inspect_mrcr.commands.grade.columns import (
+    ABSENT,
+    USUAL,
+    Columns,
+    choose_columns,
+    columns_found,
+    find,
+    text_at,
+    value_at,
+)
+from inspect_mrcr.commands.grade.formats import Format, format_of
+from inspect_mrcr.commands.grade.responses import Saved, as_chat_completion, is_response
 from inspect_mrcr.evaluation.evidence import ending_of
 from inspect_mrcr.options import MAX_EPOCHS
-from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.sources.source import number_cell
 
-
-class Columns(NamedTuple):
-    """As the user named them."""
-
-    reply: str | None = None
-    id: str | None = None
-    place: str | None = None
-    prefix: str | None = None
-    gold: str | None = None
-
-
-# An `index` column is as likely to be a data frame's own, so it is used only when it is named.
-_USUAL = {
-    "reply": ("reply", "response", "completion"),
-    "id": ("id",),
-    "place": (),
-    "prefix": ("random_string_to_prepend", "hash", "prefix"),
-    "gold": ("gold", "answer", "target"),
-}
 # What a spreadsheet or a data frame writes for a missing value.
 _MISSING = re.compile(r"\s*|#[A-Z/0]+[!?]?|NaN|nan|NA|N/A|None|null|NULL")
+_QUESTION = re.compile(r"Prepend \S+ to the .*in your response\.")
 
 
 @dataclass(frozen=True)
 class FoundReply:
     where: str
-    output: ModelOutput | None
-    """None if there is no whole reply."""
+    response: Saved | ModelOutput | Fault | None
+    """It is judged already if it is from a log, and None if the file has nothing for this row."""
     epoch: int = 1
     id: str | None = None
     place: int | None = None
     prefix: str | None = None
     gold: str | None = None
+    question: str | None = None
+    seconds: float | None = None
+    has_usage: bool = True
 
 
 def read_replies(path: Path, columns: Columns) -> Iterator[FoundReply]:
@@ -66,64 +61,111 @@ def read_replies(path: Path, columns: Columns) -> Iterator[FoundReply]:
 
 
 def _from_table(path: Path, given: Columns) -> Iterator[FoundReply]:
-    wanted = [*filter(None, given), *(name for names in _USUAL.values() for name in names)]
-    records = list(read_records(path, wanted))
-    if not records:
+    named = list(filter(None, given))
+    wanted = [*(name.partition(".")[0] for name in named), *(name for names in USUAL.values() for name in names)]
+    # The file is read twice, since some harnesses keep every prompt in it.
+    present: dict[str, object] = {}
+    known, unseen = None, set(named)
+    for _, cells in read_records(path, wanted, lambda what, where: None):
+        present |= dict.fromkeys(cells)
+        known = known or format_of(cells)
+        unseen = {name for name in unseen if find(cells, name) is ABSENT}
+    if not present:
         raise MrcrError(f"{path} has no rows. Give it the columns id and reply.")
-    columns = _choose_columns(path, given, list(dict.fromkeys(name for record in records for name in record.cells)))
-    can_say_null = path.suffix.lower() in (*JSON_LINES, ".parquet")
-    if any("\r\n" in str(record.cells.get(columns.reply or "")) for record in records):
-        notify(f"Replies in {path.name} have Windows line ends, which count against them. Did saving it add those?")
+    if unseen:
+        raise MrcrError(f"{path} has no column {min(unseen)}. {columns_found(list(present))}")
+    if known and not given.reply:
+        return _from_known_format(read_records(path, wanted), known, given)
+    if known and not given.name_a_row:
+        given = given._replace(id=known.id, prefix=known.prefix, gold=known.gold)
+    return _from_own_table(path, read_records(path, wanted), choose_columns(path, given, list(present)))
 
+
+def _from_known_format(records: Iterator[Record], known: Format, given: Columns) -> Iterator[FoundReply]:
+    columns = given if given.name_a_row else Columns(id=known.id, prefix=known.prefix, gold=known.gold)
+    first_filter = None
     for where, cells in records:
-        reply = cells.get(columns.reply or "")
-        if (isinstance(reply, float) and math.isnan(reply)) or (not can_say_null and _MISSING.fullmatch(reply or "")):
+        # lm-eval writes each reply again for every further filter.
+        first_filter = first_filter or cells.get("filter")
+        if cells.get("filter") not in (None, first_filter):
+            continue
+        try:
+            responses = known.responses(cells) if known.fits(cells) else []
+        except (AttributeError, LookupError, TypeError):
+            responses = []
+        if not responses:
+            raise MrcrError(f"{where} is not in the form of the other lines. Mend or remove it.")
+        questions = _QUESTION.findall((text_at(cells, known.question) or "")[-2000:])
+        question = questions[-1] if questions and not given.name_a_row else None
+        for epoch, response in enumerate(responses, 1):
+            yield replace(_naming(where, cells, columns), response=response, epoch=epoch, question=question)
+
+
+def _from_own_table(path: Path, records: Iterator[Record], columns: Columns) -> Iterator[FoundReply]:
+    can_say_null = path.suffix.lower() in (*JSON_LINES, ".parquet")
+    has_windows_line_ends = False
+    for where, cells in records:
+        if not can_say_null:
+            cells = {name: None if _MISSING.fullmatch(cell or "") else cell for name, cell in cells.items()}
+        cells = {re.sub("[ -]", "_", name): cell for name, cell in cells.items()} | cells  # as in `Finish Reason`
+        reply = value_at(cells, columns.reply)
+        if isinstance(reply, float) and math.isnan(reply):
             reply = None
-        if not isinstance(reply, str | None):
-            raise MrcrError(f"{where}: {columns.reply} is not text. Name the reply's column with --reply-column.")
+        if not (isinstance(reply, str | None) or is_response(reply)):
+            raise MrcrError(
+                f"{where}: {columns.reply} is not text. Name the reply's column with --reply-column. "
+                + columns_found(list(cells))
+            )
         epoch = 1 if cells.get("epoch") in (None, "") else number_cell(cells, "epoch")
         if not epoch or epoch > MAX_EPOCHS:
             raise MrcrError(f"{where}: epoch is not a whole number from 1 to {MAX_EPOCHS}. Mend it.")
-        yield FoundReply(
-            where,
-            None if reply is None else _output(reply, _text(cells, "finish_reason")),
-            epoch,
-            id=_text(cells, columns.id),
-            place=number_cell(cells, columns.place) if columns.place else None,
-            prefix=_text(cells, columns.prefix),
-            gold=_text(cells, columns.gold),
-        )
+        has_windows_line_ends |= isinstance(reply, str) and "\r\n" in reply
+        found = replace(_naming(where, cells, columns), epoch=epoch, seconds=_seconds(cells))
+        if isinstance(reply, dict):
+            yield replace(found, response=reply)
+        else:
+            yield replace(found, response=_as_response(where, reply, cells), has_usage=bool(cells.get("input_tokens")))
+    if has_windows_line_ends:
+        notify(f"Replies in {path.name} have Windows line ends, which count against them. Did saving it add those?")
 
 
-def _choose_columns(path: Path, given: Columns, present: list[str]) -> Columns:
-    found = f"Its columns are: {', '.join(present)[:300]}."
-    if absent := [name for name in given if name and name not in present]:
-        raise MrcrError(f"{path} has no column {absent[0]}. {found}")
-    usual = {kind: [name for name in names if name in present and name not in given] for kind, names in _USUAL.items()}
-    if not given.reply and "reply" not in present and len(usual["reply"]) != 1:
-        raise MrcrError(f"{path} has no column reply. Name it with --reply-column. {found}")
-    if given.place or given.prefix or given.gold:  # then an `id` is the other harness's own
-        usual["id"] = []
-    chosen = Columns(*(name or next(iter(usual[kind]), None) for kind, name in given._asdict().items()))
-    if not any(chosen[1:]):
-        raise MrcrError(
-            f"{path} has no column id. Give --id-column, --index-column, --hash-column or --gold-column. {found}"
-        )
-    return chosen
+def _naming(where: str, cells: Cells, columns: Columns) -> FoundReply:
+    return FoundReply(
+        where,
+        response=None,
+        id=text_at(cells, columns.id),
+        place=number_cell({"place": value_at(cells, columns.place)}, "place"),
+        prefix=text_at(cells, columns.prefix),
+        gold=text_at(cells, columns.gold),
+    )
 
 
-def _text(cells: Cells, column: str | None) -> str | None:
-    value = cells.get(column or "")
-    return None if value is None else str(value).strip() or None
+def _as_response(where: str, reply: str | None, cells: Cells) -> Saved | None:
+    finish_reason = text_at(cells, "finish_reason")
+    if not reply and cells.get("error") and isinstance(cells["error"], str | dict):
+        return Rejection(None, cells["error"])
+    if reply is None and not finish_reason:
+        return None
+    prompt, output = _tokens(where, cells, "input_tokens") or 0, _tokens(where, cells, "output_tokens")
+    if output is None:
+        output = 1  # with no count, an empty reply that stopped for its length is taken to have been reasoning
+    usage = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+    return as_chat_completion(reply or "", finish_reason or "stop", usage)
 
 
-def _output(text: str, finish_reason: str | None) -> ModelOutput | None:
-    ending = judge(Reply(finish_reason or "stop", has_output=bool(text), output_tokens=None, is_whole_body=True))
-    return _judged(ModelOutput.from_content("imported", text), ending)
+def _tokens(where: str, cells: Cells, column: str) -> int | None:
+    text = text_at(cells, column) or "nan"
+    # A count is whole, so a mark before three digits separates thousands.
+    text = re.sub(r"[,.'\s](?=\d{3}(?:$|[,.'\s]))", "", text)
+    try:
+        return None if text == "nan" else round(float(text))
+    except (ValueError, OverflowError) as error:
+        raise MrcrError(f"{where}: {column} is not a number of tokens. Mend it, or leave it empty.") from error
 
 
-def _judged(output: ModelOutput, ending: Ending | Fault) -> ModelOutput | None:
-    return None if isinstance(ending, Fault) else output.model_copy(update={"metadata": {ENDING_KEY: ending.value}})
+def _seconds(cells: Cells) -> float | None:
+    text = str(cells.get("seconds")).strip().replace(",", ".")
+    return float(text) if re.fullmatch(r"\d{1,9}(\.\d+)?", text) else None
 
 
 def _from_log(path: Path) -> Iterator[FoundReply]:
@@ -133,12 +175,20 @@ def _from_log(path: Path) -> Iterator[FoundReply]:
         for sample in read_eval_log_samples(path, all_samples_required=False, exclude_fields=bulk):
             gold = sample.target if isinstance(sample.target, str) else "".join(sample.target[:1])
             has_reply = not sample.error and (not sample.output.empty or reply_text(sample.output))
-            output = _judged(sample.output, ending_of(sample.output, None, model, gold)) if has_reply else None
-            prefix = _text(sample.metadata, "random_string_to_prepend")
             yield FoundReply(
-                f"{path}, sample {sample.id}", output, sample.epoch, prefix=prefix, gold=gold.strip() or None
+                f"{path}, sample {sample.id}",
+                _judged_in_log(sample.output, model, gold) if has_reply else None,
+                sample.epoch,
+                prefix=text_at(sample.metadata, "random_string_to_prepend"),
+                gold=gold.strip() or None,
+                seconds=sample.working_time,
             )
     except Exception as error:  # a damaged file fails in zip, zstd, JSON or validation code
         raise MrcrError(
             f"{path} can't be read as an Inspect log ({type(error).__name__}). Save other JSON as JSON Lines (.jsonl)."
         ) from error
+
+
+def _judged_in_log(output: ModelOutput, model: str, gold: str) -> ModelOutput | Fault:
+    ending = ending_of(output, None, model, gold)
+    return ending if isinstance(ending, Fault) else output.model_copy(update={"metadata": {ENDING_KEY: ending.value}})

@@ -1,38 +1,34 @@
 """`mrcr generate`: gather the material, assemble rows, and stream them to a Parquet file."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from inspect_mrcr._util.console import notify, progress
+from inspect_mrcr._util.console import progress
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import refuse_to_replace, replacing, writing_errors
 from inspect_mrcr._util.memory import in_batches
-from inspect_mrcr.options import Typed, parse_options, parse_whole, parse_whole_bins
+from inspect_mrcr.commands.generate.gathering import Gatherer, is_set, texts_to_exclude, writings_of_set
+from inspect_mrcr.options import Typed, parse_whole, parse_whole_bins
 from inspect_mrcr.rules.bins import K, M, bins_between, count_by_bin
-from inspect_mrcr.rules.conversation import read_conversation
-from inspect_mrcr.sources import find_source, openai_mrcr, read_rows
 from inspect_mrcr.store.provenance import RECIPE_KEY, SET_FORMAT
-from inspect_mrcr.synthesis.assembler import Assembler, TooLittleMaterialError, plan_rows
-from inspect_mrcr.synthesis.builtin_writer import builtin_writings
+from inspect_mrcr.synthesis.assembler import plan_rows
 from inspect_mrcr.synthesis.documents import read_passages
-from inspect_mrcr.synthesis.material import Material
-from inspect_mrcr.synthesis.model_writer import ModelWriter, slots_for
-from inspect_mrcr.synthesis.shared_chats import SharedChatAssembler, fewest_groups
+from inspect_mrcr.synthesis.exclusion import Exclusion
+from inspect_mrcr.synthesis.model_writer import ModelWriter
 from inspect_mrcr.synthesis.text_files import TextReader
 from inspect_mrcr.synthesis.user_writings import read_writings
 
 MAX_NEEDLES, MAX_PER_BIN, MAX_ROW_TOKENS = 64, 10_000, 16 * M
 MAX_QUESTIONS = 200
+# In the first edition, the built-in writer's rows shared their needles, and Word files lost their layout.
+EDITION = 2
 ROW_GROUP_CHARACTERS = 32 * 2**20
-# A guess at a model's writing, made before any is seen, and how often a shortfall is made up.
-TOKENS_PER_CALL, TOP_UPS = 300, 3
 SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("prompt", "answer", "random_string_to_prepend")]
     + [(name, pa.int64()) for name in ("n_needles", "desired_msg_index", "total_messages", "n_chars")]
@@ -47,6 +43,8 @@ class GeneratedSet:
     """By bin."""
     recipe: dict[str, Any]
     """How it was made, as the file itself records."""
+    distinct_answers: int
+    distinct_texts: int
 
 
 def generate_set(
@@ -59,6 +57,8 @@ def generate_set(
     questions_per_chat: Typed = 1,
     writings: str | Path | None = None,
     documents: str | Path | None = None,
+    exclude: Sequence[str | Path] = (),
+    edition: Typed = EDITION,
     key_column: str = "key",
     text_column: str = "text",
     model: str | None = None,
@@ -74,12 +74,14 @@ def generate_set(
         out: The Parquet file to write.
         needles: Look-alikes in each row, from 2 to 64.
         bins: The bins to fill, spelt as for the task.
-        per_bin: Rows in each bin.
+        per_bin: Rows in each bin, up to 10,000.
         seed: The same inputs and seed give the same bytes.
         questions_per_chat: This many of a bin's rows share a chat, and differ only in their last message.
         writings: A CSV, TSV, .xlsx or JSON Lines table, a folder with a subfolder for each key,
             or an MRCR set (`official`, or a Parquet file).
         documents: A .txt, .md, .docx or .pdf file, or a folder of them, to use as the haystack.
+        exclude: No text of these sets is used. `official` stands for OpenAI's.
+        edition: With 1, a set is made just as release 0.2 made it.
         key_column: The column of that table that says what each text is. Texts with one key are look-alikes.
         text_column: The column of the texts.
         model: An Inspect model to write new texts. They are kept in `OUT.writings.jsonl`.
@@ -93,6 +95,7 @@ def generate_set(
     count = parse_whole("needles", needles, 2, MAX_NEEDLES)
     rows_per_bin, seed = parse_whole("per_bin", per_bin, 1, MAX_PER_BIN), parse_whole("seed", seed, 0)
     questions = parse_whole("questions_per_chat", questions_per_chat, 1, MAX_QUESTIONS)
+    is_first_edition = parse_whole("edition", edition, 1, EDITION) == 1
     chosen_bins = parse_whole_bins("bins", bins) or bins_between(4 * K, M)
     if chosen_bins[-1].top > MAX_ROW_TOKENS:
         raise MrcrError("The longest bin that can be generated is 8m-16m. Ask for shorter --bins.")
@@ -103,33 +106,23 @@ def generate_set(
         raise MrcrError("--model and --writings are two sources of writings. Give one of them.")
 
     plans = plan_rows(count, chosen_bins, rows_per_bin, seed)
-    reader = TextReader()
+    reader = TextReader(keeps_layout=not is_first_edition)
     passages = [] if documents is None else read_passages(Path(documents).expanduser(), reader)
-    # Among documents, writings are only the needles and a few other keys.
-    wanted_tokens = 0 if passages else plans[-1].tokens
-
-    def assembler_for(texts: Iterable[tuple[str, str]]) -> Assembler:
-        material = Material.of(texts, passages)
-        reader.report()
-        if questions > 1:
-            return SharedChatAssembler(material, count, plans, seed, min(questions, rows_per_bin))
-        return Assembler(material, count, plans, seed)
-
-    built_in = partial(builtin_writings, count, wanted_tokens, plans[0].tokens, seed, fewest_groups(questions, count))
+    sets = [exclude] if isinstance(exclude, str | Path) else exclude
+    excluded = {text for data in sets for text in texts_to_exclude(str(data))}
+    gatherer = Gatherer(count, plans, seed, questions, passages, reader, Exclusion(excluded))
     if model:
-        if passages:  # too few documents must be refused before anything is paid for
-            assembler_for(built_in())
         calls_at_once = parse_whole("max_connections", max_connections, 1)
         journal = path.with_suffix(".writings.jsonl")
         writer = ModelWriter(model, model_base_url, max_tokens, calls_at_once, journal, confirm)
-        source, assembler = model, _with_model(writer, count, wanted_tokens, assembler_for)
+        source, assembler = model, gatherer.from_model(writer)
     elif writings is None:
-        source, assembler = "built-in", assembler_for(built_in())
-    elif _is_set(writings):
-        source, assembler = "an MRCR set", assembler_for(_turns_of_set(str(writings), count))
+        source, assembler = "built-in", gatherer.from_built_in_writer(has_own_needles=not is_first_edition)
+    elif is_set(writings):
+        source, assembler = "an MRCR set", gatherer.from_texts(writings_of_set(str(writings), count))
     else:
         texts = read_writings(Path(writings).expanduser(), reader, key_column, text_column)
-        source, assembler = "the user's", assembler_for(texts)
+        source, assembler = "the user's", gatherer.from_texts(texts)
 
     recipe = {
         "format": SET_FORMAT,
@@ -143,52 +136,13 @@ def generate_set(
     }
     if questions > 1:
         recipe["questions_per_chat"] = questions
+    if assembler.material.write_needle:
+        recipe["edition"] = EDITION
+    if excluded:
+        recipe["excluded_texts"] = len(excluded)
     _write(path, assembler.rows(), len(plans), recipe)
-    return GeneratedSet(path, count_by_bin(plan.bin for plan in plans), recipe)
-
-
-def _with_model(
-    writer: ModelWriter,
-    needles: int,
-    tokens: int,
-    assembler_for: Callable[[list[tuple[str, str]]], Assembler],
-) -> Assembler:
-    per_key = needles + 1 + needles // 8  # so that a dropped text seldom costs a key
-    calls, top_ups = max(tokens // TOKENS_PER_CALL + per_key, 4 * per_key), 0
-    while True:
-        slots = slots_for(calls, per_key)
-        texts = writer.write(slots)
-        try:
-            return assembler_for(texts)
-        except TooLittleMaterialError as error:
-            if top_ups == TOP_UPS or len(texts) < len(slots) / 4:
-                raise MrcrError(
-                    f"Only {len(texts)} of {len(slots)} writings were usable, which is too little. {error.message} "
-                    f"If many were cut off, raise --max-tokens. The writings are kept in {writer.journal}."
-                ) from error
-            notify("The writings came out too few or too short, so more are needed.")
-            share_missing = error.missing_tokens / (tokens - error.missing_tokens) if error.missing_tokens else 1
-            calls, top_ups = len(slots) + int(len(slots) * share_missing * 1.1) + 1, top_ups + 1
-
-
-def _is_set(writings: str | Path) -> bool:
-    path = Path(writings).expanduser()
-    return writings == "official" or path.suffix.lower() == ".parquet" or openai_mrcr.LAB.has_names(path)
-
-
-def _turns_of_set(data: str, needles: int) -> list[tuple[str, str]]:
-    lab, where = openai_mrcr.LAB, None if data == "official" else data
-    try:
-        source = find_source(lab, parse_options(lab.task, data=where, needles=needles))
-    except MrcrError:  # the turns of any needle count will do
-        source = find_source(lab, parse_options(lab.task, data=where))
-    keys: dict[str, str] = {}
-    # Opening a file takes several times its size, so the largest goes first, while nothing else is held.
-    for path in sorted(source.files(), key=lambda path: -path.stat().st_size):
-        for row in read_rows(lab, path):
-            for turn in read_conversation(row.messages).turns:
-                keys.setdefault(turn.text, turn.key)
-    return [(key, text) for text, key in keys.items() if text.strip()]
+    rows = count_by_bin(plan.bin for plan in plans)
+    return GeneratedSet(path, rows, recipe, len(assembler.answers_used), len(assembler.texts_used))
 
 
 def _write(path: Path, rows: Iterable[dict[str, Any]], total: int, recipe: dict[str, Any]) -> None:

@@ -1,0 +1,97 @@
+"""A saved response, judged just as a live one is. Inspect's own converters read each provider's form."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from inspect_ai.model import (
+    ModelCall,
+    ModelOutput,
+    model_output_from_anthropic,
+    model_output_from_google,
+    model_output_from_openai,
+    model_output_from_openai_responses,
+)
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.calls.faults import NO_REPLY, Fault
+from inspect_mrcr.calls.judge import Rejection, Reply, judge, quote
+from inspect_mrcr.calls.referee import judged_output
+from inspect_mrcr.calls.responses import read_output
+
+Body = dict[str, Any]
+Saved = Body | Rejection
+"""An API's response, or its error."""
+
+
+def is_response(body: object) -> bool:
+    return isinstance(body, dict) and _converter(body) is not None
+
+
+def as_chat_completion(text: str, finish_reason: str | None, usage: Body | None = None) -> Body:
+    """A bare reply, in the form in which a server would have sent it."""
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish_reason}
+    return {"id": "", "model": "imported", "choices": [choice], "usage": usage}
+
+
+async def judged(saved: Saved, where: str, longer_was_answered: bool = False) -> ModelOutput | Fault:
+    output: ModelOutput | Exception = RuntimeError()
+    response: Reply | Rejection
+    if isinstance(saved, Rejection):
+        response = saved
+    elif convert := _converter(saved):
+        try:
+            output = await convert(saved)
+        except (ValueError, TypeError, AttributeError, KeyError, AssertionError) as error:
+            raise MrcrError(
+                f"{where} is not a whole response ({type(error).__name__}). Name the reply's text with --reply-column."
+            ) from error
+        response = read_output(output, ModelCall(request={}, response=saved))
+    else:
+        return Fault(NO_REPLY, quote(Rejection(None, saved)))
+    ending = judge(response, longer_was_answered)
+    return ending if isinstance(ending, Fault) else judged_output("imported", output, response, ending)
+
+
+def _converter(body: Body) -> Callable[[Body], Awaitable[ModelOutput]] | None:
+    if isinstance(body.get("choices"), list):
+        return _from_chat
+    if body.get("object") == "response":
+        return _from_responses_api
+    if body.get("type") == "message":
+        return _from_anthropic
+    if body.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
+        return _from_google
+    return None
+
+
+# Each client builds its objects without validating them, so that a server's own finish reason gets through.
+async def _from_chat(body: Body) -> ModelOutput:
+    from openai.types.chat import ChatCompletion
+
+    # The older completions endpoint has `text` in place of a message.
+    choices = [{"message": {"role": "assistant", "content": choice.get("text")}} | choice for choice in body["choices"]]
+    completion: Body = {"model": "", **body, "choices": choices}
+    return await model_output_from_openai(ChatCompletion.construct(**completion))
+
+
+async def _from_responses_api(body: Body) -> ModelOutput:
+    from openai.types.responses import Response
+
+    return await model_output_from_openai_responses(Response.construct(**body))
+
+
+async def _from_anthropic(body: Body) -> ModelOutput:
+    try:
+        from anthropic.types import Message
+    except ModuleNotFoundError as error:
+        raise MrcrError("Anthropic's responses are read with its own library. Run `pip install anthropic`.") from error
+    return await model_output_from_anthropic(Message.construct(**body))
+
+
+async def _from_google(body: Body) -> ModelOutput:
+    try:
+        from google.genai.types import GenerateContentResponse
+    except ModuleNotFoundError as error:
+        raise MrcrError("Gemini's responses are read with its own library. Run `pip install google-genai`.") from error
+    # Vertex adds fields that the library doesn't know, and it refuses those unless told otherwise.
+    return await model_output_from_google(GenerateContentResponse.model_validate(body, extra="ignore"))

@@ -1,0 +1,33 @@
+"""The manual's examples run, its sample outputs are fresh, and its links lead somewhere."""
+
+import re
+
+import pytest
+from helpers import ROOT
+from manual import BLOCK, PAGES, VARYING, with_fresh_output
+
+WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))]
+
+
+def steady(text):
+    return VARYING.sub("", text).split()
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_the_examples_print_what_the_page_shows(page):
+    assert steady(with_fresh_output(page)) == steady(page.read_text("utf-8")), "Run `python tests/manual.py`."
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links(page):
+    broken = []
+    for path, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        if not target.exists() or (heading and heading not in anchors(target)):
+            broken.append(f"{path}#{heading}")
+    assert broken == []
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
