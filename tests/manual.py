@@ -1,6 +1,7 @@
 """Runs the examples on a page of the manual. `python tests/manual.py` writes what they print into the pages.
 
-A `bash` or `python` block is run. A `console` block is run too, and holds what its commands print. An `sh` block needs
+A `bash` or `python` block is run, unless it names a file to be saved as.
+ A `console` block is run too, and holds what its commands print. An `sh` block needs
 a real server or dataset, and is not run. A loopback stand-in takes the place of OpenAI's API.
 """
 
@@ -21,7 +22,7 @@ from servers import ModelServer
 from inspect_mrcr.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"(?ms)^```(bash|python|console)\n(.*?)^```$")
+BLOCK = re.compile(r"(?ms)^```(bash|console|python[^\n]*)\n(.*?)^```$")
 ELISION = "…"
 # A price is dated, and names the version of its table.
 VARYING = re.compile(r"genai-prices[\s\d.]+,|as\s+of\s+[\d-]+")
@@ -53,7 +54,9 @@ def _write_user_files():
 
 
 def _run_block(kind, text, server):
-    if kind == "python":
+    if kind.startswith("python "):
+        Path(kind.split()[1]).write_text(text, "utf-8")
+    elif kind == "python":
         with patch.dict(os.environ, OPENAI_BASE_URL=f"{server.url}/v1"):
             exec(text, {})
     elif kind == "bash":

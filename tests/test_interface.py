@@ -36,7 +36,7 @@ PARAMETERS = {
     "resume_runs": "logs | model_args model_base_url max_connections max_retries batch overflow task_args epochs "
     "lift_limits line dry_run force prices model_cost_config",
     "report_table": f"logs | {REPORT}",
-    "write_report": f"logs | {REPORT} format html figures rows published",
+    "write_report": f"logs | {REPORT} format html figures rows published show_all",
     "grade": "reply answer prefix | protocol",
     "mrcr_dataset": f"needles | {ROWS} merge_user_turns flat",
     "export_rows": f"out | needles {ROWS} merge_user_turns force flat for_api model max_tokens temperature",
@@ -57,7 +57,7 @@ FLAGS = {
     "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run force price "
     "model-cost-config",
     "check": f"{SOURCE} format",
-    "report": "format metric threshold baseline html figures overflow rank-by rows published window price "
+    "report": "format metric threshold baseline html figures overflow rank-by rows published window price all "
     "model-cost-config",
     "export": f"{SOURCE} protocol per-bin seed max-row-tokens max-words merge-user-turns force flat for model "
     "max-tokens temperature",

@@ -171,4 +171,6 @@ def test_empty_and_refused_replies_are_warned_of_once_and_named_in_the_report(se
     assert warnings("reasoning parser") == 1
     assert warnings("are empty") == 1
     assert warnings("being refused") == 1
-    assert "Refused: m (3 of 5 rows). Empty replies: m (2 of 5 rows)." in " ".join(write_report("logs").split())
+    report = " ".join(write_report("logs").split())
+    assert "refused rows for m (3 of 5)" in report
+    assert "empty for m (2 of 5)" in report

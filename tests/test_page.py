@@ -1,9 +1,11 @@
 """The page and the figures."""
 
+import io
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pypdf
 import pytest
 from helpers import chromium_path, mrcr_command
 from playwright.sync_api import expect, sync_playwright
@@ -31,7 +33,11 @@ def test_the_page_works_offline_and_shows_names_as_text(models):
         page.on("pageerror", lambda error: problems.append(error))
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address := Path("report.html").resolve().as_uri())
-        expect(page.locator(".chart svg")).to_have_count(5, timeout=60_000)
+        expect(page.locator(".chart svg")).to_have_count(5 if models == 2 else 6, timeout=60_000)
+        sheets = pypdf.PdfReader(io.BytesIO(page.pdf(format="Letter"))).pages
+        assert len(sheets) == 2  # one for each needle count
+        assert "Rows were too long" in sheets[1].extract_text()
+        page.get_by_text("More charts").last.click()
 
         heat_map = page.locator("[data-chart=heat-map]")
         heat_map.locator("text", has_text="1.00†").hover()
@@ -44,7 +50,7 @@ def test_the_page_works_offline_and_shows_names_as_text(models):
     assert requests == [address]
 
 
-def test_figures_are_written_as_svg_and_png():
+def test_figures_are_written_as_svg_png_and_pdf():
     write_log({bin: [1, 0.25] for bin in BINS}, "<b>&")
     assert mrcr_command("report", "logs", "--figures", "charts").exit_code == 0
     drawings = {
@@ -53,6 +59,7 @@ def test_figures_are_written_as_svg_and_png():
     assert len(drawings) == 5
     assert all("<b>&" in text and "8 needles" in text for text in drawings.values())
     assert all(Path(f"charts/{stem}.png").read_bytes().startswith(b"\x89PNG") for stem in drawings)
+    assert all(Path(f"charts/{stem}.pdf").read_bytes().startswith(b"%PDF") for stem in drawings)
     assert "picked at random (0.15)" in next(text for stem, text in drawings.items() if stem.endswith("length"))
 
 

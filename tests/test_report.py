@@ -132,7 +132,7 @@ def test_what_is_not_comparable_gets_its_own_table():
         write_log({"4k-8k": [1]}, **record)
     assert lines("line", "rank") == [["lab/model", 1]] * 5
     text = write_report("logs")
-    assert text.count("Selection: all rows") == 5
+    assert text.count("model scores 1.000") == 5
     assert "openai/mrcr (revision original), 8 needles" in text
 
 
@@ -270,11 +270,10 @@ def test_the_report_opens_with_its_finding_and_shows_ties():
     write_log({"4k-8k": [1] * 39 + [0] * 11}, "lab/close")
     write_log({"4k-8k": [1] * 10 + [0] * 40}, "lab/weak", found={"outcome": "output_cut"})
     assert lines("rank", "shared_rank") == [[1, 1], [2, 1], [3, 3]]
-    title, finding, losses = write_report("logs", format="md").split("\n\n")[:3]
+    title, finding, *rest = write_report("logs", format="md").split("\n\n")
     assert title == "## openai/mrcr (revision fixed), 8 needles"
-    assert finding.startswith("**best has the top score on the 4k-8k bin, 0.800 (95% interval 0.670 to 0.888)")
-    assert "close can't be told apart from it" in finding
-    assert "Cut off by the output cap: weak (50 of 50 rows)" in losses
+    assert finding.startswith("**best (0.800) and close (0.780) tie for the lead on rows of 4k-8k")
+    assert "cut off replies of weak (50 of 50). Run it again with a higher --max-tokens." in "".join(rest)
 
 
 @pytest.mark.parametrize("columns", [80, 120])
@@ -284,7 +283,7 @@ def test_the_terminal_output_fits_and_loses_no_figure(monkeypatch, columns):
             {bin: [number / 7, 1] for bin in BINS}, f"openai-api/local/{'long-name-' * 7}{number}", label="ラベル" * 4
         )
     monkeypatch.setenv("COLUMNS", str(columns))
-    text = mrcr_command("report", "logs", "--baseline", "name-0", "--price", "2,8").stdout
+    text = mrcr_command("report", "logs", "--baseline", "name-0", "--price", "2,8", "--all").stdout
     assert max(map(cell_len, text.splitlines())) <= columns
     assert all(words in text for words in ("AUC to 256k", "AUC to 1M", "Reasoning", "0.571"))
     assert "Strict" not in text
@@ -308,13 +307,15 @@ def test_published_figures_stand_only_beside_the_same_measurement():
         "Mine;openai/mrcr;fixed;8;128K-256K;41,5%;Us\nOld;openai/mrcr;original;8;128k-256k;0.9;Us\n",
         "utf-8",
     )
-    text = " ".join(write_report("logs", format="md", published="theirs.csv").split())
+    text = " ".join(write_report("logs", format="md", published="theirs.csv", show_all=True).split())
     assert all(words in text for words in ("| GPT-5.5 (xhigh effort) | OpenAI | 0.875 |", "| Mine | Us | 0.415 |"))
     assert "transcribed" in text
     assert "Old" not in text
     assert "Astra" not in text
     assert "Gemini" not in text
-    assert "GPT" not in write_report("logs", metric="exact") + write_report(write_log({"128k-256k": [1]}, needles=4))
+    assert "Mine" in write_report("logs", published="theirs.csv")
+    assert "GPT" not in write_report("logs", metric="exact", show_all=True)
+    assert "GPT" not in write_report(write_log({"128k-256k": [1]}, needles=4), show_all=True)
     Path("theirs.csv").write_text("model,dataset,needles,figure,score,publisher\nM,d,8,4k-8k,41.5,Us\n", "utf-8")
     with pytest.raises(MrcrError, match=r"line 2: score.*from 0 to 1"):
         write_report("logs", published="theirs.csv")
@@ -331,18 +332,11 @@ def test_the_per_row_table():
     assert list(printed[0]) == list(rows.columns)
 
 
-def test_latex_keeps_names_as_text():
-    write_log({"4k-8k": [1, 0]}, r"[a_b]&\input{x}%")
-    text = write_report("logs", format="latex")
-    assert r"{}[a\_b]\&\textbackslash{}input\{x\}\%" in text
-    assert all(line.startswith("% ") for line in text.splitlines() if r"\input" in line)
-
-
 @pytest.mark.parametrize("are_alike", [False, True])
 def test_near_identical_needles_make_the_right_needle_share_the_headline(are_alike):
     needles = [f"{prose(0 if are_alike else days, 30)} Notice takes {days} days." for days in (10, 30)]
     run(mrcr(data=write_rows("rows.jsonl", [make_row(0, needles)])))
     text = " ".join(write_report("logs").split())
     assert ("near-identical" in text) == are_alike
-    assert ("Summary: right-needle share" in text) == are_alike
+    assert ("Right-needle share" in text) == are_alike
     assert json.loads(write_report("logs", format="json"))[0]["metric"] == "official"

@@ -158,12 +158,13 @@ def check(format: str, **options: Any) -> None:
 @click.option("--baseline", metavar="NAME", help="Add paired differences from the line with this in its name.")
 @click.option("--overflow", default="unscored", help="Or zero, to count a row that overflowed as 0.")
 @click.option("--rank-by", metavar="FIGURE", help="Such as auc_to_256k or 512k-1m.")
+@click.option("--all", "show_all", is_flag=True, help="Show every table, and not just the answer.")
 @click.option("--rows", is_flag=True, help="Print the per-row table, as CSV or JSON.")
 @click.option("--published", metavar="FILE", help="More published figures to set beside the run.")
 @window_option
 @price_options
 @click.option("--html", metavar="FILE", help="Also write a page that works offline.")
-@click.option("--figures", metavar="DIR", help="Also write the charts as SVG and PNG.")
+@click.option("--figures", metavar="DIR", help="Also write the charts as SVG, PNG and PDF.")
 def report(logs: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, ...], **options: Any) -> None:
     """Report on LOGS: files, folders or bucket URLs."""
     click.echo(

@@ -12,6 +12,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+_UNBROKEN = "\ue000"  # printable text never holds it
+
 
 def notify(*lines: str) -> None:
     for line in lines:
@@ -53,11 +55,15 @@ def wrapped(text: str, width: int) -> str:
     """The text made printable, in lines that fit so many columns."""
     if cell_len(text := printable(text)) <= width:
         return text
-    return "\n".join(line.plain.rstrip() for line in Text(text).wrap(Console(), width))
+    # A command in backticks stays on one line, so that it can be copied.
+    joined = re.sub("`[^`]{1,60}`", lambda command: command[0].replace(" ", _UNBROKEN), text)
+    return "\n".join(line.plain.rstrip() for line in Text(joined).wrap(Console(), width)).replace(_UNBROKEN, " ")
 
 
 def plain_grid(header: Sequence[str], cells: Sequence[Sequence[str]], widest_cell: int = 1000) -> str:
     from tabulate import tabulate
 
     rows = [[wrapped(cell, widest_cell) for cell in row] for row in cells]
-    return str(tabulate(rows, header, disable_numparse=True))
+    # The header goes in as a row, since tabulate would make each column two wider than its heading.
+    rule, heading, *lines, _ = str(tabulate([header, *rows], disable_numparse=True)).splitlines()
+    return "\n".join([heading, rule, *lines])

@@ -13,14 +13,16 @@ from inspect_mrcr.ledger.runs import Ledger, read_ledger
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options import Typed, parse_choice, parse_size, refuse_unknown
 from inspect_mrcr.report.columns import figure_records
-from inspect_mrcr.report.published import built_in_figures, read_published
-from inspect_mrcr.report.sections import word_table
-from inspect_mrcr.report.table import ReportOptions, build_tables
-from inspect_mrcr.report.text import FOR_PEOPLE, FOR_PROGRAMS
+from inspect_mrcr.report.latex import latex_tables
+from inspect_mrcr.report.published import Published, built_in_figures, read_published
+from inspect_mrcr.report.sections import Room, full_section, short_sections
+from inspect_mrcr.report.table import ReportOptions, Table, build_tables
+from inspect_mrcr.report.text import FOR_PEOPLE, FOR_PROGRAMS, SCREEN_LINES
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_ROOMS = [Room(), Room(None, 3), Room(12, 3), Room(6, 2), Room(3, 1), Room(3, 0), Room(0, 0)]
 _WHOLE_OR_BLANK = ("rank", "shared_rank", "effective_context", "advertised_window", "window", "rows_paired")
 
 
@@ -78,6 +80,7 @@ def write_report(
     metric: str | None = None,
     threshold: float = 0.85,
     baseline: str | None = None,
+    show_all: bool = False,
     rows: bool = False,
     published: str | Path | None = None,
     **more: Unpack[MoreOptions],
@@ -87,12 +90,13 @@ def write_report(
     Args:
         format: `table`, `md`, `latex`, `csv` or `json`.
         html: Where to write the page.
-        figures: A folder for the charts, as SVG and PNG.
+        figures: A folder for the charts, as SVG, PNG and PDF.
         metric: By default `official`, but people are shown `right-needle` where needles are near-identical.
+        show_all: Give people every table, and not just the answer.
         rows: Return the per-row table, as CSV or JSON.
         published: A file of published figures, to add to the built-in ones.
     """
-    format = parse_choice("format", format, FOR_PEOPLE | FOR_PROGRAMS)
+    format = parse_choice("format", format, [*FOR_PEOPLE, "latex", *FOR_PROGRAMS])
     if rows and format not in ("table", *FOR_PROGRAMS):
         raise MrcrError("--rows prints CSV or JSON. Leave out --format, or give one of those.")
     if html or figures:
@@ -108,15 +112,27 @@ def write_report(
     ledger = _read(logs, options)
     tables = build_tables(ledger, options)
     if html:
-        sections = [word_table(table, figures_of_labs) for table in tables]
-        page.write_page(tables, sections, ledger.notes, Path(html).expanduser())
+        page.write_page(tables, figures_of_labs, ledger.notes, Path(html).expanduser())
     if figures:
         page.write_figures(tables, Path(figures).expanduser())
     if rows:
         return FOR_PROGRAMS.get(format, FOR_PROGRAMS["csv"])(list(row_records(ledger.runs, options.prices)))
     if format in FOR_PROGRAMS:
         return FOR_PROGRAMS[format](list(figure_records(tables)))
-    return FOR_PEOPLE[format]([word_table(table, figures_of_labs) for table in tables])
+    if format == "latex":
+        return latex_tables(tables)
+    if show_all:
+        return FOR_PEOPLE[format]([full_section(table, figures_of_labs) for table in tables])
+    return _short_report(tables, figures_of_labs, format)
+
+
+def _short_report(tables: list[Table], published: list[Published], format: str) -> str:
+    """A terminal gets the most that fits one screen. The answers and the warnings are never left out."""
+    for room in _ROOMS:
+        text = FOR_PEOPLE[format](short_sections(tables, published, room))
+        if format != "table" or text.count("\n") <= SCREEN_LINES:
+            break
+    return text
 
 
 def _options(metric: str | None, threshold: float, baseline: str | None, more: MoreOptions) -> ReportOptions:

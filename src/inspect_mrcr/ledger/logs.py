@@ -81,6 +81,7 @@ def _read(location: str, header: EvalLog, record: RunRecord) -> Log:
         task_id=spec.task_id,
         eval_id=spec.eval_id,
         created=spec.created,
+        version=spec.packages.get("inspect-mrcr"),
         is_open=header.status == "started",
         record=record,
         settings=settings_of(header, record, address),

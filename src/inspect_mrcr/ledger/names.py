@@ -10,14 +10,20 @@ from inspect_mrcr.rules.protocols import PROTOCOLS
 
 
 def name_settings(group: list[Settings]) -> list[tuple[str, str]]:
-    """A full name for each, and one without the provider where that tells no two models apart."""
+    """A full name for each, and a short one that has only what is needed to tell it from the others."""
     descriptions = [settings.model + _label(settings) + _differences(settings, group) for settings in group]
     names = []
     for place, (settings, name) in enumerate(zip(group, descriptions, strict=True)):
         if descriptions.count(name) > 1:
             name += f" run {descriptions[: place + 1].count(name)}"
-        names.append((name, _short_model(settings.model, group) + name.removeprefix(settings.model)))
+        is_labelled = settings.label and len(_namesakes(settings, group)) == 1
+        ending = _label(settings) if is_labelled else name.removeprefix(settings.model)
+        names.append((name, _short_model(settings.model, group) + ending))
     return names
+
+
+def _namesakes(settings: Settings, group: list[Settings]) -> list[Settings]:
+    return [other for other in group if (other.model, other.label) == (settings.model, settings.label)]
 
 
 def _label(settings: Settings) -> str:
@@ -27,7 +33,7 @@ def _label(settings: Settings) -> str:
 def _differences(settings: Settings, group: list[Settings]) -> str:
     protocol = PROTOCOLS[settings.measurement.protocol.split()[0]]
     usual = {"temperature": protocol.temperature, "max_tokens": protocol.max_tokens}
-    namesakes = [other for other in group if (other.model, other.label) == (settings.model, settings.label)]
+    namesakes = _namesakes(settings, group)
     shown: dict[str, Any] = {}
     for name, value in settings.generation.items():
         others = namesakes if value == usual.get(name) else group

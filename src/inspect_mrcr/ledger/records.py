@@ -144,6 +144,8 @@ class Log:
     """A retry keeps the task id of the log that it resumes."""
     eval_id: str
     created: str
+    version: str | None
+    """It is this package's, if Inspect recorded it."""
     is_open: bool
     """Its run is still going, or was killed."""
     record: RunRecord

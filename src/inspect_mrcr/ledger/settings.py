@@ -79,7 +79,7 @@ def _solvers(header: EvalLog) -> list[str]:
     steps = [(step.solver.rpartition("/")[2], step.params) for step in header.plan.steps]
     steps = [(name, params) for name, params in steps if name != "load_conversation"]
     # The plan lists a chain's steps, which needn't show the arguments of the solver that made the chain.
-    outer = re.split("[/@]", header.eval.solver or "")[-1]
+    outer = re.split("[/@]", header.eval.solver or "")[-1].removesuffix(".py")
     if header.eval.solver_args and outer not in ("chain", *dict(steps)):
         steps.insert(0, (outer, header.eval.solver_args))
     described = []

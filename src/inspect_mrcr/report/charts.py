@@ -3,14 +3,15 @@
 A function returns None if the table has nothing for it to show.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 import altair as alt
 
 from inspect_mrcr._util.console import printable
-from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.report import drawing
 from inspect_mrcr.report.drawing import (
     BY_RANK,
@@ -25,9 +26,9 @@ from inspect_mrcr.report.drawing import (
     tooltip,
 )
 from inspect_mrcr.report.quoted_figures import edge_title
-from inspect_mrcr.report.sections import PARTIAL
 from inspect_mrcr.report.statistics import RowMean, estimate_mean, spread_of
 from inspect_mrcr.report.table import FigureValue, Line, Table
+from inspect_mrcr.report.wording import PARTIAL, metric_title
 from inspect_mrcr.rules.protocols import CHANCE, CUSTOM_DATASET, DEMO_DATASET
 
 OUTCOME_COLOURS = {
@@ -47,7 +48,7 @@ DEPTH_STEPS = 5
 _BARS = "Bars are 95% intervals."
 
 
-def score_by_length(table: Table) -> Chart:
+def score_by_length(table: Table, scope: str = "") -> Chart:
     data, measured = _bin_scores(table), table.measurement
     # The known chance rates are of the ratio on published text. A needle's identity has one on any set.
     chance = None
@@ -57,11 +58,11 @@ def score_by_length(table: Table) -> Chart:
         chance = CHANCE.get(measured.needles)
     remarks = [_BARS]
     if any(point["partial"] for point in data):
-        remarks.append("Hollow points lost some rows.")
+        remarks.append("Hollow points lack some rows.")
     if chance:
         remarks.append(f"The dashed line is a needle picked at random ({chance:.2f}).")
     chart = curves(table, data, _length_axis(data), _score_axis(table), ["bin", "rows"], chance)
-    return titled(chart, table, f"{METRICS[table.metric].title} by length", " ".join(remarks))
+    return titled(chart, table, f"{metric_title(table)} by length{scope}", " ".join(remarks))
 
 
 def paired_differences(table: Table) -> Chart:
@@ -82,19 +83,14 @@ def paired_differences(table: Table) -> Chart:
 def score_against_cost(table: Table) -> Chart:
     data = []
     for line in table.lines:
-        value = line.values[table.headline.name]
-        dollars = line.bill.dollars(value.figure.bins)
+        value, dollars = table.headline_of(line), line.dollars_for_100_rows(table.headline)
         if dollars > 0 and not value.is_blank:
-            # The cost is for the same number of rows, since lines may have run samples of different sizes.
-            billed = sum(bool(result.usage) for result in value.results)
-            data.append(_scored(table, line, value) | {"dollars": 100 * dollars / billed})
+            data.append(_scored(table, line, value) | {"dollars": dollars})
     if len(data) < 2:
         return None
-    costs = [point["dollars"] for point in data]
-    scale = alt.Scale(type="log", domain=[min(costs) / 1.5, max(costs) * 2.5], nice=False)
-    x = alt.X(
-        "dollars:Q", title="Dollars for 100 rows", scale=scale, axis=alt.Axis(format="$,.2~f", tickCount=6, grid=False)
-    )
+    if len(table.lines) > len(drawing.LINE_COLOURS):  # there may be colours enough for those that have a price
+        table = replace(table, lines=[line for line in table.lines if any(p["line"] == line.run.name for p in data)])
+    x = _dollar_axis([point["dollars"] for point in data])
     base = alt.Chart(inline(data)).encode(x=x, y=_score_axis(table, table.headline.title))
     colour, shape = drawing.line_marks(table, data)
     base = base.encode(color=colour)
@@ -147,9 +143,7 @@ def score_by_depth(table: Table) -> Chart:
     title = "Share of the text before the needle"
     x = alt.X("depth:Q", title=title, scale=SCORE_SCALE, axis=alt.Axis(format="%", tickCount=5))
     chart = curves(table, data, x, _score_axis(table), ["rows"], None)
-    return titled(
-        chart, table, f"{METRICS[table.metric].title} by needle depth", f"Rows of all lengths, in fifths. {_BARS}"
-    )
+    return titled(chart, table, f"{metric_title(table)} by needle depth", f"Rows of all lengths, in fifths. {_BARS}")
 
 
 def heat_map(table: Table) -> Chart:
@@ -172,7 +166,7 @@ def heat_map(table: Table) -> Chart:
     ink = alt.when(alt.datum.score > 0.55).then(alt.value("black")).otherwise(alt.value("white"))
     chart = cells.mark_rect(stroke="white").encode(color=colour) + cells.mark_text().encode(text="text:N", color=ink)
     remark = f"{PARTIAL} marks a bin that lost some rows." if any(point["partial"] for point in data) else ""
-    title = f"{METRICS[table.metric].title} by model and length"
+    title = f"{metric_title(table)} by model and length"
     return titled(chart.properties(width=alt.Step(68), height=alt.Step(24)), table, title, remark)
 
 
@@ -276,7 +270,7 @@ def _bin_scores(table: Table) -> list[Datum]:
 
 
 def _score_axis(table: Table, title: str | None = None) -> alt.Y:
-    return alt.Y("score:Q", title=title or METRICS[table.metric].title, scale=SCORE_SCALE)
+    return alt.Y("score:Q", title=title or metric_title(table), scale=SCORE_SCALE)
 
 
 def _length_axis(data: list[Datum]) -> alt.X:
@@ -287,4 +281,18 @@ def _length_axis(data: list[Datum]) -> alt.X:
         title="Length in tokens, up to",
         scale=alt.Scale(type="log", base=2, domain=[tops[0] / 1.4, tops[-1] * 1.4], nice=False),
         axis=alt.Axis(values=tops, labelExpr=labels, labelOverlap=True),
+    )
+
+
+def _dollar_axis(costs: list[float]) -> alt.X:
+    """It runs between round amounts, and is logarithmic, since prices differ a hundredfold."""
+    powers = range(math.floor(math.log10(min(costs))) - 1, math.ceil(math.log10(max(costs))) + 2)
+    amounts = [digit * 10.0**power for power in powers for digit in (1, 2, 5)]
+    low = max(amount for amount in amounts if amount < min(costs) / 1.1)
+    high = min(amount for amount in amounts if amount > max(costs) * 1.3)
+    ticks = [amount for amount in amounts if low <= amount <= high]
+    labels = "format(datum.value, datum.value >= 1 ? '$,.0f' : datum.value >= 0.01 ? '$.2f' : '$.1r')"
+    axis = alt.Axis(values=ticks, labelExpr=labels, labelOverlap=True)
+    return alt.X(
+        "dollars:Q", title="Cost of 100 rows", scale=alt.Scale(type="log", domain=[low, high], nice=False), axis=axis
     )

@@ -6,8 +6,8 @@ from typing import Any
 import altair as alt
 
 from inspect_mrcr._util.console import printable
-from inspect_mrcr.report.sections import not_mrcr_remarks, title_of
 from inspect_mrcr.report.table import Line, Table
+from inspect_mrcr.report.wording import not_mrcr_remarks, title_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more. Shapes repeat the distinction.
 BLUE, ORANGE, GREEN, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"
@@ -23,7 +23,7 @@ LINE_SHAPES = [
     "triangle-left",
     "triangle-right",
 ]
-WIDTH, HEIGHT = 680, 340
+WIDTH, HEIGHT = 600, 260
 PANEL_WIDTH, PANEL_HEIGHT, PANELS_ACROSS = 170, 130, 4
 SCORE_SCALE = alt.Scale(domain=[0, 1])
 BY_RANK = alt.EncodingSortField("order", op="min")

@@ -1,69 +1,101 @@
-"""What a table shows, in sentences."""
+"""A table's answer, in sentences: which model to choose."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
+from itertools import takewhile
 
 from inspect_mrcr.ledger.records import Status
-from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.report.statistics import Estimate
-from inspect_mrcr.report.table import Line, Table
-from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.report.quoted_figures import Figure, area_over, edge_title
+from inspect_mrcr.report.table import FigureValue, Line, Table, is_shown_better
+from inspect_mrcr.report.wording import interval, listed, metric_title, money
 
-MOST_NAMED = 4
-
-
-def listed(names: Sequence[str]) -> str:
-    if len(names) > MOST_NAMED:
-        names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+# Cost decides only between models that are this close, since a tie may also mean that there are too few rows.
+CLOSE = 0.05
 
 
-def with_interval(estimate: Estimate, sign: str = "") -> str:
-    return f"{estimate.mean:{sign}.3f} (95% interval {estimate.low:{sign}.3f} to {estimate.high:{sign}.3f})"
+def answer(table: Table) -> str:
+    return " ".join([*_leader(table), *_best_within_window(table), *_unfinished_rivals(table)])
 
 
-def finding(table: Table) -> str:
+def _figure_words(table: Table, value: FigureValue) -> str:
+    figure = value.figure
+    words = {"bin": f"rows of {value.range}", "area": f"the {figure.title}", "mean": f"the mean over {value.range}"}
+    metric = "" if table.metric == "official" else f" ({metric_title(table).lower()})"
+    return words[figure.kind] + metric
+
+
+def _score_words(value: FigureValue) -> str:
+    return f"{value.estimate.mean:.3f} (95% interval {interval(value.estimate)})"
+
+
+def _leader(table: Table) -> Iterator[str]:
     ranked = [line for line in table.lines if line.rank]
-    if not ranked and (len(table.lines) > 1 or table.lines[0].values[table.headline.name].is_blank):
-        return "No model completed a figure, so none is ranked."
-    leader = table.lines[0]
-    value = leader.values[table.headline.name]
-    title = value.figure.title
-    what = {"bin": f"the {title} bin", "area": f"the {title}", "mean": f"the mean over {value.range}"}
-    figure = what[value.figure.kind] + (
-        "" if table.metric == "official" else f" ({METRICS[table.metric].title.lower()})"
-    )
-    name, score = leader.name, with_interval(value.estimate)
-    if len(ranked) < 2:
-        others = " No other model completed that figure." if len(table.lines) > 1 else ""
-        return f"{name} scores {score} on {figure}.{others}"
-    if tied := [line.name for line in ranked[1:] if line.shared_rank == 1]:
-        return f"{name} has the top score on {figure}, {score}, but {listed(tied)} can't be told apart from it."
-    return f"{name} leads on {figure} with {score}, clearly ahead of {ranked[1].name}."
+    with_scores = [line for line in table.lines if not table.headline_of(line).is_blank]
+    if not with_scores:
+        yield f"No model has a score for {table.headline.title}, so none is ranked."
+        return
+    leader = ranked[0] if ranked else max(with_scores, key=lambda line: table.headline_of(line).estimate.mean)
+    value = table.headline_of(leader)
+    figure, score = _figure_words(table, value), _score_words(value)
+    tied = [line for line in ranked if line.shared_rank == 1]
+    if not ranked and len(table.lines) > 1:
+        yield f"No model has a result for every row of {figure}, so none is ranked."
+    elif not ranked:
+        yield f"{leader.name} scores {score} on {figure}, over the rows that have a result."
+    elif len(table.lines) == 1:
+        yield f"{leader.name} scores {score} on {figure}."
+    elif len(ranked) == 1:
+        yield f"{leader.name} is the only model with a result for every row of {figure}, and scores {score}."
+    elif len(tied) == 1:
+        yield f"{leader.name} is the best: it scores {score} on {figure}, clearly ahead of {ranked[1].name}."
+    else:
+        scores = [f"{line.name} ({table.headline_of(line).estimate.mean:.3f})" for line in tied]
+        yield f"{listed(scores)} tie for the lead on {figure}: these rows can't tell them apart."
+        close = [line for line in tied if value.estimate.mean - table.headline_of(line).estimate.mean <= CLOSE]
+        if len(close) < len(tied):
+            yield "More rows might, and `mrcr resume LOGS -T per_bin=N` adds them."
+        yield from _cheapest(table, close)
 
 
-def set_up_losses(table: Table) -> Iterator[str]:
-    """What cost a line points or rows, other than its recall: a sentence for each cause, the worst hit first."""
-    losses = {line: _losses(line) for line in table.lines}
-    for cause in losses[table.lines[0]]:
-        hit = sorted((line for line in table.lines if losses[line][cause]), key=lambda line: -losses[line][cause])
-        if hit:
-            shares = [f"{line.name} ({losses[line][cause]:,} of {len(line.run.asked):,} rows)" for line in hit]
-            yield f"{cause}: {listed(shares)}."
+def _cheapest(table: Table, tied: list[Line]) -> Iterator[str]:
+    costs = {line: line.dollars_for_100_rows(table.headline) for line in tied}
+    if len(tied) < 2 or any(math.isnan(cost) for cost in costs.values()):
+        return
+    cheapest, second = sorted(tied, key=lambda line: costs[line])[:2]
+    if money(costs[cheapest]) != money(costs[second]):
+        yield (
+            f"On cost, choose {cheapest.name}: 100 rows cost {money(costs[cheapest]) or 'nothing'}, against "
+            f"{money(costs[second])} for {second.name}."
+        )
 
 
-def _losses(line: Line) -> dict[str, int]:
-    outcomes = line.whole.outcomes
-    without_prefix = [result for result in line.whole.results if result.diagnosis is Outcome.MISSING_PREFIX]
-    right = [result for result in without_prefix if result.asked and result.returned == result.asked]
-    return {
-        "Right, but scored 0 for not starting with the prefix": sum(not result.scores["official"] for result in right),
-        "Cut off by the output cap": outcomes[Outcome.OUTPUT_CUT],
-        "Refused": outcomes[Outcome.REFUSED],
-        "Empty replies": outcomes[Outcome.EMPTY_REPLY],
-        "Prompt cut by the server": line.whole.prompt_cut,
-        "Too long for the window": outcomes[Status.OVERFLOW],
-        "Failed": outcomes[Status.FAILED],
-        "Answered by Inspect's cache or a fallback model, and so unscored": outcomes[Status.NOT_OWN],
-        "Invalidated": outcomes[Status.INVALIDATED],
-        "Excluded by hand": outcomes[Status.EXCLUDED],
-    }
+def _best_within_window(table: Table) -> Iterator[str]:
+    """A model that overflowed has no rank, but may be the one to choose for shorter chats."""
+    for line in table.lines:
+        overflowed = not line.rank and table.headline_of(line).outcomes[Status.OVERFLOW]
+        reach = list(takewhile(line.scores.has_all_of, line.scores.by_bin))
+        if not (overflowed and reach and len(table.lines) > 1):
+            continue
+        figure = area_over(reach)
+        own = FigureValue(figure, line.scores, None)
+        rival = _best_rival(table, line, figure)
+        if rival and own.can_be_ranked and own.estimate.mean >= rival.estimate.mean:
+            standing = "is the best" if is_shown_better(own, rival) else "ties for the lead"
+            yield (
+                f"{line.name} can't take all the longer rows, but {standing} up to {edge_title(reach[-1].top)}, "
+                f"with {own.estimate.mean:.3f} against {rival.estimate.mean:.3f}."
+            )
+
+
+def _best_rival(table: Table, line: Line, figure: Figure) -> FigureValue | None:
+    rivals = [FigureValue(figure, other.scores, None) for other in table.lines if other is not line]
+    return max((rival for rival in rivals if not rival.is_blank), key=lambda rival: rival.estimate.mean, default=None)
+
+
+def _unfinished_rivals(table: Table) -> Iterator[str]:
+    if not table.lines[0].rank:
+        return
+    to_beat = table.headline_of(table.lines[0]).estimate.low
+    unfinished = [line for line in table.lines if not line.rank and line.run.lacking]
+    if rivals := [line.name for line in unfinished if table.headline_of(line).estimate.mean >= to_beat]:
+        yield f"That may change once {listed(rivals)} {'is' if len(rivals) == 1 else 'are'} finished."

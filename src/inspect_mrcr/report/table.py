@@ -104,6 +104,15 @@ class Line:
         return self.values[MEAN_ALL.name]
 
     @property
+    def unit(self) -> str:
+        return "rows" if self.run.epochs == 1 else "replies"
+
+    def dollars_for_100_rows(self, figure: Figure) -> float:
+        """Lines may have run samples of different sizes."""
+        billed = sum(bool(result.usage) for result in self.values[figure.name].results)
+        return 100 * self.bill.dollars(figure.bins) / billed if billed else math.nan
+
+    @property
     def used_tools(self) -> bool:
         return any(result.used_tools for result in self.whole.results)
 
@@ -124,6 +133,9 @@ class Table:
     @property
     def measurement(self) -> Measurement:
         return self.lines[0].run.settings.measurement
+
+    def headline_of(self, line: Line) -> FigureValue:
+        return line.values[self.headline.name]
 
     @property
     def bin_figures(self) -> list[Figure]:
@@ -235,16 +247,15 @@ def _give_ranks(lines: list[Line], figure: Figure) -> None:
     first = None
     for line in sorted(lines, key=score, reverse=True):
         line.rank = 1 + sum(score(other) > score(line) + 1e-12 for other in lines)
-        if first is None or _is_shown_better(first, line, figure):
+        if first is None or is_shown_better(first.values[figure.name], line.values[figure.name]):
             first = line
         line.shared_rank = first.rank
 
 
-def _is_shown_better(better: Line, worse: Line, figure: Figure) -> bool:
-    paired = Differences(better.values[figure.name].scores, worse.values[figure.name].scores)
-    fewest = min(line.values[figure.name].rows_scored for line in (better, worse))
-    if 2 * paired.rows(figure) >= fewest:
-        return paired.estimate(figure).low > 0
+def is_shown_better(better: FigureValue, worse: FigureValue) -> bool:
+    paired = Differences(better.scores, worse.scores)
+    if 2 * paired.rows(better.figure) >= min(better.rows_scored, worse.rows_scored):
+        return paired.estimate(better.figure).low > 0
     # They ran other rows, so Newcombe's interval for independent samples applies.
-    high, low = (line.values[figure.name].estimate for line in (better, worse))
+    high, low = better.estimate, worse.estimate
     return high.mean - low.mean > math.hypot(high.mean - high.low, low.high - low.mean)

@@ -8,11 +8,10 @@ from inspect_mrcr._util.console import printable
 from inspect_mrcr.commands.compare import Comparison
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.report.comparison import BinChange, NeedleComparison
-from inspect_mrcr.report.findings import listed
 from inspect_mrcr.report.gate import Verdict
-from inspect_mrcr.report.sections import Grid, Section, interval, number
 from inspect_mrcr.report.statistics import Estimate
 from inspect_mrcr.report.text import FOR_PEOPLE
+from inspect_mrcr.report.wording import Grid, Section, interval, listed, number
 
 MOST_ROWS_SHOWN = 10
 
@@ -53,7 +52,8 @@ def _verdict(comparison: Comparison, result: NeedleComparison) -> str:
         words = f"Undecided: these rows can't show whether the candidate is more than {margin} worse."
     if not number(result.difference):
         return words
-    figure = result.figure_title if result.figure.startswith(("auc", "mean")) else f"The {result.figure} bin"
+    is_bin = not result.figure.startswith(("auc", "mean"))
+    figure = f"The {result.figure} bin" if is_bin else f"The {result.figure_title.replace('Mean', 'mean')}"
     if comparison.metric != "official":
         figure += f" ({METRICS[comparison.metric].title.lower()})"
     if len(comparison.by_needles) > 1:
@@ -76,7 +76,7 @@ def _section(comparison: Comparison, result: NeedleComparison) -> Section:
         Grid("Rows that regressed", ["Row", "Baseline", "Candidate"], regressed, more),
     ]
     title = f"{comparison.candidate} against {comparison.baseline}, {result.needles} needles"
-    return Section(title, verdict, list(_facts(result)), [grid for grid in grids if grid.cells], [])
+    return Section(title, verdict, remarks=list(_facts(result)), details=[grid for grid in grids if grid.cells])
 
 
 def _bin_cells(change: BinChange) -> list[str]:

@@ -1,0 +1,135 @@
+"""The grids that `--all` adds, and that the page folds away."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from inspect_mrcr.ledger.records import Status
+from inspect_mrcr.report.published import Published
+from inspect_mrcr.report.quoted_figures import MEAN_ALL, Figure, edge_title
+from inspect_mrcr.report.table import Line, Table
+from inspect_mrcr.report.wording import PARTIAL, Grid, interval, marked, money, number
+from inspect_mrcr.rules.grades import GRADES
+from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.protocols import PROTOCOLS
+
+OUTCOMES = [*Outcome, Status.FAILED]
+_QUOTED_FIGURES = ("mean_to_128k", "auc_to_128k", "auc_to_256k", "auc_to_1m")
+
+
+def detail_grids(table: Table) -> list[Grid]:
+    return [_aggregates(table), _costs(table), _outcomes(table), _every_figure(table)]
+
+
+def _count(value: int) -> str:
+    return f"{value:,}" if value else ""
+
+
+def _effective_context(line: Line) -> str:
+    context = line.effective_context
+    if context.tokens is None:
+        return "unknown" if context.is_lower_bound else f"below {edge_title(min(line.scores.by_bin).top)}"
+    size = edge_title(context.tokens) + (PARTIAL if context.is_partial else "")
+    return f"at least {size}" if context.is_lower_bound else size
+
+
+def _quoted(table: Table) -> list[Figure]:
+    """The means and areas that labs quote, and the area as far as each line went."""
+    areas = [figure for figure in table.figures if figure.kind == "area"]
+    reached = ([area for area in areas if not line.values[area.name].is_blank] for line in table.lines)
+    longest = {each[-1] for each in reached if each}
+    return [figure for figure in table.figures if figure.name in _QUOTED_FIGURES or figure in longest]
+
+
+def _aggregates(table: Table) -> Grid:
+    figures = _quoted(table)
+    cells = [
+        [line.name, *(marked(line.values[figure.name]) for figure in figures), _effective_context(line)]
+        for line in table.lines
+    ]
+    note = f"Effective context is the longest length up to which a model scores {table.options.threshold} or more."
+    header = ["Model", *(figure.title for figure in figures), "Effective context"]
+    return Grid("The figures that labs quote", header, cells, [note])
+
+
+def _costs(table: Table) -> Grid:
+    cells = []
+    for line in table.lines:
+        whole, dollars = line.whole, line.bill.dollars()
+        cost = money(dollars)
+        tokens = [whole.tokens(kind) for kind in ("prompt", "cache_read", "output", "reasoning")]
+        counts = [f"{count:,}" if any(tokens) else "" for count in tokens]
+        seconds = "" if math.isnan(whole.seconds_per_row) else f"{whole.seconds_per_row:,.1f} s"
+        cells.append([line.name, cost, *counts, seconds, _count(line.window or 0)])
+    header = ["Model", "Cost", "Input", "Cached", "Output", "Reasoning", "Time a row", "Window"]
+    return Grid("Cost, tokens and time", header, cells, list(_cost_notes(table)))
+
+
+def _cost_notes(table: Table) -> Iterator[str]:
+    for line in table.lines:
+        if price := line.bill.price:
+            yield f"{line.name} is priced at {price} ({price.source}). {price.doubt or ''}".strip()
+
+
+def published_grid(table: Table, published: Sequence[Published]) -> Grid:
+    has_score = {name for line in table.lines for name, value in line.values.items() if not value.is_blank}
+    matching = [row for row in published if row.is_of(table.measurement) and row.figure in has_score]
+    if table.metric != "official" or not matching:
+        return Grid("", [], [], keys=0)
+    figures = [figure for figure in table.figures if any(row.figure == figure.name for row in matching)]
+    theirs: dict[tuple[str, str], dict[str, float]] = {}
+    for row in matching:
+        name = f"{row.model} ({row.settings})" if row.settings else row.model
+        theirs.setdefault((name, row.publisher), {})[row.figure] = row.score
+    cells = [[line.name, "this run", *(marked(line.values[f.name]) for f in figures)] for line in table.lines]
+    cells += [[*key, *(number(scores.get(f.name, math.nan)) for f in figures)] for key, scores in theirs.items()]
+    sources = dict.fromkeys(f"{row.publisher}, {row.source}" if row.source else row.publisher for row in matching)
+    notes = [
+        "These are their publishers' own figures, with their own settings. They were not run here, and are not ranked."
+    ]
+    if any(row.is_built_in for row in matching):
+        notes.append(
+            "The built-in ones were transcribed by a model from copies of the sources, so check before quoting."
+        )
+    header = ["Model", "Figure by", *(figure.title for figure in figures)]
+    return Grid("Beside published figures", header, cells, [*notes, f"Sources: {'; '.join(sources)}."], keys=2)
+
+
+def _outcomes(table: Table) -> Grid:
+    header = [
+        "Model",
+        *(outcome.replace("_", " ").capitalize() for outcome in OUTCOMES),
+        "Prompt cut",
+        "Needle visible",
+    ]
+    visible = {line: line.scores.needle_visible(MEAN_ALL) for line in table.lines}
+    hides_needles = any(share < 1 for share in visible.values())
+    cells = [
+        [
+            line.name,
+            *(_count(line.whole.outcomes[outcome]) for outcome in OUTCOMES),
+            _count(line.whole.prompt_cut),
+            number(visible[line]) if hides_needles else "",
+        ]
+        for line in table.lines
+    ]
+    return Grid("Outcomes", header, cells)
+
+
+def _every_figure(table: Table) -> Grid:
+    has_strict = GRADES[PROTOCOLS[table.lines[0].run.logs[0].record.protocol].grade].has_strict_reading
+    header = ["Model", "Figure", "Score", "95% interval", "Rows", "Exact", "Strict", "Difference", "Its interval"]
+    cells: list[list[str]] = []
+    shown = None
+    for line in table.lines:
+        for value in line.values.values():
+            if value.is_blank and not (value.figure.kind == "bin" and value.partial):
+                continue
+            is_compared = line.run is not table.baseline
+            name = "" if shown is line else line.name
+            shown = line
+            row = [name, value.figure.title, marked(value), interval(value.estimate)]
+            row += [f"{value.rows_scored}/{value.rows_selected}", number(value.scores.side_mean("exact", value.figure))]
+            row += [number(value.scores.side_mean("strict", value.figure)) if has_strict else ""]
+            row += [number(value.difference.mean, "+"), interval(value.difference, "+")] if is_compared else ["", ""]
+            cells.append(row)
+    return Grid("Every figure", header, cells, ["Rows are those scored, of those selected."], keys=2)
