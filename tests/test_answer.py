@@ -23,7 +23,7 @@ def test_it_fits_one_screen(monkeypatch, models, needle_counts):
     rng = random.Random(models)
     for needles in needle_counts:
         for number in range(models):
-            rows = {bin: [rng.choice([0, 1, 1, 1, 1, OVERFLOW])] for bin in BINS}
+            rows = {bin: [rng.choice([0, 1, 1, 1, 1, OVERFLOW])] for bin in BINS} | {BINS[-1]: [1, OVERFLOW]}
             write_log(rows, f"lab/a-model-with-a-long-name-{number}", needles=needles)
     lines = write_report("logs", prices={"": (2e4, 0)}).splitlines()
     assert len(lines) <= 40

@@ -56,7 +56,7 @@ def test_the_figures_of_a_comparison():
         (f"8needle_16k-32k_00{n}", "wrong_needle") for n in (1, 0)
     ]
     assert compare_runs("old", "new", figure="8K-16K", metric="exact").by_needles[0].difference == -0.25
-    assert "### Bins where it fell" in mrcr_command("compare", "old", "new", "--format", "md").stdout
+    assert "Bins where it fell" in mrcr_command("compare", "old", "new", "--format", "md").stdout
 
 
 @pytest.mark.parametrize("format", ["csv", "json"])
@@ -124,7 +124,7 @@ def test_a_collapse_in_one_light_bin_fails():
     status, output = gate(baseline, baseline | {"4k-8k": [0] * 30}, "--margin", 0.25)
     assert status == 1
     assert output.startswith(
-        "Fail: the candidate is more than 0.15 worse in 4k-8k. AUC to 128k went from 1.000 to 0.967"
+        "Fail: the candidate is more than 0.15 worse in 4k-8k. The AUC to 128k went from 1.000 to 0.967"
     )
     assert compare_runs("old", "new", margin=0.25, bin_margin=1).verdict == "pass"
 

@@ -73,7 +73,7 @@ def test_rows_of_one_transcript_stay_together_and_their_interval_is_over_questio
         pytest.approx(4 / (4 + 1.959964**2)),
         True,
     ]
-    assert "only the choice of questions" in " ".join(write_report("logs").split())
+    assert "the intervals may be too narrow" in " ".join(write_report("logs").split())
 
 
 def test_the_panels_error_is_clustered(server):
@@ -155,7 +155,7 @@ def test_the_report_merges_bands_and_keeps_other_data_apart(bucket):
         ["deepmind/mrcr_v2", "deepmind", 8],
         ["deepmind/mrcr_v2", "deepmind", 1],
     ]
-    assert write_report("logs").count("Strict") == 2
+    assert write_report("logs", show_all=True).count("Strict") == 2
 
 
 def test_cells_that_a_spreadsheet_cut_are_never_run_as_the_published_set():

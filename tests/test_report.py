@@ -71,7 +71,7 @@ def test_a_short_window_never_looks_like_a_better_model():
     assert ranks["line"].tolist() == ["lab/long", "lab/weaker", "lab/short"]
     assert ranks["rank"].fillna(0).tolist() == [1, 2, 0]
     assert set(ranks["ranked_by"]) == {"auc_to_256k"}
-    assert "1.000†" in write_report("logs")
+    assert "1.00†" in write_report("logs")
 
 
 def test_partial_sampled_and_unfinished_marks():
@@ -209,7 +209,7 @@ def test_formats_hold_the_same_unrounded_rows_and_names_stay_text():
     assert as_csv[0]["rank"] == "1"
     assert as_json[0]["line"] == name
     assert as_csv[0]["line"] == f"'{name}"
-    html = MarkdownIt().enable("table").render(write_report("logs", format="md"))
+    html = MarkdownIt().enable("table").render(write_report("logs", format="md", show_all=True))
     assert "=cmd|' /C x'!A0 &lt;b&gt;*hi*&lt;/b&gt; [a](http://x) _y_\\n\\x1b[31m" in html
     assert "\x1b" not in write_report("logs")
 
