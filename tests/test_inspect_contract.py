@@ -6,6 +6,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import anyio
+import inspect_ai
 import pytest
 from helpers import make_row, panel, run, shell, start, wait_until, write_rows
 from inspect_ai import Task, task_with
@@ -17,7 +18,14 @@ from inspect_ai.util import EarlyStop
 from servers import HANG, Failure, Reply
 
 from inspect_mrcr import mrcr
-from inspect_mrcr.inspect_adapter.attempts import AttemptError, intercept_attempts, provider_client
+from inspect_mrcr.inspect_adapter.attempts import (
+    AttemptError,
+    chosen_cache_lifetime,
+    for_an_hour,
+    intercept_attempts,
+    provider_client,
+)
+from inspect_mrcr.inspect_adapter.loaded_model import ATTRIBUTES
 from inspect_mrcr.inspect_adapter.log_archive import StillRunningError, mend_archive, read_summaries, recover_killed
 from inspect_mrcr.inspect_adapter.setup_event import messages_after_setup
 
@@ -164,3 +172,22 @@ def test_extensions_are_imported_before_inspect_moves_to_a_task_files_folder(tmp
     )
     _, output = shell("inspect", "eval", "tasks/where.py", "--model", "mrcr/oracle")
     assert str([str(tmp_path / "tasks"), str(tmp_path)]) in output
+
+
+def test_the_hf_provider_keeps_its_model_and_tokenizer_as_attributes():
+    """Importing it needs PyTorch, so it is run only by tests/real_servers."""
+    source = Path(inspect_ai.__file__).with_name("model").joinpath("_providers/hf.py").read_text("utf-8")
+    assert [name for name in ATTRIBUTES if f"self.{name}" not in source] == []
+
+
+def test_a_copy_of_a_provider_sends_a_request_with_its_own_cache_lifetime(server):
+    model = get_model("anthropic/claude-sonnet-4-5", base_url=server.url, memoize=False)
+    server.script = lambda request: "Yes."
+
+    async def ask():
+        intercept_attempts(model, lambda attempt: for_an_hour(attempt, model).send())
+        await model.generate("Hello.")
+
+    anyio.run(ask)
+    assert server.requests[0].body["cache_control"]["ttl"] == "1h"
+    assert chosen_cache_lifetime(model) is None

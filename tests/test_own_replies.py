@@ -218,3 +218,8 @@ def test_headers_and_counts_as_a_spreadsheet_shows_them(typed):
     [score] = graded("replies.csv", [{"ID": IDS[0], "Reply": "h", "Finish Reason": "length", "Input Tokens": typed}])
     assert score.metadata["outcome"] == "output_cut"
     assert report_table("logs").iloc[-1]["input_tokens"] == 4529
+
+
+def test_a_table_with_a_key_and_a_status_is_not_taken_for_a_batchs_results():
+    reply = {"id": IDS[0], "key": "k", "status": "done", "reply": ROWS[0]["answer"]}
+    assert [score.value for score in graded("replies.jsonl", [reply])] == [1]

@@ -3,10 +3,8 @@
 import shlex
 import sys
 import threading
-from pathlib import Path
 from types import SimpleNamespace
 
-import inspect_ai
 import pytest
 from helpers import make_row, mrcr_command, panel, results, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai.model import ModelAPI, ModelOutput, ModelUsage
@@ -15,7 +13,6 @@ from servers import Raw, Reply
 
 from inspect_mrcr import guarded_generate, mrcr, plan_sweep, report_rows, report_table, resume_runs
 from inspect_mrcr.calls.servers.transformers import window_in
-from inspect_mrcr.inspect_adapter.loaded_model import ATTRIBUTES
 
 LLAMA_MODELS = {"object": "list", "data": [{"id": "full.gguf", "owned_by": "llamacpp", "meta": {"n_ctx_train": 8192}}]}
 
@@ -216,12 +213,6 @@ def test_transformers_runs_greedily_and_tells_a_cut_reply_and_an_overflow(monkey
     assert mrcr_command("resume", "logs", "--overflow", "-M", "max_position_embeddings=8192").exit_code == 0
     assert report_rows("logs")["outcome"].tolist() == ["output_cut"] * 2
     assert run(rows_of(3), "hf/org/m", temperature=1).samples[0].output.completion == "Sampled"
-
-
-def test_inspects_own_provider_sets_the_attributes_that_the_stand_in_has():
-    """Importing it needs PyTorch, so it is run only by tests/real_servers."""
-    source = Path(inspect_ai.__file__).with_name("model").joinpath("_providers/hf.py").read_text("utf-8")
-    assert [name for name in ATTRIBUTES if f"self.{name}" not in source] == []
 
 
 def test_a_stretched_window_is_read_from_the_config():

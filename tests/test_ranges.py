@@ -5,7 +5,7 @@ import random
 import pytest
 from helpers import ids, make_row, panel, run, write_rows
 
-from inspect_mrcr import MrcrError, generate_set, mrcr, plan_sweep, report_table, resume_runs
+from inspect_mrcr import MrcrError, compare_runs, generate_set, mrcr, plan_sweep, report_table, resume_runs
 
 SIZES = [0, 5000, 7000, 9000, 11_000, 13_000, 15_000, 18_000]
 
@@ -65,3 +65,10 @@ def test_lines_with_different_length_filters_are_ranked_on_the_rows_that_they_sh
 def test_only_whole_bins_can_be_generated():
     with pytest.raises(MrcrError, match="ends inside a bin"):
         generate_set("set.parquet", bins="4k-24k")
+
+
+def test_the_run_and_the_gate_say_that_a_bin_is_covered_in_part(data, warnings):
+    run(mrcr(data=data), log_dir="whole")
+    run(mrcr(data=data, bins="4k-12k"), log_dir="part")
+    assert warnings("only part of 8k-16k") == 1
+    assert compare_runs("whole", "part").by_needles[0].bins_in_part == "8k-16k"

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import sys
 from pathlib import Path
 
 import docx
@@ -192,3 +193,11 @@ def test_half_a_character_is_replaced_and_a_font_with_no_map_is_left_out(capsys)
     write_pdf("documents/odd glyphs.pdf", [r"\000\046\000\117\000\104"], encoding="/Identity-H")
     assert passages_from("documents") == {"Annex \ufffd"}
     assert "odd glyphs.pdf has a font that doesn't say which letters" in capsys.readouterr().err
+
+
+def test_without_the_extra_a_folder_is_refused_and_not_read_in_part(monkeypatch):
+    Path("documents").mkdir()
+    write_pdf("documents/odd.pdf", ["Annex"])
+    monkeypatch.setitem(sys.modules, "pypdf", None)
+    with pytest.raises(MrcrError, match="needs the documents extra"):
+        passages_from("documents")

@@ -37,6 +37,7 @@ from inspect_mrcr.options import (
     parse_whole,
     refuse_unknown,
 )
+from inspect_mrcr.rules.bins import count_by_bin
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
 from inspect_mrcr.store.loading import SelectedRows, load_rows
 
@@ -174,6 +175,8 @@ def _build(
         typed["data"] = guess.found
     rows = load_rows(parse_options(task_name, **typed))
     _check_solvable(rows)
+    if in_part := count_by_bin(entry.bin for entry in rows.out_of_range):
+        logger.warning(f"bins covers only part of {' and '.join(in_part)}, so that score is not the official figure.")
     if isinstance(label, float | bool):
         logger.warning(
             f"The label was read as {label}, and so is every other spelling of that value (1.1 and 1.10, no and off). "

@@ -18,12 +18,16 @@ _IDENTITY = ("/Identity-H", "/Identity-V")
 _NO_LETTER = re.compile("[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 
 
+class MissingExtraError(MrcrError):
+    pass
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MrcrError(
+        raise MissingExtraError(
             f'{path} needs the documents extra: run `pip install ".[documents]"` in the checkout.'
         ) from error
     except OSError as error:

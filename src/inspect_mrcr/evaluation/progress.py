@@ -19,6 +19,7 @@ class Progress:
         self._name = printable(name)
         self._entries = {entry.id: entry for entry in requests if not window or entry.prompt_tokens <= window}
         self._left = Counter(entry.id for entry in requests if entry.id in self._entries)
+        self._requests_left = self._left.total()
         self._total = self._tokens_left()
         self._row_starts: dict[tuple[str, int], float] = {}
         self._timed: list[tuple[Work, float]] = []
@@ -31,17 +32,22 @@ class Progress:
     def finish(self, row: str, epoch: int, was_answered: bool) -> None:
         now = time.monotonic()
         started = self._row_starts.pop((row, epoch), now)
-        if self._left[row]:
-            self._left[row] -= 1
-            if was_answered:
-                self._timed.append((_work(self._entries[row]), now - started))
-        if not self._total or (now - self._last_update < SECONDS_BETWEEN_UPDATES and self._row_starts):
+        if not self._left[row]:
             return
+        self._left[row] -= 1
+        self._requests_left -= 1
+        if was_answered:
+            self._timed.append((_work(self._entries[row]), now - started))
+        is_last = not self._requests_left
+        if is_last or now - self._last_update > SECONDS_BETWEEN_UPDATES:
+            self._show(now, is_last)
+
+    def _show(self, now: float, is_last: bool) -> None:
         self._last_update = now
         text = self._text(now - self._started)
         display_counter(escape(self._name), text)
-        is_due = now - self._last_line > SECONDS_BETWEEN_LINES or not self._left.total()
-        if display_type() == "plain" and is_due:  # it has no counters
+        # The plain display has no counters.
+        if display_type() == "plain" and (is_last or now - self._last_line > SECONDS_BETWEEN_LINES):
             self._last_line = now
             notify(f"{self._name}: {text}.")
 

@@ -80,6 +80,8 @@ class NeedleComparison:
     """These are surely worse by more than the bin margin."""
     is_sequential: bool
     """The interval allows for all the looks of a top-up."""
+    bins_in_part: str
+    """One side's range of lengths covers these only in part."""
 
 
 def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str) -> NeedleComparison:
@@ -134,6 +136,9 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
         rows_excluded=len(answered & candidate.rows_with(Status.EXCLUDED)),
         flipped=fmean(abs(row.candidate - row.baseline) > FLIP for row in rows) if rows else None,
         collapsed_bins=[bin.label for bin in collapsed],
+        bins_in_part=range_label(
+            sorted(set(map(bin_of_id, baseline.out_of_range | candidate.out_of_range)) & set(bins))
+        ),
         is_sequential=gate.available is not None,
     )
 

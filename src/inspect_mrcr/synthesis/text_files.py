@@ -6,7 +6,7 @@ from pathlib import Path
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.office import DOCUMENTS, document_text
+from inspect_mrcr._util.office import DOCUMENTS, MissingExtraError, document_text
 from inspect_mrcr._util.text import read_lines
 
 MAX_FILE_BYTES = 512 * 2**20
@@ -51,7 +51,7 @@ class TextReader:
             try:
                 yield path, self.read(path)
             except MrcrError as error:
-                if path.suffix.lower() not in DOCUMENTS:
+                if path.suffix.lower() not in DOCUMENTS or isinstance(error, MissingExtraError):
                     raise
                 notify(f"Left out: {error.message}")  # one scan must not stop a folder of contracts
 

@@ -98,6 +98,8 @@ def _facts(result: NeedleComparison) -> Iterator[str]:
         yield f"Rows that were excluded from the candidate's log are left out: {result.rows_excluded:,}."
     if result.bins_left_out:
         yield f"The candidate did not run {result.bins_left_out}, so this says nothing of those lengths."
+    if result.bins_in_part:
+        yield f"Only some of the lengths in {result.bins_in_part} were run, so this is not the official figure."
     if result.over_questions:
         yield "With so few conversations, the interval covers only the choice of questions."
     if result.rows_needed:

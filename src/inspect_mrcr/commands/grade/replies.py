@@ -74,6 +74,8 @@ def _from_table(path: Path, given: Columns) -> Iterator[FoundReply]:
         raise MrcrError(f"{path} has no rows. Give it the columns id and reply.")
     if unseen:
         raise MrcrError(f"{path} has no column {min(unseen)}. {columns_found(list(present))}")
+    if present.keys() & {"reply", "completion"}:  # then it is the user's own table, whatever else it has
+        known = None
     if known and not given.reply:
         return _from_known_format(read_records(path, wanted), known, given)
     if known and not given.name_a_row:
