@@ -104,7 +104,7 @@ async def _grade(state: TaskState, sample: SampleMetadata, answer: Answer, gold:
         elif (answer.request.output.metadata or {}).get(MAYBE_CUT_KEY):
             found.prompt_cut = True
             lines.append("The request reached the end of the window, so the server may have dropped part of it.")
-    if answer.ending is Ending.CUT and _is_only_reasoning(answer.text):
+    if answer.ending is Ending.CUT and _is_only_reasoning(answer):
         found.cut_in_reasoning = True
     if result.strict is not None:
         found.strict = result.strict
@@ -115,9 +115,11 @@ async def _grade(state: TaskState, sample: SampleMetadata, answer: Answer, gold:
     return Score(value=result.ratio, explanation="\n".join(lines), metadata=found.logged())
 
 
-def _is_only_reasoning(reply: str) -> bool:
-    """Inspect removes reasoning that was finished, so a tag that is left was never closed."""
-    return not reply.strip() or reply.lstrip().startswith("<think>")
+def _is_only_reasoning(answer: Answer) -> bool:
+    if answer.text.strip():  # Inspect removes reasoning that was finished, so a tag that is left was never closed
+        return answer.text.lstrip().startswith("<think>")
+    # With no text at all, the reasoning was hidden. Spaces alone are a reply that rambled.
+    return bool(answer.reasoning) or not answer.text
 
 
 def _is_visible(conversation: Conversation, sent: str) -> bool | None:
