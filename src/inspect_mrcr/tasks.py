@@ -2,10 +2,10 @@
 Latent Structure Queries", Vodrahalli et al. 2024, https://arxiv.org/abs/2409.12640
 
 # OpenAI's set, with four needles, up to 128k tokens
-inspect eval inspect_mrcr/mrcr -T needles=4 -T bins=4k-128k --model openai/gpt-4.1
+inspect eval inspect_mrcr/mrcr -T needles=4 -T bins=4k-128k --model openai/gpt-5.4
 
 # DeepMind's set
-inspect eval inspect_mrcr/deepmind_mrcr_v2 -T needles=8 --model google/gemini-2.5-pro
+inspect eval inspect_mrcr/deepmind_mrcr_v2 -T needles=8 --model google/gemini-3.8-flash
 """
 
 import inspect
