@@ -1,6 +1,6 @@
 """MRCR from a checkout: `inspect eval mrcr.py -T needles=4 --model openai/gpt-5.4`.
 
-The options are those of `inspect_mrcr.mrcr`, and are listed in docs/options.md.
+The options are those of `inspect_mrcr.mrcr`, and are listed in docs/reference/running.md.
 """
 
 from typing import Any

@@ -62,7 +62,7 @@ def test_cost_decides_only_a_close_tie(cheaps_rows, is_chosen):
         (lambda r, n: r.prefix + r.needle(1 if n % 2 else -1), "by returning a needle next to the right one."),
         (lambda r, n: r.prefix + r.needle(3), "by returning another of the needles."),
         (lambda r, n: r.needle() if n else r.prefix, "mostly by not starting with the prefix."),
-        (lambda r, n: Reply("h", "length") if n % 2 else "", "most often by giving an empty reply (2) or by being cut"),
+        (lambda r, n: Reply("h", "length") if n % 2 else "", "most often by being cut off before the end of its"),
     ],
 )
 def test_a_sentence_says_how_a_model_fails(server, reply, words):

@@ -14,7 +14,8 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands import wording
 from inspect_mrcr.commands.exit_status import Commands
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.options import SELECTION_OPTIONS, parse_list, parse_switch, parse_yaml
+from inspect_mrcr.options import SELECTION_OPTIONS
+from inspect_mrcr.options.values import parse_list, parse_switch, parse_yaml
 
 Command = Callable[..., None]
 

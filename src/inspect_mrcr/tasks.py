@@ -26,17 +26,8 @@ from inspect_mrcr.evaluation.watch import RunWatch
 from inspect_mrcr.inspect_adapter.guarded_task import GuardedTask
 from inspect_mrcr.inspect_adapter.typed_paths import guess_path, likely_folders
 from inspect_mrcr.log_schema import FOLDERS_KEY, RECORD_KEY
-from inspect_mrcr.options import (
-    Data,
-    DataOptions,
-    Typed,
-    as_typed,
-    parse_options,
-    parse_size,
-    parse_switch,
-    parse_whole,
-    refuse_unknown,
-)
+from inspect_mrcr.options import Data, DataOptions, parse_options
+from inspect_mrcr.options.values import Typed, as_typed, parse_size, parse_switch, parse_whole, refuse_unknown
 from inspect_mrcr.rules.bins import count_by_bin
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
 from inspect_mrcr.store.loading import SelectedRows, load_rows

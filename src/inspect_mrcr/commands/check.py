@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from inspect_mrcr._util.console import progress
 from inspect_mrcr._util.memory import collector_paused
-from inspect_mrcr.options import Data, Typed, parse_options
+from inspect_mrcr.options import Data, parse_options
+from inspect_mrcr.options.values import Typed
 from inspect_mrcr.rules.bins import count_by_bin
 from inspect_mrcr.rules.row_checks import row_problems
 from inspect_mrcr.sources import task_for

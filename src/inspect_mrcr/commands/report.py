@@ -11,7 +11,7 @@ from inspect_mrcr.ledger.log_files import Logs
 from inspect_mrcr.ledger.row_table import row_records
 from inspect_mrcr.ledger.runs import Ledger, read_ledger
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.options import Typed, parse_choice, parse_size, refuse_unknown
+from inspect_mrcr.options.values import Typed, parse_choice, parse_size, refuse_unknown
 from inspect_mrcr.report.columns import figure_records
 from inspect_mrcr.report.latex import latex_tables
 from inspect_mrcr.report.published import Published, built_in_figures, read_published

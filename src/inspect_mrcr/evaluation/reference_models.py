@@ -8,7 +8,7 @@ from inspect_ai.tool import ToolChoice, ToolInfo
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.evaluation.evidence import conversation_in
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER
-from inspect_mrcr.options import parse_choice
+from inspect_mrcr.options.values import parse_choice
 
 NAMES = ("oracle", "random-needle", "random-reply")
 

@@ -7,7 +7,7 @@ from typing import Any
 from inspect_mrcr.calls.model_facts import advertised_window
 from inspect_mrcr.ledger.records import Status
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.options import as_typed
+from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.report.table import FigureValue, Line, Table
 from inspect_mrcr.rules.outcomes import Outcome
 

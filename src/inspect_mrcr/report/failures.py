@@ -28,7 +28,8 @@ def how_it_fails(line: Line) -> str | None:
         return None
     wrong_needles = [result for result in misses if result.diagnosis is Outcome.WRONG_NEEDLE]
     words = _WAYS | {Outcome.WRONG_NEEDLE: _wrong_needle_words(wrong_needles, line.run.settings.measurement.needles)}
-    (way, count), *others = Counter(words[result.diagnosis] for result in misses if result.diagnosis).most_common()
+    ways = sorted(words[result.diagnosis] for result in misses if result.diagnosis)  # so that ties have one order
+    (way, count), *others = Counter(ways).most_common()
     if not others:
         how = f"by {way}"
     elif 3 * count >= 2 * len(misses):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.options import BIN_EDGES
+from inspect_mrcr.options.values import BIN_EDGES
 from inspect_mrcr.rules.bins import Bin, K, M, bins_between, short_count, span_label
 
 

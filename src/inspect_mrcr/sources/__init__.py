@@ -5,7 +5,8 @@ from pathlib import Path
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.tables import TABLE_SUFFIXES, column_names, read_records
-from inspect_mrcr.options import Options, as_typed
+from inspect_mrcr.options import Options
+from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.protocols import OPENAI_TASK
 from inspect_mrcr.sources import any_form, deepmind_mrcr, openai_mrcr
 from inspect_mrcr.sources.source import BadCellError, Lab, Source, SourceRow, local_source

@@ -12,7 +12,7 @@ import yaml
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.calls.prices.listed import listed_price
 from inspect_mrcr.calls.prices.price import Price, Tier
-from inspect_mrcr.options import as_typed
+from inspect_mrcr.options.values import as_typed
 
 Prices = Mapping[str, Sequence[float] | str]
 """By model, dollars for a million tokens: input and output, and optionally a cache read and a cache write.

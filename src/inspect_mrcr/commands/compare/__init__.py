@@ -18,10 +18,9 @@ from inspect_mrcr.ledger.log_files import Logs, listed_places
 from inspect_mrcr.ledger.row_table import read_row_table
 from inspect_mrcr.ledger.runs import Run, read_ledger
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.options import Typed, parse_choice, parse_list, parse_size, parse_whole
+from inspect_mrcr.options.values import Typed, parse_choice, parse_list, parse_size, parse_whole
 from inspect_mrcr.report.comparison import NeedleComparison, compare_rows, sequential_gate
 from inspect_mrcr.report.gate import Gate, Verdict
-from inspect_mrcr.store.entries import Entry as Entry
 
 EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNDECIDED: 3}
 MARGIN, BIN_MARGIN = 0.03, 0.15

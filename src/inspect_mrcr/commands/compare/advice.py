@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from inspect_mrcr._util.console import shell_command
 from inspect_mrcr.commands.compare.budget import Budget
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.options import as_typed
+from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.report.comparison import NeedleComparison
 from inspect_mrcr.report.gate import Verdict
 from inspect_mrcr.report.quoted_figures import range_label

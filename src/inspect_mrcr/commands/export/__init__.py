@@ -13,7 +13,8 @@ from inspect_mrcr._util.files import cache_folder, cache_lock, refuse_to_replace
 from inspect_mrcr.calls.model_facts import may_reason
 from inspect_mrcr.commands.export.batch_files import BATCH_APIS, BatchApi, Generation, write_requests
 from inspect_mrcr.commands.export.records import Records
-from inspect_mrcr.options import DataOptions, Typed, parse_choice, parse_options
+from inspect_mrcr.options import DataOptions, parse_options
+from inspect_mrcr.options.values import Typed, parse_choice
 from inspect_mrcr.rules.protocols import LabProtocol
 from inspect_mrcr.sources import task_for
 from inspect_mrcr.store.loading import load_rows

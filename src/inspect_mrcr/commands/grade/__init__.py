@@ -22,7 +22,8 @@ from inspect_mrcr.commands.grade.replies import read_replies
 from inspect_mrcr.inspect_adapter.attempts import AttemptError
 from inspect_mrcr.ledger.records import Key
 from inspect_mrcr.log_schema import FORMAT, IMPORTED_PROVIDER, RESUME_KEY, ResumeRecord, by_row
-from inspect_mrcr.options import DataOptions, Typed, parse_options
+from inspect_mrcr.options import DataOptions, parse_options
+from inspect_mrcr.options.values import Typed
 from inspect_mrcr.sources import task_for
 from inspect_mrcr.store.loading import load_rows
 

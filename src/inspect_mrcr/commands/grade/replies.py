@@ -29,7 +29,7 @@ from inspect_mrcr.commands.grade.columns import (
 from inspect_mrcr.commands.grade.formats import Format, format_of
 from inspect_mrcr.commands.grade.responses import Saved, as_chat_completion, is_response
 from inspect_mrcr.evaluation.evidence import ending_of
-from inspect_mrcr.options import MAX_EPOCHS
+from inspect_mrcr.options.values import MAX_EPOCHS
 from inspect_mrcr.sources.source import number_cell
 
 # What a spreadsheet or a data frame writes for a missing value.

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from inspect_mrcr.options import parse_choice
+from inspect_mrcr.options.values import parse_choice
 from inspect_mrcr.rules.grades import GRADES
 
 

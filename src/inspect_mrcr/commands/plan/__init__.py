@@ -19,32 +19,24 @@ from inspect_mrcr.commands.plan.choosing import (
     rows_reaching,
     rows_within,
 )
-from inspect_mrcr.commands.plan.choosing import weights_of as weights_of
 from inspect_mrcr.commands.plan.command import sweep_command
-from inspect_mrcr.commands.plan.results import BinPlan as BinPlan
-from inspect_mrcr.commands.plan.results import ModelPlan as ModelPlan
 from inspect_mrcr.commands.plan.results import SweepPlan
 from inspect_mrcr.commands.plan.sizes import batch_rounds, sweep_plan
 from inspect_mrcr.ledger.log_files import Logs
 from inspect_mrcr.ledger.runs import Ledger, read_ledger
-from inspect_mrcr.options import (
+from inspect_mrcr.options import DataOptions, parse_options
+from inspect_mrcr.options.values import (
     MAX_EPOCHS,
-    DataOptions,
     Typed,
     parse_list,
-    parse_options,
     parse_seconds,
     parse_size,
     parse_tokens,
     parse_whole,
 )
-from inspect_mrcr.report.allocation import detectable_difference as detectable_difference
-from inspect_mrcr.report.allocation import half_width as half_width
-from inspect_mrcr.report.quoted_figures import Figure as Figure
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK
 from inspect_mrcr.sources import task_for
 from inspect_mrcr.store.entries import Entry
-from inspect_mrcr.store.loading import SelectedRows as SelectedRows
 from inspect_mrcr.store.loading import load_rows
 
 

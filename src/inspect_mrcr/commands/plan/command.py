@@ -7,10 +7,12 @@ from typing import Any
 import yaml
 
 from inspect_mrcr._util.console import shell_command
-from inspect_mrcr.calls.providers import provider_facts, provider_of
+from inspect_mrcr.calls.providers import provider_facts
 from inspect_mrcr.calls.servers.server import ONE_AT_A_TIME, ServerKind
 from inspect_mrcr.commands.forecast import Forecast
-from inspect_mrcr.options import DataOptions, as_typed
+from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.options import DataOptions
+from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.protocols import OPENAI_TASK, PROTOCOLS, PUBLISHED_NEEDLES
 from inspect_mrcr.store.loading import SelectedRows
 
@@ -72,32 +74,43 @@ def _tasks_by_subfolder(sets: list[SelectedRows]) -> dict[str, list[str]]:
 
 
 def _model_flags(forecast: Forecast, sets: list[SelectedRows]) -> list[str]:
-    model, pilot = forecast.model, forecast.pilot
-    is_generic = provider_of(model) == "openai-api"
-    kind, port = _KNOWN_SERVERS.get(
-        model.split("/")[1] if is_generic and "/" in model else provider_of(model), (None, None)
-    )
-    flags = []
-    if address := forecast.address or (is_generic and port and f"http://127.0.0.1:{port}/v1"):
-        flags += ["--model-base-url", address]
-    if timeout_arg := provider_facts(model).timeout_arg:
-        flags += ["-M", f"{timeout_arg}={LONG_TIMEOUT}"]
-    if ((pilot and pilot.server) or kind) in ONE_AT_A_TIME:
-        flags += ["--max-connections", "1", "--max-tasks", "1"]
-        if any(entry.transcript for entry in sets[0].entries):  # it caches one prompt
-            flags += ["-T", "chats_ahead=0"]
-    if forecast.batch_share or (forecast.wants_batches and model == "MODEL"):
+    flags = _server_flags(forecast, shares_chats=any(entry.transcript for entry in sets[0].entries))
+    if forecast.batch_share or (forecast.wants_batches and forecast.model == "MODEL"):
         flags += ["--batch"]
     elif forecast.epochs > 1:  # so that a row's epochs can run together, while it is cached
         flags += ["--max-samples", str(forecast.epochs * max(len(rows.entries) for rows in sets))]
-    if pilot:
-        settings = pilot.runs[-1].settings
-        protocol = PROTOCOLS[pilot.runs[-1].logs[-1].record.protocol]
-        for name in _PILOT_SETTINGS:
-            if settings.generation.get(name) not in (None, getattr(protocol, name, None)):
-                flags += [f"--{name.replace('_', '-')}", str(settings.generation[name])]
-        for name, value in settings.model_args.items():
-            flags += ["-M", f"{name}={json.dumps(value)}"]
-        if settings.generation.get("merge_user_turns"):
-            flags += ["-T", "merge_user_turns=true"]
+    if forecast.pilot:
+        flags += _pilot_flags(forecast.pilot.runs[-1])
+    return flags
+
+
+def _server_flags(forecast: Forecast, shares_chats: bool) -> list[str]:
+    provider, _, name = forecast.model.partition("/")
+    is_generic = provider == "openai-api"
+    kind, port = _KNOWN_SERVERS.get(name.partition("/")[0] if is_generic else provider, (None, None))
+    flags = []
+    if forecast.address:
+        flags += ["--model-base-url", forecast.address]
+    elif is_generic and port:
+        flags += ["--model-base-url", f"http://127.0.0.1:{port}/v1"]
+    if timeout_arg := provider_facts(forecast.model).timeout_arg:
+        flags += ["-M", f"{timeout_arg}={LONG_TIMEOUT}"]
+    seen_in_pilot = forecast.pilot.server if forecast.pilot else None
+    if (seen_in_pilot or kind) in ONE_AT_A_TIME:
+        flags += ["--max-connections", "1", "--max-tasks", "1"]
+        if shares_chats:  # it caches only one prompt
+            flags += ["-T", "chats_ahead=0"]
+    return flags
+
+
+def _pilot_flags(run: Run) -> list[str]:
+    generation, protocol = run.settings.generation, PROTOCOLS[run.logs[-1].record.protocol]
+    flags = []
+    for name in _PILOT_SETTINGS:
+        if generation.get(name) not in (None, getattr(protocol, name, None)):
+            flags += [f"--{name.replace('_', '-')}", str(generation[name])]
+    for name, value in run.settings.model_args.items():
+        flags += ["-M", f"{name}={json.dumps(value)}"]
+    if generation.get("merge_user_turns"):
+        flags += ["-T", "merge_user_turns=true"]
     return flags

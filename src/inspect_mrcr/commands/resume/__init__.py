@@ -17,7 +17,7 @@ from inspect_mrcr.commands.resume.salvage import Salvage, unproven_results
 from inspect_mrcr.ledger.log_files import Logs
 from inspect_mrcr.ledger.records import Key, Status
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.options import MAX_EPOCHS, Typed, parse_whole
+from inspect_mrcr.options.values import MAX_EPOCHS, Typed, parse_whole
 
 
 @dataclass(frozen=True)

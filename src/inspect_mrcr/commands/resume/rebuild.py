@@ -16,7 +16,8 @@ from inspect_mrcr.ledger.logs import read_logs
 from inspect_mrcr.ledger.records import Key, Log, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.log_schema import FOLDERS_KEY, FORMAT, RECORD_KEY, RESUME_KEY, ResumeRecord, by_row
-from inspect_mrcr.options import Selection, as_typed, parse_options
+from inspect_mrcr.options import Selection, parse_options
+from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
 from inspect_mrcr.store.entries import Entry

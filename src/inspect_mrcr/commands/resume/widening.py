@@ -6,7 +6,8 @@ from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.options import Selection, as_typed, parse_bins, parse_per_bin, parse_size, parse_spans
+from inspect_mrcr.options import Selection
+from inspect_mrcr.options.values import as_typed, parse_bins, parse_per_bin, parse_size, parse_spans
 from inspect_mrcr.rules.bins import Bin, parts_of_bins
 
 LENGTH_FILTERS = ("max_row_tokens", "max_words")
