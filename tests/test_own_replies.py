@@ -6,7 +6,7 @@ from pathlib import Path
 import openai
 import pyarrow.parquet as pq
 import pytest
-from helpers import deepmind_row, ids, mrcr_command, rows_in_bins, run, scores, write_rows
+from helpers import deepmind_row, ids, mrcr_command, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
@@ -223,3 +223,11 @@ def test_headers_and_counts_as_a_spreadsheet_shows_them(typed):
 def test_a_table_with_a_key_and_a_status_is_not_taken_for_a_batchs_results():
     reply = {"id": IDS[0], "key": "k", "status": "done", "reply": ROWS[0]["answer"]}
     assert [score.value for score in graded("replies.jsonl", [reply])] == [1]
+
+
+def test_grading_does_not_silence_the_warnings_of_a_later_run():
+    replies = write_rows("replies.jsonl", [{"id": IDS[0], "reply": "x"}])
+    program = f"""import inspect_mrcr
+inspect_mrcr.grade_replies({replies!r}, name="x", data="rows.jsonl")
+inspect_mrcr.mrcr(data="demo", bins="4k-6k")"""
+    assert "covers" in " ".join(shell("python", "-c", program)[1].split())

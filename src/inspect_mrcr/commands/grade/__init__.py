@@ -97,7 +97,6 @@ def grade_replies(
             epochs=max(epoch for _, epoch in results),
             fail_on_error=False,
             display="log",
-            log_level="error",
             log_dir=log_dir,
             log_realtime=False,
             log_header_only=True,
