@@ -108,8 +108,12 @@ def test_an_overflow_is_not_believed_once_a_clearly_longer_row_was_answered(serv
 @pytest.mark.parametrize("limit", [{"token_limit": 10}, {"cost_limit": 1e-9}])
 def test_a_reply_that_crossed_a_limit_is_graded(server, limit):
     cost = ModelCost(input=1, output=1, input_cache_read=1, input_cache_write=1)
-    set_model_info("openai-api/local/m", ModelInfo(cost=cost))
-    assert results_of(server, [lambda r: r.answer, lambda r: r.needle()], **limit) == ["right_needle", "missing_prefix"]
+    # Inspect keeps this for the whole process, so it is set for a model that no other test uses.
+    set_model_info("openai-api/local/priced", ModelInfo(cost=cost))
+    assert results_of(server, [lambda r: r.answer, lambda r: r.needle()], model_args={"name": "priced"}, **limit) == [
+        "right_needle",
+        "missing_prefix",
+    ]
 
 
 @pytest.mark.parametrize(("limit", "name"), [({"message_limit": 3}, "message"), ({"time_limit": 1}, "time")])
