@@ -98,7 +98,7 @@ def caveats(table: Table, include_small: bool) -> Iterator[str]:
 def _loss_words(table: Table, loss: Loss, include_small: bool) -> Iterator[str]:
     counts = {line: sum(bool(loss.hits(result)) for result in line.whole.results) for line in table.lines}
     least_share = 0 if loss.costs_rank or include_small else SMALL_SHARE
-    hit = [line for line, count in counts.items() if count > least_share * len(line.run.asked)]
+    hit = [line for line, count in counts.items() if count and count > least_share * len(line.run.asked)]
     if not hit:
         return
     hit.sort(key=lambda line: -counts[line])

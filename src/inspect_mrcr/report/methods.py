@@ -2,7 +2,7 @@
 
 from inspect_mrcr.report.quoted_figures import range_label
 from inspect_mrcr.report.table import Table
-from inspect_mrcr.report.wording import SET_NAMES
+from inspect_mrcr.report.wording import SET_NAMES, joined
 from inspect_mrcr.rules.protocols import DEEPMIND_DATASET, OPENAI_DATASET
 
 _LABS = {OPENAI_DATASET: "OpenAI's MRCR", DEEPMIND_DATASET: "Google DeepMind's MRCR v2"}
@@ -18,11 +18,11 @@ def methods(tables: list[Table]) -> str:
     else:
         commit = f", commit {logs[0].record.commit[:7]}" if logs[0].record.commit else ""
         data = f"{_LABS.get(measured.dataset, 'MRCR')} ({measured.dataset}, revision {measured.revision}{commit})"
-    needles = _joined([str(table.measurement.needles) for table in tables])
+    needles = joined([str(table.measurement.needles) for table in tables])
     rows = _span([line.whole.rows_scored for line in lines])
     sampled = " from a seeded sample" if any(line.whole.sampled for line in lines) else ""
     lengths = range_label(sorted({bin for line in lines for bin in line.scores.by_bin}))
-    versions = _joined(sorted({log.version for log in logs if log.version}))
+    versions = joined(sorted({log.version for log in logs if log.version}))
     return (
         f"We ran {data} with {needles} needles, scoring {rows} rows per model{sampled} in the bins {lengths}, "
         f"{_settings(tables)}, using {f'inspect-mrcr {versions}'.strip()} (task version {measured.task_version})."
@@ -42,12 +42,8 @@ def _settings(tables: list[Table]) -> str:
         common.append(f"the protocol {tables[0].measurement.protocol}")
     if any(run.settings.generation != runs[0].settings.generation for run in runs):
         common.append("further settings that differ by model")
-    return f"requesting {_joined(common)}" if common else "with settings that were not recorded"
+    return f"requesting {joined(common)}" if common else "with settings that were not recorded"
 
 
 def _span(counts: list[int]) -> str:
     return f"{min(counts):,}" if min(counts) == max(counts) else f"{min(counts):,} to {max(counts):,}"
-
-
-def _joined(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -94,24 +94,24 @@ def _notes(table: Table, shown: int) -> Iterator[str]:
 
 
 def _differences(table: Table, most_models: int | None) -> Grid:
+    sent = _needles_sent(table) if table.baseline else {}
     cells = []
     for line in table.lines[:most_models]:
         value = table.headline_of(line)
         if table.baseline and line.run is not table.baseline and value.rows_paired:
             change = value.difference
             verdict = "better" if change.low > 0 else "worse" if change.high < 0 else "can't tell"
-            cells.append(
-                [line.name, number(change.mean, "+"), interval(change, "+"), verdict, _needle_sent(table, line)]
-            )
+            cells.append([line.name, number(change.mean, "+"), interval(change, "+"), verdict, sent[line]])
     name = table.baseline.short_name if table.baseline else ""
     header = ["Model", "Difference", "95% interval", "Verdict", "Needle sent"]
     return Grid(f"{table.headline.title} against {name}, on the rows that both scored:", header, cells)
 
 
-def _needle_sent(table: Table, line: Line) -> str:
-    hides_needles = any(other.scores.needle_visible(MEAN_ALL) < 1 for other in table.lines)
-    share = line.scores.needle_visible(MEAN_ALL)
-    return f"{share:.0%}" if hides_needles and share >= 0 else ""
+def _needles_sent(table: Table) -> dict[Line, str]:
+    """The column is empty unless some method hid a needle."""
+    shares = {line: line.scores.needle_visible(MEAN_ALL) for line in table.lines}
+    hides_needles = any(share < 1 for share in shares.values())
+    return {line: f"{share:.0%}" if hides_needles and share >= 0 else "" for line, share in shares.items()}
 
 
 def _record(table: Table) -> Iterator[str]:
