@@ -9,8 +9,8 @@ from inspect_ai import Task, task
 from inspect_ai.scorer import Scorer, scorer
 
 import inspect_mrcr
-from inspect_mrcr.evaluation.metrics import OUTCOME_METRICS, SCORE_METRICS
-from inspect_mrcr.inspect_adapter.typed_paths import TypedPath
+from inspect_mrcr.metrics import OUTCOME_METRICS, SCORE_METRICS
+from inspect_mrcr.runtime.inspect_adapter.typed_paths import TypedPath
 
 
 @task

@@ -4,8 +4,8 @@ import ast
 
 from helpers import ROOT
 
-LAYERS = ["cli", "commands", "tasks", "evaluation", "report", "ledger", "synthesis", "calls", "inspect_adapter"]
-LAYERS += ["log_schema", "store", "sources", "options", "rules", "_util"]
+LAYERS = ["cli", "commands", "report", "ledger", "synthesis", "tasks", "dataset", "scorer", "metrics", "runtime"]
+LAYERS += ["data", "log_schema", "options", "rules", "_util"]
 PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "re", "statistics", "typing", "inspect_mrcr"}
 
 
@@ -22,6 +22,6 @@ def test_a_layer_imports_only_itself_and_those_below():
     inner = {
         (layer, name[1]) for layer, name in imports if name[0] == "inspect_mrcr" and name[1:] and layer != "__init__"
     }
-    assert ("store", "sources") in inner
+    assert ("data", "options") in inner
     assert [(a, b) for a, b in inner if LAYERS.index(b) < LAYERS.index(a)] == []
-    assert not {("report", "store"), ("report", "sources")} & inner
+    assert ("report", "data") not in inner

@@ -35,7 +35,7 @@ from servers import COMMIT, Failure, FileServer
 
 from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, prepare_data, report_table
 from inspect_mrcr._util import text
-from inspect_mrcr.sources import openai_mrcr
+from inspect_mrcr.data.sources import openai_mrcr
 
 FIXED, ORIGINAL = "f4c69fae7cf81f7ca26b9fee34b392a50f6b8a1d", "204b0d4e8d9ca5c0a90bf942fdb2a5969094adc0"
 

@@ -15,7 +15,7 @@ from servers import Failure, Reply
 
 from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, write_report
 from inspect_mrcr.commands.demo import write_demo
-from inspect_mrcr.sources.openai_mrcr import DEMO_FOLDER
+from inspect_mrcr.data.sources.openai_mrcr import DEMO_FOLDER
 
 SMALL = {"needles": 2, "bins": "4k-8k", "per_bin": 2}
 

@@ -18,16 +18,21 @@ from inspect_ai.util import EarlyStop
 from servers import HANG, Failure, Reply
 
 from inspect_mrcr import mrcr
-from inspect_mrcr.inspect_adapter.attempts import (
+from inspect_mrcr.runtime.inspect_adapter.attempts import (
     AttemptError,
     chosen_cache_lifetime,
     for_an_hour,
     intercept_attempts,
     provider_client,
 )
-from inspect_mrcr.inspect_adapter.loaded_model import ATTRIBUTES
-from inspect_mrcr.inspect_adapter.log_archive import StillRunningError, mend_archive, read_summaries, recover_killed
-from inspect_mrcr.inspect_adapter.setup_event import messages_after_setup
+from inspect_mrcr.runtime.inspect_adapter.loaded_model import ATTRIBUTES
+from inspect_mrcr.runtime.inspect_adapter.log_archive import (
+    StillRunningError,
+    mend_archive,
+    read_summaries,
+    recover_killed,
+)
+from inspect_mrcr.runtime.inspect_adapter.setup_event import messages_after_setup
 
 
 def rows(count):
@@ -166,7 +171,8 @@ def test_a_solvers_argument_is_logged_by_its_name_attribute():
 def test_extensions_are_imported_before_inspect_moves_to_a_task_files_folder(tmp_path):
     Path("tasks").mkdir()
     Path("tasks/where.py").write_text(
-        "import os\nfrom inspect_ai import task\nfrom inspect_mrcr.inspect_adapter.typed_paths import likely_folders\n"
+        "import os\nfrom inspect_ai import task\n"
+        "from inspect_mrcr.runtime.inspect_adapter.typed_paths import likely_folders\n"
         "@task\ndef where():\n    raise SystemExit(f'{likely_folders(None)}')\n",
         "utf-8",
     )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from inspect_mrcr.calls.judge import Rejection, Reply, judge
+from inspect_mrcr.runtime.judge import Rejection, Reply, judge
 
 
 def verdict(response, **evidence):

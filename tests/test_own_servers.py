@@ -12,7 +12,7 @@ from inspect_ai.solver import solver
 from servers import Raw, Reply
 
 from inspect_mrcr import guarded_generate, mrcr, plan_sweep, report_rows, report_table, resume_runs
-from inspect_mrcr.calls.servers.transformers import window_in
+from inspect_mrcr.runtime.providers.servers.transformers import window_in
 
 LLAMA_MODELS = {"object": "list", "data": [{"id": "full.gguf", "owned_by": "llamacpp", "meta": {"n_ctx_train": 8192}}]}
 

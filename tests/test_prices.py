@@ -22,8 +22,8 @@ from inspect_mrcr import (
     resume_runs,
     write_report,
 )
-from inspect_mrcr.calls.prices import PriceBook
-from inspect_mrcr.calls.prices.price import Tokens
+from inspect_mrcr.runtime.providers.prices import PriceBook
+from inspect_mrcr.runtime.providers.prices.price import Tokens
 
 LIST = {"": "list"}
 TIERED = {"": "1000,0/10k:3000,0"}

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.evaluation import reference_models  # noqa: F401 - registers the `mrcr/` models
-from inspect_mrcr.evaluation.guard import guarded_generate
-from inspect_mrcr.evaluation.scorers import mrcr_outcome, mrcr_scorer
+from inspect_mrcr.runtime.guard import guarded_generate
+from inspect_mrcr.runtime.providers import reference_models  # noqa: F401 - registers the `mrcr/` models
+from inspect_mrcr.scorer import mrcr_outcome, mrcr_scorer
 from inspect_mrcr.tasks import deepmind_mrcr_v2, mrcr, mrcr_2needle, mrcr_4needle, mrcr_8needle
 
 if TYPE_CHECKING:

@@ -18,19 +18,19 @@ from inspect_ai import Task, task
 from inspect_ai.model import GenerateConfig
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.evaluation.guard import guarded_generate
-from inspect_mrcr.evaluation.samples import build_dataset, finish_row, load_conversation, run_record
-from inspect_mrcr.evaluation.scorers import mrcr_outcome, mrcr_scorer
-from inspect_mrcr.evaluation.viewer import viewer_config
-from inspect_mrcr.evaluation.watch import RunWatch
-from inspect_mrcr.inspect_adapter.guarded_task import GuardedTask
-from inspect_mrcr.inspect_adapter.typed_paths import guess_path, likely_folders
+from inspect_mrcr.data.loading import SelectedRows, load_rows
+from inspect_mrcr.dataset import build_dataset, finish_row, load_conversation, run_record
 from inspect_mrcr.log_schema import FOLDERS_KEY, RECORD_KEY
 from inspect_mrcr.options import Data, DataOptions, parse_options
 from inspect_mrcr.options.values import Typed, as_typed, parse_size, parse_switch, parse_whole, refuse_unknown
 from inspect_mrcr.rules.bins import count_by_bin
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
-from inspect_mrcr.store.loading import SelectedRows, load_rows
+from inspect_mrcr.runtime.guard import guarded_generate
+from inspect_mrcr.runtime.inspect_adapter.guarded_task import GuardedTask
+from inspect_mrcr.runtime.inspect_adapter.typed_paths import guess_path, likely_folders
+from inspect_mrcr.runtime.viewer import viewer_config
+from inspect_mrcr.runtime.watch import RunWatch
+from inspect_mrcr.scorer import mrcr_outcome, mrcr_scorer
 
 logger = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from inspect_mrcr._util.console import progress
 from inspect_mrcr._util.memory import collector_paused
+from inspect_mrcr.data.loading import open_store
+from inspect_mrcr.data.selection import select
+from inspect_mrcr.data.sources import task_for
+from inspect_mrcr.data.sources.source import choose_needles
 from inspect_mrcr.options import Data, parse_options
 from inspect_mrcr.options.values import Typed
 from inspect_mrcr.rules.bins import count_by_bin
 from inspect_mrcr.rules.row_checks import row_problems
-from inspect_mrcr.sources import task_for
-from inspect_mrcr.sources.source import choose_needles
-from inspect_mrcr.store.loading import open_store
-from inspect_mrcr.store.selection import select
 
 
 @dataclass(frozen=True)

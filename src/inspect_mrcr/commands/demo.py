@@ -9,11 +9,11 @@ from pathlib import Path
 
 from inspect_mrcr.commands.generate import generate_set
 from inspect_mrcr.commands.prepare import write_folder
+from inspect_mrcr.data.loading import load_rows
+from inspect_mrcr.data.sources.openai_mrcr import DEMO_FOLDER
+from inspect_mrcr.data.sources.source import Origin
 from inspect_mrcr.options import parse_options
 from inspect_mrcr.rules.protocols import DEMO_DATASET, OPENAI_TASK, PUBLISHED_NEEDLES
-from inspect_mrcr.sources.openai_mrcr import DEMO_FOLDER
-from inspect_mrcr.sources.source import Origin
-from inspect_mrcr.store.loading import load_rows
 
 # Raise the revision whenever the rows change.
 DEMO = Origin(DEMO_DATASET, "1")

@@ -5,16 +5,16 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from inspect_mrcr.calls.caching import Caching, caching_of
-from inspect_mrcr.calls.model_facts import may_reason, token_ratio
-from inspect_mrcr.calls.prices import PriceBook
-from inspect_mrcr.calls.prices.price import Price, Tokens
-from inspect_mrcr.calls.providers import provider_facts
-from inspect_mrcr.calls.timing import Work
 from inspect_mrcr.commands.pilot import Pilot, Range
+from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS
-from inspect_mrcr.store.entries import Entry
+from inspect_mrcr.runtime.providers.caching import Caching, caching_of
+from inspect_mrcr.runtime.providers.model_facts import may_reason, token_ratio
+from inspect_mrcr.runtime.providers.prices import PriceBook
+from inspect_mrcr.runtime.providers.prices.price import Price, Tokens
+from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.runtime.timing import Work
 
 # With no pilot, a model that can reason is allowed this many tokens of it for each row, on average.
 REASONING_ALLOWANCE = 8000

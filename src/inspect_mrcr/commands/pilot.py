@@ -9,12 +9,12 @@ from itertools import combinations
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from inspect_mrcr.calls.timing import Timing, Work, fit_timing
 from inspect_mrcr.ledger.records import Result, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.report.bin_scores import RunScores
 from inspect_mrcr.report.comparison import FLIP
 from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.runtime.timing import Timing, Work, fit_timing
 
 FEWEST_MEASURED_ROWS, FEWEST_PAIRS = 3, 10
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import file_sha256, replacing, writing_errors
 from inspect_mrcr._util.tables import TABLE_SUFFIXES
+from inspect_mrcr.data.loading import SelectedRows, load_rows
+from inspect_mrcr.data.provenance import Prepared, write_prepared
+from inspect_mrcr.data.sources import task_for
+from inspect_mrcr.data.sources.source import Counts, Origin
 from inspect_mrcr.options import Data, parse_options
 from inspect_mrcr.options.values import Typed
-from inspect_mrcr.sources import task_for
-from inspect_mrcr.sources.source import Counts, Origin
-from inspect_mrcr.store.loading import SelectedRows, load_rows
-from inspect_mrcr.store.provenance import Prepared, write_prepared
 
 
 @dataclass(frozen=True)

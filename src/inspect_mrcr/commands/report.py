@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.prices import Prices, read_prices
 from inspect_mrcr.ledger.log_files import Logs
 from inspect_mrcr.ledger.row_table import row_records
 from inspect_mrcr.ledger.runs import Ledger, read_ledger
@@ -18,6 +17,7 @@ from inspect_mrcr.report.published import Published, built_in_figures, read_publ
 from inspect_mrcr.report.sections import Room, full_section, short_sections
 from inspect_mrcr.report.table import ReportOptions, Table, build_tables
 from inspect_mrcr.report.text import FOR_PEOPLE, FOR_PROGRAMS, SCREEN_LINES
+from inspect_mrcr.runtime.providers.prices import Prices, read_prices
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,8 +11,6 @@ from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_ev
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr._util.memory import collector_paused
-from inspect_mrcr.calls.providers import provider_of
-from inspect_mrcr.inspect_adapter.log_archive import read_summaries
 from inspect_mrcr.ledger.log_files import Logs, find_logs
 from inspect_mrcr.ledger.records import Key, Log, Result, Skipped, Status, Usage
 from inspect_mrcr.ledger.settings import settings_of
@@ -30,6 +28,8 @@ from inspect_mrcr.log_schema import (
     SampleMetadata,
     ScoreMetadata,
 )
+from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
+from inspect_mrcr.runtime.providers.table import provider_of
 
 BULKY_FIELDS = {"messages", "events", "events_data", "attachments", "store"}
 # `inspect score` can append a regrade under a numbered name.

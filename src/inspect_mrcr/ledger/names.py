@@ -3,10 +3,10 @@
 from typing import Any
 
 from inspect_mrcr._util.files import text_sha256
-from inspect_mrcr.calls.providers import provider_of
 from inspect_mrcr.ledger.records import Settings
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER
 from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.runtime.providers.table import provider_of
 
 
 def name_settings(group: list[Settings]) -> list[tuple[str, str]]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from inspect_mrcr.calls.providers import provider_of
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.runtime.providers.table import provider_of
 
 Key = tuple[str, int]
 """A row's id, and an epoch."""

@@ -11,12 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.tables import Record, read_records
 from inspect_mrcr._util.text import read_lines
-from inspect_mrcr.calls.prices import PriceBook
 from inspect_mrcr.ledger.records import Measurement, Result, Settings, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.spending import dollars_spent
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.runtime.providers.prices import PriceBook
 
 ROW_TABLE_FORMAT = 1
 _CURE = "It must be a per-row table as `mrcr report LOGS --rows` prints it."

@@ -5,10 +5,10 @@ from typing import Any
 
 from inspect_ai.log import EvalLog
 
-from inspect_mrcr.calls.providers import provider_of
 from inspect_mrcr.ledger.records import Measurement, Settings
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
 from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.runtime.providers.table import provider_of
 
 REDACTED = "<redacted>"
 TRANSPORT_ARGS = {

@@ -3,10 +3,10 @@
 import math
 from datetime import datetime
 
-from inspect_mrcr.calls.prices import PriceBook
-from inspect_mrcr.calls.prices.price import Price, Tokens
-from inspect_mrcr.calls.providers import provider_facts
 from inspect_mrcr.ledger.records import Result, Settings, Usage
+from inspect_mrcr.runtime.providers.prices import PriceBook
+from inspect_mrcr.runtime.providers.prices.price import Price, Tokens
+from inspect_mrcr.runtime.providers.table import provider_facts
 
 
 def dollars_spent(result: Result, settings: Settings, prices: PriceBook) -> float:

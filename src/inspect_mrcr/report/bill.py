@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from inspect_mrcr.calls.prices import PriceBook
 from inspect_mrcr.ledger.records import Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.spending import dollars_spent, price_paid
 from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.runtime.providers.prices import PriceBook
 
 
 class Bill:

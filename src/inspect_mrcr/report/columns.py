@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from inspect_mrcr.calls.model_facts import advertised_window
 from inspect_mrcr.ledger.records import Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.report.table import FigureValue, Line, Table
 from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.runtime.providers.model_facts import advertised_window
 
 _FIRST_OUTCOMES = [outcome.value for outcome in (*Outcome, Status.FAILED) if outcome is not Outcome.EMPTY_REPLY]
 _LATER_OUTCOMES = [Status.EXCLUDED.value, Status.INVALIDATED.value, Status.NOT_OWN.value]

@@ -8,8 +8,6 @@ from functools import cached_property
 from statistics import fmean
 
 from inspect_mrcr._util.files import joint_sha256
-from inspect_mrcr.calls.model_facts import advertised_window
-from inspect_mrcr.calls.prices import PriceBook
 from inspect_mrcr.ledger.records import Measurement, Result, Status
 from inspect_mrcr.ledger.runs import Ledger, Run, runs_called
 from inspect_mrcr.options import Selection
@@ -28,6 +26,8 @@ from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
+from inspect_mrcr.runtime.providers.model_facts import advertised_window
+from inspect_mrcr.runtime.providers.prices import PriceBook
 
 
 @dataclass(frozen=True)

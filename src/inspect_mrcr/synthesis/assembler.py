@@ -9,9 +9,9 @@ from itertools import accumulate
 from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.tokens import count_tokens
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.conversation import ASK, write_question
-from inspect_mrcr.store.tokens import count_tokens
 from inspect_mrcr.synthesis.material import Material, Writing, total_tokens
 
 EXAMPLE = f"""\

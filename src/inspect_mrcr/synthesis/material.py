@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from inspect_mrcr.data.tokens import count_tokens
 from inspect_mrcr.rules.conversation import ASK
-from inspect_mrcr.store.tokens import count_tokens
 
 
 class Writing(NamedTuple):

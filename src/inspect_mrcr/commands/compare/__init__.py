@@ -7,7 +7,6 @@ from pathlib import Path
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.tables import TABLE_SUFFIXES
-from inspect_mrcr.calls.prices import Prices, read_prices
 from inspect_mrcr.commands.compare.advice import Advice, advise
 from inspect_mrcr.commands.compare.budget import Budget
 from inspect_mrcr.commands.compare.top_up import Pair
@@ -21,6 +20,7 @@ from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import Typed, parse_choice, parse_list, parse_size, parse_whole
 from inspect_mrcr.report.comparison import NeedleComparison, compare_rows, sequential_gate
 from inspect_mrcr.report.gate import Gate, Verdict
+from inspect_mrcr.runtime.providers.prices import Prices, read_prices
 
 EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNDECIDED: 3}
 MARGIN, BIN_MARGIN = 0.03, 0.15

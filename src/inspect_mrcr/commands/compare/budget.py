@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.prices import PriceBook
 from inspect_mrcr.commands.forecast import Forecast
+from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.ledger.records import Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.spending import dollars_spent
-from inspect_mrcr.store.entries import Entry
+from inspect_mrcr.runtime.providers.prices import PriceBook
 
 
 @dataclass(frozen=True)

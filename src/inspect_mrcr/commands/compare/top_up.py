@@ -11,6 +11,8 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.compare.budget import Budget
 from inspect_mrcr.commands.resume.arguments import Changes
 from inspect_mrcr.commands.resume.rebuild import load_source, missing_of, rerun_of
+from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.data.selection import fits, in_drawing_order
 from inspect_mrcr.ledger.records import DID_NOT_FIT, LACKING, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.options import Selection
@@ -26,8 +28,6 @@ from inspect_mrcr.report.comparison import (
 from inspect_mrcr.report.gate import Gate, Verdict
 from inspect_mrcr.report.quoted_figures import parse_figure, range_label
 from inspect_mrcr.rules.bins import Bin, count_by_bin
-from inspect_mrcr.store.entries import Entry
-from inspect_mrcr.store.selection import fits, in_drawing_order
 
 SIDES = ("baseline", "candidate")
 

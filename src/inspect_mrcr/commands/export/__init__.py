@@ -10,14 +10,14 @@ import pyarrow.parquet as pq
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import cache_folder, cache_lock, refuse_to_replace, replacing, text_sha256, writing_errors
-from inspect_mrcr.calls.model_facts import may_reason
 from inspect_mrcr.commands.export.batch_files import BATCH_APIS, BatchApi, Generation, write_requests
 from inspect_mrcr.commands.export.records import Records
+from inspect_mrcr.data.loading import load_rows
+from inspect_mrcr.data.sources import task_for
 from inspect_mrcr.options import DataOptions, parse_options
 from inspect_mrcr.options.values import Typed, parse_choice
 from inspect_mrcr.rules.protocols import LabProtocol
-from inspect_mrcr.sources import task_for
-from inspect_mrcr.store.loading import load_rows
+from inspect_mrcr.runtime.providers.model_facts import may_reason
 
 if TYPE_CHECKING:
     from datasets import Dataset

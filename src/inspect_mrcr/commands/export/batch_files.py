@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from inspect_mrcr._util.files import refuse_to_replace, replacing
-from inspect_mrcr.calls.caching import bills_unasked_writes
 from inspect_mrcr.commands.export.records import Records
 from inspect_mrcr.rules.conversation import Message, merge_opening_turns
+from inspect_mrcr.runtime.providers.caching import bills_unasked_writes
 
 # Anthropic demands a cap, and this is the one that Inspect sends it.
 ANTHROPIC_MAX_TOKENS = 32_000

@@ -9,9 +9,9 @@ import pyarrow as pa
 from inspect_mrcr._util.console import progress
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.memory import in_batches
+from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.rules.conversation import Message, merge_opening_turns
-from inspect_mrcr.store.entries import Entry
-from inspect_mrcr.store.loading import SelectedRows
 
 BATCH_TOKENS = 2 * 2**20
 _MESSAGES = [("messages", pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())])))]

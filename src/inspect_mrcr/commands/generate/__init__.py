@@ -14,9 +14,9 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import refuse_to_replace, replacing, writing_errors
 from inspect_mrcr._util.memory import in_batches
 from inspect_mrcr.commands.generate.gathering import Gatherer, is_set, texts_to_exclude, writings_of_set
+from inspect_mrcr.data.provenance import RECIPE_KEY, SET_FORMAT
 from inspect_mrcr.options.values import Typed, parse_whole, parse_whole_bins
 from inspect_mrcr.rules.bins import K, M, bins_between, count_by_bin
-from inspect_mrcr.store.provenance import RECIPE_KEY, SET_FORMAT
 from inspect_mrcr.synthesis.assembler import plan_rows
 from inspect_mrcr.synthesis.documents import read_passages
 from inspect_mrcr.synthesis.exclusion import Exclusion

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.sources import LABS, find_source, openai_mrcr, read_rows, task_for
+from inspect_mrcr.data.sources.source import Lab
 from inspect_mrcr.options import parse_options
 from inspect_mrcr.rules.conversation import Turn, read_conversation
 from inspect_mrcr.rules.protocols import PUBLISHED_NEEDLES
-from inspect_mrcr.sources import LABS, find_source, openai_mrcr, read_rows, task_for
-from inspect_mrcr.sources.source import Lab
 from inspect_mrcr.synthesis.assembler import Assembler, RowPlan, TooLittleMaterialError
 from inspect_mrcr.synthesis.builtin_writer import BuiltInWriter
 from inspect_mrcr.synthesis.exclusion import Exclusion

@@ -14,18 +14,18 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.console import notify, printable, progress
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.faults import Fault
 from inspect_mrcr.commands.grade.columns import Columns
 from inspect_mrcr.commands.grade.judging import Imported, judge_replies
 from inspect_mrcr.commands.grade.matching import match_replies
 from inspect_mrcr.commands.grade.replies import read_replies
-from inspect_mrcr.inspect_adapter.attempts import AttemptError
+from inspect_mrcr.data.loading import load_rows
+from inspect_mrcr.data.sources import task_for
 from inspect_mrcr.ledger.records import Key
 from inspect_mrcr.log_schema import FORMAT, IMPORTED_PROVIDER, RESUME_KEY, ResumeRecord, by_row
 from inspect_mrcr.options import DataOptions, parse_options
 from inspect_mrcr.options.values import Typed
-from inspect_mrcr.sources import task_for
-from inspect_mrcr.store.loading import load_rows
+from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError
 
 
 def grade_replies(

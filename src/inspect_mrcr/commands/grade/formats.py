@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from inspect_mrcr._util.tables import Cells
-from inspect_mrcr.calls.judge import Rejection
 from inspect_mrcr.commands.grade.responses import Saved, as_chat_completion, is_response
+from inspect_mrcr.runtime.judge import Rejection
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from inspect_ai.model import ModelOutput
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.faults import Fault
-from inspect_mrcr.calls.referee import CLEARLY_LONGER
 from inspect_mrcr.commands.grade.replies import FoundReply
 from inspect_mrcr.commands.grade.responses import judged
 from inspect_mrcr.ledger.records import Key
+from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.referee import CLEARLY_LONGER
 
 
 @dataclass(frozen=True)

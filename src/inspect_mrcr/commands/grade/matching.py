@@ -6,8 +6,8 @@ from collections import defaultdict
 from inspect_mrcr._util.console import notify, printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.grade.replies import FoundReply
+from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.ledger.records import Key
-from inspect_mrcr.store.entries import Entry
 
 MOST_NAMED = 10
 

@@ -12,10 +12,6 @@ from inspect_ai.model import ModelOutput
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.tables import JSON_LINES, TABLE_SUFFIXES, Cells, Record, read_records
-from inspect_mrcr.calls.faults import Fault
-from inspect_mrcr.calls.judge import Rejection
-from inspect_mrcr.calls.referee import ENDING_KEY
-from inspect_mrcr.calls.responses import reply_text
 from inspect_mrcr.commands.grade.columns import (
     ABSENT,
     USUAL,
@@ -28,9 +24,13 @@ from inspect_mrcr.commands.grade.columns import (
 )
 from inspect_mrcr.commands.grade.formats import Format, format_of
 from inspect_mrcr.commands.grade.responses import Saved, as_chat_completion, is_response
-from inspect_mrcr.evaluation.evidence import ending_of
+from inspect_mrcr.data.sources.source import number_cell
 from inspect_mrcr.options.values import MAX_EPOCHS
-from inspect_mrcr.sources.source import number_cell
+from inspect_mrcr.runtime.evidence import ending_of
+from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.judge import Rejection
+from inspect_mrcr.runtime.referee import ENDING_KEY
+from inspect_mrcr.runtime.responses import reply_text
 
 # What a spreadsheet or a data frame writes for a missing value.
 _MISSING = re.compile(r"\s*|#[A-Z/0]+[!?]?|NaN|nan|NA|N/A|None|null|NULL")

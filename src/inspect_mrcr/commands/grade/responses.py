@@ -13,10 +13,10 @@ from inspect_ai.model import (
 )
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.faults import NO_REPLY, Fault
-from inspect_mrcr.calls.judge import Rejection, Reply, judge, quote
-from inspect_mrcr.calls.referee import judged_output
-from inspect_mrcr.calls.responses import read_output
+from inspect_mrcr.runtime.faults import NO_REPLY, Fault
+from inspect_mrcr.runtime.judge import Rejection, Reply, judge, quote
+from inspect_mrcr.runtime.referee import judged_output
+from inspect_mrcr.runtime.responses import read_output
 
 Body = dict[str, Any]
 Saved = Body | Rejection

@@ -7,9 +7,6 @@ from typing import Any, Unpack
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.model_facts import address_variable, advertised_window
-from inspect_mrcr.calls.prices import Prices, read_prices
-from inspect_mrcr.calls.timing import FEWEST_TIMED_ROWS, duration
 from inspect_mrcr.commands.forecast import Forecast
 from inspect_mrcr.commands.pilot import flip_rate, pilots_by_model
 from inspect_mrcr.commands.plan.choosing import (
@@ -22,6 +19,9 @@ from inspect_mrcr.commands.plan.choosing import (
 from inspect_mrcr.commands.plan.command import sweep_command
 from inspect_mrcr.commands.plan.results import SweepPlan
 from inspect_mrcr.commands.plan.sizes import batch_rounds, sweep_plan
+from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.data.loading import load_rows
+from inspect_mrcr.data.sources import task_for
 from inspect_mrcr.ledger.log_files import Logs
 from inspect_mrcr.ledger.runs import Ledger, read_ledger
 from inspect_mrcr.options import DataOptions, parse_options
@@ -35,9 +35,9 @@ from inspect_mrcr.options.values import (
     parse_whole,
 )
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK
-from inspect_mrcr.sources import task_for
-from inspect_mrcr.store.entries import Entry
-from inspect_mrcr.store.loading import load_rows
+from inspect_mrcr.runtime.providers.model_facts import address_variable, advertised_window
+from inspect_mrcr.runtime.providers.prices import Prices, read_prices
+from inspect_mrcr.runtime.timing import FEWEST_TIMED_ROWS, duration
 
 
 def plan_sweep(

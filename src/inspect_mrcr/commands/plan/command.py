@@ -7,14 +7,14 @@ from typing import Any
 import yaml
 
 from inspect_mrcr._util.console import shell_command
-from inspect_mrcr.calls.providers import provider_facts
-from inspect_mrcr.calls.servers.server import ONE_AT_A_TIME, ServerKind
 from inspect_mrcr.commands.forecast import Forecast
+from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.options import DataOptions
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.protocols import OPENAI_TASK, PROTOCOLS, PUBLISHED_NEEDLES
-from inspect_mrcr.store.loading import SelectedRows
+from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME, ServerKind
+from inspect_mrcr.runtime.providers.table import provider_facts
 
 LONG_TIMEOUT = 3600
 # A provider, or a service of `openai-api`, that has one of these names is taken for that server at its usual port.

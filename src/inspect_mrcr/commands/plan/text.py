@@ -1,8 +1,8 @@
 """A plan, worded for people."""
 
 from inspect_mrcr._util.console import plain_grid, printable, wrapped
-from inspect_mrcr.calls.timing import duration
 from inspect_mrcr.commands.plan.results import ModelPlan, SweepPlan
+from inspect_mrcr.runtime.timing import duration
 
 WIDTH = 100
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.prices import Prices, read_prices
 from inspect_mrcr.commands.forecast import Forecast
 from inspect_mrcr.commands.resume.arguments import Changes
 from inspect_mrcr.commands.resume.folders import locked, salvaged_runs
@@ -18,6 +17,7 @@ from inspect_mrcr.ledger.log_files import Logs
 from inspect_mrcr.ledger.records import Key, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.options.values import MAX_EPOCHS, Typed, parse_whole
+from inspect_mrcr.runtime.providers.prices import Prices, read_prices
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from inspect_ai.solver import SolverSpec
 from inspect_ai.util import TokenLimit, registry_create
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.calls.prices import PriceBook
 from inspect_mrcr.commands.resume.widening import WIDENING
 from inspect_mrcr.ledger.settings import REDACTED, TRANSPORT_ARGS, is_secret
+from inspect_mrcr.runtime.providers.prices import PriceBook
 
 SENDING = ("batch_tokens", "chats_ahead")
 _LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")

@@ -11,6 +11,9 @@ import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.resume.arguments import SENDING, Changes, model_arguments, solver_arguments
 from inspect_mrcr.commands.resume.widening import WIDENING, bins_asked_for, widened_selections
+from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.data.loading import SelectedRows, load_rows
+from inspect_mrcr.data.selection import draw, out_of_range
 from inspect_mrcr.ledger.log_files import find_logs, folder_of
 from inspect_mrcr.ledger.logs import read_logs
 from inspect_mrcr.ledger.records import Key, Log, Status
@@ -20,9 +23,6 @@ from inspect_mrcr.options import Selection, parse_options
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
-from inspect_mrcr.store.entries import Entry
-from inspect_mrcr.store.loading import SelectedRows, load_rows
-from inspect_mrcr.store.selection import draw, out_of_range
 
 
 @dataclass(frozen=True)

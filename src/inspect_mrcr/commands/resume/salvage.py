@@ -10,15 +10,15 @@ from inspect_ai.log import read_eval_log, read_eval_log_sample, write_eval_log
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import replacing
-from inspect_mrcr.calls.faults import Fault
-from inspect_mrcr.evaluation.evidence import ending_of
-from inspect_mrcr.evaluation.scorers import mrcr_scorer
-from inspect_mrcr.inspect_adapter.log_archive import StillRunningError, mend_archive, recover_killed
-from inspect_mrcr.ledger.liveness import is_running
 from inspect_mrcr.ledger.logs import BULKY_FIELDS, read_logs
 from inspect_mrcr.ledger.records import Key, Log, Result, Skipped, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.runtime.evidence import ending_of
+from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.inspect_adapter.log_archive import StillRunningError, mend_archive, recover_killed
+from inspect_mrcr.runtime.liveness import is_running
+from inspect_mrcr.scorer import mrcr_scorer
 
 
 class Salvage:

@@ -1,0 +1,69 @@
+"""From checked options to the rows that they mean. Tasks and commands all come through here."""
+
+import logging
+from dataclasses import dataclass
+from typing import ClassVar
+
+from inspect_ai.util import warn_once
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.data.row_store import RowStore
+from inspect_mrcr.data.selection import out_of_range, select
+from inspect_mrcr.data.sources import LABS, find_source
+from inspect_mrcr.data.sources.source import choose_needles
+from inspect_mrcr.options import Options
+from inspect_mrcr.rules.bins import count_by_bin
+from inspect_mrcr.rules.protocols import OPENAI_DATASET
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SelectedRows:
+    # Inspect logs a solver's argument by this name, and `eval-set` knows a stored run by it.
+    name: ClassVar[str] = "Rows"
+
+    store: RowStore
+    options: Options
+    needles: int
+    in_source: list[Entry]
+    entries: list[Entry]
+    """In the order in which they run."""
+    too_long: list[Entry]
+
+    @property
+    def out_of_range(self) -> list[Entry]:
+        return out_of_range(self.in_source, self.options.selection)
+
+    @property
+    def source_counts(self) -> dict[str, int]:
+        return count_by_bin(entry.bin for entry in self.in_source)
+
+
+def load_rows(options: Options) -> SelectedRows:
+    store = open_store(options)
+    needles = choose_needles(options.needles, {entry.needles for entry in store.entries}, "The data")
+    in_source = [entry for entry in store.entries if entry.needles == needles]
+    return SelectedRows(store, options, needles, in_source, *select(in_source, options.selection))
+
+
+def open_store(options: Options) -> RowStore:
+    lab = LABS[options.protocol.task]
+    store = RowStore(lab, find_source(lab, options))
+    found, asked = store.provenance, options.revision
+    if options.data is not None and asked not in (None, found.revision):
+        if found.dataset == OPENAI_DATASET:
+            raise MrcrError(f"revision={asked}, but data= holds the {found.revision} revision. Leave one of them out.")
+        warn_once(
+            logger, f"data= can't be verified as the {asked} revision, so it is recorded as a {found.dataset} set."
+        )
+    if found.caveat:
+        warn_once(logger, found.caveat)
+    if found.revision == "original":
+        warn_once(
+            logger,
+            "In the original revision about 5% of the golds are wrong and 10% of the rows have too many needles. "
+            "Use it only to compare with HELM or with figures from before December 2025.",
+        )
+    return store

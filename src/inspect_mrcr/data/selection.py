@@ -1,0 +1,81 @@
+"""Which rows a run takes, and in what order."""
+
+from collections import defaultdict
+from itertools import groupby, zip_longest
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import text_sha256
+from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.options import Selection
+from inspect_mrcr.rules.bins import Bin, count_by_bin
+
+
+def draw(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[Entry]]:
+    """The rows to run, and those that were drawn and then left out by a length filter."""
+    by_bin: dict[Bin, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if selection.covers(entry.bin, entry.length):
+            by_bin[entry.bin].append(entry)
+    drawn = [entry for bin in sorted(by_bin) for entry in _sample(by_bin[bin], selection.size_of(bin), selection.seed)]
+    fitting = [entry for entry in drawn if fits(entry, selection)]
+    return _deal(fitting), [entry for entry in drawn if not fits(entry, selection)]
+
+
+def select(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[Entry]]:
+    """As `draw`, but a selection with no row to run is refused."""
+    rows, too_long = draw(entries, selection)
+    if too_long and not rows:
+        raise MrcrError(
+            f"No rows are selected: the shortest has {min(entry.length for entry in too_long):,} tokens and "
+            f"{min(entry.words for entry in too_long):,} words. Raise max_row_tokens or max_words."
+        )
+    if not rows:
+        held = ", ".join(count_by_bin(entry.bin for entry in entries))
+        raise MrcrError(f"No rows are selected: this data has none of those lengths. Set bins from: {held}.")
+    return rows, too_long
+
+
+def out_of_range(entries: list[Entry], selection: Selection) -> list[Entry]:
+    """The rest of each bin that the selection covers in part."""
+    return [entry for entry in entries if selection.has(entry.bin) and not selection.covers(entry.bin, entry.length)]
+
+
+def _sample(rows: list[Entry], size: int | None, seed: int) -> list[Entry]:
+    chosen = {entry.id for entry in in_drawing_order(rows, seed)[:size]}
+    return [entry for entry in rows if entry.id in chosen]
+
+
+def in_drawing_order(rows: list[Entry], seed: int) -> list[Entry]:
+    """Ranking by a hash makes a larger sample contain the smaller, on any version of Python."""
+    return sorted(rows, key=lambda entry: text_sha256(f"{seed} {entry.index} {entry.bin.label}"))
+
+
+def fits(entry: Entry, selection: Selection) -> bool:
+    limits = (entry.length, selection.max_row_tokens), (entry.words, selection.max_words)
+    return all(limit is None or size <= limit for size, limit in limits)
+
+
+def _deal(rows: list[Entry]) -> list[Entry]:
+    """Take from each bin in turn, so that a run stopped anywhere is balanced.
+
+    Rows that share a transcript are taken together, while the provider still has it cached.
+    """
+    groups: dict[str, list[Entry]] = defaultdict(list)
+    for entry in rows:
+        groups[entry.chat].append(entry)
+    piles: dict[Bin, list[list[Entry]]] = defaultdict(list)
+    for group in groups.values():
+        piles[group[0].bin].append(group)
+    return [entry for turn in zip_longest(*piles.values(), fillvalue=()) for group in turn for entry in group]
+
+
+def with_leaders_ahead(rows: list[Entry], chats_ahead: int) -> list[Entry]:
+    """Move each chat's first row ahead of some chats, so that the server reads it while their other rows run."""
+    chats = [list(chat) for _, chat in groupby(rows, lambda entry: entry.chat)]
+    leaders = [chat[0] for chat in chats]
+    ordered = leaders[:chats_ahead]
+    for place, chat in enumerate(chats):
+        if place + chats_ahead < len(chats):
+            ordered.append(leaders[place + chats_ahead])
+        ordered += chat[1:]
+    return ordered

@@ -1,1 +1,0 @@
-"""The Inspect parts: samples, solvers, scorers, metrics and reference models."""

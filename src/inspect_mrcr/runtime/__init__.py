@@ -1,0 +1,1 @@
+"""The safeguards, which keep a paid run honest: judging responses, retries, scheduling, progress and warnings."""

@@ -1,0 +1,129 @@
+"""What a sample's events show: the row, the last request, and the model's answer if there is one.
+
+The events are in the log, so all of this holds when regrading too.
+"""
+
+import re
+from dataclasses import dataclass
+
+from inspect_ai.event import ErrorEvent, Event, ModelEvent, SampleLimitEvent
+from inspect_ai.log import transcript
+from inspect_ai.model import ChatMessage, ModelCall, ModelOutput
+from inspect_ai.solver import TaskState
+
+from inspect_mrcr.log_schema import NOT_OWN
+from inspect_mrcr.rules.conversation import Conversation, Message, read_conversation
+from inspect_mrcr.rules.grades import exact_match
+from inspect_mrcr.rules.outcomes import Ending
+from inspect_mrcr.runtime.faults import UNEXPLAINED, Fault
+from inspect_mrcr.runtime.inspect_adapter.setup_event import messages_after_setup
+from inspect_mrcr.runtime.judge import judge
+from inspect_mrcr.runtime.referee import ENDING_KEY
+from inspect_mrcr.runtime.responses import read_output, reasoning_text, reply_text
+
+
+@dataclass(frozen=True)
+class Answer:
+    ending: Ending
+    text: str
+    reasoning: str
+    request: ModelEvent | None
+    """This is the last request. A solver may answer without any."""
+    had_tools: bool
+
+
+@dataclass(frozen=True)
+class NoAnswer:
+    reason: str
+    explanation: str
+    is_logged_as_error: bool = False
+
+
+def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
+    calls = [event for event in transcript().events if isinstance(event, ModelEvent)]
+    request, interruption = _last_request_and_interruption()
+    if request and request.cache == "read":
+        return NoAnswer(NOT_OWN, "The reply came from Inspect's cache, which may hold another model's replies.")
+    if any(call.output.fallback for call in calls):
+        return NoAnswer(NOT_OWN, "A fallback model answered.")
+
+    output = state.output
+    if interruption and not reply_text(output).startswith(prefix):
+        # Inspect raises a token or cost limit after the reply that crossed it, which then never reaches the state.
+        if not (request and _answers_the_question(request, state.input_text, prefix)):
+            return _interrupted(interruption)
+        output = request.output
+    if not _is_a_reply(output):
+        return NoAnswer("no_response", "The solver ended without a reply.")
+
+    text = reply_text(output)
+    if request and not request.error and reply_text(request.output) == text:
+        ending = ending_of(request.output, request.call, str(state.model), gold)
+    elif output.empty:
+        ending = Ending.FINISHED
+    else:
+        ending = ending_of(output, None, str(state.model), gold)
+    if isinstance(ending, Fault):
+        return NoAnswer("broken_off", ending.message)
+    return Answer(ending, text, reasoning_text(output), request, had_tools=any(call.tools for call in calls))
+
+
+def _interrupted(interruption: Event) -> NoAnswer:
+    if isinstance(interruption, SampleLimitEvent):
+        return NoAnswer("limit", f"The {interruption.type} limit came before an answer. {interruption.message}")
+    return NoAnswer("no_response", "An error came before an answer.", is_logged_as_error=True)
+
+
+def _is_a_reply(output: ModelOutput) -> bool:
+    if output.empty:
+        return bool(reply_text(output))
+    # An agent that never replied is given the conversation's last writing as its output.
+    return not _is_from_the_row(output.message)
+
+
+def _is_from_the_row(message: ChatMessage) -> bool:
+    """`load_conversation` gives a row's messages ids of this form."""
+    return bool(re.fullmatch(r"\d+-\d+", message.id or ""))
+
+
+def ending_of(output: ModelOutput, call: ModelCall | None, model: str, gold: str) -> Ending | Fault:
+    """The referee's verdict, or for an output that it never saw, a verdict on what the log still has."""
+    if ending := (output.metadata or {}).get(ENDING_KEY):
+        return Ending(ending)
+    response = read_output(output, call)
+    # `hf/` never gives a reason. From any other provider, `unknown` may have been an abort.
+    is_unexplained = call is None and not output.empty and output.stop_reason == "unknown"
+    if is_unexplained and not model.startswith("hf/") and not exact_match(reply_text(output), gold):
+        return Fault(UNEXPLAINED, "the stop reason `unknown`")
+    return judge(response)
+
+
+def _last_request_and_interruption() -> tuple[ModelEvent | None, Event | None]:
+    request, interruption = None, None
+    for event in transcript().events:
+        if isinstance(event, ModelEvent) and event.origin not in ("scorer", "sentinel"):
+            request, interruption = event, None
+        elif isinstance(event, SampleLimitEvent | ErrorEvent):
+            interruption = interruption or event
+    return request, interruption
+
+
+def _answers_the_question(request: ModelEvent, question: str, prefix: str) -> bool:
+    """Whether the request got the answer itself, and not a step on the way such as a summary or a tool call."""
+    if request.error or request.pending or request.output.empty or request.output.message.tool_calls:
+        return False
+    if reply_text(request.output).lstrip().startswith(prefix):
+        return True
+    last = request.input[-1]
+    return _is_from_the_row(last) and question in last.text and not request.tools
+
+
+def row_conversation(state: TaskState) -> Conversation:
+    """The row as the dataset has it, whatever a solver has done to the messages since."""
+    conversation = read_conversation(messages_after_setup(state.input_text))
+    # The scorers are exported, and another task may have its conversation in `Sample.input`.
+    return conversation if conversation.turns else conversation_in(state.messages)
+
+
+def conversation_in(messages: list[ChatMessage]) -> Conversation:
+    return read_conversation([Message(message.role, message.text) for message in messages])

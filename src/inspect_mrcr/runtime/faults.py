@@ -1,0 +1,181 @@
+"""The ways in which a request fails, and what cures each. Wordings drift, so kinds of message are matched."""
+
+import re
+from dataclasses import dataclass
+
+from inspect_mrcr.runtime.providers.table import TIMEOUT_VARIABLE, provider_facts
+
+LONGER_TIMEOUT = 7200
+
+
+@dataclass(frozen=True)
+class FaultKind:
+    name: str
+    cure: str = ""
+    pattern: str | None = None
+    statuses: tuple[int, ...] = ()
+    attempts: int | None = None
+    """After this many, more retries would only waste time or money."""
+    may_pass: bool = False
+    """Worth a retry, although the provider's client would not make one."""
+    hits_every_row: bool = False
+    depends_on_length: bool = False
+    needs_new_run: bool = False
+    """Its cure changes what is measured, so `mrcr resume` can't apply it."""
+
+    def fits(self, words: str, status: int | None) -> bool:
+        return status in self.statuses or bool(self.pattern and re.search(self.pattern, words, re.IGNORECASE))
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: FaultKind
+    said: str
+    model: str = ""
+
+    @property
+    def message(self) -> str:
+        sentences = [f"{self.kind.name}.", self._providers_cure(), self.kind.cure, f"The provider said: {self.said}"]
+        return " ".join(filter(None, sentences))
+
+    def _providers_cure(self) -> str:
+        provider = provider_facts(self.model)
+        if self.kind is TIMED_OUT and provider.timeout_arg:
+            return f"To wait longer, run `mrcr resume LOGS -M {provider.timeout_arg}={LONGER_TIMEOUT}`."
+        if self.kind is TIMED_OUT and provider.reads_timeout_variable:
+            return f"To wait longer, set {TIMEOUT_VARIABLE}={LONGER_TIMEOUT} and run `mrcr resume LOGS`."
+        if self.kind is BROKEN_OFF and provider.stream_arg:
+            return f"If its streams never give a finish reason, run `mrcr resume LOGS -M {provider.stream_arg}=false`."
+        return ""
+
+
+BROKEN_OFF = FaultKind(
+    "The server broke off the reply",
+    "See the server's log, and lower --max-connections if it is short of memory.",
+    attempts=3,  # each may be billed in full
+    may_pass=True,
+    depends_on_length=True,
+)
+NO_REPLY = FaultKind(
+    "The server sent a 200 with no reply in it",
+    "See its log: some servers report an overflow or a crash in this way.",
+    r"^TypeError: 'NoneType' object is not (?:iterable|subscriptable)",
+    attempts=3,
+    may_pass=True,
+    depends_on_length=True,
+)
+SHARED_WINDOW_FULL = FaultKind(
+    "The server ran out of room that its requests share",
+    "Lower --max-connections, or give each request the whole window (llama-server: -np 1).",
+    attempts=4,
+    may_pass=True,
+    depends_on_length=True,
+)
+DOUBTFUL_OVERFLOW = FaultKind(
+    "The server calls this row too long, but has answered a longer row",
+    "Behind a router, pin one provider. Otherwise lower --max-connections.",
+    attempts=3,
+    may_pass=True,
+    depends_on_length=True,
+)
+TIMED_OUT = FaultKind(
+    "Repeated timeouts",
+    "Raise any proxy's time limit, and lower --max-connections so that requests don't queue.",
+    r"timed out|time-?out",
+    statuses=(408, 504, 524),
+    attempts=2,  # the OpenAI and Anthropic clients send each attempt three times, and each may be billed
+    depends_on_length=True,
+)
+UNREACHABLE = FaultKind(
+    "Connection failed",
+    "Check that the server is up. If it has moved, run `mrcr resume LOGS --model-base-url ADDRESS`.",
+    r"connection error|connect(?:or)?error|connection (?:refused|reset)|server disconnected",
+)
+UNEXPLAINED = FaultKind("Nothing shows that the reply is whole", "The log does not have the raw response.")
+OUTPUT_CAP_REFUSED = FaultKind("Setting refused", "Lower --max-tokens in a new run.", needs_new_run=True)
+OTHER = FaultKind("Request failed")
+MAY_BE_BILLED = (BROKEN_OFF, NO_REPLY, TIMED_OUT)
+
+_RATE_LIMITED = "Rate limited", "Run `mrcr resume LOGS` with a lower --max-connections, or a higher --max-retries."
+_SMALLER_BATCHES = "Run `mrcr resume LOGS -T batch_tokens=LIMIT`, with the limit that the provider's console shows."
+_SHORTER_ROWS = "or start a new run with shorter rows, such as -T bins=4k-100k."
+_BODY_TOO_LARGE = "Request body too large", f"Raise the body limit of the server or its proxy, {_SHORTER_ROWS}"
+
+# These speak of tokens and limits too, so they are ruled out before an overflow is considered. The first fit wins.
+ACCOUNT_AND_SETUP_FAULTS = (
+    FaultKind("The batch is above the account's limit on enqueued tokens", _SMALLER_BATCHES, r"enqueued.token"),
+    # Of a batch of several rows, Inspect keeps only this.
+    FaultKind(
+        "The batch was rejected, most likely for the account's limit on enqueued tokens",
+        _SMALLER_BATCHES,
+        "batch rejected",
+    ),
+    FaultKind(
+        "Request too large for the account's rate limit",
+        f"It can never succeed. Have the tokens-per-minute limit raised, {_SHORTER_ROWS}",
+        r"request too large.{0,200}(?:per min|tpm|limit \d)",
+        attempts=1,
+        depends_on_length=True,
+    ),
+    FaultKind(
+        "The account may not send a request this long",
+        f"Raise its plan or the key's limit, {_SHORTER_ROWS}",
+        r"required for long.context|long.context.{0,40}(?:not (?:yet )?(?:available|enabled)|requires)"
+        r"|prompt tokens limit exceeded|requires more credits|can only afford",
+        attempts=1,
+        depends_on_length=True,
+    ),
+    # Alibaba and Google word a throttle as OpenAI words an empty account, and differ in what they add.
+    FaultKind(*_RATE_LIMITED, r"quota.*(?:token-limit|rate-limits|retry in|per.?minute)"),
+    FaultKind(
+        "Out of credit",
+        "Top up the account.",
+        r"insufficient_quota|credit balance|insufficient (?:credits?|balance|funds)|spending limit"
+        r"|(?:purchase|buy|add) (?:more )?credits|out of credits?",
+        statuses=(402,),
+        attempts=1,
+        hits_every_row=True,
+    ),
+    FaultKind(*_RATE_LIMITED, r"rate.?limit|throttl|tokens per (?:min|hour|day)", statuses=(429,)),
+    FaultKind(
+        "Key refused",
+        "Check the provider's API key and account.",
+        r"(?:invalid|incorrect) (?:x-)?api.?key|api.?key (?:is )?(?:invalid|not valid)"
+        r"|(?:account|organi[sz]ation|key) (?:is|was|has been) (?:blocked|suspended|disabled)",
+        statuses=(401,),
+        hits_every_row=True,
+    ),
+    FaultKind(
+        "Model not found",
+        "Check that the server has it. If --model was misspelt, start a new run.",
+        statuses=(404,),
+        hits_every_row=True,
+    ),
+    FaultKind(
+        "The chat template refuses two user messages in a row",
+        "Start a new run with -T merge_user_turns=true.",
+        r"roles? must alternate|alternat\w+.{0,40}(?:user|roles)|(?:consecutive|successive) user",
+        attempts=1,
+        hits_every_row=True,
+        needs_new_run=True,
+    ),
+    FaultKind(
+        "Setting refused",
+        "Start a new run, and change it with Inspect's flags, such as --temperature or --max-tokens.",
+        r"unsupported (?:value|parameter)|max_\w*tokens\W+\d+ ?cannot be greater",
+        hits_every_row=True,
+        needs_new_run=True,
+    ),
+    FaultKind(
+        *_BODY_TOO_LARGE,
+        r"(?:entity|payload|body) (?:size )?(?:is )?(?:too large|exceeds)|request_too_large|\d bytes",
+        depends_on_length=True,
+    ),
+)
+TRANSPORT_FAULTS = (
+    FaultKind(*_BODY_TOO_LARGE, statuses=(413,), depends_on_length=True),
+    TIMED_OUT,
+    UNREACHABLE,
+    NO_REPLY,
+    FaultKind("Server error", "See the server's own log.", statuses=tuple(range(500, 600))),
+)

@@ -1,0 +1,69 @@
+"""Progress by tokens, since rows differ 200-fold in length and a count of them says little."""
+
+import time
+from collections import Counter
+
+from inspect_ai.util import display_counter, display_type
+from rich.markup import escape
+
+from inspect_mrcr._util.console import notify, printable
+from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.runtime.timing import Work, duration, fit_timing
+
+SECONDS_BETWEEN_UPDATES, SECONDS_BETWEEN_LINES = 2, 60
+
+
+class Progress:
+    def __init__(self, name: str, requests: list[Entry], window: int | None) -> None:
+        """`requests` has an entry for each epoch. Rows beyond the window take no time, so they aren't counted."""
+        self._name = printable(name)
+        self._entries = {entry.id: entry for entry in requests if not window or entry.prompt_tokens <= window}
+        self._left = Counter(entry.id for entry in requests if entry.id in self._entries)
+        self._requests_left = self._left.total()
+        self._total = self._tokens_left()
+        self._row_starts: dict[tuple[str, int], float] = {}
+        self._timed: list[tuple[Work, float]] = []
+        self._started = self._last_line = time.monotonic()
+        self._last_update = 0.0
+
+    def start(self, row: str, epoch: int) -> None:
+        self._row_starts[row, epoch] = time.monotonic()
+
+    def finish(self, row: str, epoch: int, was_answered: bool) -> None:
+        now = time.monotonic()
+        started = self._row_starts.pop((row, epoch), now)
+        if not self._left[row]:
+            return
+        self._left[row] -= 1
+        self._requests_left -= 1
+        if was_answered:
+            self._timed.append((_work(self._entries[row]), now - started))
+        is_last = not self._requests_left
+        if is_last or now - self._last_update > SECONDS_BETWEEN_UPDATES:
+            self._show(now, is_last)
+
+    def _show(self, now: float, is_last: bool) -> None:
+        self._last_update = now
+        text = self._text(now - self._started)
+        display_counter(escape(self._name), text)
+        # The plain display has no counters.
+        if display_type() == "plain" and (is_last or now - self._last_line > SECONDS_BETWEEN_LINES):
+            self._last_line = now
+            notify(f"{self._name}: {text}.")
+
+    def _tokens_left(self) -> int:
+        return sum(self._entries[row].prompt_tokens * count for row, count in self._left.items())
+
+    def _text(self, elapsed: float) -> str:
+        left = self._tokens_left()
+        text = f"{1 - left / self._total:.0%} of {self._total:,} tokens"
+        if not left or not (timing := fit_timing(self._timed)):
+            return text
+        # The fit says how much work is left, and the clock how fast work gets done, however many rows run at once.
+        done = sum(timing.seconds(work) for work, _ in self._timed)
+        to_do = sum(count * timing.seconds(_work(self._entries[row])) for row, count in self._left.items())
+        return f"{text}, about {duration(elapsed * to_do / done)} left"
+
+
+def _work(entry: Entry) -> Work:
+    return Work.of(entry.prompt_tokens, entry.answer_tokens)

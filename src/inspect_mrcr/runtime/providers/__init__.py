@@ -1,0 +1,1 @@
+"""What each provider and server needs, and its prices."""

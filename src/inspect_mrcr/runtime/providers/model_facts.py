@@ -1,0 +1,74 @@
+"""What is known of a model without asking it, and the tokens that it counted."""
+
+import os
+import re
+from functools import cache
+
+from inspect_ai.model import Model, ModelInfo, ModelUsage, get_model_info
+
+from inspect_mrcr.runtime.providers.table import provider_of
+
+# The first pattern that fits a model's name wins. The figures for Claude are from public reports.
+_TOKEN_RATIOS = (
+    (r"claude-(?:[a-z]+-)?(?:3|4(?![-.][7-9](?!\d)))", (1.0, 1.95)),
+    ("claude", (1.3, 1.95)),
+    (r"^(?:gpt-(?:4o|4\.|[5-9]|oss)|o\d)", (1.0, 1.05)),
+    ("", (0.9, 1.15)),
+)
+
+
+def address_from_environment(model: Model) -> str | None:
+    """The address that a variable such as OPENAI_BASE_URL gave the model, unless it may hold a key."""
+    address = (model.api.base_url or address_variable(str(model)) or "").rstrip("/")
+    if model.explicit_base_url or not address or re.search("[@?#]", address):
+        return None
+    variables = [value.rstrip("/") for name, value in os.environ.items() if name.endswith("_BASE_URL")]
+    return address if address in variables else None
+
+
+def address_variable(model: str) -> str | None:
+    """The address that a run would take from a variable such as OPENAI_BASE_URL."""
+    return os.environ.get(f"{provider_of(model).upper()}_BASE_URL")
+
+
+def counted_prompt_tokens(usage: ModelUsage | None) -> int:
+    """Inspect reports cached tokens apart from the rest."""
+    if usage is None:
+        return 0
+    return usage.input_tokens + (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
+
+
+def counted_output_tokens(usage: ModelUsage) -> int:
+    """Some servers count thinking only in the total, or only as reasoning."""
+    return max(usage.output_tokens, usage.reasoning_tokens or 0, usage.total_tokens - counted_prompt_tokens(usage))
+
+
+def token_ratio(model: str) -> tuple[float, float]:
+    """The least and the most prompt tokens that the model counts for one of `o200k_base`, with its chat's framing."""
+    name = model.rpartition("/")[2].lower()
+    return next(ratio for pattern, ratio in _TOKEN_RATIOS if re.search(pattern, name))
+
+
+def advertised_window(model: str) -> int | None:
+    info = _info(model)
+    return info.input_tokens if info else None
+
+
+def may_reason(model: str) -> bool:
+    info = _info(model)
+    return not info or bool(info.reasoning)
+
+
+@cache
+def _info(model: str) -> ModelInfo | None:
+    # Without its provider, because on a miss Inspect would start that provider, and some load weights.
+    name = model.rpartition("/")[2]
+    info = get_model_info(name)
+    # Inspect matches loosely (`gpt` gives GPT-4), so every part of the match's name must be in the model's.
+    if info and info.model and _parts(info.model) <= _parts(name):
+        return info
+    return None
+
+
+def _parts(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+|[1-9]\d*", name.lower())) - {"instruct", "preview"}

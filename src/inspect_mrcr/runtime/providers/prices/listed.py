@@ -1,0 +1,60 @@
+"""Providers' list prices, from the offline table of Pydantic's genai-prices."""
+
+import re
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cache
+from typing import Any
+
+from inspect_mrcr.runtime.providers.prices.price import Price, Tier
+from inspect_mrcr.runtime.providers.table import name_at_provider, provider_facts
+
+# A price that is this new may be a mistake in the table that nobody has noticed yet.
+RECENT = timedelta(days=60)
+
+
+@cache
+def listed_price(model: str, address: str | None, when: datetime) -> Price | None:
+    """At an address that isn't a known provider's, a model of the same name may be anyone's, so it has none."""
+    facts = provider_facts(model)
+    if not (facts.price_list or (address and address.startswith("https://") and not facts.is_self_hosted)):
+        return None
+    import genai_prices  # it takes a second
+    from genai_prices.data_snapshot import get_snapshot
+
+    provider_id = facts.price_list
+    if address:
+        at_address = [each.id for each in get_snapshot().providers if re.match(each.api_pattern, address)]
+        provider_id = next(iter(at_address), None)
+    if not provider_id:
+        return None
+    try:
+        found = genai_prices.calc_price(
+            genai_prices.Usage(), name_at_provider(model), provider_id=provider_id, genai_request_timestamp=when
+        )
+    except LookupError:
+        return None
+    if not (tiers := _tiers(found.model_price)):
+        return None
+    entry = f"{found.provider.id}/{found.model.id}"
+    source = f"genai-prices {genai_prices.__version__}, {entry}, as of {when:%Y-%m-%d}"
+    price = Price(tiers, source, found.model.context_window)
+    if (earlier := _tiers(found.model.get_prices(when - RECENT))) and earlier != tiers:
+        return replace(price, earlier=Price(earlier, source))
+    return price
+
+
+def _tiers(prices: Any) -> tuple[Tier, ...]:
+    if prices.input_mtok is None or prices.output_mtok is None:
+        return ()
+    cache_rates = [
+        prices.input_mtok if rate is None else rate for rate in (prices.cache_read_mtok, prices.cache_write_mtok)
+    ]
+    rates = [prices.input_mtok, prices.output_mtok, *cache_rates]
+    edges = {0} | {tier.start for rate in rates for tier in getattr(rate, "tiers", ())}
+    return tuple(Tier(edge, *(_rate_above(edge, rate) for rate in rates)) for edge in sorted(edges))
+
+
+def _rate_above(edge: int, rate: Any) -> float:
+    reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= edge]
+    return float(reached[-1] if reached else getattr(rate, "base", rate))

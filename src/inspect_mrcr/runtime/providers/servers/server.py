@@ -1,0 +1,82 @@
+"""A model's server, as far as it says what it is."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from inspect_ai.model import ModelOutput
+
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response
+from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
+
+# An output's metadata has this key if the server may have dropped part of the prompt.
+MAYBE_CUT_KEY = "mrcr_maybe_cut"
+
+
+class ServerKind(StrEnum):
+    OLLAMA = "ollama"
+    LLAMA_CPP = "llama.cpp"
+    TRANSFORMERS = "transformers"
+    VLLM = "vllm"
+    SGLANG = "sglang"
+
+
+# On these, further requests would only queue, share one window or pad each other.
+ONE_AT_A_TIME = (ServerKind.OLLAMA, ServerKind.LLAMA_CPP, ServerKind.TRANSFORMERS)
+_LARGER_WINDOW = {
+    None: "If you can raise its window",
+    ServerKind.OLLAMA: "If the model was trained for more, restart Ollama with a larger OLLAMA_CONTEXT_LENGTH",
+    ServerKind.LLAMA_CPP: "If the model was trained for more, restart llama-server with a larger -c and -np 1",
+    ServerKind.VLLM: "If the model allows more, restart vLLM with a larger --max-model-len",
+    ServerKind.SGLANG: "If the model allows more, restart SGLang with a larger --context-length",
+}
+
+
+@dataclass
+class Server:
+    """It refuses a prompt that is too long. A subclass stands for one that would answer it all the same."""
+
+    kind: ServerKind | None = None
+    window: int | None = None
+
+    async def send(self, attempt: Attempt, answer_tokens: int) -> Response:
+        response = await attempt.send()
+        output = output_of(response)
+        if output and self.window and counted_prompt_tokens(output.usage) > self.window:
+            self.window = None  # it has just read more than it said it could
+        return response
+
+    @property
+    def overflow_cure(self) -> str:
+        return f"{_LARGER_WINDOW[self.kind]}, then run `mrcr resume LOGS --overflow`."
+
+    def _within_window(self, response: Response, answer_tokens: int) -> Response:
+        """A reply that ran past the window's end was written without the whole prompt in sight."""
+        output = output_of(response)
+        if not (output and output.usage and self.window) or output.usage.total_tokens <= self.window:
+            return response
+        prompt_tokens = counted_prompt_tokens(output.usage)
+        if prompt_tokens > self.window:
+            return response
+        if prompt_tokens + answer_tokens > self.window:
+            return overflow(output.model, self._no_room(prompt_tokens))
+        # The right answer had room, so to leave the row out would hide a reply that rambled.
+        return marked_as_maybe_cut(response)
+
+    def _no_room(self, prompt_tokens: int) -> str:
+        return f"The prompt of {prompt_tokens:,} tokens and its answer exceed the context length of {self.window:,}."
+
+
+def output_of(response: Response) -> ModelOutput | None:
+    output = response[0] if isinstance(response, tuple) else response
+    return output if isinstance(output, ModelOutput) else None
+
+
+def overflow(model: str, evidence: str) -> ModelOutput:
+    """This is the form in which Inspect's providers give an overflow."""
+    return ModelOutput.from_content(model, evidence, "model_length")
+
+
+def marked_as_maybe_cut(response: Response) -> Response:
+    if output := output_of(response):
+        output.metadata = {**(output.metadata or {}), MAYBE_CUT_KEY: True}
+    return response

@@ -1,0 +1,173 @@
+"""Judges each attempt as the provider returns it, and decides whether another is worth its price."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+
+import anyio
+from inspect_ai.model import Model, ModelOutput, ModelUsage
+from inspect_ai.util import LimitExceededError, suspend_working_limit
+
+from inspect_mrcr.log_schema import Attempts
+from inspect_mrcr.rules.outcomes import Ending
+from inspect_mrcr.runtime.faults import MAY_BE_BILLED, SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError, Response, intercept_attempts
+from inspect_mrcr.runtime.judge import Rejection, Reply, judge, quote
+from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
+from inspect_mrcr.runtime.providers.servers.server import Server
+from inspect_mrcr.runtime.responses import read_error, read_output, reply_text
+
+ENDING_KEY = "mrcr_ending"
+# Texts of one length differ by up to a tenth in tokens.
+CLEARLY_LONGER = 1.25
+
+
+@dataclass
+class Traffic:
+    """What a run has learnt from its requests."""
+
+    warn: Callable[[str], None]
+    longest_answered: int = 0
+    """The characters in the longest request that it has answered."""
+    lock: anyio.Lock | None = None
+    """Once requests have collided in a shared window they take turns, or their retries would collide too."""
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        if lock := self.lock:
+            with suspend_working_limit():
+                await lock.acquire()
+        try:
+            yield
+        finally:
+            if lock:
+                lock.release()
+
+
+@dataclass
+class Referee:
+    model: str
+    traffic: Traffic
+    server: Server = field(default_factory=Server)
+    answer_tokens: int = 0
+    """The window must have room for the right answer too."""
+    prepare: Callable[[Attempt], Attempt] = lambda attempt: attempt
+    """Makes the last changes to a request."""
+    on_reply: Callable[[ModelOutput], None] = lambda output: None
+    last_fault: Fault | None = None
+    """Why the latest attempt failed, if it did."""
+    attempts: Attempts = field(default_factory=Attempts)
+    _faults: dict[str | None, list[Fault]] = field(default_factory=lambda: defaultdict(list))
+    """The faults of each request under way, by the id of its last message."""
+
+    async def judge_attempt(self, attempt: Attempt) -> Response:
+        faults = self._faults[attempt.messages[-1].id]
+        if _is_hopeless(faults):
+            raise _give_up(faults)
+        raised, call = None, None
+        try:
+            sent = await self._send(attempt)
+            output, call = sent if isinstance(sent, tuple) else (sent, None)
+        except anyio.get_cancelled_exc_class():
+            # If another attempt follows, this one was cancelled by one of Inspect's timeouts.
+            self._note(faults, Fault(TIMED_OUT, "nothing in time"))
+            self.attempts.unknown += 1
+            raise
+        except LimitExceededError:
+            raise
+        except Exception as error:
+            output = raised = error
+
+        response = read_error(output) if isinstance(output, Exception) else read_output(output, call)
+        size = sum(len(message.text) for message in attempt.messages)
+        ending = judge(response, longer_was_answered=self.traffic.longest_answered > CLEARLY_LONGER * size)
+        if isinstance(ending, Fault):
+            self._note(faults, ending)
+            self._count_broken_off(ending, output)
+            raise _error_for(faults, raised)
+
+        self.last_fault = None
+        self.attempts.answered += 1
+        faults.clear()
+        if ending in (Ending.FINISHED, Ending.CUT):
+            self.traffic.longest_answered = max(self.traffic.longest_answered, size)
+        judged = judged_output(attempt.model, output, response, ending)
+        self.on_reply(judged)
+        return (judged, call) if call else judged
+
+    async def _send(self, attempt: Attempt) -> Response:
+        if not attempt.tools:  # an agent's conversation grows by the turn, which Inspect's own caching serves
+            attempt = self.prepare(attempt)
+        async with self.traffic.turn():
+            return await self.server.send(attempt, self.answer_tokens)
+
+    def _count_broken_off(self, fault: Fault, output: ModelOutput | Exception) -> None:
+        """Inspect logs no usage for an attempt that fails, although the provider may bill it."""
+        if isinstance(output, ModelOutput) and output.usage and counted_prompt_tokens(output.usage):
+            self.attempts.broken_off += 1
+            self.attempts.broken_off_usage = output.usage + (self.attempts.broken_off_usage or ModelUsage())
+        elif fault.kind in MAY_BE_BILLED:
+            self.attempts.unknown += 1
+
+    def _note(self, faults: list[Fault], fault: Fault) -> None:
+        fault = replace(fault, model=self.model)
+        faults.append(fault)
+        self.last_fault = fault
+        if fault.kind is UNREACHABLE:
+            self.traffic.warn(f"{fault.kind.name}; retrying. {fault.kind.cure}")
+        if fault.kind is SHARED_WINDOW_FULL and self.traffic.lock is None:
+            self.traffic.lock = anyio.Lock()
+            self.traffic.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
+
+
+def judged_output(
+    model: str, output: ModelOutput | Exception, response: Reply | Rejection, ending: Ending
+) -> ModelOutput:
+    if isinstance(output, Exception) or isinstance(response, Rejection) or ending is Ending.OVERFLOW:
+        # This is the form in which Inspect's providers give the overflows and refusals that they recognise.
+        usage = None if isinstance(output, Exception) else output.usage
+        output = ModelOutput.from_content(
+            model, quote(response), "model_length" if ending is Ending.OVERFLOW else "content_filter"
+        )
+        output.usage = usage
+    output.completion = reply_text(output)
+    output.metadata = {**(output.metadata or {}), ENDING_KEY: ending.value}
+    return output
+
+
+def _error_for(faults: list[Fault], raised: Exception | None) -> Exception:
+    if _is_hopeless(faults):
+        return _give_up(faults)
+    if faults[-1].kind.may_pass:
+        return AttemptError(faults[-1].message, deserves_retry=True)
+    # The provider knows whether its own error is worth a retry, and how soon.
+    return raised or _give_up(faults)
+
+
+def _give_up(faults: list[Fault]) -> AttemptError:
+    message = faults[-1].message
+    faults.clear()
+    return AttemptError(message)
+
+
+def _is_hopeless(faults: list[Fault]) -> bool:
+    if not faults:
+        return False
+    kind = faults[-1].kind
+    return kind.attempts is not None and sum(fault.kind is kind for fault in faults) >= kind.attempts
+
+
+_referee: ContextVar[Referee | None] = ContextVar("mrcr_referee", default=None)
+
+
+def current_referee() -> Referee | None:
+    return _referee.get()
+
+
+def referee_calls(model: Model, referee: Referee) -> Referee:
+    """Judge the calls that this async task, and any that it starts, makes to the model from now on."""
+    intercept_attempts(model, referee.judge_attempt)
+    _referee.set(referee)
+    return referee

@@ -1,0 +1,192 @@
+"""Watches a run as a whole: warns of a set-up that costs points, and stops one that can only fail."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from inspect_ai.dataset import Sample
+from inspect_ai.log import EvalSpec
+from inspect_ai.model import get_model
+from inspect_ai.scorer import SampleScore
+from inspect_ai.solver import TaskState
+from inspect_ai.util import EarlyStop
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.loading import SelectedRows
+from inspect_mrcr.log_schema import (
+    IMPORTED_PROVIDER,
+    NOT_OWN,
+    RECORD_KEY,
+    RESUME_KEY,
+    SCORER,
+    ResumeRecord,
+    RunRecord,
+    SampleMetadata,
+    ScoreMetadata,
+)
+from inspect_mrcr.rules.bins import bin_of_id, count_by_bin, row_weight
+from inspect_mrcr.rules.prompt_cuts import PromptSize
+from inspect_mrcr.runtime.dispatch import Dispatcher
+from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.inspect_adapter.attempts import broken_assumption, check_interception
+from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
+from inspect_mrcr.runtime.liveness import mark_as_running
+from inspect_mrcr.runtime.progress import Progress
+from inspect_mrcr.runtime.providers.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
+from inspect_mrcr.runtime.providers.model_facts import advertised_window
+from inspect_mrcr.runtime.providers.servers import find_server
+from inspect_mrcr.runtime.providers.servers.server import Server
+from inspect_mrcr.runtime.providers.table import provider_of
+from inspect_mrcr.runtime.set_up_warnings import SetUpWarnings
+
+logger = logging.getLogger(__name__)
+
+# Rows are taken from each bin in turn, so if the first eight fail alike, length is not the cause.
+FIRST_ROWS = 8
+_GO_ON = "Mend the cause, and `mrcr resume LOGS` runs only the rows that have no result."
+_DATA_CHANGED = (
+    "The data has changed since the log that is being resumed was written, so their rows can't be mixed. "
+    "Give the earlier data to `mrcr resume LOGS -T data=`, or start a new run."
+)
+
+
+@dataclass
+class LiveRun:
+    model: str
+    selected: dict[str, int]
+    """How many rows were selected in each bin."""
+    weights: dict[str, float]
+    first_rows: list[str]
+    resume: ResumeRecord | None
+    server: Server
+    dispatcher: Dispatcher
+    progress: Progress
+    set_up: SetUpWarnings
+    end: Callable[[], None]
+    faults: dict[str, Fault] = field(default_factory=dict)
+    warnings: set[str] = field(default_factory=set)
+    uncut_prompts: list[PromptSize] = field(default_factory=list)
+    has_answers: bool = False
+    stop_reason: str | None = None
+
+
+# One task object may serve several models at once. A sample inherits the context of its own run.
+_run: ContextVar[LiveRun | None] = ContextVar("mrcr_run", default=None)
+
+
+def current_run() -> LiveRun | None:
+    """There is none when a log is being regraded."""
+    return _run.get()
+
+
+def note_fault(state: TaskState, fault: Fault) -> None:
+    if not (run := _run.get()):
+        return
+    run.faults[str(state.sample_id)] = fault
+    go_on = "" if fault.kind.needs_new_run else _GO_ON
+    warn_once_a_run(f"Rows are failing. {go_on or fault.kind.cure}")
+    all_fail_alike = (
+        len(run.first_rows) == FIRST_ROWS
+        and not (run.has_answers or fault.kind.depends_on_length)
+        and all(row in run.faults and run.faults[row].kind is fault.kind for row in run.first_rows)
+    )
+    if fault.kind.hits_every_row or all_fail_alike:
+        run.stop_reason = f"Stopped, because every row would fail. {fault.message}\n{go_on}".strip()
+
+
+def warn_once_a_run(message: str) -> None:
+    if (run := _run.get()) and message not in run.warnings:
+        run.warnings.add(message)
+        logger.warning("%s: %s", run.model, message)
+
+
+class RunWatch:
+    """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
+
+    def __init__(self, rows: SelectedRows, guess: Guess | None, batch_tokens: int | None) -> None:
+        self._entries = {entry.id: entry for entry in rows.entries}
+        self._sha256 = rows.store.provenance.sha256
+        self._guess = guess
+        self._batch_tokens = batch_tokens
+
+    async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
+        if self._guess:
+            self._guess.confirm()
+        metadata = task.metadata or {}
+        record = RunRecord(**metadata[RECORD_KEY])
+        if record.sha256 != self._sha256:  # `eval-retry` carries the first log's metadata over
+            raise MrcrError(_DATA_CHANGED)
+        await check_interception()
+
+        ids = [str(sample.id) for sample in samples]
+        resume = ResumeRecord(**metadata[RESUME_KEY]) if RESUME_KEY in metadata else None
+        requests = {row: len(resume.epochs[row]) if resume else epochs for row in ids}
+        drawn = count_by_bin(map(bin_of_id, {*ids, *record.too_long, *(resume.unanswered if resume else ())}))
+        in_range = Counter(record.source_rows) - Counter(count_by_bin(map(bin_of_id, record.out_of_range)))
+        server = await find_server(get_model())
+        is_imported = provider_of(task.model) == IMPORTED_PROVIDER
+        # A solver may shorten the rows, and then their length says nothing of whether they fit.
+        window = None if task.solver or is_imported else server.window or advertised_window(task.model)
+        entries = [self._entries[row] for row in ids]
+        sent = [entry for entry in entries for _ in range(requests[entry.id])]
+        run = LiveRun(
+            model=task.model,
+            selected=count_by_bin(map(bin_of_id, ids)),
+            weights={label: row_weight(in_range[label], rows) for label, rows in drawn.items()},
+            first_rows=ids[:FIRST_ROWS],
+            resume=resume,
+            server=server,
+            dispatcher=Dispatcher(task, self._entries, requests, self._batch_tokens, server, warn_once_a_run),
+            progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
+            set_up=SetUpWarnings(server),
+            end=mark_as_running(task.eval_id),
+        )
+        _run.set(run)
+        for warning in run.set_up.at_start(entries, window):
+            warn_once_a_run(warning)
+        if run.dispatcher.is_batched:
+            await check_batch_key(get_model())
+            warn_once_a_run(BATCH_OUTLIVES_US)
+        elif task.model_generate_config.batch:
+            warn_once_a_run(NO_BATCHES)
+        return "mrcr"
+
+    async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
+        """A row waits for its turn here, before Inspect starts its clock and before its conversation is read."""
+        if not (run := _run.get()):
+            raise broken_assumption("lets a row see the run that it belongs to")
+        if run.resume and epoch not in run.resume.epochs[str(id)]:
+            return EarlyStop(id=id, epoch=epoch, reason="An earlier log has its result.")
+        if not run.stop_reason:
+            await run.dispatcher.wait_for_turn(str(id), epoch)
+        if run.stop_reason:
+            # Skipping the rest, and failing only at the end, lets the requests under way finish and be kept.
+            run.dispatcher.release(str(id), epoch)
+            return EarlyStop(id=id, epoch=epoch)
+        return None
+
+    async def complete_sample(self, id: str | int, epoch: int, scores: dict[str, SampleScore]) -> None:
+        if not (run := _run.get()) or SCORER not in scores:
+            return
+        run.has_answers = True
+        sample, score = SampleMetadata(**scores[SCORER].sample_metadata or {}), scores[SCORER].score
+        if not self._sha256.startswith(sample.data):  # a row that `eval-set` took from an earlier log
+            raise MrcrError(_DATA_CHANGED)
+        if score.reason == NOT_OWN:
+            warn_once_a_run(
+                "Replies from Inspect's cache or from a fallback model are not this model's own, and are unscored. "
+                "`mrcr resume LOGS` asks the model itself."
+            )
+        elif score.metadata and provider_of(run.model) != IMPORTED_PROVIDER:  # the cures are for a live run
+            for warning in run.set_up.after_row(score.as_float(), ScoreMetadata(**score.metadata), sample):
+                warn_once_a_run(warning)
+
+    async def complete_task(self) -> dict[str, Any]:
+        if run := _run.get():
+            run.end()
+            if run.stop_reason:
+                raise MrcrError(run.stop_reason)
+        return {}

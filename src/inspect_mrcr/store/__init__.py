@@ -1,1 +1,0 @@
-"""One indexed row store for any source, and selections from it."""
