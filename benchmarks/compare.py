@@ -22,6 +22,7 @@ from measure import OUR_INSPECT, SWEEP_SETTINGS, measure
 
 OPENBENCH = "openbench==0.5.3"
 FLOOR = Path(__file__).with_name("floor.py").resolve()
+WHOLE_SAMPLES = Path(__file__).with_name("whole_samples.py").resolve()
 START_UP_REPEATS = 5
 # openbench's `__init__` files don't import on a current Inspect, so they are skipped. Its task is unchanged.
 THEIR_TASK = """
@@ -104,7 +105,8 @@ def main() -> None:
         our_run = measure(OUR_INSPECT, our_task, ours)
         their_run = measure(their_inspect, their_task, theirs)
         our_sweep = measure(OUR_INSPECT, [*our_task, *SWEEP_SETTINGS], ours)
-    if not our_run.requests == their_run.requests == our_sweep.requests:
+        whole = measure(OUR_INSPECT, [str(WHOLE_SAMPLES), "-T", f"data={ours / 'data'}"], ours)
+    if not our_run.requests == their_run.requests == our_sweep.requests == whole.requests:
         raise SystemExit("The runs made different numbers of requests, so they can't be compared.")
 
     floor, later = (median(cost.first_request for cost in side) for side in zip(*pairs, strict=True))
@@ -128,6 +130,8 @@ def main() -> None:
     ]:
         print(f"| {name} | {mine:,.0f} {unit} | {other:,.0f} {unit} | {mine / other:.2f} ({other / mine:.1f} times) |")
     print(f"\nThe floor's first request leaves after {floor:.1f} s; later runs take {later / floor:.2f} times that.")
+    print(f"With mrcr_samples in a plain Task: {whole.seconds:,.0f} s, ", end="")
+    print(f"{whole.memory_mb:,.0f} MB of memory and a log of {whole.log_mb:,.0f} MB.")
 
 
 if __name__ == "__main__":

@@ -1,22 +1,31 @@
-"""Imports point one way."""
+"""Imports point one way, and only `tasks.py` joins the benchmark to a live run."""
 
 import ast
 
 from helpers import ROOT
 
-LAYERS = ["cli", "commands", "report", "ledger", "synthesis", "tasks", "dataset", "scorer", "metrics", "runtime"]
-LAYERS += ["data", "log_schema", "options", "rules", "_util"]
+import inspect_mrcr
+
+PACKAGE = ROOT / "src" / "inspect_mrcr"
+TOOLBOX = ["cli", "commands", "report", "ledger", "synthesis"]
+LAYERS = [*TOOLBOX, "tasks", "dataset", "outcome_scorer", "scorer", "runtime", "metrics", "data"]
+LAYERS += ["log_schema", "options", "rules", "_util"]
 PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "re", "statistics", "typing", "inspect_mrcr"}
 
 
+def imports_of(path):
+    """Each module's name, as a list of its parts."""
+    nodes = list(ast.walk(ast.parse(path.read_bytes())))
+    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    return [name.split(".") for name in names]
+
+
 def test_a_layer_imports_only_itself_and_those_below():
-    package = ROOT / "src" / "inspect_mrcr"
     imports = [
-        (path.relative_to(package).parts[0].removesuffix(".py"), name.split("."))
-        for path in package.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_bytes()))
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for name in ([node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names])
+        (path.relative_to(PACKAGE).parts[0].removesuffix(".py"), name)
+        for path in PACKAGE.rglob("*.py")
+        for name in imports_of(path)
     ]
     assert {name[0] for layer, name in imports if layer == "rules"} <= PURE
     inner = {
@@ -25,3 +34,29 @@ def test_a_layer_imports_only_itself_and_those_below():
     assert ("data", "options") in inner
     assert [(a, b) for a, b in inner if LAYERS.index(b) < LAYERS.index(a)] == []
     assert ("report", "data") not in inner
+
+
+def files_reached_from(name):
+    reached, waiting = set(), [PACKAGE / name]
+    while waiting:
+        path = waiting.pop()
+        if path not in reached:
+            reached.add(path)
+            places = [PACKAGE.joinpath(*parts[1:]) for parts in imports_of(path) if parts[0] == "inspect_mrcr"]
+            waiting += [place / "__init__.py" if place.is_dir() else place.with_suffix(".py") for place in places]
+    return reached
+
+
+def test_only_tasks_knows_of_a_live_run():
+    live = {PACKAGE / "runtime" / "watch.py", PACKAGE / "runtime" / "referee.py"}
+    benchmark = ["tasks.py", "dataset.py", "scorer.py", "outcome_scorer.py", "metrics.py"]
+    assert [name for name in benchmark if live & files_reached_from(name)] == ["tasks.py"]
+
+
+def test_the_root_file_uses_only_public_names():
+    assert [name for name in imports_of(ROOT / "mrcr.py") if name[0] == "inspect_mrcr"] == [["inspect_mrcr"]]
+    nodes = ast.walk(ast.parse((ROOT / "mrcr.py").read_bytes()))
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    used = {node.attr for node in attributes if ast.unparse(node.value) == "inspect_mrcr"}
+    assert "mrcr" in used
+    assert used <= set(inspect_mrcr.__all__)

@@ -15,11 +15,15 @@ from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_s
 from inspect_ai.model import Model, ModelOutput, get_model
 from inspect_ai.solver import solver
 from inspect_ai.util import EarlyStop
+from inspect_ai.util._concurrency import concurrency_status_display, init_concurrency
 from servers import HANG, Failure, Reply
 
-from inspect_mrcr import mrcr
+from inspect_mrcr import mrcr, mrcr_samples, mrcr_scorer
+from inspect_mrcr.metrics import side_grades
+from inspect_mrcr.runtime.inspect_adapter.annotated_dataset import AnnotatedDataset
 from inspect_mrcr.runtime.inspect_adapter.attempts import (
     AttemptError,
+    check_interception,
     chosen_cache_lifetime,
     for_an_hour,
     intercept_attempts,
@@ -32,11 +36,16 @@ from inspect_mrcr.runtime.inspect_adapter.log_archive import (
     read_summaries,
     recover_killed,
 )
+from inspect_mrcr.runtime.inspect_adapter.screens import join_tables, list_package, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.setup_event import messages_after_setup
 
 
 def rows(count):
     return mrcr(data=write_rows("rows.jsonl", [make_row(n) for n in range(count)]))
+
+
+def rows_whole():
+    return mrcr_samples(data=write_rows("rows.jsonl", [make_row()]))
 
 
 def test_a_model_calls_the_generate_and_should_retry_of_its_api_object_and_repeats_the_message_ids():
@@ -149,15 +158,57 @@ def test_task_with_assigns_to_attributes_so_a_users_manager_runs_beside_our_safe
     async def cleanup(state):
         cleaned.append(state.sample_id)
 
-    task = task_with(rows(4), early_stopping=Manager(skipped="2needle_4k-8k_000"), cleanup=cleanup)
+    task = task_with(rows(4), early_stopping=Manager(skipped="2needle_4k-8k_000"), cleanup=cleanup, metadata={"a": 1})
     server.script = lambda request: Failure(401, "Incorrect API key")
     log = run(task, **server.model(), max_connections=1)
     assert "every row would fail" in log.error.message
     assert cleaned == ["2needle_4k-8k_001"]
+    assert {"a", "mrcr"} <= log.eval.metadata.keys()
 
     server.script = lambda request: Reply(request.answer[:20], stop="abort")
     log = run(task_with(rows(1), early_stopping=None), **server.model(), max_retries=0)
     assert "broke off" in log.samples[0].error.message
+
+
+@pytest.mark.parametrize("part", [{"limit": 2}, {"limit": (1, 3)}, {"sample_id": ["a", "c"]}])
+def test_limit_slices_a_dataset_and_sample_id_filters_it(part):
+    def count(samples):
+        return [sample.model_copy(update={"metadata": {"of": len(samples)}}) for sample in samples]
+
+    dataset = AnnotatedDataset([Sample("Hello.", id=name) for name in "abc"], "three", count)
+    assert [sample.metadata["of"] for sample in run(Task(dataset), **part).samples] == [2, 2]
+
+
+def test_the_spec_that_a_run_starts_with_becomes_the_logs_header():
+    class Tagger(Manager):
+        async def start_task(self, task, samples, epochs):
+            self.spec = task
+            return "tagger"
+
+        async def complete_task(self):
+            list_package(self.spec)
+            tag_unscored(self.spec, 1)
+            return {}
+
+    header = read_eval_log(run(Task([Sample("Hello.")], early_stopping=Tagger())).location, header_only=True)
+    assert header.tags == ["1 unscored"]
+    assert "inspect-mrcr" in header.eval.packages
+
+
+def test_a_scorers_metrics_and_a_metrics_view_are_read_from_each_ones_own_registry_entry():
+    joined, untouched = mrcr_scorer(), mrcr_scorer()
+    join_tables(joined, side_grades, epochs=1)
+    tables = [len(run(Task(rows_whole(), scorer=scorer)).results.scores) for scorer in (joined, untouched)]
+    assert tables == [1, 2]
+
+
+def test_a_hidden_counter_takes_the_place_of_a_models_own():
+    async def counters():
+        init_concurrency()
+        await check_interception()
+        return concurrency_status_display()
+
+    assert anyio.run(counters) == {}
 
 
 def test_a_sample_inherits_the_context_of_its_runs_start():

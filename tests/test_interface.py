@@ -8,6 +8,7 @@ from typing import get_args
 import pytest
 from helpers import ROOT, deepmind_row, panel, run, write_rows
 from inspect_ai import eval_set
+from inspect_ai.analysis import evals_df
 from inspect_ai.log import read_eval_log
 
 import inspect_mrcr
@@ -27,6 +28,9 @@ PARAMETERS = {
     "guarded_generate": "|",
     "mrcr_scorer": "|",
     "mrcr_outcome": "|",
+    "score_metrics": "|",
+    "outcome_metrics": "|",
+    "mrcr_samples": f"needles | {ROWS} label merge_user_turns",
     "MrcrError": "message |",
     "check_data": "| task data needles revision bins",
     "prepare_data": "| task data needles revision bins to",
@@ -78,7 +82,7 @@ COLUMNS = """
 
 
 def test_every_export_is_listed():
-    assert set(inspect_mrcr.__all__) == set(PARAMETERS)
+    assert set(inspect_mrcr.__all__) == {*PARAMETERS, "TypedPath"}
 
 
 @pytest.mark.parametrize("name", PARAMETERS)
@@ -101,7 +105,10 @@ def test_flags(command):
 def test_metrics_and_columns():
     log = run(inspect_mrcr.deepmind_mrcr_v2(data=write_rows("own.csv", [deepmind_row()])))
     metrics = "mean stderr 4k-8k exact_match lenient strict rows_4k-8k rows_scored rows_selected right_needle"
-    assert set(metrics.split()) <= set(panel(log))
+    assert {*metrics.split(), "unscored"} <= set(panel(log))
+    columns = "scorer_mean scorer_stderr scorer_exact_match scorer_lenient scorer_rows_4k-8k outcome_rows_scored"
+    assert {f"score_mrcr_{name}" for name in columns.split()} <= set(evals_df("logs").columns)
+    assert [reduced.scorer for reduced in log.reductions] == ["mrcr_scorer"]
     for metric in ("official", "lenient", "exact", "right-needle", "strict"):
         table = inspect_mrcr.report_table("logs", metric=metric)
         assert set(COLUMNS.split()) <= set(table.columns)

@@ -6,6 +6,8 @@ import pytest
 from helpers import ROOT
 from manual import BLOCK, PAGES, VARYING, with_fresh_output
 
+import inspect_mrcr
+
 WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))]
 
 
@@ -26,6 +28,12 @@ def test_links(page):
         if not target.exists() or (heading and heading not in anchors(target)):
             broken.append(f"{path}#{heading}")
     assert broken == []
+
+
+def test_the_python_page_lists_every_export():
+    table = (ROOT / "docs" / "reference" / "python.md").read_text("utf-8").partition("## Exports")[2]
+    first_cells = " ".join(re.findall(r"(?m)^\| (`.*?) \|", table))
+    assert sorted(re.findall(r"`(\w+)`", first_cells)) == sorted(inspect_mrcr.__all__)
 
 
 def anchors(page):

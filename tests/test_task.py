@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -74,6 +75,8 @@ def test_panel_is_in_length_order_and_has_no_empty_bins(server):
     assert list(panel(log).items()) == [
         ("mean", 0.75),
         ("stderr", pytest.approx(0.25)),
+        ("unscored", 0),
+        ("auc", pytest.approx((12 + 124) / 248)),
         ("4k-8k", 1),
         ("16k-32k", 1),
         ("128k-256k", 0),
@@ -140,6 +143,7 @@ def test_the_log_records_its_data_and_selection():
         "too_long": ["2needle_16k-32k_000"],
         "label": "awq-4bit",
         "merge_user_turns": False,
+        "package_version": version("inspect-mrcr"),
     }
 
 
@@ -221,6 +225,7 @@ def test_the_root_file_reads_a_relative_path_where_it_was_typed_and_its_log_regr
     log = read_eval_log(info)
     assert len(log.samples) == 1
     assert panel(log)["mean"] == 1
+    assert log.eval.packages["inspect-mrcr"] == version("inspect-mrcr")
     assert log.eval.metadata["mrcr"]["selection"]["max_row_tokens"] == 128_000
 
     status, output = shell("inspect", "score", info.name, "--action", "overwrite", "--output-file", "again.eval")

@@ -4,9 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.dataset import mrcr_samples
+from inspect_mrcr.metrics import score_metrics
+from inspect_mrcr.outcome_scorer import mrcr_outcome, outcome_metrics
 from inspect_mrcr.runtime.guard import guarded_generate
+from inspect_mrcr.runtime.inspect_adapter.typed_paths import TypedPath
 from inspect_mrcr.runtime.providers import reference_models  # noqa: F401 - registers the `mrcr/` models
-from inspect_mrcr.scorer import mrcr_outcome, mrcr_scorer
+from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.tasks import deepmind_mrcr_v2, mrcr, mrcr_2needle, mrcr_4needle, mrcr_8needle
 
 if TYPE_CHECKING:
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MrcrError",
+    "TypedPath",
     "check_data",
     "compare_runs",
     "deepmind_mrcr_v2",
@@ -37,12 +42,15 @@ __all__ = [
     "mrcr_8needle",
     "mrcr_dataset",
     "mrcr_outcome",
+    "mrcr_samples",
     "mrcr_scorer",
+    "outcome_metrics",
     "plan_sweep",
     "prepare_data",
     "report_rows",
     "report_table",
     "resume_runs",
+    "score_metrics",
     "write_report",
 ]
 

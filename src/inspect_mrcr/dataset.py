@@ -1,22 +1,21 @@
-"""Rows as Inspect samples. A sample holds only its question until it starts."""
+"""Rows as Inspect samples. A row's messages are sent as the set has them, and its answer is the target."""
 
-from statistics import fmean
+from typing import Any, Unpack
 
-from inspect_ai.dataset import MemoryDataset, Sample
-from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser, get_model
-from inspect_ai.solver import Generate, Solver, TaskState, solver
+from inspect_ai.dataset import Dataset, MemoryDataset, Sample
+from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser
 
 from inspect_mrcr.data.entries import Entry
-from inspect_mrcr.data.loading import SelectedRows
+from inspect_mrcr.data.loading import SelectedRows, rows_to_run
+from inspect_mrcr.data.run_record import record_in_samples, run_record, with_shares
 from inspect_mrcr.data.selection import with_leaders_ahead
-from inspect_mrcr.log_schema import FORMAT, SELECTED_KEY, Attempts, RunRecord, SampleMetadata
-from inspect_mrcr.rules.conversation import merge_opening_turns, read_conversation
-from inspect_mrcr.rules.copies import NEAR_IDENTICAL
-from inspect_mrcr.rules.grades import GRADES
-from inspect_mrcr.rules.protocols import CUSTOM_DATASET
-from inspect_mrcr.runtime.providers.model_facts import address_from_environment
-from inspect_mrcr.runtime.referee import referee_calls
-from inspect_mrcr.runtime.watch import LiveRun, current_run
+from inspect_mrcr.data.sources import task_for
+from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, SampleMetadata
+from inspect_mrcr.options import DataOptions
+from inspect_mrcr.options.run import parse_run_options
+from inspect_mrcr.options.values import Typed
+from inspect_mrcr.rules.conversation import merge_opening_turns
+from inspect_mrcr.runtime.inspect_adapter.annotated_dataset import AnnotatedDataset
 
 _MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
     "user": ChatMessageUser,
@@ -25,15 +24,50 @@ _MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
 }
 
 
-def build_dataset(rows: SelectedRows, chats_ahead: int) -> MemoryDataset:
+def mrcr_samples(
+    needles: Typed = None,
+    *,
+    task: str | None = None,
+    label: str | None = None,
+    merge_user_turns: bool = False,
+    **selection: Unpack[DataOptions],
+) -> Dataset:
+    """The rows that `mrcr` would run with these options, as whole conversations, for a `Task` of your own.
+
+    They are all held in memory. With `task="deepmind_mrcr_v2"`, they are from DeepMind's set.
+    """
+    options = parse_run_options(label=label, merge_user_turns=merge_user_turns)
+    rows = rows_to_run(task or task_for(selection.get("data")), needles=needles, **selection)
+    record = run_record(rows, options)
+    carried = record_in_samples(record)
     samples = [
-        Sample(id=entry.id, input=entry.question, target=entry.answer, metadata=_metadata(entry, rows).logged())
+        _sample(rows, entry, chat_messages(rows, entry, options.merge_user_turns), carried)
+        for entry in with_leaders_ahead(rows.entries, options.chats_ahead)
+    ]
+    return AnnotatedDataset(samples, record.dataset, annotate=lambda taken: with_shares(taken, record))
+
+
+def question_samples(rows: SelectedRows, chats_ahead: int) -> Dataset:
+    """Each holds only its question, since a conversation in `Sample.input` is logged five times over."""
+    samples = [
+        _sample(rows, entry, entry.question, {QUESTION_ONLY_KEY: True})
         for entry in with_leaders_ahead(rows.entries, chats_ahead)
     ]
     return MemoryDataset(samples, name=rows.store.provenance.dataset)
 
 
-def _metadata(entry: Entry, rows: SelectedRows) -> SampleMetadata:
+def chat_messages(rows: SelectedRows, entry: Entry, merge_user_turns: bool) -> list[ChatMessage]:
+    messages = rows.store.messages(entry)
+    if merge_user_turns:
+        messages = merge_opening_turns(messages)
+    # Given ids, because Inspect's random ones are slow to make and don't compress.
+    return [
+        _MESSAGE_TYPES[role](id=f"{entry.index}-{position}", content=content)
+        for position, (role, content) in enumerate(messages)
+    ]
+
+
+def _sample(rows: SelectedRows, entry: Entry, prompt: str | list[ChatMessage], more: dict[str, Any]) -> Sample:
     metadata = SampleMetadata(
         needles=entry.needles,
         bin=entry.bin.label,
@@ -49,91 +83,4 @@ def _metadata(entry: Entry, rows: SelectedRows) -> SampleMetadata:
     )
     if entry.transcript:
         metadata.transcript = entry.transcript
-    return metadata
-
-
-def run_record(rows: SelectedRows, label: str | None, merge_user_turns: bool) -> RunRecord:
-    record = RunRecord(
-        format=FORMAT,
-        **{name: value for name, value in vars(rows.store.provenance).items() if name in RunRecord.model_fields},
-        needles=rows.needles,
-        protocol=rows.options.protocol.name,
-        selection=rows.options.selection.as_json(),
-        source_rows=rows.source_counts,
-        too_long=[entry.id for entry in rows.too_long],
-        label=label,
-        merge_user_turns=merge_user_turns,
-    )
-    if rows.out_of_range:
-        record.out_of_range = {entry.id: entry.length for entry in rows.out_of_range}
-    if record.dataset == CUSTOM_DATASET and _has_near_identical_needles(rows):
-        record.near_identical_needles = True
-    return record
-
-
-def _has_near_identical_needles(rows: SelectedRows) -> bool:
-    """Judged by what a wrong needle would score in a few of the shortest rows."""
-    ratio, ratios = GRADES[rows.options.protocol.grade].ratio, []
-    for entry in sorted(rows.in_source, key=lambda entry: entry.length)[:5]:
-        needles = read_conversation(rows.store.messages(entry)).needles
-        if len(needles) > 1:
-            ratios.append(ratio(needles[0].text[:5000], needles[1].text[:5000]))
-    return bool(ratios) and fmean(ratios) > NEAR_IDENTICAL
-
-
-@solver
-def load_conversation(rows: SelectedRows, merge_user_turns: bool) -> Solver:
-    """Put the row's conversation in place of the bare question.
-
-    In `Sample.input` it would be logged five times over. As the task's `setup`, this runs whatever
-    `--solver` is given.
-    """
-    entries = {entry.id: entry for entry in rows.entries}
-
-    async def solve(state: TaskState, generate: Generate) -> TaskState:
-        entry = entries[str(state.sample_id)]
-        messages = rows.store.messages(entry)
-        if merge_user_turns:
-            messages = merge_opening_turns(messages)
-        if run := current_run():
-            _note_the_run(state, run)
-            run.progress.start(entry.id, state.epoch)
-            characters = sum(len(message.content) for message in messages)
-            referee_calls(get_model(), run.dispatcher.referee(entry, state.epoch, characters))
-        # Given ids, because Inspect's random ones are slow to make and don't compress.
-        state.messages = [
-            _MESSAGE_TYPES[role](id=f"{entry.index}-{position}", content=content)
-            for position, (role, content) in enumerate(messages)
-        ]
-        return state
-
-    return solve
-
-
-def _note_the_run(state: TaskState, run: LiveRun) -> None:
-    """Metrics see only samples, and a killed run's header is never completed, so each sample carries these."""
-    state.store.set(SELECTED_KEY, run.selected)
-    if (weight := run.weights[state.metadata["bin"]]) != 1:
-        state.metadata["weight"] = weight
-    if address := address_from_environment(get_model()):
-        state.metadata["address"] = address
-
-
-def _note_the_ending(state: TaskState, run: LiveRun) -> None:
-    attempts = run.dispatcher.release(str(state.sample_id), state.epoch)
-    if attempts not in (Attempts(), Attempts(answered=1)):
-        state.metadata["attempts"] = attempts.model_dump(exclude_defaults=True)
-    was_answered = not state.output.empty and state.output.stop_reason != "model_length"
-    run.progress.finish(str(state.sample_id), state.epoch, was_answered)
-    # The window is noted only now, since a reply may have disproved it.
-    if run.server.kind:
-        state.metadata["server"] = run.server.kind.value
-        state.metadata["window"] = run.server.window
-
-
-async def finish_row(state: TaskState, slim_log: bool) -> None:
-    if run := current_run():
-        _note_the_ending(state, run)
-    # The model's event in the log still has the whole prompt.
-    if slim_log and not state.output.empty:
-        state.messages = [ChatMessageUser(content=state.input_text), state.output.message]
+    return Sample(id=entry.id, input=prompt, target=entry.answer, metadata=metadata.logged() | more)

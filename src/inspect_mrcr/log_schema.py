@@ -5,12 +5,16 @@ Users keep logs, so a field may be added here, with a default, but never renamed
 
 from collections.abc import Callable, Iterable
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from inspect_ai.model import ModelUsage
 from pydantic import BaseModel, ConfigDict
 
-from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.outcomes import Assessment, Outcome
+
+PACKAGE = "inspect-mrcr"
+# Raise this when scores stop being comparable with earlier ones.
+TASK_VERSION = 1
 
 RECORD_KEY = "mrcr"
 RESUME_KEY = "mrcr_resume"
@@ -21,10 +25,30 @@ FOLDERS_KEY = "mrcr_folders"
 # The provider of the model of a log that `mrcr grade` wrote.
 IMPORTED_PROVIDER = "imported"
 SCORER = "mrcr_scorer"
-# A sample's store says how many rows were selected, since metrics never see the rows that failed.
-SELECTED_KEY = "mrcr:selected"
 # This is why a reply from Inspect's cache or from a fallback model is unscored.
 NOT_OWN = "not_own"
+
+# A sample's metadata has this until its conversation is loaded.
+QUESTION_ONLY_KEY = "mrcr_question_only"
+# It has this while it runs in one of our tasks, where only an error gets a row with no answer sent again.
+# In a regrade, an error would stop all the other rows.
+RETRY_KEY = "mrcr_may_retry"
+# Up to release 0.3, a sample had `rows_selected` under this key of its store.
+OLD_SELECTED_KEY = "mrcr:selected"
+
+# A model output's metadata has how the request ended, whether the server may have dropped part of the prompt,
+# and what this server would usually count for such a prompt.
+ENDING_KEY = "mrcr_ending"
+MAYBE_CUT_KEY = "mrcr_maybe_cut"
+USUAL_COUNT_KEY = "mrcr:usual_count"
+
+Fact = TypeVar("Fact")
+
+
+def fact_in(metadata: dict[str, Any] | None, name: str, kind: type[Fact]) -> Fact | None:
+    """A sample that a user built may lack any of our keys, or have one for something else."""
+    value = (metadata or {}).get(name)
+    return value if isinstance(value, kind) else None
 
 
 class _Logged(BaseModel):
@@ -36,7 +60,7 @@ class _Logged(BaseModel):
 
 
 class RunRecord(_Logged):
-    """`metadata["mrcr"]` of a log."""
+    """`metadata["mrcr"]` of a log, or of each sample from `mrcr_samples`."""
 
     format: int
     dataset: str
@@ -59,6 +83,9 @@ class RunRecord(_Logged):
     near_identical_needles: bool = False
     out_of_range: dict[str, int] = {}
     """In a bin that `bins` covers only in part, these are the other rows' lengths, by their ids."""
+    package_version: str | None = None
+    task_version: int | None = None
+    """Only on samples, whose `Task` has a version of its own."""
 
 
 class ResumeRecord(_Logged):
@@ -112,6 +139,10 @@ class SampleMetadata(_Logged):
     """Shared by rows that ask different questions of one conversation."""
     weight: float = 1
     """In a sample of a bin, a row stands for this many of the set's rows."""
+    rows_selected: dict[str, int] | None = None
+    """The run's, by bin."""
+    selection_id: str | None = None
+    """From `mrcr_samples`: a hash of the record, which summaries may drop for its size."""
     address: str | None = None
     """The server's address, where it came from the environment, since Inspect doesn't log that."""
     server: str | None = None
@@ -141,6 +172,27 @@ class ScoreMetadata(_Logged):
     """The model was given some."""
     cut_in_reasoning: bool = False
     """The output cap was reached before the answer began."""
+
+    @classmethod
+    def of(cls, result: Assessment) -> "ScoreMetadata":
+        found = cls(
+            exact_match=result.exact_match,
+            lenient=result.lenient,
+            outcome=result.outcome,
+            returned_needle=result.returned_needle,
+            prompt_cut=None,
+            needle_visible=None,
+        )
+        if result.strict is not None:
+            found.strict = result.strict
+        return found
+
+    @classmethod
+    def of_overflow(cls) -> "ScoreMetadata":
+        blanks: dict[str, Any] = dict.fromkeys(
+            ("exact_match", "lenient", "returned_needle", "prompt_cut", "needle_visible")
+        )
+        return cls(outcome=Outcome.CONTEXT_OVERFLOW, **blanks)
 
     @property
     def is_from_first_release(self) -> bool:

@@ -1,50 +1,77 @@
-"""The panel's figures. Those that read a score's metadata see every epoch, and count each row once."""
+"""Scores as figures. A row's epochs are averaged first, so each row counts once."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
 from inspect_ai.scorer import Metric, SampleScore, Value, metric
 
-from inspect_mrcr.log_schema import NOT_OWN, PANEL_MEANS
-from inspect_mrcr.rules.bins import Bin, count_by_bin
-from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.log_schema import PANEL_MEANS, fact_in
+from inspect_mrcr.rules.bins import Bin, K, area_weights, bin_labelled, bins_between
 
 # Inspect leaves out a value of None, but shows an empty result as NaN under the metric's internal name.
-_NOTHING: dict[str, Any] = {"nothing": None}
-_UNSCORED = (Outcome.CONTEXT_OVERFLOW, NOT_OWN)
+NOTHING: dict[str, Any] = {"nothing": None}
 
 
-def _bin(score: SampleScore) -> Bin:
-    return Bin.named((score.sample_metadata or {})["bin"])
+def score_metrics() -> list[Metric]:
+    """The metrics of `mrcr_scorer`."""
+    # The viewer's header shows the first five figures, and about eight letters of each name.
+    headline = [mean_of_all(), stderr_by_transcript(), unscored_rows(), area()]
+    return [*headline, bin_means(), area_to_128k(), side_grades(), bin_counts()]
+
+
+def _by_bin(scores: Iterable[SampleScore]) -> dict[Bin, list[SampleScore]]:
+    """In length order. A sample that a user built may be in no bin."""
+    found: dict[Bin, list[SampleScore]] = defaultdict(list)
+    for score in scores:
+        if bin := bin_labelled(fact_in(score.sample_metadata, "bin", str)):
+            found[bin].append(score)
+    return dict(sorted(found.items()))
+
+
+def _bin_means(scores: list[SampleScore]) -> dict[Bin, float]:
+    return {bin: fmean(score.score.as_float() for score in rows) for bin, rows in _by_bin(scores).items()}
+
+
+def count_rows(scores: Iterable[SampleScore]) -> int:
+    return len({score.sample_id for score in scores})
+
+
+def rows_by_bin(scores: Iterable[SampleScore]) -> Counter[Bin]:
+    return Counter({bin: count_rows(rows) for bin, rows in _by_bin(scores).items()})
+
+
+def selected_rows(scores: list[SampleScore]) -> Counter[Bin]:
+    """The rows that the run took, by bin. A task may join several selections. Empty if the samples don't say."""
+    by_selection: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for score in scores:
+        # Up to release 0.3, only the outcome's score had these.
+        counts = fact_in(score.sample_metadata, "rows_selected", dict) or _found(score).get("selected")
+        selection = fact_in(score.sample_metadata, "selection_id", str)
+        by_selection[selection] |= Counter(counts)
+    total = sum(by_selection.values(), Counter[str]())
+    return Counter({Bin.named(label): rows for label, rows in total.items()})
 
 
 def _found(score: SampleScore) -> dict[str, Any]:
     return score.score.metadata or {}
 
 
-def _outcome(score: SampleScore) -> str:
-    return str(score.score.as_dict()["outcome"])
-
-
-def _rows_by_bin(scores: Iterable[SampleScore]) -> dict[str, int]:
-    return count_by_bin({score.sample_id: _bin(score) for score in scores}.values())
-
-
-def _weight(score: SampleScore) -> float:
+def weight_of(score: SampleScore) -> float:
     """A row counts for all the rows of its bin that it stands for, as it does in the report."""
-    return float((score.sample_metadata or {}).get("weight", 1))
+    weight = (score.sample_metadata or {}).get("weight")
+    return weight if isinstance(weight, int | float) and weight > 0 else 1
 
 
 def _weighted_mean(scores: list[SampleScore]) -> float:
     if not scores:
         return math.nan
-    return fmean([score.score.as_float() for score in scores], [_weight(score) for score in scores])
+    return fmean([score.score.as_float() for score in scores], [weight_of(score) for score in scores])
 
 
-# These two return dicts because a bare value would be named after the package.
+# These return dicts because a bare value would be named after the package.
 @metric(name="mean")
 def mean_of_all() -> Metric:
     """The report's `mean_all`."""
@@ -63,14 +90,54 @@ def stderr_by_transcript() -> Metric:
         mean = _weighted_mean(scores)
         residuals: dict[object, float] = defaultdict(float)
         for score in scores:
-            cluster = (score.sample_metadata or {}).get("transcript") or score.sample_id
-            residuals[cluster] += _weight(score) * (score.score.as_float() - mean)
+            cluster = fact_in(score.sample_metadata, "transcript", str) or score.sample_id
+            residuals[cluster] += weight_of(score) * (score.score.as_float() - mean)
         if len(residuals) < 2:
             return {"stderr": 0.0 if scores else math.nan}
         variance = sum(residual**2 for residual in residuals.values()) * len(residuals) / (len(residuals) - 1)
-        return {"stderr": math.sqrt(variance) / sum(map(_weight, scores))}
+        return {"stderr": math.sqrt(variance) / sum(map(weight_of, scores))}
 
     return compute
+
+
+@metric
+def unscored_rows() -> Metric:
+    """The selected rows that are in no mean, since they overflowed or failed."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        selected = selected_rows(scores)
+        return {"unscored": (selected - rows_by_bin(scores)).total()} if selected else NOTHING
+
+    return compute
+
+
+@metric
+def area() -> Metric:
+    """The area under the curve, over the bins that the run selected."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        return {"auc": _area_over(sorted({*_by_bin(scores), *selected_rows(scores)}), scores)}
+
+    return compute
+
+
+@metric
+def area_to_128k() -> Metric:
+    """The area that models with a shorter window have too."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        return {"auc_to_128k": _area_over(bins_between(4 * K, 128 * K), scores)}
+
+    return compute
+
+
+def _area_over(bins: Sequence[Bin], scores: list[SampleScore]) -> float | None:
+    """None unless there are several bins, and each has a score."""
+    means = _bin_means(scores)
+    if len(bins) < 2 or not set(bins) <= means.keys():
+        return None
+    weights = area_weights(bins)
+    return fmean([means[bin] for bin in bins], [weights[bin] for bin in bins])
 
 
 @metric
@@ -78,21 +145,19 @@ def bin_means() -> Metric:
     """Each bin's mean, in length order. A bin with no scored rows is absent."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        values: dict[Bin, list[float]] = defaultdict(list)
-        for score in scores:
-            values[_bin(score)].append(score.score.as_float())
-        return {bin.label: fmean(values[bin]) for bin in sorted(values)} or _NOTHING
+        return {bin.label: mean for bin, mean in _bin_means(scores).items()} or NOTHING
 
     return compute
 
 
+# A reduced score has only its first epoch's metadata.
 @metric(scores="unreduced")
 def side_grades() -> Metric:
     """The means of `exact_match` and `lenient`, of `strict` where there is one, and of `needle_visible` if under 1."""
 
     def compute(scores: list[SampleScore]) -> Value:
         epochs = Counter(score.sample_id for score in scores)
-        weights = [_weight(score) / epochs[score.sample_id] for score in scores]
+        weights = [weight_of(score) / epochs[score.sample_id] for score in scores]
         means = {
             name: fmean([_found(score)[name] for score in scores], weights)
             for name in PANEL_MEANS
@@ -100,56 +165,16 @@ def side_grades() -> Metric:
         }
         if means.get("needle_visible") == 1:
             del means["needle_visible"]
-        return means or _NOTHING
+        return means or NOTHING
 
     return compute
 
 
-@metric(scores="unreduced")
+@metric
 def bin_counts() -> Metric:
     """The number of rows scored in each bin."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        return {f"rows_{label}": count for label, count in _rows_by_bin(scores).items()} or _NOTHING
+        return {f"rows_{bin.label}": count for bin, count in rows_by_bin(scores).items()} or NOTHING
 
     return compute
-
-
-@metric(scores="unreduced")
-def coverage() -> Metric:
-    """Rows scored and selected, and how many went unscored in each bin that lost any."""
-
-    def compute(scores: list[SampleScore]) -> Value:
-        selected = Counter(_rows_by_bin(scores))
-        for score in scores:
-            selected |= Counter(_found(score).get("selected"))
-        scored = Counter(_rows_by_bin(score for score in scores if _outcome(score) not in _UNSCORED))
-        lost = selected - scored
-        return {
-            "rows_scored": scored.total(),
-            "rows_selected": selected.total(),
-            **{f"unscored_{label}": lost[label] for label in sorted(lost, key=Bin.named)},
-        }
-
-    return compute
-
-
-@metric(scores="unreduced")
-def outcome_shares() -> Metric:
-    """The share of replies with each outcome that occurred, and with a cut prompt."""
-
-    def compute(scores: list[SampleScore]) -> Value:
-        weights: dict[str, float] = defaultdict(float)
-        for score in scores:
-            weights[_outcome(score)] += _weight(score)
-            if _found(score).get("prompt_cut"):
-                weights["prompt_cut"] += _weight(score)
-        total = sum(map(_weight, scores))
-        names = [str(name) for name in (*Outcome, NOT_OWN, "prompt_cut") if name in weights]
-        return {name: weights[name] / total for name in names} or _NOTHING
-
-    return compute
-
-
-SCORE_METRICS = [mean_of_all(), stderr_by_transcript(), bin_means(), side_grades(), bin_counts()]
-OUTCOME_METRICS = [coverage(), outcome_shares()]

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from inspect_ai.util import warn_once
 
@@ -12,9 +12,9 @@ from inspect_mrcr.data.row_store import RowStore
 from inspect_mrcr.data.selection import out_of_range, select
 from inspect_mrcr.data.sources import LABS, find_source
 from inspect_mrcr.data.sources.source import choose_needles
-from inspect_mrcr.options import Options
+from inspect_mrcr.options import Options, parse_options
 from inspect_mrcr.rules.bins import count_by_bin
-from inspect_mrcr.rules.protocols import OPENAI_DATASET
+from inspect_mrcr.rules.protocols import CUSTOM_DATASET, OPENAI_DATASET
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +46,28 @@ def load_rows(options: Options) -> SelectedRows:
     needles = choose_needles(options.needles, {entry.needles for entry in store.entries}, "The data")
     in_source = [entry for entry in store.entries if entry.needles == needles]
     return SelectedRows(store, options, needles, in_source, *select(in_source, options.selection))
+
+
+def rows_to_run(task: str, **typed: Any) -> SelectedRows:
+    """The rows that these options select, with a warning of whatever would spoil their scores."""
+    rows = load_rows(parse_options(task, **typed))
+    _check_solvable(rows)
+    if in_part := count_by_bin(entry.bin for entry in rows.out_of_range):
+        logger.warning(f"bins covers only part of {' and '.join(in_part)}, so that score is not the official figure.")
+    return rows
+
+
+def _check_solvable(rows: SelectedRows) -> None:
+    selected = rows.entries
+    if not (broken := [entry.id for entry in selected if not entry.is_solvable]):
+        return
+    problem = (
+        f"{len(broken)} of the {len(selected)} rows selected have no question or lack the needle that it asks for, "
+        f"starting with {broken[0]}. A spreadsheet may have cut their cells. `mrcr check` lists them."
+    )
+    if 2 * len(broken) > len(selected) and rows.store.provenance.dataset == CUSTOM_DATASET:
+        raise MrcrError(problem)
+    logger.warning(problem)
 
 
 def open_store(options: Options) -> RowStore:

@@ -19,6 +19,7 @@ from inspect_mrcr.log_schema import (
     IMPORTED_PROVIDER,
     METRICS,
     NOT_OWN,
+    PACKAGE,
     RECORD_KEY,
     RESUME_KEY,
     SCORER,
@@ -27,6 +28,7 @@ from inspect_mrcr.log_schema import (
     RunRecord,
     SampleMetadata,
     ScoreMetadata,
+    fact_in,
 )
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
 from inspect_mrcr.runtime.providers.table import provider_of
@@ -55,20 +57,46 @@ def _age(log: Log) -> tuple[object, ...]:
 def _read_or_skip(location: str) -> Log | Skipped:
     try:
         header = read_eval_log(location, header_only=True)
-        record = (header.eval.metadata or {}).get(RECORD_KEY)
-        if not isinstance(record, dict) or "format" not in record:
+        record: Any = (header.eval.metadata or {}).get(RECORD_KEY)
+        has_record = isinstance(record, dict) and "format" in record
+        if not (has_record or _has_our_scorer(header)):
             return Skipped(location, "it is not a log of this package's tasks.", may_hold_results=False)
+        summaries = read_summaries(location)
+        if not has_record:
+            if reason := _why_not_one_selection(summaries):
+                return Skipped(location, reason, may_hold_results=False)
+            record = _record_in_samples(location, summaries[0])
         check_format(record["format"], FORMAT, "it")
-        return _read(location, header, RunRecord(**record))
+        return _read(location, header, summaries, RunRecord(**record))
     except MrcrError as error:
         return Skipped(location, error.message)
     except Exception as error:  # a damaged file fails in zip, zstd, JSON or validation code
         return Skipped(location, f"it can't be read as an Inspect log ({type(error).__name__}).", is_damaged=True)
 
 
-def _read(location: str, header: EvalLog, record: RunRecord) -> Log:
+def _has_our_scorer(header: EvalLog) -> bool:
+    return any(scorer.name.rpartition("/")[2] == SCORER for scorer in header.eval.scorers or [])
+
+
+def _why_not_one_selection(summaries: list[dict[str, Any]]) -> str | None:
+    """The log of a user's own task can be read if all its samples are from one call of `mrcr_samples`."""
+    selections = {fact_in(summary["metadata"], "selection_id", str) for summary in summaries}
+    if not selections:
+        return "it holds no samples."
+    if None in selections:
+        return "its samples don't say which set they are from. Use mrcr_samples(), or import it with `mrcr grade`."
+    if len(selections) > 1:
+        return "it joins several calls of mrcr_samples(). Give each its own Task, or import each with `mrcr grade`."
+    return None
+
+
+def _record_in_samples(location: str, summary: dict[str, Any]) -> Any:
+    sample = read_eval_log_sample(location, summary["id"], summary["epoch"], exclude_fields=BULKY_FIELDS)
+    return sample.metadata[RECORD_KEY]
+
+
+def _read(location: str, header: EvalLog, summaries: list[dict[str, Any]], record: RunRecord) -> Log:
     spec = header.eval
-    summaries = read_summaries(location)
     if header.status == "success" and not summaries:
         raise MrcrError("it holds no samples. Run without --no-log-samples.")
     results = [_result(summary, location, header) for summary in summaries if summary.get("completed")]
@@ -81,7 +109,7 @@ def _read(location: str, header: EvalLog, record: RunRecord) -> Log:
         task_id=spec.task_id,
         eval_id=spec.eval_id,
         created=spec.created,
-        version=spec.packages.get("inspect-mrcr"),
+        version=spec.packages.get(PACKAGE) or record.package_version,
         is_open=header.status == "started",
         record=record,
         settings=settings_of(header, record, address),

@@ -145,7 +145,7 @@ class Log:
     eval_id: str
     created: str
     version: str | None
-    """It is this package's, if Inspect recorded it."""
+    """This package's, if it was recorded."""
     is_open: bool
     """Its run is still going, or was killed."""
     record: RunRecord
@@ -158,6 +158,11 @@ class Log:
     """If `mrcr resume` wrote it, these are the task ids of its run's earlier logs."""
     top_up_pool: dict[str, int]
     results: list[Result]
+
+    @property
+    def is_of_users_task(self) -> bool:
+        """It ran `mrcr_samples` in a task of their own, which can't be rebuilt."""
+        return self.record.task_version is not None
 
 
 class Skipped(NamedTuple):

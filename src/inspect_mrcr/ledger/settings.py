@@ -34,8 +34,9 @@ def settings_of(header: EvalLog, record: RunRecord, address_in_samples: str | No
     generation = _generation(header, record)
     protocol = _protocol_name(record, generation)
     address = spec.model_base_url or address_in_samples
+    task_version = record.task_version or spec.task_version
     return Settings(
-        measurement=Measurement(record.dataset, protocol, record.needles, record.revision, str(spec.task_version)),
+        measurement=Measurement(record.dataset, protocol, record.needles, record.revision, str(task_version)),
         model=spec.model,
         label=record.label,
         address=address and address.rstrip("/"),

@@ -42,7 +42,11 @@ def _settings(tables: list[Table]) -> str:
         common.append(f"the protocol {tables[0].measurement.protocol}")
     if any(run.settings.generation != runs[0].settings.generation for run in runs):
         common.append("further settings that differ by model")
-    return f"requesting {joined(common)}" if common else "with settings that were not recorded"
+    if common:
+        return f"requesting {joined(common)}"
+    if any(run.settings.is_imported for run in runs):
+        return "with settings that were not recorded"
+    return "with the provider's default settings"
 
 
 def _span(counts: list[int]) -> str:

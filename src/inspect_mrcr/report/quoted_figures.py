@@ -7,7 +7,7 @@ from typing import Literal
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.options.values import BIN_EDGES
-from inspect_mrcr.rules.bins import Bin, K, M, bins_between, short_count, span_label
+from inspect_mrcr.rules.bins import Bin, K, M, area_weights, bins_between, short_count, span_label
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,7 @@ class Figure:
         if not set(bins) <= stands_for.keys():
             return {}
         if self.kind == "area":
-            # The trapezoid rule over bin means at the bins' upper edges, on a linear axis.
-            tops = [bins[0].top, *(bin.top for bin in bins), bins[-1].top]
-            return {bin: (after - before) / 2 for bin, before, after in zip(bins, tops, tops[2:], strict=False)}
+            return area_weights(bins)
         return {bin: stands_for[bin] for bin in bins}
 
 

@@ -1,7 +1,7 @@
 """Length bins: [4096, 8192], then (8192, 16384] and so on, doubling."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -75,6 +75,18 @@ def span_label(first: Bin, last: Bin) -> str:
 
 def bins_between(bottom: int, top: int) -> tuple[Bin, ...]:
     return tuple(Bin(1 << power) for power in range(bottom.bit_length(), top.bit_length()))
+
+
+@cache
+def bin_labelled(label: str | None) -> Bin | None:
+    """None for anything but a bin's own label."""
+    return next((bin for bin in bins_between(4 * K, 1024 * M) if bin.label == label), None)
+
+
+def area_weights(bins: Sequence[Bin]) -> dict[Bin, float]:
+    """The area under the curve: the trapezoid rule over bin means at the bins' upper edges, on a linear axis."""
+    tops = [bins[0].top, *(bin.top for bin in bins), bins[-1].top]
+    return {bin: (after - before) / 2 for bin, before, after in zip(bins, tops, tops[2:], strict=False)}
 
 
 def count_by_bin(bins: Iterable[Bin]) -> dict[str, int]:

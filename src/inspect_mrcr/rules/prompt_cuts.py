@@ -18,6 +18,11 @@ class PromptSize:
     counted: int
     """By the server."""
 
+    @classmethod
+    def of_part(cls, characters: int, row_characters: int, row_tokens: int, counted: int) -> "PromptSize":
+        """A solver may send more or less than the row, so its tokens are taken in proportion."""
+        return cls(characters, row_tokens * characters / max(1, row_characters), counted)
+
 
 def usual_count(prompt: PromptSize, uncut: list[PromptSize]) -> float | None:
     """What the server would count for this prompt, going by the shorter ones that it has answered."""

@@ -13,6 +13,7 @@ from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.log_schema import Attempts
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, broken_assumption, chosen_cache_lifetime, for_an_hour
 from inspect_mrcr.runtime.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
+from inspect_mrcr.runtime.prompt_counts import PromptCounts
 from inspect_mrcr.runtime.providers.caching import Caching, Reuse, caching_of, mark_for_cache
 from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME, Server, ServerKind
 from inspect_mrcr.runtime.providers.table import provider_facts
@@ -51,6 +52,7 @@ class Dispatcher:
         self._entries = entries
         self._batch_tokens = batch_tokens
         self._traffic = Traffic(warn)
+        self._prompt_counts = PromptCounts()
         self._queue = ChatQueue(connections)
         self._turns: dict[tuple[str, int], _Turn] = {}
         self._hits = self._misses = 0
@@ -126,7 +128,8 @@ class Dispatcher:
         shares_chat = self._questions[entry.chat] > 1 and not self.is_batched
         return shares_chat or entry.id in self._repeated_rows or self._queues_every_row
 
-    def _note_reply(self, entry: Entry, reuse: Reuse, expects_hit: bool, output: ModelOutput) -> None:
+    def _note_reply(self, entry: Entry, reuse: Reuse, expects_hit: bool, attempt: Attempt, output: ModelOutput) -> None:
+        self._prompt_counts.note(attempt, output, reuse.characters, entry.prompt_tokens)
         if self._is_queued(entry):
             self._queue.note_cached(entry.chat)
         if not (usage := output.usage):

@@ -11,14 +11,13 @@ from inspect_ai.log import transcript
 from inspect_ai.model import ChatMessage, ModelCall, ModelOutput
 from inspect_ai.solver import TaskState
 
-from inspect_mrcr.log_schema import NOT_OWN
+from inspect_mrcr.log_schema import ENDING_KEY, NOT_OWN
 from inspect_mrcr.rules.conversation import Conversation, Message, read_conversation
 from inspect_mrcr.rules.grades import exact_match
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.faults import UNEXPLAINED, Fault
 from inspect_mrcr.runtime.inspect_adapter.setup_event import messages_after_setup
-from inspect_mrcr.runtime.judge import judge
-from inspect_mrcr.runtime.referee import ENDING_KEY
+from inspect_mrcr.runtime.judge import QUOTED_LENGTH, judge
 from inspect_mrcr.runtime.responses import read_output, reasoning_text, reply_text
 
 
@@ -26,6 +25,7 @@ from inspect_mrcr.runtime.responses import read_output, reasoning_text, reply_te
 class Answer:
     ending: Ending
     text: str
+    """The reply, or the server's words about an overflow."""
     reasoning: str
     request: ModelEvent | None
     """This is the last request. A solver may answer without any."""
@@ -37,6 +37,11 @@ class NoAnswer:
     reason: str
     explanation: str
     is_logged_as_error: bool = False
+
+    @property
+    def needs_an_error(self) -> bool:
+        """Another try may get an answer, and nothing has marked the row for one yet."""
+        return self.reason != NOT_OWN and not self.is_logged_as_error
 
 
 def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
@@ -65,6 +70,8 @@ def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
         ending = ending_of(output, None, str(state.model), gold)
     if isinstance(ending, Fault):
         return NoAnswer("broken_off", ending.message)
+    if ending is Ending.OVERFLOW:
+        text = text[:QUOTED_LENGTH]
     return Answer(ending, text, reasoning_text(output), request, had_tools=any(call.tools for call in calls))
 
 
@@ -82,8 +89,8 @@ def _is_a_reply(output: ModelOutput) -> bool:
 
 
 def _is_from_the_row(message: ChatMessage) -> bool:
-    """`load_conversation` gives a row's messages ids of this form."""
-    return bool(re.fullmatch(r"\d+-\d+", message.id or ""))
+    """`chat_messages` gives a row's messages ids of this form."""
+    return message.source == "input" or bool(re.fullmatch(r"\d+-\d+", message.id or ""))
 
 
 def ending_of(output: ModelOutput, call: ModelCall | None, model: str, gold: str) -> Ending | Fault:
@@ -120,8 +127,11 @@ def _answers_the_question(request: ModelEvent, question: str, prefix: str) -> bo
 
 def row_conversation(state: TaskState) -> Conversation:
     """The row as the dataset has it, whatever a solver has done to the messages since."""
-    conversation = read_conversation(messages_after_setup(state.input_text))
-    # The scorers are exported, and another task may have its conversation in `Sample.input`.
+    if isinstance(state.input, str):
+        conversation = read_conversation(messages_after_setup(state.input))
+    else:
+        conversation = conversation_in(state.input)
+    # In another task, any solver may have loaded it.
     return conversation if conversation.turns else conversation_in(state.messages)
 
 

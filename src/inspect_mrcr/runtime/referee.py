@@ -10,7 +10,7 @@ import anyio
 from inspect_ai.model import Model, ModelOutput, ModelUsage
 from inspect_ai.util import LimitExceededError, suspend_working_limit
 
-from inspect_mrcr.log_schema import Attempts
+from inspect_mrcr.log_schema import ENDING_KEY, Attempts
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.faults import MAY_BE_BILLED, SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError, Response, intercept_attempts
@@ -19,7 +19,6 @@ from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
 from inspect_mrcr.runtime.providers.servers.server import Server
 from inspect_mrcr.runtime.responses import read_error, read_output, reply_text
 
-ENDING_KEY = "mrcr_ending"
 # Texts of one length differ by up to a tenth in tokens.
 CLEARLY_LONGER = 1.25
 
@@ -55,7 +54,7 @@ class Referee:
     """The window must have room for the right answer too."""
     prepare: Callable[[Attempt], Attempt] = lambda attempt: attempt
     """Makes the last changes to a request."""
-    on_reply: Callable[[ModelOutput], None] = lambda output: None
+    on_reply: Callable[[Attempt, ModelOutput], None] = lambda attempt, output: None
     last_fault: Fault | None = None
     """Why the latest attempt failed, if it did."""
     attempts: Attempts = field(default_factory=Attempts)
@@ -94,7 +93,7 @@ class Referee:
         if ending in (Ending.FINISHED, Ending.CUT):
             self.traffic.longest_answered = max(self.traffic.longest_answered, size)
         judged = judged_output(attempt.model, output, response, ending)
-        self.on_reply(judged)
+        self.on_reply(attempt, judged)
         return (judged, call) if call else judged
 
     async def _send(self, attempt: Attempt) -> Response:

@@ -1,7 +1,7 @@
 """Watches a run as a whole: warns of a set-up that costs points, and stops one that can only fail."""
 
 import logging
-from collections import Counter
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -10,12 +10,13 @@ from typing import Any
 from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalSpec
 from inspect_ai.model import get_model
-from inspect_ai.scorer import SampleScore
+from inspect_ai.scorer import SampleScore, Scorer
 from inspect_ai.solver import TaskState
 from inspect_ai.util import EarlyStop
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.loading import SelectedRows
+from inspect_mrcr.data.run_record import shares_by_bin
 from inspect_mrcr.log_schema import (
     IMPORTED_PROVIDER,
     NOT_OWN,
@@ -27,11 +28,12 @@ from inspect_mrcr.log_schema import (
     SampleMetadata,
     ScoreMetadata,
 )
-from inspect_mrcr.rules.bins import bin_of_id, count_by_bin, row_weight
-from inspect_mrcr.rules.prompt_cuts import PromptSize
+from inspect_mrcr.metrics import side_grades
+from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.runtime.dispatch import Dispatcher
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.inspect_adapter.attempts import broken_assumption, check_interception
+from inspect_mrcr.runtime.inspect_adapter.screens import join_tables, list_package, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
 from inspect_mrcr.runtime.liveness import mark_as_running
 from inspect_mrcr.runtime.progress import Progress
@@ -55,11 +57,10 @@ _DATA_CHANGED = (
 
 @dataclass
 class LiveRun:
-    model: str
-    selected: dict[str, int]
-    """How many rows were selected in each bin."""
-    weights: dict[str, float]
-    first_rows: list[str]
+    spec: EvalSpec
+    rows: list[str]
+    shares: dict[Bin, dict[str, Any]]
+    """Metadata for the samples of each bin."""
     resume: ResumeRecord | None
     server: Server
     dispatcher: Dispatcher
@@ -68,7 +69,7 @@ class LiveRun:
     end: Callable[[], None]
     faults: dict[str, Fault] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
-    uncut_prompts: list[PromptSize] = field(default_factory=list)
+    scored_rows: set[str] = field(default_factory=set)
     has_answers: bool = False
     stop_reason: str | None = None
 
@@ -89,9 +90,9 @@ def note_fault(state: TaskState, fault: Fault) -> None:
     go_on = "" if fault.kind.needs_new_run else _GO_ON
     warn_once_a_run(f"Rows are failing. {go_on or fault.kind.cure}")
     all_fail_alike = (
-        len(run.first_rows) == FIRST_ROWS
+        len(run.rows) >= FIRST_ROWS
         and not (run.has_answers or fault.kind.depends_on_length)
-        and all(row in run.faults and run.faults[row].kind is fault.kind for row in run.first_rows)
+        and all(row in run.faults and run.faults[row].kind is fault.kind for row in run.rows[:FIRST_ROWS])
     )
     if fault.kind.hits_every_row or all_fail_alike:
         run.stop_reason = f"Stopped, because every row would fail. {fault.message}\n{go_on}".strip()
@@ -100,17 +101,20 @@ def note_fault(state: TaskState, fault: Fault) -> None:
 def warn_once_a_run(message: str) -> None:
     if (run := _run.get()) and message not in run.warnings:
         run.warnings.add(message)
-        logger.warning("%s: %s", run.model, message)
+        logger.warning("%s: %s", run.spec.model, message)
 
 
 class RunWatch:
     """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
 
-    def __init__(self, rows: SelectedRows, guess: Guess | None, batch_tokens: int | None) -> None:
+    def __init__(
+        self, rows: SelectedRows, guess: Guess | None, batch_tokens: int | None, scorers: list[Scorer]
+    ) -> None:
         self._entries = {entry.id: entry for entry in rows.entries}
         self._sha256 = rows.store.provenance.sha256
         self._guess = guess
         self._batch_tokens = batch_tokens
+        self._scorers = scorers
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         if self._guess:
@@ -120,12 +124,14 @@ class RunWatch:
         if record.sha256 != self._sha256:  # `eval-retry` carries the first log's metadata over
             raise MrcrError(_DATA_CHANGED)
         await check_interception()
+        list_package(task)
+        tag_unscored(task, 0)
+        for scorer in self._scorers:
+            join_tables(scorer, side_grades, epochs)
 
         ids = [str(sample.id) for sample in samples]
         resume = ResumeRecord(**metadata[RESUME_KEY]) if RESUME_KEY in metadata else None
         requests = {row: len(resume.epochs[row]) if resume else epochs for row in ids}
-        drawn = count_by_bin(map(bin_of_id, {*ids, *record.too_long, *(resume.unanswered if resume else ())}))
-        in_range = Counter(record.source_rows) - Counter(count_by_bin(map(bin_of_id, record.out_of_range)))
         server = await find_server(get_model())
         is_imported = provider_of(task.model) == IMPORTED_PROVIDER
         # A solver may shorten the rows, and then their length says nothing of whether they fit.
@@ -133,10 +139,9 @@ class RunWatch:
         entries = [self._entries[row] for row in ids]
         sent = [entry for entry in entries for _ in range(requests[entry.id])]
         run = LiveRun(
-            model=task.model,
-            selected=count_by_bin(map(bin_of_id, ids)),
-            weights={label: row_weight(in_range[label], rows) for label, rows in drawn.items()},
-            first_rows=ids[:FIRST_ROWS],
+            spec=task,
+            rows=ids,
+            shares=shares_by_bin(record, ids, resume.unanswered if resume else ()),
             resume=resume,
             server=server,
             dispatcher=Dispatcher(task, self._entries, requests, self._batch_tokens, server, warn_once_a_run),
@@ -175,18 +180,22 @@ class RunWatch:
         sample, score = SampleMetadata(**scores[SCORER].sample_metadata or {}), scores[SCORER].score
         if not self._sha256.startswith(sample.data):  # a row that `eval-set` took from an earlier log
             raise MrcrError(_DATA_CHANGED)
+        if not math.isnan(score.as_float()):
+            run.scored_rows.add(str(id))
         if score.reason == NOT_OWN:
             warn_once_a_run(
                 "Replies from Inspect's cache or from a fallback model are not this model's own, and are unscored. "
                 "`mrcr resume LOGS` asks the model itself."
             )
-        elif score.metadata and provider_of(run.model) != IMPORTED_PROVIDER:  # the cures are for a live run
+        elif score.metadata and provider_of(run.spec.model) != IMPORTED_PROVIDER:  # the cures are for a live run
             for warning in run.set_up.after_row(score.as_float(), ScoreMetadata(**score.metadata), sample):
                 warn_once_a_run(warning)
 
     async def complete_task(self) -> dict[str, Any]:
         if run := _run.get():
             run.end()
+            if run.has_answers:  # with --no-score or another scorer, nothing is known
+                tag_unscored(run.spec, len(run.rows) - len(run.scored_rows))
             if run.stop_reason:
                 raise MrcrError(run.stop_reason)
         return {}

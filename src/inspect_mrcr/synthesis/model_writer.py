@@ -17,10 +17,11 @@ from inspect_mrcr._util.console import notify, progress
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import cache_folder, text_sha256, writing_errors
 from inspect_mrcr._util.tables import read_records
+from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.rules.conversation import ASK
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.faults import BROKEN_OFF
-from inspect_mrcr.runtime.referee import ENDING_KEY, Referee, Traffic, referee_calls
+from inspect_mrcr.runtime.referee import Referee, Traffic, referee_calls
 from inspect_mrcr.synthesis.builtin_writer import all_keys
 from inspect_mrcr.synthesis.material import fingerprint
 

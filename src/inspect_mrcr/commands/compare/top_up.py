@@ -45,7 +45,7 @@ class Pair:
             raise MrcrError("The two sides have no bin in common. Give both the same bins.")
         self._sources = {side: load_source(run, Changes(), bins) for side, run in self.runs.items() if _can_run(run)}
         if not self._sources:
-            raise MrcrError("Neither side can be topped up, since neither is the logs of a live model.")
+            raise MrcrError("Neither side can be topped up, since neither is a live model's run of one of our tasks.")
         rows = next(iter(self._sources.values())).rows
         self._entries = {entry.id: entry for entry in rows.in_source}
         seed = Selection.from_json((candidate if _can_run(candidate) else baseline).selections[-1]).seed
@@ -154,7 +154,7 @@ class Pair:
 
 
 def _can_run(run: Run) -> bool:
-    return bool(run.logs) and not run.settings.is_imported
+    return bool(run.logs) and not run.settings.is_imported and not run.logs[-1].is_of_users_task
 
 
 def _selected_bins(run: Run) -> set[Bin]:

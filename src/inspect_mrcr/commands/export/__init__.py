@@ -33,9 +33,10 @@ def mrcr_dataset(
 ) -> "Dataset":
     """The rows that a task with these options would run. They are mapped from the cache, not held in memory.
 
+    This is a `datasets.Dataset`, for use outside Inspect. `mrcr_samples` gives the dataset for a `Task`.
     With `flat`, a row has the texts `context` and `question` in place of `messages`.
     """
-    from datasets import Dataset
+    from inspect_mrcr.commands.export.table import RowTable
 
     rows = load_rows(parse_options(task or task_for(selection.get("data")), needles=needles, **selection))
     records = Records(rows, merge_user_turns, flat)
@@ -47,7 +48,7 @@ def mrcr_dataset(
             with replacing(path) as scratch, pa.ipc.new_stream(scratch, records.schema) as file:
                 for batch in records.batches():
                     file.write_batch(batch)
-    return Dataset.from_file(str(path))
+    return RowTable.from_file(str(path))
 
 
 def export_rows(

@@ -25,11 +25,11 @@ from inspect_mrcr.commands.grade.columns import (
 from inspect_mrcr.commands.grade.formats import Format, format_of
 from inspect_mrcr.commands.grade.responses import Saved, as_chat_completion, is_response
 from inspect_mrcr.data.sources.source import number_cell
+from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.options.values import MAX_EPOCHS
 from inspect_mrcr.runtime.evidence import ending_of
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.judge import Rejection
-from inspect_mrcr.runtime.referee import ENDING_KEY
 from inspect_mrcr.runtime.responses import reply_text
 
 # What a spreadsheet or a data frame writes for a missing value.

@@ -18,7 +18,7 @@ from inspect_mrcr.ledger.log_files import find_logs, folder_of
 from inspect_mrcr.ledger.logs import read_logs
 from inspect_mrcr.ledger.records import Key, Log, Status
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.log_schema import FOLDERS_KEY, FORMAT, RECORD_KEY, RESUME_KEY, ResumeRecord, by_row
+from inspect_mrcr.log_schema import FOLDERS_KEY, FORMAT, RECORD_KEY, RESUME_KEY, TASK_VERSION, ResumeRecord, by_row
 from inspect_mrcr.options import Selection, parse_options
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
@@ -160,7 +160,7 @@ def _refuse_foreign(header: EvalLog, name: str) -> None:
         cause = f"its task, {spec.task} of {spec.task_file or 'a program'}, is not one of this package's"
     elif spec.sandbox or spec.config.approval:
         cause = "it ran with a sandbox or an approval policy"
-    elif str(spec.task_version) != str(tasks.TASK_VERSION):
+    elif str(spec.task_version) != str(TASK_VERSION):
         cause = f"it is of task version {spec.task_version}"
     else:
         return

@@ -25,6 +25,7 @@ from inspect_ai.model import (
     get_model,
 )
 from inspect_ai.tool import ToolChoice, ToolInfo
+from inspect_ai.util import concurrency
 
 from inspect_mrcr._util.errors import MrcrError
 
@@ -109,8 +110,12 @@ async def check_interception() -> None:
 
     model = get_model("mockllm/model", memoize=False)
     intercept_attempts(model, answer)
+    # Inspect shows a counter for each model's connections, unless a hidden one has taken its key.
+    key = f"Model{type(model.api).__name__}:{model.api.connection_key()}"
+    async with concurrency("mrcr-check", 1, key=key, visible=False):
+        pass
     with suppress(Exception):
-        await model.generate("", cache=False)
+        await model.generate("", config=GenerateConfig(max_connections=1), cache=False)
     intercept_attempts(model, None)
     if not seen:
         raise broken_assumption("lets each response be checked")

@@ -1,4 +1,4 @@
-"""A task that keeps its safeguards when `task_with` gives it another `early_stopping` or `cleanup`.
+"""A task that keeps its safeguards when `task_with` gives it another `early_stopping`, `cleanup` or `metadata`.
 
 `task_with` assigns to the task's attributes, so the assignments are caught, and the user's part runs beside ours.
 """
@@ -18,12 +18,20 @@ from inspect_ai.util import EarlyStop, EarlyStopping
 Cleanup = Callable[[TaskState], Awaitable[None]]
 
 
-class GuardedTask(Task):
+def keeping_safeguards(task: Task) -> Task:
+    vars(task)["_ours"] = {name: getattr(task, name) for name in ("early_stopping", "cleanup", "metadata")}
+    task.__class__ = _GuardedTask
+    return task
+
+
+class _GuardedTask(Task):
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("early_stopping", "cleanup"):
-            ours = vars(self).setdefault(f"_our_{name}", value)
+        if name in vars(self)["_ours"]:
+            ours = vars(self)["_ours"][name]
             if value in (None, ours):
                 value = ours
+            elif name == "metadata":
+                value = ours | value
             elif name == "cleanup":
                 value = partial(_both_cleanups, ours, value)
             else:

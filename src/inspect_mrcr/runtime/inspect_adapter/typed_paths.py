@@ -14,7 +14,7 @@ _STARTING_FOLDER = Path.cwd()
 
 
 class TypedPath(str):
-    """A path that is relative to where the command was typed, and never to the task's file."""
+    """For a task's `data`: a path that is relative to where the command was typed, and never to the task's file."""
 
 
 @dataclass(frozen=True)

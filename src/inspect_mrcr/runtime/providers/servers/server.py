@@ -5,11 +5,9 @@ from enum import StrEnum
 
 from inspect_ai.model import ModelOutput
 
+from inspect_mrcr.log_schema import MAYBE_CUT_KEY
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response
 from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
-
-# An output's metadata has this key if the server may have dropped part of the prompt.
-MAYBE_CUT_KEY = "mrcr_maybe_cut"
 
 
 class ServerKind(StrEnum):

@@ -1,0 +1,72 @@
+"""Where a task meets its safeguards: once as it is built, and as each row starts and ends."""
+
+from functools import partial
+
+from inspect_ai import Task, task_with
+from inspect_ai.model import ChatMessage, ChatMessageUser, GenerateConfig, get_model
+from inspect_ai.solver import TaskState
+
+from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.data.loading import SelectedRows
+from inspect_mrcr.log_schema import FOLDERS_KEY, RETRY_KEY, Attempts
+from inspect_mrcr.options.run import RunOptions
+from inspect_mrcr.runtime.inspect_adapter.guarded_task import keeping_safeguards
+from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess, likely_folders
+from inspect_mrcr.runtime.providers.model_facts import address_from_environment
+from inspect_mrcr.runtime.referee import referee_calls
+from inspect_mrcr.runtime.watch import LiveRun, RunWatch, current_run
+
+# With Inspect's doubling waits, about 13 minutes. Its own default is to retry for ever.
+MAX_RETRIES = 8
+
+
+def with_safeguards(task: Task, rows: SelectedRows, options: RunOptions, guess: Guess | None) -> Task:
+    """Adds the retries, the scheduling and the warnings. None of them changes a prompt's text or a reply's score."""
+    # Providers charge for writing their cache, so it is on only for what is sent again.
+    shares_chats = any(entry.transcript for entry in rows.entries)
+    sending = GenerateConfig(max_retries=MAX_RETRIES, cache_prompt=None if shares_chats else False)
+    task = task_with(
+        task,
+        config=task.config.merge(sending),
+        # A failed row doesn't stop the others, but marks the log as unfinished.
+        fail_on_error=True,
+        continue_on_fail=True,
+        early_stopping=RunWatch(rows, guess, options.batch_tokens, task.scorer or []),
+        cleanup=partial(_finish_row, slim_log=options.slim_log),
+        metadata=(task.metadata or {}) | {FOLDERS_KEY: likely_folders(guess)},
+    )
+    return keeping_safeguards(task)
+
+
+def start_row(state: TaskState, entry: Entry, messages: list[ChatMessage]) -> None:
+    """Has the row's requests refereed, and writes on its sample what the scorer and metrics need of the run."""
+    if not (run := current_run()):
+        return
+    state.metadata |= run.shares[entry.bin]
+    state.metadata[RETRY_KEY] = True
+    if address := address_from_environment(get_model()):
+        state.metadata["address"] = address
+    run.progress.start(entry.id, state.epoch)
+    characters = sum(len(message.text) for message in messages)
+    referee_calls(get_model(), run.dispatcher.referee(entry, state.epoch, characters))
+
+
+async def _finish_row(state: TaskState, slim_log: bool) -> None:
+    state.metadata.pop(RETRY_KEY, None)
+    if run := current_run():
+        _note_the_ending(state, run)
+    # The model's event in the log still has the whole prompt.
+    if slim_log and not state.output.empty:
+        state.messages = [ChatMessageUser(content=state.input_text), state.output.message]
+
+
+def _note_the_ending(state: TaskState, run: LiveRun) -> None:
+    attempts = run.dispatcher.release(str(state.sample_id), state.epoch)
+    if attempts not in (Attempts(), Attempts(answered=1)):
+        state.metadata["attempts"] = attempts.model_dump(exclude_defaults=True)
+    was_answered = not state.output.empty and state.output.stop_reason != "model_length"
+    run.progress.finish(str(state.sample_id), state.epoch, was_answered)
+    # The window is noted only now, since a reply may have disproved it.
+    if run.server.kind:
+        state.metadata["server"] = run.server.kind.value
+        state.metadata["window"] = run.server.window
