@@ -110,15 +110,20 @@ async def check_interception() -> None:
 
     model = get_model("mockllm/model", memoize=False)
     intercept_attempts(model, answer)
-    # Inspect shows a counter for each model's connections, unless a hidden one has taken its key.
-    key = f"Model{type(model.api).__name__}:{model.api.connection_key()}"
-    async with concurrency("mrcr-check", 1, key=key, visible=False):
-        pass
+    await _hide_counter(model)
     with suppress(Exception):
         await model.generate("", config=GenerateConfig(max_connections=1), cache=False)
     intercept_attempts(model, None)
     if not seen:
         raise broken_assumption("lets each response be checked")
+
+
+async def _hide_counter(model: Model) -> None:
+    """Inspect shows a counter for each model's connections, unless a hidden one has taken its key."""
+    name = "mrcr-check"
+    model.api.connection_key = lambda: name  # type: ignore[method-assign]
+    async with concurrency(name, 1, key=f"Model{type(model.api).__name__}:{name}", visible=False):
+        pass
 
 
 def broken_assumption(what: str) -> MrcrError:
