@@ -18,6 +18,7 @@ from inspect_mrcr.metrics import score_metrics
 from inspect_mrcr.rules.grades import GRADES, Grade
 from inspect_mrcr.rules.outcomes import Ending, Outcome, assess
 from inspect_mrcr.runtime.evidence import NoAnswer, find_answer, row_conversation
+from inspect_mrcr.runtime.judge import QUOTED_LENGTH
 from inspect_mrcr.runtime.request_checks import check_request
 
 # Enough to recognise a reply by. The sample's output has all of it.
@@ -55,7 +56,7 @@ async def score_sample(state: TaskState, target: Target) -> Score:
     if answer.ending is Ending.OVERFLOW:
         return Score.unscored(
             reason=Outcome.CONTEXT_OVERFLOW.value,
-            explanation=f"The prompt does not fit the model. {answer.text}",
+            explanation=f"The prompt does not fit the model. {answer.text[:QUOTED_LENGTH]}",
             metadata=ScoreMetadata.of_overflow().logged(),
         )
     conversation = row_conversation(state)

@@ -108,7 +108,13 @@ def mrcr(
         **unknown: Refused, so that a misspelt option can't start a run on the defaults.
     """
     _refuse_unknown(unknown, mrcr)
-    options = parse_run_options(label, slim_log, chats_ahead, batch_tokens, merge_user_turns)
+    options = parse_run_options(
+        label=label,
+        slim_log=slim_log,
+        chats_ahead=chats_ahead,
+        batch_tokens=batch_tokens,
+        merge_user_turns=merge_user_turns,
+    )
     source = {"needles": needles, "revision": revision, "protocol": protocol, "max_words": max_words}
     selection = {"bins": bins, "per_bin": per_bin, "seed": seed, "max_row_tokens": max_row_tokens}
     return _mrcr_task(OPENAI_TASK, options, data, **source, **selection)
@@ -152,7 +158,7 @@ def deepmind_mrcr_v2(
     The options are those of `mrcr`, but `bins` is `4k-128k` by default.
     """
     _refuse_unknown(unknown, deepmind_mrcr_v2)
-    options = parse_run_options(label, slim_log, chats_ahead, batch_tokens)
+    options = parse_run_options(label=label, slim_log=slim_log, chats_ahead=chats_ahead, batch_tokens=batch_tokens)
     selection = {"bins": bins, "per_bin": per_bin, "seed": seed, "max_row_tokens": max_row_tokens}
     return _mrcr_task(DEEPMIND_TASK, options, data, needles=needles, **selection)
 

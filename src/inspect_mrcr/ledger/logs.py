@@ -57,25 +57,34 @@ def _age(log: Log) -> tuple[object, ...]:
 def _read_or_skip(location: str) -> Log | Skipped:
     try:
         header = read_eval_log(location, header_only=True)
-        record: Any = (header.eval.metadata or {}).get(RECORD_KEY)
-        has_record = isinstance(record, dict) and "format" in record
-        if not (has_record or _has_our_scorer(header)):
-            return Skipped(location, "it is not a log of this package's tasks.", may_hold_results=False)
-        summaries = read_summaries(location)
-        if not has_record:
-            if reason := _why_not_one_selection(summaries):
-                return Skipped(location, reason, may_hold_results=False)
-            record = _record_in_samples(location, summaries[0])
-        check_format(record["format"], FORMAT, "it")
-        return _read(location, header, summaries, RunRecord(**record))
+        record = (header.eval.metadata or {}).get(RECORD_KEY)
+        if isinstance(record, dict) and "format" in record:
+            return _read(location, header, _checked(record), read_summaries(location))
+        if _has_our_scorer(header):
+            return _read_users_task(location, header)
+        return Skipped(location, "it is not a log of this package's tasks.", may_hold_results=False)
     except MrcrError as error:
         return Skipped(location, error.message)
     except Exception as error:  # a damaged file fails in zip, zstd, JSON or validation code
         return Skipped(location, f"it can't be read as an Inspect log ({type(error).__name__}).", is_damaged=True)
 
 
+def _checked(record: dict[str, Any]) -> RunRecord:
+    check_format(record["format"], FORMAT, "it")
+    return RunRecord(**record)
+
+
 def _has_our_scorer(header: EvalLog) -> bool:
     return any(scorer.name.rpartition("/")[2] == SCORER for scorer in header.eval.scorers or [])
+
+
+def _read_users_task(location: str, header: EvalLog) -> Log | Skipped:
+    """Its record is on its samples, and not in its header."""
+    summaries = read_summaries(location)
+    if reason := _why_not_one_selection(summaries):
+        return Skipped(location, reason, may_hold_results=False)
+    first = read_eval_log_sample(location, summaries[0]["id"], summaries[0]["epoch"], exclude_fields=BULKY_FIELDS)
+    return _read(location, header, _checked(first.metadata[RECORD_KEY]), summaries)
 
 
 def _why_not_one_selection(summaries: list[dict[str, Any]]) -> str | None:
@@ -90,12 +99,7 @@ def _why_not_one_selection(summaries: list[dict[str, Any]]) -> str | None:
     return None
 
 
-def _record_in_samples(location: str, summary: dict[str, Any]) -> Any:
-    sample = read_eval_log_sample(location, summary["id"], summary["epoch"], exclude_fields=BULKY_FIELDS)
-    return sample.metadata[RECORD_KEY]
-
-
-def _read(location: str, header: EvalLog, summaries: list[dict[str, Any]], record: RunRecord) -> Log:
+def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dict[str, Any]]) -> Log:
     spec = header.eval
     if header.status == "success" and not summaries:
         raise MrcrError("it holds no samples. Run without --no-log-samples.")

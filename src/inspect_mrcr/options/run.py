@@ -29,6 +29,7 @@ class RunOptions:
 
 
 def parse_run_options(
+    *,
     label: object = None,
     slim_log: bool = False,
     chats_ahead: Typed = CHATS_AHEAD,

@@ -17,7 +17,7 @@ from inspect_mrcr.rules.grades import exact_match
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.faults import UNEXPLAINED, Fault
 from inspect_mrcr.runtime.inspect_adapter.setup_event import messages_after_setup
-from inspect_mrcr.runtime.judge import QUOTED_LENGTH, judge
+from inspect_mrcr.runtime.judge import judge
 from inspect_mrcr.runtime.responses import read_output, reasoning_text, reply_text
 
 
@@ -70,8 +70,6 @@ def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
         ending = ending_of(output, None, str(state.model), gold)
     if isinstance(ending, Fault):
         return NoAnswer("broken_off", ending.message)
-    if ending is Ending.OVERFLOW:
-        text = text[:QUOTED_LENGTH]
     return Answer(ending, text, reasoning_text(output), request, had_tools=any(call.tools for call in calls))
 
 

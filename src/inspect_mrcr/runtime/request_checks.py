@@ -7,6 +7,7 @@ from inspect_ai.solver import TaskState
 
 from inspect_mrcr.log_schema import MAYBE_CUT_KEY, USUAL_COUNT_KEY, ScoreMetadata, fact_in
 from inspect_mrcr.rules.conversation import Conversation
+from inspect_mrcr.rules.grades import after_last_prefix
 from inspect_mrcr.rules.outcomes import Ending, Outcome
 from inspect_mrcr.rules.prompt_cuts import PromptSize, prompt_was_cut
 from inspect_mrcr.runtime.evidence import Answer
@@ -66,7 +67,7 @@ def _is_visible(conversation: Conversation, sent: str) -> bool | None:
 
 
 def _copied_from(reply: str, prefix: str, conversation: Conversation, sent: str) -> float | None:
-    copy = reply.rpartition(prefix)[2].strip()
+    copy = after_last_prefix(reply, prefix).strip()
     if copy and any(needle.text.strip() == copy for needle in conversation.needles) and copy in sent:
         return sent.rindex(copy) / len(sent)
     return None
