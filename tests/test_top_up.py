@@ -2,11 +2,12 @@
 
 import random
 import shlex
+import shutil
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import make_row, mrcr_command, run, write_rows
+from helpers import ROOT, make_row, mrcr_command, run, write_rows
 from servers import Failure, ModelServer
 
 from inspect_mrcr import MrcrError, compare_runs, mrcr
@@ -105,3 +106,15 @@ def test_a_look_after_every_row_keeps_the_error_rate():
         return False
 
     assert sum(passes() for _ in range(600)) <= 0.06 * 600
+
+
+def test_a_top_up_that_the_third_release_left_unfinished_is_finished():
+    """Each side has two of the bin's four rows, and bought one of them for 6,492 tokens."""
+    stored = ROOT / "tests" / "stored"
+    shutil.copytree(stored / "top-up", ".", dirs_exist_ok=True)
+    assert compare_runs("baseline", "candidate").by_needles[0].is_sequential
+    assert compare_runs(stored / "top-up-rows.csv", "candidate").by_needles[0].ties == 2
+    assert compare_runs("baseline", "candidate", margin=0.6, top_up=True, budget_tokens=8000).by_needles[0].rows == 2
+    finished = compare_runs("baseline", "candidate", margin=0.6, **PLENTY)
+    assert finished.verdict == "pass"
+    assert finished.by_needles[0].rows == 4
