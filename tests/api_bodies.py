@@ -17,6 +17,8 @@ class Reply:
     reasoning_tokens: int = 0
     """These are a part of the output."""
     extra: dict = field(default_factory=dict)
+    model: str = "m"
+    host: str | None = None
 
 
 @dataclass
@@ -36,7 +38,8 @@ def chat_completion(reply):
         "completion_tokens_details": {"reasoning_tokens": reply.reasoning_tokens},
     }
     choices = [{"index": 0, "message": message, "finish_reason": reply.stop}]
-    completion = {"id": "c", "object": "chat.completion", "created": 0, "model": "m", "choices": choices}
+    completion = {"id": "c", "object": "chat.completion", "created": 0, "model": reply.model, "choices": choices}
+    completion |= {"provider": reply.host} if reply.host else {}
     return completion | ({"usage": usage} if reply.reports_usage else {})
 
 
@@ -47,7 +50,7 @@ def openai_response(reply):
         "id": "r",
         "object": "response",
         "created_at": 0,
-        "model": "m",
+        "model": reply.model,
         "status": "completed" if reason == "stop" else "incomplete",
         "incomplete_details": None if reason == "stop" else {"reason": reason},
         "output": [{"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": content}],
@@ -72,8 +75,8 @@ def anthropic_message(reply):
         "cache_creation_input_tokens": reply.written_tokens,
         "output_tokens": reply.output_tokens,
     }
-    message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "stop_reason": stop, "usage": usage}
-    return message | {"content": [{"type": "text", "text": reply.text}]}
+    message = {"id": "m", "type": "message", "role": "assistant", "stop_reason": stop, "usage": usage}
+    return message | {"model": reply.model, "content": [{"type": "text", "text": reply.text}]}
 
 
 def anthropic_stream(reply):
@@ -100,7 +103,8 @@ def gemini_response(reply):
         "totalTokenCount": reply.prompt_tokens + reply.output_tokens,
     }
     content = {"role": "model", "parts": [{"text": reply.text}]}
-    return {"candidates": [{"content": content, "finishReason": reason}], "usageMetadata": usage}
+    candidates = [{"content": content, "finishReason": reason}]
+    return {"candidates": candidates, "usageMetadata": usage, "modelVersion": reply.model}
 
 
 def openai_batch_line(key, result, request):

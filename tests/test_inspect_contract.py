@@ -106,6 +106,12 @@ def test_a_finished_log_is_a_zip_archive_with_its_summaries_and_can_be_mended():
     mend_archive(Path("cut.eval"), Path("mended.eval"))
     assert read_eval_log("mended.eval").samples == read_eval_log(location).samples
 
+    summary = next(member for member in ZipFile(location).infolist() if "/summaries/" in member.filename)
+    Path("cut.eval").write_bytes(Path(location).read_bytes()[: summary.header_offset])
+    mend_archive(Path("cut.eval"), Path("mended.eval"))
+    assert read_eval_log_sample_summaries("mended.eval") == []
+    assert read_summaries("mended.eval")[0]["scores"]
+
 
 def test_recovery_says_still_running_of_a_live_run(server):
     server.script = lambda request: HANG

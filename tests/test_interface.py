@@ -48,7 +48,7 @@ PARAMETERS = {
     "gold_column skip_unmatched",
     "report_rows": "logs | prices model_cost_config",
     "compare_runs": "baseline candidate | margin figure metric needles bin_margin top_up budget budget_tokens prices "
-    "model_cost_config",
+    "model_cost_config force",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
     "max_connections force confirm questions_per_chat key_column text_column exclude edition",
 }
@@ -66,7 +66,8 @@ FLAGS = {
     "export": f"{SOURCE} protocol per-bin seed max-row-tokens max-words merge-user-turns force flat for model "
     "max-tokens temperature",
     "grade": f"{SOURCE} name log-dir reply-column id-column index-column hash-column gold-column skip-unmatched",
-    "compare": "margin figure metric needles format bin-margin top-up budget budget-tokens price model-cost-config",
+    "compare": "margin figure metric needles format bin-margin top-up budget budget-tokens price model-cost-config "
+    "force",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
     "yes force questions-per-chat key-column text-column exclude edition",
 }
@@ -77,7 +78,7 @@ COLUMNS = """
     output_tokens difference difference_low difference_high rows_paired baseline unfinished rank ranked_by threshold
     effective_context effective_context_at_least effective_context_partial advertised_window empty_reply needle_visible
     shared_rank over_questions overflow window cached_tokens reasoning_tokens seconds_per_row dollars
-    imported used_tools address excluded invalidated not_own
+    imported used_tools address excluded invalidated not_own answered_by
 """
 
 

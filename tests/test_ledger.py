@@ -4,14 +4,16 @@ import os
 import random
 import shutil
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
+from zipfile import is_zipfile
 
 import pytest
 from helpers import ROOT, make_row, mrcr_command, panel, rows_in_bins, run, write_rows
 from inspect_ai import score
 from inspect_ai.log import ProvenanceData, exclude_samples, invalidate_samples, read_eval_log, write_eval_log
 from inspect_ai.model import ModelFallback, ModelOutput, get_model
-from servers import Failure, ModelServer
+from servers import Failure, ModelServer, Reply
 
 from inspect_mrcr import (
     MrcrError,
@@ -183,16 +185,18 @@ def test_what_the_second_release_stored_opens_and_is_finished(server):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_any_mix_of_servers_caches_failures_copies_and_resumes_agrees_with_a_simple_model(four_rows, seed):
-    """In the model, a row has a score once its own server has answered it, and until the user invalidates it."""
+def test_any_mix_of_servers_swaps_caches_failures_damage_and_resumes_agrees_with_a_simple_model(four_rows, seed):
+    """In the model, a row has a score once its own server's first model has answered it, until it is invalidated."""
     rng = random.Random(seed)
     with ModelServer() as right, ModelServer() as wrong:
         shifts = {right: 0, wrong: 1}
         answered = {server: set() for server in shifts}
-        failing = set()
+        failing, swapped = set(), set()
 
         def script_of(server):
             def script(request):
+                if server in swapped:
+                    return Reply("No.", model="another")
                 if row_of(request) in failing:
                     return BAD_LUCK
                 bought_twice.extend({row_of(request)} & answered[server])
@@ -201,30 +205,50 @@ def test_any_mix_of_servers_caches_failures_copies_and_resumes_agrees_with_a_sim
 
             return script
 
-        def new_luck():
-            failing.clear()
-            failing.update(rng.sample(range(4), 2))
+        def readable_logs():
+            return [path for path in sorted(Path("logs").glob("*.eval")) if is_zipfile(path)]
 
         def copy_a_log():
-            shutil.copy(rng.choice(sorted(Path("logs").glob("*.eval"))), f"logs/copy{rng.random()}.eval")
+            shutil.copy(rng.choice(readable_logs()), f"logs/copy{rng.random()}.eval")
 
         def regrade_a_log():
-            log = read_eval_log(rng.choice(sorted(Path("logs").glob("*.eval"))))
+            log = read_eval_log(rng.choice(readable_logs()))
             write_eval_log(score(log, mrcr_scorer(), action="overwrite"), f"logs/regraded{rng.random()}.eval")
+
+        def damage_a_log():
+            path = rng.choice(readable_logs())
+            path.write_bytes(path.read_bytes()[: -rng.randrange(30, 200)])
+            resume()  # which mends it
 
         def invalidate_a_row():
             rows = report_rows("logs").dropna(subset="official")
             row = rows.iloc[rng.randrange(len(rows))]
             server = right if row["official"] == 1 else wrong
-            for path in sorted(Path("logs").glob("*.eval")):
+            for path in readable_logs():
                 if (log := read_eval_log(path)).eval.model_base_url == f"{server.url}/v1":
                     uuids = [sample.uuid for sample in log.samples if sample.id == row["id"]]
                     write_eval_log(invalidate_samples(log, uuids, BY_HAND), path)
             answered[server].remove(int(row["id"][-3:]))
 
         def resume():
-            new_luck()
+            failing.clear()
+            failing.update(rng.sample(range(4), 2))
             resume_runs("logs")
+
+        def resume_on_a_swapped_server():
+            server = rng.choice([right, wrong])
+            swapped.add(server)
+            with pytest.raises(MrcrError) if 0 < len(answered[server]) < 4 else nullcontext():
+                resume()
+            swapped.clear()
+
+        def shuffled_copy():
+            """The logs under other names, with other file times, and given in another order."""
+            folder = Path(f"shuffled{rng.random()}")
+            folder.mkdir()
+            paths = readable_logs()
+            rng.shuffle(paths)
+            return [shutil.copy(path, folder / f"{rng.random()}.eval") for path in paths]
 
         bought_twice = []
         for server in shifts:
@@ -233,9 +257,12 @@ def test_any_mix_of_servers_caches_failures_copies_and_resumes_agrees_with_a_sim
             answered[server].clear()
             failing.update([seed + 1])
             run(four_rows, **server.model(), cache=True)
-        steps = [copy_a_log, regrade_a_log, invalidate_a_row, resume, copy_a_log]
-        for step in [*rng.sample(steps, len(steps)), failing.clear, lambda: resume_runs("logs")]:
+        steps = [copy_a_log, regrade_a_log, invalidate_a_row, damage_a_log, copy_a_log]
+        rng.shuffle(steps)
+        steps.insert(rng.randrange(steps.index(damage_a_log) + 1), resume_on_a_swapped_server)
+        for step in [*steps, failing.clear, lambda: resume_runs("logs")]:
             step()
+            assert report_rows(shuffled_copy()).equals(report_rows("logs"))
             rows = report_rows("logs").dropna(subset="official")
             for server, shift in shifts.items():
                 own = rows[rows["line"].str.contains(f":{server.server_port}")]

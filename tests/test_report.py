@@ -140,7 +140,7 @@ def test_lines_are_named_by_what_differs_and_only_disjoint_parts_merge():
     write_log({"4k-8k": [1]}, config={"max_connections": 3})
     part = write_log({"8k-16k": [1]})
     shutil.copy(part, "logs/copy.eval")
-    write_log({"4k-8k": [0]})
+    write_log({"4k-8k": [0]}, folder="logs/again")
     write_log({"4k-8k": [0]}, config={"reasoning_effort": "high"})
     write_log({"4k-8k": [0]}, "lab/other", config={"temperature": 1})
     assert sorted(lines("line", "rows_scored")) == [

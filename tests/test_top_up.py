@@ -64,7 +64,7 @@ def test_a_saved_baseline_stays_fixed_and_its_end_brings_other_ways_on(sides):
     assert len(old.requests) == 6
     assert {request.prefix for request in new.requests[1:]} <= times_sent(old).keys()
     assert comparison.by_needles[0].rows == 6
-    wider_margin, larger_set = (shlex.split(advice.command)[1:] for advice in comparison.advice)
+    larger_set, wider_margin = (shlex.split(advice.command)[1:] for advice in comparison.advice)
     assert mrcr_command(*wider_margin).exit_code == 0
     assert larger_set[:2] == ["generate", "gate.parquet"]
 

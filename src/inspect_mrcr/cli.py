@@ -104,7 +104,7 @@ def _assignments(flag: str, values: tuple[str, ...]) -> dict[str, str]:
 @click.option("--lift-limits", is_flag=True, help="Drop a solver's token, cost, message and time limits.")
 @click.option("--line", help="Only the line with this in its name.")
 @click.option("--dry-run", is_flag=True, help="Print what would be sent.")
-@click.option("--force", is_flag=True, help="Send rows that a damaged log or a live run elsewhere may already have.")
+@click.option("--force", is_flag=True, help="Send rows that may be paid for already, or to a model that has changed.")
 @price_options
 def resume(
     logs: tuple[str, ...],
@@ -185,6 +185,7 @@ def report(logs: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, .
 @click.option("--figure", help="Such as auc_to_256k or 64k-128k. By default the area over the bins that both ran.")
 @click.option("--metric", default="official", help=f"One of: {', '.join(METRICS)}.")
 @click.option("--needles", help="Only these counts.")
+@click.option("--force", is_flag=True, help="Go on if one model answered both sides, or a side's model has changed.")
 @click.option("--format", type=click.Choice(["table", "md", "json"]), default="table")
 def compare(baseline: str, candidate: str, format: str, prices: tuple[str, ...], **options: Any) -> None:
     """Gate a change. Each side is one line's logs, or a table from `mrcr report --rows`.

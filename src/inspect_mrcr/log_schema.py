@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from inspect_ai.model import ModelUsage
 from pydantic import BaseModel, ConfigDict
 
+from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Assessment, Outcome
 
 PACKAGE = "inspect-mrcr"
@@ -25,7 +26,7 @@ FOLDERS_KEY = "mrcr_folders"
 # The provider of the model of a log that `mrcr grade` wrote.
 IMPORTED_PROVIDER = "imported"
 SCORER = "mrcr_scorer"
-# This is why a reply from Inspect's cache or from a fallback model is unscored.
+# This is why a reply from Inspect's cache, or from another model than the run's, is unscored.
 NOT_OWN = "not_own"
 
 # A sample's metadata has this until its conversation is loaded.
@@ -41,6 +42,8 @@ OLD_SELECTED_KEY = "mrcr:selected"
 ENDING_KEY = "mrcr_ending"
 MAYBE_CUT_KEY = "mrcr_maybe_cut"
 USUAL_COUNT_KEY = "mrcr:usual_count"
+# If another model than the run's gave it, this names both.
+OTHER_MODEL_KEY = "mrcr_other_model"
 
 Fact = TypeVar("Fact")
 
@@ -102,6 +105,12 @@ class ResumeRecord(_Logged):
     """How the whole run's rows are chosen, since each bin may have a selection of its own."""
     top_up_pool: dict[str, int] = {}
     """If `mrcr compare --top-up` wrote it, this is how many rows of each bin it could draw on."""
+    top_up_against: str | None = None
+    """The first task id of that comparison's other side, unless it was a saved table."""
+    asked: dict[str, list[int]] = {}
+    """The epochs that the whole run has asked for, by row."""
+    expects: list[Answerer] = []
+    """Who answered the earlier logs. It is empty under `--force`, when any model's replies count."""
 
 
 def by_row(keys: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
@@ -148,11 +157,22 @@ class SampleMetadata(_Logged):
     server: str | None = None
     window: int | None = None
     """These two are what the server said that it is, and how many tokens it serves."""
+    answered_by: str | None = None
+    upstream_host: str | None = None
+    loaded_model: str | None = None
+    """These three are the fields of an `Answerer`."""
     attempts: Attempts | None = None
     """It is left out for a row that took one plain request."""
     imported_usage: ModelUsage | None = None
     imported_seconds: float | None = None
     """These two are what the file of an imported reply said."""
+
+    @property
+    def answerer(self) -> Answerer | None:
+        """None if it wasn't recorded, as up to release 0.3 and in a user's own task."""
+        if "answered_by" not in self.model_fields_set:
+            return None
+        return Answerer(self.answered_by, self.upstream_host, self.loaded_model)
 
 
 class ScoreMetadata(_Logged):

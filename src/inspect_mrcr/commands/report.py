@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.ledger.log_files import Logs
+from inspect_mrcr.ledger.reading import Ledger, read_ledger
 from inspect_mrcr.ledger.row_table import row_records
-from inspect_mrcr.ledger.runs import Ledger, read_ledger
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import Typed, parse_choice, parse_size, refuse_unknown
 from inspect_mrcr.report.columns import figure_records

@@ -18,7 +18,7 @@ def counted_results(logs: Sequence[Log]) -> dict[Key, Result]:
     counted = {key: the_one_that_counts(results) for key, results in candidates.items() if results}
 
     for log in logs:
-        for key in (log.to_send | log.unanswered) - counted.keys():
+        for key in (log.to_send | log.unanswered | log.run_asked) - counted.keys():
             counted[key] = Result(*key, Status.NOT_RUN)
     selected = {row for row, _ in counted}
     for log in logs:

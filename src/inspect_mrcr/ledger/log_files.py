@@ -19,6 +19,11 @@ def folder_of(location: str) -> str:
     return location.rpartition("/")[0]
 
 
+def mended_copy_of(location: str) -> str:
+    """Where `mrcr resume` puts what it can read of a damaged log."""
+    return f"{location.removesuffix('.eval')}-mended.eval"
+
+
 def listed_places(places: Logs) -> list[str]:
     return [str(places)] if isinstance(places, str | Path) else list(map(str, places))
 

@@ -12,7 +12,7 @@ from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr._util.memory import collector_paused
 from inspect_mrcr.ledger.log_files import Logs, find_logs
-from inspect_mrcr.ledger.records import Key, Log, Result, Skipped, Status, Usage
+from inspect_mrcr.ledger.records import Key, Log, Result, Skipped, Status, TopUp, Usage
 from inspect_mrcr.ledger.settings import settings_of
 from inspect_mrcr.log_schema import (
     FORMAT,
@@ -30,6 +30,7 @@ from inspect_mrcr.log_schema import (
     ScoreMetadata,
     fact_in,
 )
+from inspect_mrcr.rules.answerers import Answerer, is_another_model
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
 from inspect_mrcr.runtime.providers.table import provider_of
 
@@ -43,15 +44,9 @@ def read_logs(places: Logs) -> tuple[list[Log], list[Skipped]]:
     with collector_paused():
         found = [_read_or_skip(location) for location in find_logs(places)]
     logs = [log for log in found if isinstance(log, Log)]
-    logs.sort(key=_age)
+    logs.sort(key=lambda log: log.age)
     _date_disputed_copies(logs)
     return logs, [skipped for skipped in found if isinstance(skipped, Skipped)]
-
-
-def _age(log: Log) -> tuple[object, ...]:
-    """A log's own time is in whole seconds, so the rest of this breaks ties from its content."""
-    first_start = min((result.started for result in log.results), default="")
-    return log.created, len(log.continues), first_start, log.task_id
 
 
 def _read_or_skip(location: str) -> Log | Skipped:
@@ -108,6 +103,7 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         _mark_invalidated(results, location)
     address = next((summary["metadata"]["address"] for summary in summaries if "address" in summary["metadata"]), None)
     resume = _resume_record(header)
+    _disown_overflows(results, resume.expects)
     return Log(
         location=location,
         task_id=spec.task_id,
@@ -116,12 +112,14 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         version=spec.packages.get(PACKAGE) or record.package_version,
         is_open=header.status == "started",
         record=record,
+        typed_data=str(spec.task_args.get("data")),
         settings=settings_of(header, record, address),
         selections=resume.selections or [record.selection],
         to_send=_keys(resume.epochs),
         unanswered=_keys(resume.unanswered),
         continues=resume.continues,
-        top_up_pool=resume.top_up_pool,
+        run_asked=_keys(resume.asked),
+        top_up=TopUp(resume.top_up_pool, resume.top_up_against, spec.created) if resume.top_up_pool else None,
         results=results,
     )
 
@@ -155,6 +153,7 @@ def _result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
         answer_tokens=sample.answer_tokens,
         server=sample.server,
         window=sample.window,
+        answerer=sample.answerer,
         transcript=sample.transcript,
         gold="g" + text_sha256(str(summary["target"]))[:7],  # with a letter, or a spreadsheet may make it a number
         usage=tuple(_usage(model, used, attempts.answered) for model, used in summary.get("model_usage", {}).items()),
@@ -236,6 +235,14 @@ def _mark_invalidated(results: list[Result], location: str) -> None:
     for result in results:
         if result.key in invalidated:
             result.status, result.scores, result.diagnosis = Status.INVALIDATED, {}, None
+
+
+def _disown_overflows(results: list[Result], expected: list[Answerer]) -> None:
+    """An overflow names no model, so if another one answered in this log, the window may have been that one's."""
+    if any(result.answerer and is_another_model(result.answerer, expected) for result in results):
+        for result in results:
+            if result.status is Status.OVERFLOW:
+                result.status = Status.NOT_OWN
 
 
 def _date_disputed_copies(logs: list[Log]) -> None:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
+from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.runtime.providers.table import provider_of
@@ -23,7 +25,7 @@ class Status(StrEnum):
     FAILED = "error"
     UNGRADED = "ungraded"
     INVALIDATED = "invalidated"
-    NOT_OWN = "not_own"  # the reply came from Inspect's cache or from a fallback model
+    NOT_OWN = "not_own"  # the reply came from Inspect's cache or from another model
     NOT_RUN = "not_run"
 
 
@@ -80,6 +82,8 @@ class Result:
     seconds: float | None = None
     server: str | None = None
     window: int | None = None
+    answerer: Answerer | None = None
+    """None if its log didn't record that."""
     limit: str | None = None
     """The row ran into this one of Inspect's limits."""
     log: str = ""
@@ -137,6 +141,16 @@ class Settings:
         return provider_of(self.model) == IMPORTED_PROVIDER
 
 
+class TopUp(NamedTuple):
+    """The comparison that bought some of a run's rows."""
+
+    pool: dict[str, int]
+    """How many rows of each bin it could draw on."""
+    against: str | None
+    """A task id of its other side, if that is known."""
+    created: str = ""
+
+
 @dataclass(frozen=True)
 class Log:
     location: str
@@ -149,6 +163,8 @@ class Log:
     is_open: bool
     """Its run is still going, or was killed."""
     record: RunRecord
+    typed_data: str
+    """The task's `data` option."""
     settings: Settings
     selections: list[dict[str, Any]]
     to_send: set[Key]
@@ -156,8 +172,22 @@ class Log:
     """These were selected for an import, and its file had no reply to them."""
     continues: list[str]
     """If `mrcr resume` wrote it, these are the task ids of its run's earlier logs."""
-    top_up_pool: dict[str, int]
+    run_asked: set[Key]
+    """All that its run had asked for by then. Resumes up to release 0.3 didn't record this."""
+    top_up: TopUp | None
     results: list[Result]
+
+    @cached_property
+    def age(self) -> tuple[str, int, str, str]:
+        """A log's own time is in whole seconds, so the rest of this breaks ties from its content."""
+        first_start = min((result.started for result in self.results), default="")
+        return self.created, len(self.continues), first_start, self.task_id
+
+    @property
+    def shows_address(self) -> bool:
+        """An address from the environment is only on the samples, and a run may be killed before any has ended."""
+        ended = (result.answerer is not None or result.status is not Status.FAILED for result in self.results)
+        return bool(self.settings.address) or any(ended)
 
     @property
     def is_of_users_task(self) -> bool:

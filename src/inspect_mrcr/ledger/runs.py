@@ -1,19 +1,20 @@
 """A run is an Inspect task id, with the logs that continue or regrade it."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.ledger.counting import counted_results
-from inspect_mrcr.ledger.log_files import Logs, folder_of, listed_places
-from inspect_mrcr.ledger.logs import read_logs
-from inspect_mrcr.ledger.names import name_settings
-from inspect_mrcr.ledger.records import LACKING, Key, Log, Result, Settings, Skipped, Status
+from inspect_mrcr.ledger.records import LACKING, Key, Log, Result, Settings, Status, TopUp
 from inspect_mrcr.options import Selection
+from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import Bin, bin_of_id
+
+_NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(eq=False)
@@ -25,13 +26,17 @@ class Run:
     """How many rows the set has in each bin."""
     logs: list[Log] = field(default_factory=list)
     """They are in the order of their age. A saved table has none."""
+    top_up: TopUp | None = None
+    """The latest that bought rows for it."""
     name: str = ""
     short_name: str = ""
 
     @classmethod
     def of(cls, logs: list[Log]) -> "Run":
         in_source = {Bin.named(label): rows for log in logs for label, rows in log.record.source_rows.items()}
-        return cls(logs[-1].settings, counted_results(logs), in_source, logs)
+        latest = next((log for log in reversed(logs) if log.shows_address), logs[-1])
+        top_up = next((log.top_up for log in reversed(logs) if log.top_up), None)
+        return cls(latest.settings, counted_results(logs), in_source, logs, top_up)
 
     def keys_with(self, *statuses: Status) -> set[Key]:
         return {key for key, result in self.results.items() if result.status in statuses}
@@ -39,9 +44,14 @@ class Run:
     def rows_with(self, *statuses: Status) -> set[str]:
         return {row for row, _ in self.keys_with(*statuses)}
 
-    @property
+    @cached_property
     def asked(self) -> set[Key]:
         return self.results.keys() - self.keys_with(Status.TOO_LONG)
+
+    @cached_property
+    def sent(self) -> set[Key]:
+        """What it set out to get replies to, which for an import is only what its file had."""
+        return {key for log in self.logs for key in log.to_send | log.run_asked}
 
     @property
     def lacking(self) -> set[Key]:
@@ -60,6 +70,66 @@ class Run:
     def files(self) -> dict[str, str]:
         return {name: sha256 for log in self.logs for name, sha256 in log.record.files.items()}
 
+    def has_same_files(self, other: "Run") -> bool:
+        """DeepMind's bands have no published checksums, so two copies of one may differ."""
+        own, theirs = self.files, other.files
+        return all(own[name] == theirs[name] for name in own.keys() & theirs.keys())
+
+    @cached_property
+    def answerers(self) -> set[Answerer]:
+        """Those who gave its scored replies, as far as that is recorded."""
+        scored = [result for result in self.results.values() if result.status is Status.SCORED]
+        return {result.answerer for result in scored if result.answerer}
+
+    @property
+    def last_ran(self) -> datetime:
+        """A request that another model answered doesn't count."""
+        times = [result.started for result in self.results.values() if result.status is not Status.NOT_OWN]
+        times += [log.created for log in self.logs if not log.continues]
+        return max((datetime.fromisoformat(time) for time in times if time), default=_NEVER)
+
+    @property
+    def can_be_rebuilt(self) -> bool:
+        return bool(self.logs) and not self.settings.is_imported and not self.logs[-1].is_of_users_task
+
+    @property
+    def is_import_of_every_row(self) -> bool:
+        """Early releases didn't record the rows that an imported file lacked, but its selection shows them."""
+        return self.settings.is_imported and not any(selection["per_bin"] for selection in self.selections)
+
+    @property
+    def absent_logs(self) -> list[str]:
+        """The task ids of the logs that it continues, and that were not found."""
+        continued = {task_id for log in self.logs for task_id in log.continues}
+        return sorted(continued - {log.task_id for log in self.logs})
+
+    @cached_property
+    def has_unknown_rows(self) -> bool:
+        """A resume from release 0.3 or before doesn't say which rows its absent logs had."""
+        if not self.absent_logs or any(log.run_asked for log in self.logs):
+            return False
+        in_range = Counter(self.in_source) - Counter(map(bin_of_id, self.out_of_range))
+        selected = 0
+        for bin, rows in in_range.items():
+            if selection := self.selection_of(bin):
+                selected += min(rows, selection.size_of(bin) or rows)
+        return bool(self.top_up) or len(self.rows_with(*Status)) < selected
+
+    @property
+    def gap(self) -> str | None:
+        """What is missing, if it is a part of a run whose earlier logs were not found."""
+        if not (absent := set(self.absent_logs)):
+            return None
+        asked_since = {key for log in self.logs if absent & set(log.continues) for key in log.to_send}
+        not_here = self.lacking - asked_since
+        if not (not_here or self.has_unknown_rows):
+            return None
+        rows = "some of its rows" if self.has_unknown_rows else f"{len(not_here):,} of its {len(self.asked):,} rows"
+        return (
+            f"{self.short_name} is only a part of a run: {rows} are in earlier logs that are not here. Put the logs "
+            f"with {' or '.join(self.absent_logs)} in their names beside it."
+        )
+
     @property
     def selections(self) -> list[dict[str, Any]]:
         """How its rows were chosen. A resume's selections cover all those before it."""
@@ -68,6 +138,10 @@ class Run:
 
     def selection_of(self, bin: Bin) -> Selection | None:
         return next((each for each in map(Selection.from_json, self.selections) if each.has(bin)), None)
+
+    @property
+    def selected_bins(self) -> set[Bin]:
+        return {bin for bin in self.in_source if self.selection_of(bin)}
 
     @property
     def server(self) -> str | None:
@@ -102,81 +176,6 @@ class Run:
                     f"{location} was graded by release 0.1, which scored replies that a server broke off. "
                     "Regrading with `inspect score` takes any out, and `mrcr resume` runs them again."
                 )
-
-
-@dataclass(frozen=True)
-class Ledger:
-    groups: list[list[Run]]
-    """The runs of one group can be compared with each other."""
-    skipped: list[Skipped]
-
-    @property
-    def runs(self) -> list[Run]:
-        return [run for group in self.groups for run in group]
-
-    @property
-    def notes(self) -> list[str]:
-        return [*map(str, self.skipped), *(remark for run in self.runs for remark in run.remarks())]
-
-
-def read_ledger(places: Logs) -> Ledger:
-    logs, skipped = read_logs(places)
-    if not logs:
-        cause = f"No MRCR logs in {', '.join(listed_places(places))}. Give the --log-dir of a run, or its .eval files."
-        raise MrcrError("\n".join([*map(str, skipped), cause]))
-    groups = _comparable_groups(_gather_runs(logs))
-    for group in groups:
-        names = name_settings([run.settings for run in group])
-        for run, name in zip(group, names, strict=True):
-            run.name, run.short_name = name
-    return Ledger(groups, skipped)
-
-
-def _gather_runs(logs: list[Log]) -> list[Run]:
-    runs: list[Run] = []
-    for log in logs:
-        task_ids = {log.task_id, *log.continues}
-        earlier = [run for run in runs if any(other.task_id in task_ids for other in run.logs)]
-        earlier = earlier or _continued_by_hand(log, runs)
-        joined = Run.of(sorted([log, *(other for run in earlier for other in run.logs)], key=logs.index))
-        place = runs.index(earlier[0]) if earlier else len(runs)
-        runs = [run for run in runs if run not in earlier]
-        runs.insert(place, joined)
-    return runs
-
-
-def _continued_by_hand(log: Log, runs: list[Run]) -> list[Run]:
-    """A log continues a run if it has the same settings, and asks for nothing that the run has a score for.
-
-    That is a second try after a false start, a run of the failed rows, or another part of a split sweep.
-    """
-    fitting = [
-        run
-        for run in runs
-        if run.settings == log.settings
-        and _agree(run.files, log.record.files)
-        and not log.to_send & run.keys_with(Status.SCORED, Status.UNGRADED)
-    ]
-    if len(fitting) > 1:
-        fitting = [run for run in fitting if folder_of(run.logs[0].location) == folder_of(log.location)]
-    return fitting if len(fitting) == 1 else []
-
-
-def _comparable_groups(runs: list[Run]) -> list[list[Run]]:
-    by_measurement: dict[object, list[list[Run]]] = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.settings.measurement):
-        groups = by_measurement[run.settings.measurement]
-        home = next((group for group in groups if all(_agree(run.files, other.files) for other in group)), None)
-        if home:
-            home.append(run)
-        else:
-            groups.append([run])
-    return [group for groups in by_measurement.values() for group in groups]
-
-
-def _agree(files: dict[str, str], others: dict[str, str]) -> bool:
-    """DeepMind's bands have no published checksums, so two copies of one may differ."""
-    return all(files[name] == others[name] for name in files.keys() & others.keys())
 
 
 def runs_called(name: str, runs: list[Run], flag: str) -> list[Run]:

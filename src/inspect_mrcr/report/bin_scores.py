@@ -17,7 +17,12 @@ class BinRows:
     """A run's results in one bin. Those with a status in `as_zero` count as a score of 0."""
 
     def __init__(
-        self, results: list[Result], in_source: int, as_zero: Collection[Status] = (), out_of_range: int = 0
+        self,
+        results: list[Result],
+        in_source: int,
+        as_zero: Collection[Status] = (),
+        out_of_range: int = 0,
+        has_unknown_rows: bool = False,
     ) -> None:
         self.results = results
         self.in_source = in_source
@@ -31,7 +36,7 @@ class BinRows:
         self.zeroed = sum(self.statuses[status] for status in as_zero)
         lost_some = sum(map(len, self.scored.values())) < len(results)
         self.has_cut_prompts = any(result.prompt_cut for result in results)
-        self.lost_rows = lost_some or self.has_cut_prompts
+        self.lost_rows = lost_some or self.has_cut_prompts or has_unknown_rows
         self.partial = self.lost_rows or out_of_range > 0
 
     def values(self, metric: str) -> dict[str, RowMean]:
@@ -65,7 +70,8 @@ class RunScores:
         outside = Counter(map(bin_of_id, run.out_of_range | left_out))
         self.run = run
         self.by_bin = {
-            bin: BinRows(by_bin[bin], run.in_source.get(bin, 0), as_zero, outside[bin]) for bin in sorted(by_bin)
+            bin: BinRows(by_bin[bin], run.in_source.get(bin, 0), as_zero, outside[bin], run.has_unknown_rows)
+            for bin in sorted(by_bin)
         }
         self.values = {bin: rows.values(metric) for bin, rows in self.by_bin.items() if rows.scored}
         self._spreads = {bin: spread_of(list(values.values())) for bin, values in self.values.items()}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from inspect_mrcr.ledger.records import Result, Status
+from inspect_mrcr.report.answerers import mixed_answerers
 from inspect_mrcr.report.table import Table
 from inspect_mrcr.report.wording import listed, not_mrcr_remarks
 from inspect_mrcr.rules.outcomes import Outcome
@@ -43,7 +44,7 @@ _LOSSES = (
         lambda result: result.status in (Status.FAILED, Status.NOT_RUN, Status.UNGRADED),
     ),
     Loss(
-        "Inspect's cache or a fallback model answered in place of {}",
+        "Inspect's cache or another model answered in place of {}",
         _RESUME,
         lambda result: result.status is Status.NOT_OWN,
     ),
@@ -77,6 +78,8 @@ _LOSSES = (
 
 
 def caveats(table: Table, include_small: bool) -> Iterator[str]:
+    yield from filter(None, (line.run.gap for line in table.lines))
+    yield from filter(None, (mixed_answerers(line.run, table.metric) for line in table.lines))
     for loss in _LOSSES:
         yield from _loss_words(table, loss, include_small)
     if table.has_near_identical_needles:
@@ -99,6 +102,8 @@ def _loss_words(table: Table, loss: Loss, include_small: bool) -> Iterator[str]:
     counts = {line: sum(bool(loss.hits(result)) for result in line.whole.results) for line in table.lines}
     least_share = 0 if loss.costs_rank or include_small else SMALL_SHARE
     hit = [line for line, count in counts.items() if count and count > least_share * len(line.run.asked)]
+    if loss.cure == _RESUME:
+        hit = [line for line in hit if not line.run.gap]  # which says to find its other logs first
     if not hit:
         return
     hit.sort(key=lambda line: -counts[line])

@@ -66,7 +66,7 @@ def _record(table: Table, line: Line, value: FigureValue) -> dict[str, Any]:
         "difference_high": value.difference.high,
         "rows_paired": value.rows_paired,
         "baseline": table.baseline and table.baseline.name,
-        "unfinished": bool(line.run.lacking),
+        "unfinished": bool(line.run.lacking) or line.run.has_unknown_rows,
         "rank": line.rank,
         "ranked_by": table.ranked_by and table.ranked_by.name,
         "threshold": table.options.threshold,
@@ -88,4 +88,5 @@ def _record(table: Table, line: Line, value: FigureValue) -> dict[str, Any]:
         "used_tools": line.used_tools,
         "address": settings.address,
         **{outcome: value.outcomes[outcome] for outcome in _LATER_OUTCOMES},
+        "answered_by": "; ".join(sorted(map(str, line.run.answerers))) or None,
     }

@@ -82,6 +82,11 @@ class NeedleComparison:
     """The interval allows for all the looks of a top-up."""
     bins_in_part: str
     """One side's range of lengths covers these only in part."""
+    bins_compared: str
+    bins_not_compared: str
+    """One side or both ran these, and they are not in the figure."""
+    bins_unanswered: str
+    """The candidate ran these, and most of the baseline's rows there have no result, so it can't pass."""
 
 
 def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str) -> NeedleComparison:
@@ -99,7 +104,8 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
         raise MrcrError(f"A bin of {figure.name} has no row that both scored. Give both the same seed, or --top-up.")
 
     estimate, verdict = gate.estimate(weights, spreads), gate.verdict(weights, spreads)
-    if lacking and verdict is Verdict.PASS:
+    unanswered = unanswered_bins(baseline, candidate, figure_name)
+    if (lacking or unanswered) and verdict is Verdict.PASS:
         verdict = Verdict.UNDECIDED
     pairs = {bin: _pairs(old, new, bin) for bin in spreads}
     changes = {bin: _bin_change(bin, rows, differences) for bin, rows in pairs.items()}
@@ -107,7 +113,8 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
     lost = [row for row in rows if row.candidate < row.baseline - TIE]
     wins = sum(row.candidate > row.baseline + TIE for row in rows)
     before = fmean([changes[bin].baseline for bin in weights], list(weights.values())) if weights else math.nan
-    needed = _rows_needed(gate, weights, spreads) if verdict is Verdict.UNDECIDED and not lacking else {}
+    needs_more_pairs = verdict is Verdict.UNDECIDED and not (lacking or unanswered)
+    needed = _rows_needed(gate, weights, spreads) if needs_more_pairs else {}
     has_enough = needed and all(count <= candidate.in_source[bin] for bin, count in needed.items())
     collapsed = gate.collapsed_bins(spreads)
     return NeedleComparison(
@@ -140,6 +147,9 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
             sorted(set(map(bin_of_id, baseline.out_of_range | candidate.out_of_range)) & set(bins))
         ),
         is_sequential=gate.available is not None,
+        bins_compared=range_label(bins),
+        bins_not_compared=range_label(sorted((old.by_bin.keys() | new.by_bin.keys()) - set(bins))),
+        bins_unanswered=range_label(unanswered),
     )
 
 
@@ -164,6 +174,8 @@ def _figure_of_both(old: RunScores, new: RunScores, name: str | None) -> Figure:
     both_ran = old.values.keys() & new.by_bin.keys()
     figure = parse_figure(name, both_ran)
     if absent := sorted(set(figure.bins or ()) - both_ran):
+        if failed := sorted(set(absent) & set(map(bin_of_id, old.run.rows_with(*LACKING)))):
+            raise MrcrError(f"The baseline has no result in {range_label(failed)}. Finish it with `mrcr resume`.")
         raise MrcrError(
             f"{figure.name} needs {range_label(absent)}, which the two did not both run. Give another --figure."
         )
@@ -173,10 +185,21 @@ def _figure_of_both(old: RunScores, new: RunScores, name: str | None) -> Figure:
 def rows_lacking(candidate: Run, answered: set[str]) -> set[str]:
     """Of the rows that the baseline answered, these hold the verdict."""
     lacking = answered & candidate.rows_with(*LACKING)
-    if candidate.settings.is_imported and not any(selection["per_bin"] for selection in candidate.selections):
-        # Earlier releases didn't record the rows that an imported file lacked.
+    if candidate.is_import_of_every_row:
         lacking |= answered - candidate.rows_with(*Status)
     return lacking
+
+
+def unanswered_bins(baseline: Run, candidate: Run, figure_name: str | None) -> list[Bin]:
+    """The bins in which the baseline's failures would hide a broken candidate."""
+    ran = candidate.rows_with(*Status)
+    bins = set(map(bin_of_id, ran))
+    figure = parse_figure(figure_name, bins)
+    scored = baseline.rows_with(Status.SCORED)
+    failed = baseline.rows_with(*LACKING) - scored
+    pairs, lost_pairs = Counter(map(bin_of_id, scored & ran)), Counter(map(bin_of_id, failed & ran))
+    empty = set(map(bin_of_id, failed)) - set(map(bin_of_id, scored))
+    return [bin for bin in sorted(figure.bins or bins) if bin in empty or lost_pairs[bin] > pairs[bin]]
 
 
 def unpairable_rows(baseline: Run, candidate: Run) -> set[str]:

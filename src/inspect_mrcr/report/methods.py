@@ -1,5 +1,6 @@
 """A sentence on how a table was measured, for a paper's methods."""
 
+from inspect_mrcr.report.answerers import who_answered
 from inspect_mrcr.report.quoted_figures import range_label
 from inspect_mrcr.report.table import Table
 from inspect_mrcr.report.wording import SET_NAMES, joined
@@ -23,9 +24,12 @@ def methods(tables: list[Table]) -> str:
     sampled = " from a seeded sample" if any(line.whole.sampled for line in lines) else ""
     lengths = range_label(sorted({bin for line in lines for bin in line.scores.by_bin}))
     versions = joined(sorted({log.version for log in logs if log.version}))
+    named = who_answered([line.run for line in lines])
+    answered = f"; by the responses, {named}" if named else ""
     return (
         f"We ran {data} with {needles} needles, scoring {rows} rows per model{sampled} in the bins {lengths}, "
-        f"{_settings(tables)}, using {f'inspect-mrcr {versions}'.strip()} (task version {measured.task_version})."
+        f"{_settings(tables)}, using {f'inspect-mrcr {versions}'.strip()} (task version {measured.task_version})"
+        f"{answered}."
     )
 
 

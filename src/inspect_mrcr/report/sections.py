@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from inspect_mrcr.report.answerers import who_answered
 from inspect_mrcr.report.caveats import caveats
 from inspect_mrcr.report.columns import selection_text
 from inspect_mrcr.report.details import detail_grids, published_grid
@@ -14,6 +15,7 @@ from inspect_mrcr.report.published import Published
 from inspect_mrcr.report.quoted_figures import MEAN_ALL, edge_title
 from inspect_mrcr.report.table import Line, Table
 from inspect_mrcr.report.wording import Grid, Section, interval, marked, metric_title, money, number, title_of
+from inspect_mrcr.rules.answerers import are_several
 
 MORE = "`--all` shows the rest, and `--html report.html` draws it."
 
@@ -91,6 +93,9 @@ def _notes(table: Table, shown: int) -> Iterator[str]:
         yield "AUC is the area under the curve of these scores, so long chats count the most."
     if any(line.rank != line.shared_rank for line in table.lines[:shown]):
         yield "= marks a tie."
+    # A mixture is among the warnings.
+    if named := who_answered([line.run for line in table.lines[:shown] if not are_several(line.run.answerers)]):
+        yield f"By their responses, {named}."
 
 
 def _differences(table: Table, most_models: int | None) -> Grid:

@@ -8,8 +8,9 @@ from functools import cached_property
 from statistics import fmean
 
 from inspect_mrcr._util.files import joint_sha256
+from inspect_mrcr.ledger.reading import Ledger
 from inspect_mrcr.ledger.records import Measurement, Result, Status
-from inspect_mrcr.ledger.runs import Ledger, Run, runs_called
+from inspect_mrcr.ledger.runs import Run, runs_called
 from inspect_mrcr.options import Selection
 from inspect_mrcr.report.bill import Bill
 from inspect_mrcr.report.bin_scores import Differences, EffectiveContext, RunScores

@@ -11,7 +11,7 @@ from inspect_ai.log import transcript
 from inspect_ai.model import ChatMessage, ModelCall, ModelOutput
 from inspect_ai.solver import TaskState
 
-from inspect_mrcr.log_schema import ENDING_KEY, NOT_OWN
+from inspect_mrcr.log_schema import ENDING_KEY, NOT_OWN, OTHER_MODEL_KEY, fact_in
 from inspect_mrcr.rules.conversation import Conversation, Message, read_conversation
 from inspect_mrcr.rules.grades import exact_match
 from inspect_mrcr.rules.outcomes import Ending
@@ -51,6 +51,9 @@ def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
         return NoAnswer(NOT_OWN, "The reply came from Inspect's cache, which may hold another model's replies.")
     if any(call.output.fallback for call in calls):
         return NoAnswer(NOT_OWN, "A fallback model answered.")
+    for call in calls:
+        if change := fact_in(call.output.metadata, OTHER_MODEL_KEY, str):
+            return NoAnswer(NOT_OWN, change)
 
     output = state.output
     if interruption and not reply_text(output).startswith(prefix):

@@ -11,7 +11,9 @@ from inspect_ai.model import Model, ModelOutput, ModelUsage
 from inspect_ai.util import LimitExceededError, suspend_working_limit
 
 from inspect_mrcr.log_schema import ENDING_KEY, Attempts
+from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Ending
+from inspect_mrcr.runtime.answerers import answerer_in
 from inspect_mrcr.runtime.faults import MAY_BE_BILLED, SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError, Response, intercept_attempts
 from inspect_mrcr.runtime.judge import Rejection, Reply, judge, quote
@@ -55,6 +57,7 @@ class Referee:
     prepare: Callable[[Attempt], Attempt] = lambda attempt: attempt
     """Makes the last changes to a request."""
     on_reply: Callable[[Attempt, ModelOutput], None] = lambda attempt, output: None
+    on_answerer: Callable[[Answerer, ModelOutput], None] = lambda answerer, output: None
     last_fault: Fault | None = None
     """Why the latest attempt failed, if it did."""
     attempts: Attempts = field(default_factory=Attempts)
@@ -94,12 +97,15 @@ class Referee:
             self.traffic.longest_answered = max(self.traffic.longest_answered, size)
         judged = judged_output(attempt.model, output, response, ending)
         self.on_reply(attempt, judged)
+        body = call.response if call and isinstance(response, Reply) else None
+        self.on_answerer(answerer_in(body or {}, self.server.loaded), judged)
         return (judged, call) if call else judged
 
     async def _send(self, attempt: Attempt) -> Response:
         if not attempt.tools:  # an agent's conversation grows by the turn, which Inspect's own caching serves
             attempt = self.prepare(attempt)
         async with self.traffic.turn():
+            await self.server.ask_what_is_loaded()
             return await self.server.send(attempt, self.answer_tokens)
 
     def _count_broken_off(self, fault: Fault, output: ModelOutput | Exception) -> None:

@@ -1,5 +1,6 @@
 """Where a task meets its safeguards: once as it is built, and as each row starts and ends."""
 
+from dataclasses import asdict
 from functools import partial
 
 from inspect_ai import Task, task_with
@@ -48,7 +49,9 @@ def start_row(state: TaskState, entry: Entry, messages: list[ChatMessage]) -> No
         state.metadata["address"] = address
     run.progress.start(entry.id, state.epoch)
     characters = sum(len(message.text) for message in messages)
-    referee_calls(get_model(), run.dispatcher.referee(entry, state.epoch, characters))
+    referee = run.dispatcher.referee(entry, state.epoch, characters)
+    referee.on_answerer = partial(run.answerers.note_reply, entry.id, state.epoch)
+    referee_calls(get_model(), referee)
 
 
 async def _finish_row(state: TaskState, slim_log: bool) -> None:
@@ -64,6 +67,7 @@ def _note_the_ending(state: TaskState, run: LiveRun) -> None:
     attempts = run.dispatcher.release(str(state.sample_id), state.epoch)
     if attempts not in (Attempts(), Attempts(answered=1)):
         state.metadata["attempts"] = attempts.model_dump(exclude_defaults=True)
+    state.metadata |= asdict(run.answerers.release(str(state.sample_id), state.epoch))
     was_answered = not state.output.empty and state.output.stop_reason != "model_length"
     run.progress.finish(str(state.sample_id), state.epoch, was_answered)
     # The window is noted only now, since a reply may have disproved it.

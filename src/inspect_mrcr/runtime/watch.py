@@ -30,6 +30,7 @@ from inspect_mrcr.log_schema import (
 )
 from inspect_mrcr.metrics import side_grades
 from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.runtime.answerers import AnswererWatch
 from inspect_mrcr.runtime.dispatch import Dispatcher
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.inspect_adapter.attempts import broken_assumption, check_interception
@@ -63,6 +64,7 @@ class LiveRun:
     """Metadata for the samples of each bin."""
     resume: ResumeRecord | None
     server: Server
+    answerers: AnswererWatch
     dispatcher: Dispatcher
     progress: Progress
     set_up: SetUpWarnings
@@ -71,7 +73,11 @@ class LiveRun:
     warnings: set[str] = field(default_factory=set)
     scored_rows: set[str] = field(default_factory=set)
     has_answers: bool = False
-    stop_reason: str | None = None
+    fatal_fault: str | None = None
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.answerers.change or self.fatal_fault
 
 
 # One task object may serve several models at once. A sample inherits the context of its own run.
@@ -95,7 +101,7 @@ def note_fault(state: TaskState, fault: Fault) -> None:
         and all(row in run.faults and run.faults[row].kind is fault.kind for row in run.rows[:FIRST_ROWS])
     )
     if fault.kind.hits_every_row or all_fail_alike:
-        run.stop_reason = f"Stopped, because every row would fail. {fault.message}\n{go_on}".strip()
+        run.fatal_fault = f"Stopped, because every row would fail. {fault.message}\n{go_on}".strip()
 
 
 def warn_once_a_run(message: str) -> None:
@@ -115,6 +121,8 @@ class RunWatch:
         self._guess = guess
         self._batch_tokens = batch_tokens
         self._scorers = scorers
+        self.model_change: str | None = None
+        """If another model stopped the run, this tells the command that started it."""
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         if self._guess:
@@ -144,6 +152,7 @@ class RunWatch:
             shares=shares_by_bin(record, ids, resume.unanswered if resume else ()),
             resume=resume,
             server=server,
+            answerers=AnswererWatch(resume.expects if resume else [], server.loaded, warn_once_a_run),
             dispatcher=Dispatcher(task, self._entries, requests, self._batch_tokens, server, warn_once_a_run),
             progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
             set_up=SetUpWarnings(server),
@@ -165,6 +174,8 @@ class RunWatch:
             raise broken_assumption("lets a row see the run that it belongs to")
         if run.resume and epoch not in run.resume.epochs[str(id)]:
             return EarlyStop(id=id, epoch=epoch, reason="An earlier log has its result.")
+        if not (run.stop_reason or run.dispatcher.is_batched):
+            await run.answerers.wait_for_first_reply()
         if not run.stop_reason:
             await run.dispatcher.wait_for_turn(str(id), epoch)
         if run.stop_reason:
@@ -182,7 +193,8 @@ class RunWatch:
             raise MrcrError(_DATA_CHANGED)
         if not math.isnan(score.as_float()):
             run.scored_rows.add(str(id))
-        if score.reason == NOT_OWN:
+            run.answerers.note_score(str(id), epoch, sample.answerer)
+        if score.reason == NOT_OWN and not run.answerers.change:
             warn_once_a_run(
                 "Replies from Inspect's cache or from a fallback model are not this model's own, and are unscored. "
                 "`mrcr resume LOGS` asks the model itself."
@@ -194,6 +206,7 @@ class RunWatch:
     async def complete_task(self) -> dict[str, Any]:
         if run := _run.get():
             run.end()
+            self.model_change = run.answerers.change
             if run.has_answers:  # with --no-score or another scorer, nothing is known
                 tag_unscored(run.spec, len(run.rows) - len(run.scored_rows))
             if run.stop_reason:

@@ -1,23 +1,22 @@
 """`mrcr compare`: is a candidate within a margin of its baseline?"""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.tables import TABLE_SUFFIXES
 from inspect_mrcr.commands.compare.advice import Advice, advise
 from inspect_mrcr.commands.compare.budget import Budget
-from inspect_mrcr.commands.compare.top_up import Pair
+from inspect_mrcr.commands.compare.sides import Side, log_places, read_side, refuse_one_model_for_both
+from inspect_mrcr.commands.compare.top_up import Buying, Pair
 from inspect_mrcr.commands.compare.top_up import top_up as top_up_pairs
-from inspect_mrcr.commands.resume.folders import locked, salvaged_runs
-from inspect_mrcr.commands.resume.salvage import Salvage
-from inspect_mrcr.ledger.log_files import Logs, listed_places
-from inspect_mrcr.ledger.row_table import read_row_table
-from inspect_mrcr.ledger.runs import Run, read_ledger
+from inspect_mrcr.commands.resume.folders import locked
+from inspect_mrcr.ledger.log_files import Logs
+from inspect_mrcr.ledger.records import TopUp
+from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import Typed, parse_choice, parse_list, parse_size, parse_whole
+from inspect_mrcr.report.answerers import mixed_answerers
 from inspect_mrcr.report.comparison import NeedleComparison, compare_rows, sequential_gate
 from inspect_mrcr.report.gate import Gate, Verdict
 from inspect_mrcr.runtime.providers.prices import Prices, read_prices
@@ -42,6 +41,10 @@ class Comparison:
     bin_margin: float
     advice: list[Advice]
     """If it is undecided, these are the ways on."""
+    gaps: list[str]
+    """Each names a log that is damaged or absent, so the candidate can't pass."""
+    remarks: list[str]
+    """A side that stayed fixed, or that several models or hosts answered."""
 
 
 def compare_runs(
@@ -58,6 +61,7 @@ def compare_runs(
     budget_tokens: Typed = None,
     prices: Prices | None = None,
     model_cost_config: str | Path | None = None,
+    force: bool = False,
 ) -> Comparison:
     """Compare two lines on the rows that both ran.
 
@@ -74,6 +78,7 @@ def compare_runs(
         budget_tokens: The same, in prompt tokens.
         prices: As for `plan_sweep`.
         model_cost_config: As for `plan_sweep`.
+        force: Go on although one model seems to have answered both sides, or a side's model has changed.
 
     Raises:
         MrcrError: A side could not be read, or the two can't be compared.
@@ -83,26 +88,31 @@ def compare_runs(
         raise MrcrError("A margin is not valid. Give a difference of scores from 0 to 1, such as 0.03.")
     gate = Gate(margin, bin_margin)
     allowance = _budget(top_up, budget, budget_tokens, prices, model_cost_config)
-    live_places = [place for side in (baseline, candidate) if not _row_table_in(side) for place in listed_places(side)]
 
-    with locked(live_places if top_up else []):
-        old, new = _read_side(baseline, "baseline", top_up), _read_side(candidate, "candidate", top_up)
-        wanted = {parse_whole("needles", count, 1) for count in parse_list(needles or "")} or set(old)
-        counts = sorted(wanted & new.keys())
-        if not counts or wanted - old.keys():
-            raise MrcrError(
-                f"The baseline has the needle counts {sorted(old)} and the candidate {sorted(new)}. Run the same."
-            )
-        is_short_of_budget = False
+    with locked(log_places(baseline) + log_places(candidate) if top_up else []) as locks:
+        old, new = read_side(baseline, "baseline", top_up), read_side(candidate, "candidate", top_up)
+        counts, not_run = _needle_counts(old, new, needles)
+        runs = [(old.runs[count], new.runs[count]) for count in counts]
+        _refuse_one_model(runs, force)
+        replaced = old if old.was_replaced_by(new) else new if new.was_replaced_by(old) else None
+        remarks, is_short_of_budget = [], False
         if allowance:
-            pairs = [Pair(old[count], new[count], gate, figure, metric) for count in counts]
+            remarks = [_stays_fixed(replaced)] if replaced else []
+            notify(*remarks)
+            buying = Buying(locks, replaced.role if replaced else None, force)
+            pairs = [Pair(before, after, gate, figure, metric, buying) for before, after in runs]
             is_short_of_budget = top_up_pairs(pairs, allowance)
             results = [look for pair in pairs if (look := pair.look())]
+            runs = [(pair.runs["baseline"], pair.runs["candidate"]) for pair in pairs]
+            _refuse_one_model(runs, force)  # a side may have had no reply until now
         else:
-            results = [_one_look(old[count], new[count], gate, figure, metric) for count in counts]
+            results = [_one_look(before, after, gate, figure, metric) for before, after in runs]
 
-    not_run = sorted(wanted - new.keys())
-    verdicts = [result.verdict for result in results] + [Verdict.UNDECIDED] * len(not_run)
+    remarks += filter(None, (mixed_answerers(run, metric) for both in runs for run in both))
+    gaps = old.gaps + new.gaps
+    verdicts = [result.verdict for result in results]
+    if not_run or gaps:
+        verdicts.append(Verdict.UNDECIDED)
     verdict = max(verdicts, key=list(Verdict).index)
     flags: dict[str, object] = {"figure": figure, "needles": needles}
     if margin != MARGIN:
@@ -111,20 +121,56 @@ def compare_runs(
         flags["bin-margin"] = bin_margin
     if metric != "official":
         flags["metric"] = metric
+    if force:
+        flags["force"] = True
     advice = []
-    if verdict is Verdict.UNDECIDED:
-        sides = [listed_places(side) for side in (baseline, candidate)]
-        advice = advise(sides, flags, results, allowance, is_short_of_budget, new[counts[0]])
+    if verdict is Verdict.UNDECIDED and not gaps:
+        advice = advise(old, new, replaced, flags, results, allowance, is_short_of_budget)
     command = next((each.command for each in advice if each.adds_rows), None)
-    names = old[counts[0]].name, new[counts[0]].name
-    return Comparison(verdict, margin, metric, *names, results, not_run, command, bin_margin, advice)
+    names = old.runs[counts[0]].name, new.runs[counts[0]].name
+    return Comparison(verdict, margin, metric, *names, results, not_run, command, bin_margin, advice, gaps, remarks)
+
+
+def _needle_counts(old: Side, new: Side, needles: Typed) -> tuple[list[int], list[int]]:
+    """Those to compare, and those that the candidate has not run."""
+    wanted = {parse_whole("needles", count, 1) for count in parse_list(needles or "")} or set(old.runs)
+    counts = sorted(wanted & new.runs.keys())
+    if not counts or wanted - old.runs.keys():
+        raise MrcrError(
+            f"The baseline has the needle counts {sorted(old.runs)} and the candidate {sorted(new.runs)}. Run the same."
+        )
+    return counts, sorted(wanted - new.runs.keys())
+
+
+def _refuse_one_model(runs: list[tuple[Run, Run]], force: bool) -> None:
+    if not force:
+        for baseline, candidate in runs:
+            refuse_one_model_for_both(baseline, candidate)
+
+
+def _stays_fixed(side: Side) -> str:
+    return (
+        f"The {side.role} stays fixed, since the other side has run at its address since, and would answer in its "
+        "place. Rows are bought only for that side, within the rows that this one has."
+    )
 
 
 def _one_look(baseline: Run, candidate: Run, gate: Gate, figure: str | None, metric: str) -> NeedleComparison:
     """After a top-up this is one look among many, so it must give the top-up's verdict."""
-    if pools := [log.top_up_pool for log in candidate.logs if log.top_up_pool]:
-        gate = sequential_gate(gate, pools[-1], baseline, candidate)
+    top_ups = [candidate.top_up] if candidate.top_up else []
+    if baseline.top_up and _may_be_against(baseline.top_up, candidate):
+        top_ups.append(baseline.top_up)
+    if top_ups:
+        latest = max(top_ups, key=lambda top_up: top_up.created)
+        gate = sequential_gate(gate, latest.pool, baseline, candidate)
     return compare_rows(baseline, candidate, gate, figure, metric)
+
+
+def _may_be_against(top_up: TopUp, candidate: Run) -> bool:
+    """A baseline serves many candidates, and the looks at one of them don't count against the next."""
+    if not (top_up.against and candidate.logs):
+        return True
+    return any(top_up.against in (log.task_id, *log.continues) for log in candidate.logs)
 
 
 def _budget(
@@ -139,36 +185,3 @@ def _budget(
     if len(budgets) != 1 or not budgets[0] > 0:
         raise MrcrError("--top-up buys rows, so it needs one budget: --budget-tokens 20m, or --budget DOLLARS.")
     return Budget(budgets[0], None if tokens else read_prices(prices, cost_file))
-
-
-def _row_table_in(side: Logs) -> Path | None:
-    places = listed_places(side)
-    path = Path(os.path.expanduser(places[0]))  # noqa: PTH111 - `Path` raises for an unknown user
-    if len(places) > 1 or not path.is_file():
-        return None
-    if path.suffix.lower() == ".json":  # a log is an object, and a table a list
-        with path.open("rb") as file:
-            return None if file.read(100).lstrip().startswith(b"{") else path
-    return path if path.suffix.lower() in TABLE_SUFFIXES else None
-
-
-def _read_side(side: Logs, name: str, to_top_up: bool) -> dict[int, Run]:
-    """The side's one run of each needle count."""
-    if path := _row_table_in(side):
-        runs = read_row_table(path)
-    elif to_top_up:
-        salvage = Salvage(None)
-        runs = salvaged_runs(side, salvage)
-        if salvage.doubts:
-            raise MrcrError(
-                " ".join([*salvage.doubts, "Nothing was sent. Move such logs away, or wait for their runs."])
-            )
-    else:
-        ledger = read_ledger(side)
-        notify(*ledger.notes)
-        runs = ledger.runs
-    by_needles = {run.settings.measurement.needles: run for run in runs}
-    if len(by_needles) < len(runs):
-        names = "; ".join(f"{run.name} on {run.settings.measurement.dataset}" for run in runs)
-        raise MrcrError(f"The {name} holds several runs ({names}). Give the logs or rows of one.")
-    return by_needles

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from inspect_mrcr._util.console import shell_command
 from inspect_mrcr.commands.compare.budget import Budget
-from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.commands.compare.sides import Side
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.report.comparison import NeedleComparison
 from inspect_mrcr.report.gate import Verdict
@@ -23,38 +23,68 @@ class Advice:
 
 
 def advise(
-    sides: list[list[str]],
+    baseline: Side,
+    candidate: Side,
+    replaced: Side | None,
     flags: dict[str, object],
     results: list[NeedleComparison],
     budget: Budget | None,
     is_short_of_budget: bool,
-    candidate: Run,
 ) -> list[Advice]:
-    def compare(*more: str, **changed: object) -> str:
-        given = {name: value for name, value in (flags | changed).items() if value is not None}
-        words = [word for name, value in given.items() for word in (f"--{name}", as_typed(value))]
-        return shell_command(["mrcr", "compare", *(places[0] for places in sides), *words, *more])
+    def compare(**changed: object) -> str:
+        words = ["mrcr", "compare", baseline.places[0], candidate.places[0]]
+        for name, value in (flags | changed).items():
+            flag = f"--{name.replace('_', '-')}"
+            if value is not None:
+                words += [flag] if value is True else [flag, as_typed(value)]
+        return shell_command(words)
 
     undecided = [result for result in results if result.verdict is Verdict.UNDECIDED]
     if not undecided:
         return []
     if budget and is_short_of_budget:
-        flag = ["--budget", f"{2 * budget.limit:g}"] if budget.prices else ["--budget-tokens", f"{2 * budget.limit}"]
-        return [Advice("The budget is spent. A larger one goes on from here", compare("--top-up", *flag), True)]
+        larger = {"budget": f"{2 * budget.limit:g}"} if budget.prices else {"budget_tokens": 2 * budget.limit}
+        return [Advice("The budget is spent. A larger one goes on from here", compare(top_up=True, **larger), True)]
     if any(result.rows_lacking for result in undecided):
-        if candidate.settings.is_imported or not candidate.logs:
-            return []
-        return [Advice("To run the rows that it lacks", shell_command(["mrcr", "resume", *sides[1]]), True)]
-    if not budget and all(result.per_bin_needed for result in undecided):
-        tokens = f"{math.ceil(sum(map(_generous_tokens, undecided)) / M)}m"
-        return [Advice("To buy rows until there is a verdict", compare("--top-up", "--budget-tokens", tokens), True)]
+        return _finish(candidate, replaced)
+    if any(result.bins_unanswered for result in undecided):
+        return _finish(baseline, replaced)
 
-    widest = math.ceil(100 * max(-result.low for result in undecided)) / 100
     hardest = max(undecided, key=lambda result: result.rows_needed or math.inf)
+    has_rows_to_add = all(result.per_bin_needed for result in undecided)
+    if replaced and has_rows_to_add and baseline.can_run and candidate.can_run:
+        advice = _widen_in_turn(replaced, candidate if replaced is baseline else baseline, hardest)
+    elif has_rows_to_add and not budget:
+        tokens = f"{math.ceil(sum(map(_generous_tokens, undecided)) / M)}m"
+        return [Advice("To buy rows until there is a verdict", compare(top_up=True, budget_tokens=tokens), True)]
+    else:
+        reason = "There are too few rows to decide. Make a larger set, and run both sides on it with -T data="
+        advice = [Advice(reason, _generate(hardest))]
+    # It comes last, since a margin that is chosen after the result proves nothing.
+    widest = math.ceil(100 * max(-result.low for result in undecided)) / 100
+    reason = f"Only if you would have accepted a loss of {widest:g} before you saw these rows"
+    return [*advice, Advice(reason, compare(margin=widest))]
+
+
+def _finish(side: Side, replaced: Side | None) -> list[Advice]:
+    if not side.can_run:
+        return []
+    reason = f"To run the rows that the {side.role} lacks"
+    if side is replaced:  # then a program must not just run the command
+        return [Advice(f"{reason}, serve its model again, and then run", _resume(side))]
+    return [Advice(reason, _resume(side), True)]
+
+
+def _widen_in_turn(replaced: Side, served: Side, result: NeedleComparison) -> list[Advice]:
+    rows = ["-T", f"per_bin={max((result.per_bin_needed or {}).values())}"]
     return [
-        Advice(f"There are too few rows to decide. These show that it is within {widest:g}", compare(margin=widest)),
-        Advice("For more rows, make a larger set and run both sides on it with -T data=", _generate(hardest)),
+        Advice(f"For more rows, run this while the {served.role} is served", _resume(served, *rows)),
+        Advice(f"Then serve the {replaced.role} again, run this, and compare again", _resume(replaced, *rows)),
     ]
+
+
+def _resume(side: Side, *flags: str) -> str:
+    return shell_command(["mrcr", "resume", *side.places, *flags])
 
 
 def _generous_tokens(result: NeedleComparison) -> float:

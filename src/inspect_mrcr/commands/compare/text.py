@@ -11,7 +11,7 @@ from inspect_mrcr.report.comparison import BinChange, NeedleComparison
 from inspect_mrcr.report.gate import Verdict
 from inspect_mrcr.report.statistics import Estimate
 from inspect_mrcr.report.text import FOR_PEOPLE
-from inspect_mrcr.report.wording import Grid, Section, interval, listed, number
+from inspect_mrcr.report.wording import Grid, Section, interval, joined, listed, number
 
 MOST_ROWS_SHOWN = 10
 
@@ -20,32 +20,44 @@ def comparison_text(comparison: Comparison, format: str) -> str:
     if format == "json":
         return to_json(comparison, indent=1, inf_nan_mode="null").decode() + "\n"
     # The verdict and the commands are never wrapped, so that a log can be searched and a command copied.
-    blocks = [
-        _first_line(comparison),
-        FOR_PEOPLE[format]([_section(comparison, each) for each in comparison.by_needles]),
-    ]
+    sections = [_section(comparison, each) for each in comparison.by_needles]
+    sections.append(Section("", "", remarks=comparison.gaps + comparison.remarks))
+    blocks = [_first_line(comparison), FOR_PEOPLE[format](sections)]
     blocks += [f"{advice.reason}:\n\n    {printable(advice.command)}" for advice in comparison.advice]
     return "\n\n".join(block.strip("\n") for block in blocks) + "\n"
 
 
 def _first_line(comparison: Comparison) -> str:
+    if comparison.gaps and comparison.verdict is Verdict.UNDECIDED:
+        return "Undecided: a log is damaged or absent, and the candidate may be worse in the rows that it holds."
     deciding = [result for result in comparison.by_needles if result.verdict is comparison.verdict]
     if not deciding:
         counts = ", ".join(map(str, comparison.needles_not_run))
         return f"Undecided: the candidate has no run with {counts} needles. Run it, or choose counts with --needles."
-    return _verdict(comparison, min(deciding, key=lambda result: result.low))
+    return _verdict(comparison, min(deciding, key=lambda result: result.low), _scope(deciding))
 
 
-def _verdict(comparison: Comparison, result: NeedleComparison) -> str:
+def _scope(results: list[NeedleComparison]) -> str:
+    """Where a pass holds, if that is not everywhere that either side ran."""
+    if not any(result.bins_not_compared for result in results):
+        return ""
+    if len({result.bins_compared for result in results}) == 1:
+        return f", judged only on {results[0].bins_compared}"
+    return f", judged only on {joined([f'{each.bins_compared} with {each.needles} needles' for each in results])}"
+
+
+def _verdict(comparison: Comparison, result: NeedleComparison, scope: str) -> str:
     margin = f"{comparison.margin:g}"
     if result.verdict is Verdict.PASS:
-        words = f"Pass: the candidate is no more than {margin} worse."
+        words = f"Pass: the candidate is no more than {margin} worse{scope}."
     elif result.high < -comparison.margin:
         words = f"Fail: the candidate is more than {margin} worse."
     elif result.verdict is Verdict.FAIL:
         words = f"Fail: the candidate is more than {comparison.bin_margin:g} worse in {listed(result.collapsed_bins)}."
     elif result.rows_lacking:
         words = f"Undecided: the candidate lacks {result.rows_lacking:,} of the rows that the baseline answered."
+    elif result.bins_unanswered:
+        words = f"Undecided: the baseline lacks most of its rows in {result.bins_unanswered}, so finish it first."
     elif result.high < 0:
         words = f"Undecided: the candidate is surely worse, and only whether by more than {margin} is open."
     else:
@@ -64,7 +76,8 @@ def _verdict(comparison: Comparison, result: NeedleComparison) -> str:
 
 
 def _section(comparison: Comparison, result: NeedleComparison) -> Section:
-    verdict = _verdict(comparison, result) if len(comparison.by_needles) > 1 or comparison.needles_not_run else ""
+    is_in_first_line = len(comparison.by_needles) == 1 and not comparison.needles_not_run
+    verdict = "" if is_in_first_line else _verdict(comparison, result, _scope([result]))
     fell = [_bin_cells(change) for change in result.bins if round(change.difference, 3) < 0]
     regressed = [
         [row.id, f"{row.baseline:.2f} {row.baseline_outcome}", f"{row.candidate:.2f} {row.candidate_outcome}"]

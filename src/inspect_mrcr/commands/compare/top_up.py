@@ -5,11 +5,13 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from statistics import fmean
+from typing import NamedTuple
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.compare.budget import Budget
 from inspect_mrcr.commands.resume.arguments import Changes
+from inspect_mrcr.commands.resume.folders import Locks
 from inspect_mrcr.commands.resume.rebuild import load_source, missing_of, rerun_of
 from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.data.selection import fits, in_drawing_order
@@ -23,32 +25,46 @@ from inspect_mrcr.report.comparison import (
     compare_rows,
     rows_lacking,
     sequential_gate,
+    unanswered_bins,
     unpairable_rows,
 )
 from inspect_mrcr.report.gate import Gate, Verdict
 from inspect_mrcr.report.quoted_figures import parse_figure, range_label
-from inspect_mrcr.rules.bins import Bin, count_by_bin
+from inspect_mrcr.rules.bins import Bin, bin_of_id, count_by_bin
 
 SIDES = ("baseline", "candidate")
+
+
+class Buying(NamedTuple):
+    locks: Locks
+    replaced: str | None
+    """The side whose address the other has taken over. It stays fixed."""
+    force: bool
 
 
 class Pair:
     """The two sides' runs of one needle count, and the rows that they could still pair."""
 
-    def __init__(self, baseline: Run, candidate: Run, gate: Gate, figure: str | None, metric: str) -> None:
+    def __init__(
+        self, baseline: Run, candidate: Run, gate: Gate, figure: str | None, metric: str, buying: Buying
+    ) -> None:
         check_comparable(baseline, candidate, metric)
         self.runs = {"baseline": baseline, "candidate": candidate}
         self.needles = baseline.settings.measurement.needles
-        self._gate, self._figure, self._metric = gate, figure, metric
-        bins = _selected_bins(baseline) & _selected_bins(candidate)
+        self._gate, self._figure, self._metric, self._buying = gate, figure, metric, buying
+        live = {side: run for side, run in self.runs.items() if run.can_be_rebuilt and side != buying.replaced}
+        bins = _selected_bins(baseline, "baseline" in live) & _selected_bins(candidate, "candidate" in live)
         if not bins:
             raise MrcrError("The two sides have no bin in common. Give both the same bins.")
-        self._sources = {side: load_source(run, Changes(), bins) for side, run in self.runs.items() if _can_run(run)}
+        self._sources = {side: load_source(run, Changes(), bins) for side, run in live.items()}
         if not self._sources:
-            raise MrcrError("Neither side can be topped up, since neither is a live model's run of one of our tasks.")
+            raise MrcrError(
+                "Neither side can be topped up. That takes the logs of one of our tasks, with a model that was the "
+                "last to run at its address. Compare them without --top-up."
+            )
         rows = next(iter(self._sources.values())).rows
         self._entries = {entry.id: entry for entry in rows.in_source}
-        seed = Selection.from_json((candidate if _can_run(candidate) else baseline).selections[-1]).seed
+        seed = Selection.from_json(live.get("candidate", baseline).selections[-1]).seed
         self._pool = [
             entry for entry in in_drawing_order(rows.in_source, seed) if entry.bin in bins and self._may_use(entry)
         ]
@@ -105,10 +121,12 @@ class Pair:
         return {bin: paired.count(bin) for bin in self._weights()}
 
     def next_rows(self, is_affordable: Callable[[set[str]], bool], has_passed: bool) -> set[str]:
-        """`has_passed` says that only the candidate's lacking rows still hold the verdict."""
+        """`has_passed` says that only lacking rows still hold the verdict."""
         baseline, candidate = self.runs.values()
         weights, had = self._weights(), self._paired_by_bin()
         owed = rows_lacking(candidate, baseline.rows_with(Status.SCORED))
+        unanswered = unanswered_bins(baseline, candidate, self._figure)
+        owed |= {row for row in baseline.rows_with(*LACKING) if bin_of_id(row) in unanswered}
         held = baseline.rows_with(Status.SCORED) | candidate.rows_with(Status.SCORED)
         used = self._paired() | unpairable_rows(baseline, candidate)
         # A row that one side already has costs half as much, so it goes first.
@@ -139,7 +157,12 @@ class Pair:
         for side, source in self._sources.items():
             run = self.runs[side]
             missing = missing_of(run, rows - unpairable_rows(*self.runs.values()))
-            rerun = rerun_of(run, missing, source, Changes(), [], selections=run.selections, top_up_pool=pool)
+            if missing:
+                self._buying.locks.check_writable(run)
+            [other] = (each for name, each in self.runs.items() if name != side)
+            recorded = {"top_up_pool": pool, "top_up_against": other.logs[0].task_id if other.logs else None}
+            changes = Changes(takes_any_model=self._buying.force)
+            rerun = rerun_of(run, missing, source, changes, [], selections=run.selections, **recorded)
             if missing and side not in self._announced:
                 self._announced.add(side)
                 notify(f"Topping up the {side}.", *(f"  {fact}" for fact in rerun.facts))
@@ -153,14 +176,8 @@ class Pair:
         return True
 
 
-def _can_run(run: Run) -> bool:
-    return bool(run.logs) and not run.settings.is_imported and not run.logs[-1].is_of_users_task
-
-
-def _selected_bins(run: Run) -> set[Bin]:
-    if not _can_run(run):
-        return {result.bin for result in run.results.values()}
-    return {bin for bin in run.in_source if run.selection_of(bin)}
+def _selected_bins(run: Run, is_live: bool) -> set[Bin]:
+    return run.selected_bins if is_live else {result.bin for result in run.results.values()}
 
 
 def top_up(pairs: list[Pair], budget: Budget) -> bool:

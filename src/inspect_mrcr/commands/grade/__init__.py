@@ -24,8 +24,10 @@ from inspect_mrcr.ledger.records import Key
 from inspect_mrcr.log_schema import FORMAT, IMPORTED_PROVIDER, RESUME_KEY, ResumeRecord, by_row
 from inspect_mrcr.options import DataOptions, parse_options
 from inspect_mrcr.options.values import Typed
+from inspect_mrcr.runtime.answerers import answerer_in
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError
+from inspect_mrcr.runtime.referee import current_referee
 
 
 def grade_replies(
@@ -132,6 +134,8 @@ def imported_replies(outputs: _Results) -> Solver:
         if isinstance(imported.result, Fault):
             raise AttemptError(f"{imported.result.kind.name}. The file says: {imported.result.said}")
         state.output = imported.result
+        if isinstance(imported.reply.response, dict) and (referee := current_referee()):
+            referee.on_answerer(answerer_in(imported.reply.response), state.output)
         if not imported.reply.has_usage:
             state.output.usage = None
         if state.output.usage:

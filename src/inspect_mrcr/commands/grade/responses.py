@@ -30,7 +30,7 @@ def is_response(body: object) -> bool:
 def as_chat_completion(text: str, finish_reason: str | None, usage: Body | None = None) -> Body:
     """A bare reply, in the form in which a server would have sent it."""
     choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish_reason}
-    return {"id": "", "model": "imported", "choices": [choice], "usage": usage}
+    return {"id": "", "choices": [choice], "usage": usage}
 
 
 async def judged(saved: Saved, where: str, longer_was_answered: bool = False) -> ModelOutput | Fault:

@@ -23,7 +23,7 @@ from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.data.loading import load_rows
 from inspect_mrcr.data.sources import task_for
 from inspect_mrcr.ledger.log_files import Logs
-from inspect_mrcr.ledger.runs import Ledger, read_ledger
+from inspect_mrcr.ledger.reading import Ledger, read_ledger
 from inspect_mrcr.options import DataOptions, parse_options
 from inspect_mrcr.options.values import (
     MAX_EPOCHS,

@@ -11,13 +11,15 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.forecast import Forecast
 from inspect_mrcr.commands.resume.arguments import Changes
 from inspect_mrcr.commands.resume.folders import locked, salvaged_runs
-from inspect_mrcr.commands.resume.rebuild import Rerun, rebuild
+from inspect_mrcr.commands.resume.rebuild import ModelChangedError, Rerun, rebuild
 from inspect_mrcr.commands.resume.salvage import Salvage, unproven_results
 from inspect_mrcr.ledger.log_files import Logs
 from inspect_mrcr.ledger.records import Key, Status
 from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.ledger.serving import may_have_replaced
 from inspect_mrcr.options.values import MAX_EPOCHS, Typed, parse_whole
 from inspect_mrcr.runtime.providers.prices import Prices, read_prices
+from inspect_mrcr.runtime.providers.table import provider_facts
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class ResumedLine:
     least_cost: float | None
     """If the model has a price, this and `most_cost` are the ends of a range in dollars."""
     lacking: int
-    """How many of them still have none."""
+    """How many still have none."""
     log: str | None = None
     most_cost: float | None = None
 
@@ -68,7 +70,8 @@ def resume_runs(
         lift_limits: Drop a solver's token, cost, message and time limits.
         line: Only the lines with this in their name.
         dry_run: Send and write nothing.
-        force: Send rows although a damaged log, or a run that may be alive elsewhere, could already have them.
+        force: Send rows although a damaged or absent log, or a run that may be alive elsewhere, could already have
+            them, and count the replies of another model than the run's.
         prices: As for `plan_sweep`.
         model_cost_config: As for `plan_sweep`.
     """
@@ -80,28 +83,64 @@ def resume_runs(
         task_args=dict(task_args or {}),
         epochs=None if epochs is None else parse_whole("epochs", epochs, 1, MAX_EPOCHS),
         lift_limits=lift_limits,
+        takes_any_model=force,
         prices=read_prices(prices, model_cost_config),
     )
-    with locked([] if dry_run else logs), tempfile.TemporaryDirectory() as scratch:
-        salvage = Salvage(Path(scratch) if dry_run else None)
+    with locked([] if dry_run else logs) as locks, tempfile.TemporaryDirectory() as scratch:
+        salvage = Salvage(Path(scratch) if dry_run else None, force)
         runs = salvaged_runs(logs, salvage, line)
         notify(*(f"{run.name} was imported, so it is left alone." for run in runs if run.settings.is_imported))
         # Every run is rebuilt before any is sent, so that a refusal costs nothing.
         reruns = [rebuild(run, _to_send_again(run, overflow), changes) for run in runs if not run.settings.is_imported]
+        reruns = [_unless_replaced(rerun, runs) for rerun in reruns]
         resumed = [_announce(rerun, changes) for rerun in reruns]
         _refuse_one_address_for_two_servers(reruns, model_base_url)
         notify(*salvage.doubts)
-        if dry_run or not any(rerun.missing for rerun in reruns):
+        to_send = [rerun for rerun in reruns if rerun.task]
+        if dry_run or not to_send:
             return resumed
         if salvage.doubts and not force:
             raise MrcrError("Nothing was sent, since the rows above may be paid for twice. To send them, add --force.")
-        for place, rerun in enumerate(reruns):
+        for rerun in to_send:
+            locks.check_writable(rerun.run)
+        return _send(reruns, resumed)
+
+
+def _send(reruns: list[Rerun], announced: list[ResumedLine]) -> list[ResumedLine]:
+    """One line whose model has changed doesn't hold up the others."""
+    resumed, changes = list(announced), []
+    for place, rerun in enumerate(reruns):
+        try:
             written, was_stopped = rerun.send()
-            if written:
-                resumed[place] = replace(resumed[place], lacking=len(Run.of(written).lacking), log=written[-1].location)
-            if was_stopped:
-                break
-        return resumed
+        except ModelChangedError as error:
+            changes.append(error.message)
+            continue
+        if written:
+            lacking = rerun.missing & Run.of(written).lacking
+            resumed[place] = replace(resumed[place], lacking=len(lacking), log=written[-1].location)
+        if was_stopped:
+            break
+    if changes:
+        raise MrcrError("\n".join(changes))
+    return resumed
+
+
+def _unless_replaced(rerun: Rerun, runs: list[Run]) -> Rerun:
+    """People serve one model after another at an address of their own, so only the last there is resumed unasked."""
+    run = rerun.run
+    if not (rerun.missing and (run.settings.address or provider_facts(run.settings.model).is_self_hosted)):
+        return rerun
+    for other in runs:
+        is_same_sweep = other.settings.label == run.settings.label and (
+            other.settings.measurement != run.settings.measurement
+        )
+        if not is_same_sweep and other.last_ran > run.last_ran and may_have_replaced(other, run):
+            fact = (
+                f"It lacks {len(rerun.missing):,} rows, but {other.name} has run at its address since. "
+                "Serve its own model there, and name it with --line."
+            )
+            return Rerun(run, rerun.missing, facts=[fact])
+    return rerun
 
 
 def _to_send_again(run: Run, overflow: bool) -> set[Key]:
@@ -112,7 +151,7 @@ def _to_send_again(run: Run, overflow: bool) -> set[Key]:
 
 
 def _announce(rerun: Rerun, changes: Changes) -> ResumedLine:
-    run, requests = rerun.run, len(rerun.missing)
+    run, requests = rerun.run, len(rerun.entries)
     prompt_tokens = sum(entry.prompt_tokens for entry in rerun.entries)
     cost = Forecast.for_more_of(run, changes.prices, bool(rerun.eval_arguments.get("batch"))).cost(rerun.entries)
     needles = run.settings.measurement.needles
@@ -120,12 +159,12 @@ def _announce(rerun: Rerun, changes: Changes) -> ResumedLine:
     priced = f", for ${cost.least:,.2f} to ${cost.most:,.2f}" if cost and requests else ""
     notify(f"{run.name}, {needles} needles: {size}{priced}.", *(f"  {fact}" for fact in rerun.facts))
     least, most = (cost.least, cost.most) if cost else (None, None)
-    return ResumedLine(run.name, needles, requests, prompt_tokens, least, lacking=requests, most_cost=most)
+    return ResumedLine(run.name, needles, requests, prompt_tokens, least, lacking=len(rerun.missing), most_cost=most)
 
 
 def _refuse_one_address_for_two_servers(reruns: list[Rerun], new_address: str | None) -> None:
     addresses: dict[str, str | None] = {}
-    for settings in (rerun.run.settings for rerun in reruns if rerun.missing and new_address):
+    for settings in (rerun.run.settings for rerun in reruns if rerun.task and new_address):
         if addresses.setdefault(settings.model, settings.address) != settings.address:
             raise MrcrError(
                 f"{settings.model} ran at several addresses, which may serve different weights. "

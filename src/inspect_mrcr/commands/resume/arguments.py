@@ -32,6 +32,7 @@ class Changes:
     task_args: dict[str, Any] = field(default_factory=dict)
     epochs: int | None = None
     lift_limits: bool = False
+    takes_any_model: bool = False
     prices: PriceBook = field(default_factory=PriceBook)
 
     def __post_init__(self) -> None:

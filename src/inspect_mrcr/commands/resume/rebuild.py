@@ -18,11 +18,21 @@ from inspect_mrcr.ledger.log_files import find_logs, folder_of
 from inspect_mrcr.ledger.logs import read_logs
 from inspect_mrcr.ledger.records import Key, Log, Status
 from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.ledger.serving import known_answerers
 from inspect_mrcr.log_schema import FOLDERS_KEY, FORMAT, RECORD_KEY, RESUME_KEY, TASK_VERSION, ResumeRecord, by_row
 from inspect_mrcr.options import Selection, parse_options
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.runtime.watch import RunWatch
+
+
+class ModelChangedError(MrcrError):
+    def __init__(self, run: Run, change: str) -> None:
+        super().__init__(
+            f"Stopped {run.name}. {change} None of the new model's replies count. Serve the earlier model again, or "
+            "start a new run. To mix the two in one score, add --force."
+        )
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,8 @@ class Rerun:
             headers = eval(self.task, **self.eval_arguments, **eval_options, log_header_only=True)
         except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
             raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
+        if isinstance(watch := self.task.early_stopping, RunWatch) and watch.model_change:
+            raise ModelChangedError(self.run, watch.model_change)
         # After Ctrl-C, Inspect returns no log although it has written one.
         written, _ = read_logs(sorted(set(find_logs(folder, recursive=False)) - before))
         was_stopped = not headers or headers[0].status == "cancelled"
@@ -66,12 +78,16 @@ def rebuild(run: Run, again: set[Key], changes: Changes) -> Rerun:
     widening = {name: value for name, value in changes.task_args.items() if name in WIDENING}
     done = _done(run) - again
     wanted = run.asked | _every_epoch({row for row, _ in run.asked}, changes.epochs or 0)
-    if not (widening or wanted - done):
+    must_draw = widening or run.has_unknown_rows
+    if not (must_draw or wanted - done):
         return Rerun(run)
 
-    source = load_source(run, changes, bins_asked_for(changes.task_args))
+    new_bins = bins_asked_for(changes.task_args)
+    if run.has_unknown_rows and new_bins is not None:
+        new_bins |= run.selected_bins
+    source = load_source(run, changes, new_bins)
     selections, too_long = run.selections, []
-    if widening:
+    if must_draw:
         widened = widened_selections(run, widening, sorted({entry.bin for entry in source.rows.entries}))
         selections = [selection.as_json() for selection in widened]
         for selection in widened:
@@ -108,8 +124,15 @@ def rerun_of(
     build_task = getattr(tasks, source.rows.options.protocol.task)
     task = build_task(**source.options, **_shaping_options(run, header.eval, changes))
     folders = _likely_folders(run, header.eval)
-    continues = sorted({log.task_id for log in run.logs})
-    resume = ResumeRecord(format=FORMAT, continues=continues, epochs=by_row(missing), **recorded)
+    resume = ResumeRecord(
+        format=FORMAT,
+        continues=sorted({*run.absent_logs, *(log.task_id for log in run.logs)}),
+        epochs=by_row(missing),
+        asked=by_row(run.asked | missing),
+        expects=[] if changes.takes_any_model else known_answerers(run),
+        **recorded,
+    )
+    too_long = sorted({*too_long, *run.rows_with(Status.TOO_LONG)} - resume.asked.keys())
     # The data's names stay the run's, since a moved copy may have been recognised by its hash alone.
     task.metadata[RECORD_KEY] |= record.model_dump(include={"dataset", "revision", "commit"})
     task.metadata[RECORD_KEY] |= {"selection": resume.selections[-1], "too_long": too_long}

@@ -10,6 +10,7 @@ from inspect_ai.log import read_eval_log, read_eval_log_sample, write_eval_log
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import replacing
+from inspect_mrcr.ledger.log_files import mended_copy_of
 from inspect_mrcr.ledger.logs import BULKY_FIELDS, read_logs
 from inspect_mrcr.ledger.records import Key, Log, Result, Skipped, Status
 from inspect_mrcr.ledger.runs import Run
@@ -24,8 +25,10 @@ from inspect_mrcr.scorer import mrcr_scorer
 class Salvage:
     """Writes logs of what was paid for and can't be read yet, beside the old ones or else in `scratch`."""
 
-    def __init__(self, scratch: Path | None) -> None:
+    def __init__(self, scratch: Path | None, force: bool = False) -> None:
+        """With `force`, a run that was never closed is taken to be dead, unless it is seen to be alive."""
         self._scratch = scratch
+        self._force = force
         self.written: list[str] = []
         self.doubts: list[str] = []
         """Each is a reason why rows that seem to have no result may have been paid for."""
@@ -33,7 +36,7 @@ class Salvage:
     def mend(self, skipped: Skipped) -> str | None:
         """Returns the readable copy of a log that has lost its end, if one can be made."""
         damaged = Path(skipped.location)
-        mended = (self._scratch or damaged.parent) / f"{damaged.stem}-mended.eval"
+        mended = (self._scratch or damaged.parent) / mended_copy_of(damaged.name)
         if damaged.is_file() and damaged.suffix == ".eval" and skipped.is_damaged and not mended.exists():
             with replacing(mended) as scratch:
                 mend_archive(damaged, scratch)
@@ -54,14 +57,14 @@ class Salvage:
         closed = {log.eval_id for log in run.logs if not log.is_open}
         for log in run.logs:
             if log.is_open and log.eval_id not in closed and log.location not in self.written:
-                self._recover(log)
+                self._recover(log, run)
 
-    def _recover(self, log: Log) -> None:
+    def _recover(self, log: Log, run: Run) -> None:
         still_going = MrcrError(f"The run that writes {log.location} is still going. Wait for it, or stop it.")
         is_alive = is_running(log.eval_id)
         if is_alive:
             raise still_going
-        if is_alive is None and read_eval_log(log.location, header_only=True).eval.config.log_realtime is False:
+        if is_alive is None and not (self._force or _was_taken_over(log, run)):
             self.doubts.append(f"{log.location} was never closed, and its run may still be going on another machine.")
             return
         output = str(self._scratch / f"recovered-{Path(log.location).name}") if self._scratch else None
@@ -74,8 +77,6 @@ class Salvage:
             return
         if recovered:
             self.written.append(recovered)
-        if is_alive is None:
-            notify(f"{log.location} was never closed. If its run is alive on another machine, stop one of the two.")
 
     def grade(self, run: Run) -> None:
         if self._scratch:  # a dry run counts ungraded replies as paid for, and needs no grades
@@ -87,6 +88,12 @@ class Salvage:
             copy = f"{stem}-graded.{suffix}"
             write_eval_log(graded, copy)
             self.written.append(copy)
+
+
+def _was_taken_over(log: Log, run: Run) -> bool:
+    """Whoever retried or resumed it has already decided that it was dead."""
+    later = [other for other in run.logs if other.age > log.age and other.eval_id != log.eval_id]
+    return any(log.task_id in (other.task_id, *other.continues) for other in later)
 
 
 def unproven_results(run: Run) -> set[Key]:

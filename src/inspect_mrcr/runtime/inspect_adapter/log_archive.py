@@ -1,6 +1,7 @@
 """What we assume of a log on disk: an `.eval` file is a zip archive, and a finished one has `summaries.json`."""
 
 import json
+import re
 import shutil
 import struct
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from inspect_ai.log import RecoveryNotAvailable, read_eval_log_sample_summaries, recover_eval_log
+from inspect_ai.log import RecoveryNotAvailable, read_eval_log_sample, read_eval_log_sample_summaries, recover_eval_log
 
 # A zip member's own header: signature, method, checksum, both sizes, and the lengths of its name and extra field.
 _MEMBER_HEADER = struct.Struct("<4s4xH4xIIIHH")
@@ -24,7 +25,22 @@ def read_summaries(location: str) -> list[dict[str, Any]]:
     with suppress(OSError, BadZipFile, KeyError), ZipFile(location) as archive:
         summaries: list[dict[str, Any]] = json.loads(archive.read("summaries.json"))
         return summaries
-    return [summary.model_dump() for summary in read_eval_log_sample_summaries(location)]
+    written = {(str(summary.id), summary.epoch): summary for summary in read_eval_log_sample_summaries(location)}
+    for row, epoch in _samples_after_last_summary(location):
+        written[row, epoch] = read_eval_log_sample(location, row, epoch).summary()
+    return [summary.model_dump() for summary in written.values()]
+
+
+def _samples_after_last_summary(location: str) -> list[tuple[str, int]]:
+    """Samples are written some at a time, and then their summaries. A mended log may end between the two."""
+    samples: list[tuple[str, int]] = []
+    with suppress(OSError, BadZipFile), ZipFile(location) as archive:
+        for member in sorted(archive.infolist(), key=lambda member: member.header_offset):
+            if member.filename.startswith("_journal/summaries/"):
+                samples.clear()
+            elif sample := re.fullmatch(r"samples/(.+)_epoch_(\d+)\.json", member.filename):
+                samples.append((sample[1], int(sample[2])))
+    return samples
 
 
 def recover_killed(location: str, output: str | None) -> str | None:

@@ -1,12 +1,15 @@
 """Small questions to a model's server. Whatever goes wrong, the answer is empty."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import httpx
 
 SMALLEST_WINDOW, LARGEST_WINDOW = 256, 2**30
 PATIENCE_SECONDS = 5
+# Reading the certificates takes longer than a question does, and one is asked for each row.
+_certificates = cache(httpx.create_ssl_context)
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Address:
         url = self.base_url.rstrip("/").removesuffix("/v1") + path
         headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
         try:
-            async with httpx.AsyncClient(timeout=seconds, follow_redirects=False) as client:
+            async with httpx.AsyncClient(timeout=seconds, follow_redirects=False, verify=_certificates()) as client:
                 answer = (await client.request(method, url, json=body, headers=headers)).json()
         except (httpx.HTTPError, httpx.InvalidURL, ValueError):
             return {}

@@ -3,6 +3,9 @@
 Its token count doesn't show that. Its own chat endpoint can be told not to truncate, and then says if a prompt fits.
 """
 
+from typing import Any
+
+from inspect_mrcr.rules.answerers import as_name
 from inspect_mrcr.rules.bins import short_count
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response
 from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
@@ -17,9 +20,13 @@ _TOO_LONG = "exceeds the context length"
 
 
 class Ollama(Server):
-    def __init__(self, address: Address, name: str, window: int | None, trained_window: int | None) -> None:
-        super().__init__(ServerKind.OLLAMA, window)
+    def __init__(self, address: Address, name: str, running: dict[str, Any], trained_window: int | None) -> None:
+        window = as_window(running.get("context_length"))
+        super().__init__(ServerKind.OLLAMA, window, as_name(running.get("digest")), self._read_digest)
         self._address, self._name, self._trained_window = address, name, trained_window
+
+    async def _read_digest(self) -> str | None:
+        return as_name((await _running(self._address, self._name)).get("digest"))
 
     async def send(self, attempt: Attempt, answer_tokens: int) -> Response:
         # A refusal costs nothing, but a prompt that fits is read in full. So only a likely overflow is tried first.
@@ -72,11 +79,13 @@ async def find_ollama(address: Address, name: str) -> Ollama | None:
         return None
     # It tells the window only of a model that is loaded, and a chat with no messages loads one.
     await address.post("/api/chat", {"model": name, "messages": []}, LOADING_SECONDS)
-    names = (name.lower(), f"{name.lower()}:latest")
-    loaded = [
-        model for model in listed(await address.get("/api/ps"), "models") if str(model.get("name")).lower() in names
-    ]
-    window = as_window(loaded[0].get("context_length")) if loaded else None
+    running = await _running(address, name)
     facts = (await address.post("/api/show", {"model": name})).get("model_info")
     trained = facts.get(f"{facts.get('general.architecture')}.context_length") if isinstance(facts, dict) else None
-    return Ollama(address, name, window, as_window(trained))
+    return Ollama(address, name, running, as_window(trained))
+
+
+async def _running(address: Address, name: str) -> dict[str, Any]:
+    names = (name.lower(), f"{name.lower()}:latest")
+    models = listed(await address.get("/api/ps"), "models")
+    return next((model for model in models if str(model.get("name")).lower() in names), {})

@@ -1,5 +1,6 @@
 """A model's server, as far as it says what it is."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -35,6 +36,14 @@ class Server:
 
     kind: ServerKind | None = None
     window: int | None = None
+    loaded: str | None = None
+    """The model that it last said it has loaded."""
+    read_loaded: Callable[[], Awaitable[str | None]] | None = None
+
+    async def ask_what_is_loaded(self) -> None:
+        """It may be restarted with other weights at any time. One that didn't say at the start is not asked again."""
+        if self.loaded and self.read_loaded:
+            self.loaded = await self.read_loaded() or self.loaded
 
     async def send(self, attempt: Attempt, answer_tokens: int) -> Response:
         response = await attempt.send()

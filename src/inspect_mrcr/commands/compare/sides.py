@@ -1,0 +1,99 @@
+"""The two sides of a comparison: their runs, what they lack, and whether rows can still be bought for them."""
+
+import os
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.tables import TABLE_SUFFIXES
+from inspect_mrcr.commands.resume.folders import salvaged_runs
+from inspect_mrcr.commands.resume.salvage import Salvage
+from inspect_mrcr.ledger.log_files import Logs, listed_places
+from inspect_mrcr.ledger.reading import read_ledger
+from inspect_mrcr.ledger.row_table import read_row_table
+from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.ledger.serving import answerer_of_both, may_have_replaced
+
+
+@dataclass(frozen=True)
+class Side:
+    role: str
+    """`baseline` or `candidate`."""
+    places: list[str]
+    runs: dict[int, Run]
+    """By needle count."""
+    gaps: list[str]
+    """Why it may have rows, or whole bins, that its runs don't show."""
+
+    @property
+    def last_ran(self) -> datetime:
+        return max(run.last_ran for run in self.runs.values())
+
+    @property
+    def can_run(self) -> bool:
+        return all(run.can_be_rebuilt for run in self.runs.values())
+
+    def was_replaced_by(self, other: "Side") -> bool:
+        """As on one GPU, where the two are served in turn."""
+        pairs = [(later, own) for later in other.runs.values() for own in self.runs.values() if own.logs]
+        return other.last_ran > self.last_ran and any(may_have_replaced(later, own) for later, own in pairs)
+
+
+def log_places(given: Logs) -> list[str]:
+    """There are none if it is a saved table."""
+    return [] if _row_table_in(given) else listed_places(given)
+
+
+def read_side(given: Logs, role: str, to_top_up: bool) -> Side:
+    gaps = []
+    if path := _row_table_in(given):
+        runs = read_row_table(path)
+    elif to_top_up:
+        runs = _runs_to_top_up(given)
+    else:
+        ledger = read_ledger(given)
+        notify(*ledger.notes)
+        runs = ledger.runs
+        gaps = [
+            f"{skipped.location} may hold rows of the {role}, but {skipped.reason} "
+            + ("Mend it with `mrcr resume`, or move it away." if skipped.is_damaged else "Or move it away.")
+            for skipped in ledger.unread
+        ]
+        gaps += [run.gap for run in runs if run.gap]
+    by_needles = {run.settings.measurement.needles: run for run in runs}
+    if len(by_needles) < len(runs):
+        names = "; ".join(f"{run.name} on {run.settings.measurement.dataset}" for run in runs)
+        cure = "Save a table of one." if path else "Give each run a --log-dir of its own, and compare that folder."
+        raise MrcrError(f"The {role} holds several runs ({names}). {cure}")
+    return Side(role, listed_places(given), by_needles, gaps)
+
+
+def _runs_to_top_up(logs: Logs) -> list[Run]:
+    salvage = Salvage(None)
+    runs = salvaged_runs(logs, salvage)
+    if salvage.doubts:
+        cure = "Nothing was sent. Move damaged logs away. If a run is dead, finish it with `mrcr resume LOGS --force`."
+        raise MrcrError(" ".join([*salvage.doubts, cure]))
+    return runs
+
+
+def _row_table_in(given: Logs) -> Path | None:
+    places = listed_places(given)
+    path = Path(os.path.expanduser(places[0]))  # noqa: PTH111 - `Path` raises for an unknown user
+    if len(places) > 1 or not path.is_file():
+        return None
+    if path.suffix.lower() == ".json":  # a log is an object, and a table a list
+        with path.open("rb") as file:
+            return None if file.read(100).lstrip().startswith(b"{") else path
+    return path if path.suffix.lower() in TABLE_SUFFIXES else None
+
+
+def refuse_one_model_for_both(baseline: Run, candidate: Run) -> None:
+    if answerer := answerer_of_both(baseline, candidate):
+        raise MrcrError(
+            f"There is no verdict, since {baseline.settings.model} and {candidate.settings.model} were both answered "
+            f"by {answerer}. Some servers answer any name with the model that they have loaded, so load each model "
+            "before its run. If they did differ, as with a LoRA adapter that is named as its base, add --force."
+        )

@@ -1,0 +1,63 @@
+"""Who answered a request. Names are only ever the same or not, since how alike they look proves nothing."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+LONGEST_NAME = 300
+
+
+@dataclass(frozen=True)
+class Answerer:
+    """Each field is a key of a sample's metadata and a column of the per-row table. None means that nobody said."""
+
+    answered_by: str | None = None
+    """The model that the response names."""
+    upstream_host: str | None = None
+    """The provider that a gateway says it used."""
+    loaded_model: str | None = None
+    """What the server last said that it has loaded: a path, a repository or a digest."""
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def __str__(self) -> str:
+        words = [self.answered_by or "a model"]
+        if self.upstream_host:
+            words.append(f"on {self.upstream_host}")
+        if self.loaded_model:
+            words.append(f"loaded from {self.loaded_model}")
+        return " ".join(words)
+
+
+def as_name(said: object) -> str | None:
+    """In a form that a log's summaries keep whole, and that can't move a terminal's cursor."""
+    if not isinstance(said, str):
+        return None
+    printable = "".join(char if char.isprintable() else " " for char in said[:LONGEST_NAME])
+    return " ".join(printable.split()) or None
+
+
+def _said(field: str, answerers: Collection[Answerer]) -> set[str]:
+    return {value for answerer in answerers if (value := getattr(answerer, field))}
+
+
+def are_several(answerers: Collection[Answerer]) -> bool:
+    return any(len(_said(field, answerers)) > 1 for field in vars(Answerer()))
+
+
+def is_another_model(answerer: Answerer, known: Collection[Answerer]) -> bool:
+    """Another host of the same model is not."""
+    for field in ("answered_by", "loaded_model"):
+        now, before = getattr(answerer, field), _said(field, known)
+        if now and before and now not in before:
+            return True
+    return False
+
+
+def are_the_same(one: Answerer, other: Answerer) -> bool:
+    if len(_said("upstream_host", [one, other])) > 1:
+        return False
+    # Some servers repeat any name that they are asked for, so what they have loaded says more.
+    if one.loaded_model and other.loaded_model:
+        return one.loaded_model == other.loaded_model
+    return one.answered_by is not None and one.answered_by == other.answered_by
