@@ -126,6 +126,16 @@ def test_a_resume_stops_at_the_first_reply_of_another_model_unless_it_is_forced(
     assert "fp16 (1 rows, mean 1.000) and q2 (5 rows, mean 0.000)" in report()
 
 
+def test_a_model_that_changes_during_a_resume_keeps_only_the_earlier_replies(server):
+    serve(server, failing={1, 2, 3})
+    run(rows(), **server.model(), max_connections=1)
+    models = iter(["m", "other"])
+    server.script = lambda request: Reply(request.answer, model=next(models))
+    with pytest.raises(MrcrError, match="now it is other"):
+        resume_runs("logs")
+    assert sorted(report_rows("logs")["outcome"]) == ["error", "not_own", "right_needle", "right_needle"]
+
+
 def test_an_overflow_beside_another_models_reply_is_not_the_runs(server):
     serve(server, "large", failing={1, 2})
     run(rows(3), **server.model(), max_connections=1)
@@ -153,8 +163,9 @@ def test_a_server_that_says_it_has_other_weights_is_sent_nothing(server, load, f
     load(server, *second)
     serve(server)
     with pytest.raises(MrcrError, match=f"{first[-1]}.*{second[-1]}"):
-        resume_runs("logs")
+        resume_runs("logs", epochs=2)
     assert server.requests == []
+    assert len(report_rows("logs")) == 2
     load(server, *first)
     assert resume_runs("logs")[0].lacking == 0
 
@@ -173,7 +184,8 @@ def test_a_top_up_stops_when_a_sides_model_has_changed(server):
     with pytest.raises(MrcrError, match="answered by m, and now it is other"):
         compare_runs("old", "new", **PLENTY)
     assert len(server.requests) == 1
-    assert report_rows("old")["official"].dropna().tolist() == [1, 1]
+    assert report_rows("old")["official"].tolist() == [1, 1]
+    assert not compare_runs("old", "new").by_needles[0].is_sequential
     assert compare_runs("old", "new", **PLENTY, force=True).verdict == "pass"
 
 

@@ -12,7 +12,7 @@ import httpx
 import pytest
 from helpers import run
 
-from inspect_mrcr import mrcr, report_rows, report_table, resume_runs
+from inspect_mrcr import MrcrError, compare_runs, mrcr, report_rows, report_table, resume_runs
 
 FOLDER = Path(os.environ.get("MRCR_REAL_SERVERS", ""))
 SMALL, LARGE = 10_240, 65_536
@@ -20,8 +20,8 @@ pytestmark = pytest.mark.skipif(not FOLDER.name, reason="run tests/real_servers/
 
 
 @contextmanager
-def serving(command_for_port):
-    with socket.create_server(("127.0.0.1", 0)) as free:
+def serving(command_for_port, port=0):
+    with socket.create_server(("127.0.0.1", port)) as free:
         port = free.getsockname()[1]
     command, env = command_for_port(port)
     with Path("server.log").open("ab") as log:
@@ -53,12 +53,15 @@ def ollama(window):
         yield {"model": "ollama/smol", "model_base_url": address}
 
 
+def gguf():
+    with ollama(SMALL):  # which converts the model
+        return max((FOLDER / ".ollama/models/blobs").iterdir(), key=lambda blob: blob.stat().st_size)
+
+
 @contextmanager
-def llama_cpp(window):
-    with ollama(window):  # which converts the model to GGUF
-        model = max((FOLDER / ".ollama/models/blobs").iterdir(), key=lambda blob: blob.stat().st_size)
-    command = [FOLDER / "llama.cpp/bin/llama-server", "-m", model, "-c", window, "-np", 1, "--host", "127.0.0.1"]
-    with serving(lambda port: ([*command, "--port", port], {})) as address:
+def llama_cpp(window, model=None, port=0):
+    command = [FOLDER / "llama.cpp/bin/llama-server", "-m", model or gguf(), "--alias", "smol", "-c", window, "-np", 1]
+    with serving(lambda port: ([*command, "--host", "127.0.0.1", "--port", port], {}), port) as address:
         yield {"model": "openai-api/local/smol", "model_base_url": address}
 
 
@@ -87,3 +90,19 @@ def test_rows_beyond_the_window_are_unscored_until_it_is_larger(start):
     assert rows["official"].count() == 4
     assert not rows["prompt_cut"].any()
     assert set(report_table("logs")["window"]) == {LARGE}
+    assert rows["loaded_model"].nunique() == (0 if start is transformers else 1)
+
+
+def test_on_one_port_a_quantisation_never_answers_for_its_baseline():
+    original = gguf()
+    subprocess.run([FOLDER / "llama.cpp/bin/llama-quantize", original, "q8.gguf", "Q8_0"], check=True)
+    with llama_cpp(SMALL, original) as model:
+        run(mrcr(2, data="demo", bins="4k-8k", per_bin=3), **model, max_tokens=8, log_dir="old")
+    baseline = report_rows("old")
+    with llama_cpp(SMALL, "q8.gguf", httpx.URL(model["model_base_url"]).port) as model:
+        run(mrcr(2, data="demo", bins="4k-8k", per_bin=1), **model, max_tokens=8, log_dir="new")
+        comparison = compare_runs("old", "new", top_up=True, budget_tokens="1m")
+        with pytest.raises(MrcrError, match=r"q8\.gguf"):
+            resume_runs("old", task_args={"per_bin": 4})
+    assert comparison.by_needles[0].rows == 3
+    assert report_rows("old").equals(baseline)

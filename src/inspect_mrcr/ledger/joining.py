@@ -90,7 +90,7 @@ def _have_same_settings(one: Run, other: Run) -> bool:
 
 
 def _as_one(one: Run, other: Run) -> Run:
-    return Run.of(sorted(one.logs + other.logs, key=lambda log: log.age))
+    return Run.of(sorted(one.all_logs + other.all_logs, key=lambda log: log.age))
 
 
 def _home(run: Run) -> tuple[str, ...]:

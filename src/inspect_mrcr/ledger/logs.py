@@ -30,7 +30,7 @@ from inspect_mrcr.log_schema import (
     ScoreMetadata,
     fact_in,
 )
-from inspect_mrcr.rules.answerers import Answerer, is_another_model
+from inspect_mrcr.rules.answerers import is_another_model
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
 from inspect_mrcr.runtime.providers.table import provider_of
 
@@ -103,7 +103,6 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         _mark_invalidated(results, location)
     address = next((summary["metadata"]["address"] for summary in summaries if "address" in summary["metadata"]), None)
     resume = _resume_record(header)
-    _disown_overflows(results, resume.expects)
     return Log(
         location=location,
         task_id=spec.task_id,
@@ -121,6 +120,7 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         run_asked=_keys(resume.asked),
         top_up=TopUp(resume.top_up_pool, resume.top_up_against, spec.created) if resume.top_up_pool else None,
         results=results,
+        was_refused=_was_refused(header, resume, results),
     )
 
 
@@ -237,12 +237,12 @@ def _mark_invalidated(results: list[Result], location: str) -> None:
             result.status, result.scores, result.diagnosis = Status.INVALIDATED, {}, None
 
 
-def _disown_overflows(results: list[Result], expected: list[Answerer]) -> None:
-    """An overflow names no model, so if another one answered in this log, the window may have been that one's."""
-    if any(result.answerer and is_another_model(result.answerer, expected) for result in results):
-        for result in results:
-            if result.status is Status.OVERFLOW:
-                result.status = Status.NOT_OWN
+def _was_refused(header: EvalLog, resume: ResumeRecord, results: list[Result]) -> bool:
+    if not resume.expects or any(result.status is Status.SCORED for result in results):
+        return False
+    if not results:
+        return header.status == "error"
+    return any(result.answerer and is_another_model(result.answerer, resume.expects) for result in results)
 
 
 def _date_disputed_copies(logs: list[Log]) -> None:

@@ -35,7 +35,7 @@ class Ledger:
     @property
     def unread(self) -> list[Skipped]:
         """The files that may hold rows of which no run knows."""
-        read = {log.location for run in self.runs for log in run.logs}
+        read = {log.location for run in self.runs for log in run.all_logs}
         return [each for each in self.skipped if each.may_hold_results and mended_copy_of(each.location) not in read]
 
 

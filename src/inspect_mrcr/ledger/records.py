@@ -176,6 +176,8 @@ class Log:
     """All that its run had asked for by then. Resumes up to release 0.3 didn't record this."""
     top_up: TopUp | None
     results: list[Result]
+    was_refused: bool
+    """It is a resume that met another model before any score, so it adds nothing to its run but its bill."""
 
     @cached_property
     def age(self) -> tuple[str, int, str, str]:

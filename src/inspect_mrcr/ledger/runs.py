@@ -26,6 +26,8 @@ class Run:
     """How many rows the set has in each bin."""
     logs: list[Log] = field(default_factory=list)
     """They are in the order of their age. A saved table has none."""
+    refused: list[Log] = field(default_factory=list)
+    """The resumes that another model stopped."""
     top_up: TopUp | None = None
     """The latest that bought rows for it."""
     name: str = ""
@@ -33,10 +35,14 @@ class Run:
 
     @classmethod
     def of(cls, logs: list[Log]) -> "Run":
+        refused = [log for log in logs if log.was_refused]
+        if len(refused) == len(logs):
+            refused = []
+        logs = [log for log in logs if log not in refused]
         in_source = {Bin.named(label): rows for log in logs for label, rows in log.record.source_rows.items()}
         latest = next((log for log in reversed(logs) if log.shows_address), logs[-1])
         top_up = next((log.top_up for log in reversed(logs) if log.top_up), None)
-        return cls(latest.settings, counted_results(logs), in_source, logs, top_up)
+        return cls(latest.settings, counted_results(logs), in_source, logs, refused, top_up)
 
     def keys_with(self, *statuses: Status) -> set[Key]:
         return {key for key, result in self.results.items() if result.status in statuses}
@@ -60,7 +66,11 @@ class Run:
     @property
     def requests(self) -> list[Result]:
         """Everything that was sent, with what failed or was replaced. Copies of one sample count once."""
-        return list({(result.key, result.request): result for log in self.logs for result in log.results}.values())
+        return list({(result.key, result.request): result for log in self.all_logs for result in log.results}.values())
+
+    @property
+    def all_logs(self) -> list[Log]:
+        return sorted([*self.logs, *self.refused], key=lambda log: log.age)
 
     @property
     def epochs(self) -> int:
@@ -83,8 +93,7 @@ class Run:
 
     @property
     def last_ran(self) -> datetime:
-        """A request that another model answered doesn't count."""
-        times = [result.started for result in self.results.values() if result.status is not Status.NOT_OWN]
+        times = [result.started for result in self.results.values()]
         times += [log.created for log in self.logs if not log.continues]
         return max((datetime.fromisoformat(time) for time in times if time), default=_NEVER)
 

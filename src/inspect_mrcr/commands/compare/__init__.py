@@ -150,8 +150,8 @@ def _refuse_one_model(runs: list[tuple[Run, Run]], force: bool) -> None:
 
 def _stays_fixed(side: Side) -> str:
     return (
-        f"The {side.role} stays fixed, since the other side has run at its address since, and would answer in its "
-        "place. Rows are bought only for that side, within the rows that this one has."
+        f"The {side.role} stays fixed, because the other side ran later at the same address and would answer in its "
+        f"place. Only that side is topped up, within the {side.role}'s rows."
     )
 
 

@@ -31,7 +31,7 @@ class Budget:
     def spent(self, run: Run, entries: dict[str, Entry]) -> float:
         """A request with no token count is taken to have cost the most that it could."""
         total = 0.0
-        for result in {result.request: result for log in run.logs if log.top_up for result in log.results}.values():
+        for result in {result.request: result for log in run.all_logs if log.top_up for result in log.results}.values():
             was_answered = bool(result.usage) or result.status is not Status.FAILED
             dollars = dollars_spent(result, run.settings, self.prices) if self.prices else math.nan
             if result.usage and not math.isnan(dollars):

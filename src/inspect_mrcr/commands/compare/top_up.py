@@ -170,7 +170,7 @@ class Pair:
                 written, was_stopped = rerun.send(display="none")
             if was_stopped:
                 raise KeyboardInterrupt
-            self.runs[side] = replace(Run.of(run.logs + written), name=run.name, short_name=run.short_name)
+            self.runs[side] = replace(Run.of(run.all_logs + written), name=run.name, short_name=run.short_name)
             if missing_of(self.runs[side], rows) & missing:
                 return False
         return True

@@ -23,7 +23,7 @@ def salvaged_runs(logs: Logs, salvage: Salvage, name: str | None = None) -> list
 
     def read() -> list[Run]:
         ledger = read_ledger([*places, *salvage.written])
-        runs = [run for run in ledger.runs if any(log.location in given for log in run.logs)]
+        runs = [run for run in ledger.runs if any(log.location in given for log in run.all_logs)]
         if not runs:
             raise MrcrError("\n".join([*ledger.notes, "None of those is an MRCR log. Give the --log-dir of a run."]))
         return runs_called(name, runs, "--line") if name else runs

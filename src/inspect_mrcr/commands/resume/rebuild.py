@@ -31,7 +31,7 @@ class ModelChangedError(MrcrError):
     def __init__(self, run: Run, change: str) -> None:
         super().__init__(
             f"Stopped {run.name}. {change} None of the new model's replies count. Serve the earlier model again, or "
-            "start a new run. To mix the two in one score, add --force."
+            "start a new run. If they are the same model, or you want the two in one score, add --force."
         )
 
 
