@@ -197,6 +197,7 @@ def test_on_one_port_only_the_side_that_ran_last_is_topped_up(server, last):
     serve(server, is_right=last == "old")
     by_name = server.model() | {"model_base_url": f"http://localhost:{server.server_port}/v1/"}
     run(rows(14, per_bin=1), **by_name, log_dir=last)
+    assert "--top-up" in compare_runs("old", "new").command
     result = mrcr_command("compare", "old", "new", "--top-up", "--budget-tokens", "1m", "--force")
     assert result.exit_code == 1
     assert f"The {'baseline' if first == 'old' else 'candidate'} stays fixed" in result.stdout

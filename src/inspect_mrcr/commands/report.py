@@ -116,6 +116,7 @@ def write_report(
     if figures:
         page.write_figures(tables, Path(figures).expanduser())
     if rows:
+        notify(*filter(None, (run.gap for run in ledger.runs)))
         return FOR_PROGRAMS.get(format, FOR_PROGRAMS["csv"])(list(row_records(ledger.runs, options.prices)))
     if format in FOR_PROGRAMS:
         return FOR_PROGRAMS[format](list(figure_records(tables)))

@@ -147,7 +147,7 @@ class TopUp(NamedTuple):
     pool: dict[str, int]
     """How many rows of each bin it could draw on."""
     against: str | None
-    """A task id of its other side, if that is known."""
+    """A task id of its other side, if that is known and there was only one."""
     created: str = ""
 
 

@@ -41,8 +41,7 @@ class Run:
         logs = [log for log in logs if log not in refused]
         in_source = {Bin.named(label): rows for log in logs for label, rows in log.record.source_rows.items()}
         latest = next((log for log in reversed(logs) if log.shows_address), logs[-1])
-        top_up = next((log.top_up for log in reversed(logs) if log.top_up), None)
-        return cls(latest.settings, counted_results(logs), in_source, logs, refused, top_up)
+        return cls(latest.settings, counted_results(logs), in_source, logs, refused, _latest_top_up(logs))
 
     def keys_with(self, *statuses: Status) -> set[Key]:
         return {key for key, result in self.results.items() if result.status in statuses}
@@ -185,6 +184,14 @@ class Run:
                     f"{location} was graded by release 0.1, which scored replies that a server broke off. "
                     "Regrading with `inspect score` takes any out, and `mrcr resume` runs them again."
                 )
+
+
+def _latest_top_up(logs: list[Log]) -> TopUp | None:
+    if not (top_ups := [log.top_up for log in logs if log.top_up]):
+        return None
+    if len({top_up.against for top_up in top_ups}) > 1:
+        return top_ups[-1]._replace(against=None)
+    return top_ups[-1]
 
 
 def runs_called(name: str, runs: list[Run], flag: str) -> list[Run]:

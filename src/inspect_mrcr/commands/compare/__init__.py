@@ -7,7 +7,7 @@ from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.compare.advice import Advice, advise
 from inspect_mrcr.commands.compare.budget import Budget
-from inspect_mrcr.commands.compare.sides import Side, log_places, read_side, refuse_one_model_for_both
+from inspect_mrcr.commands.compare.sides import Side, log_places, read_side, refuse_one_model_for_both, replaced_side
 from inspect_mrcr.commands.compare.top_up import Buying, Pair
 from inspect_mrcr.commands.compare.top_up import top_up as top_up_pairs
 from inspect_mrcr.commands.resume.folders import locked
@@ -93,8 +93,9 @@ def compare_runs(
         old, new = read_side(baseline, "baseline", top_up), read_side(candidate, "candidate", top_up)
         counts, not_run = _needle_counts(old, new, needles)
         runs = [(old.runs[count], new.runs[count]) for count in counts]
-        _refuse_one_model(runs, force)
-        replaced = old if old.was_replaced_by(new) else new if new.was_replaced_by(old) else None
+        if not force:
+            refuse_one_model_for_both(runs)
+        replaced = replaced_side(old, new)
         remarks, is_short_of_budget = [], False
         if allowance:
             remarks = [_stays_fixed(replaced)] if replaced else []
@@ -104,7 +105,8 @@ def compare_runs(
             is_short_of_budget = top_up_pairs(pairs, allowance)
             results = [look for pair in pairs if (look := pair.look())]
             runs = [(pair.runs["baseline"], pair.runs["candidate"]) for pair in pairs]
-            _refuse_one_model(runs, force)  # a side may have had no reply until now
+            if not force:
+                refuse_one_model_for_both(runs)  # a side may have had no reply until now
         else:
             results = [_one_look(before, after, gate, figure, metric) for before, after in runs]
 
@@ -140,12 +142,6 @@ def _needle_counts(old: Side, new: Side, needles: Typed) -> tuple[list[int], lis
             f"The baseline has the needle counts {sorted(old.runs)} and the candidate {sorted(new.runs)}. Run the same."
         )
     return counts, sorted(wanted - new.runs.keys())
-
-
-def _refuse_one_model(runs: list[tuple[Run, Run]], force: bool) -> None:
-    if not force:
-        for baseline, candidate in runs:
-            refuse_one_model_for_both(baseline, candidate)
 
 
 def _stays_fixed(side: Side) -> str:

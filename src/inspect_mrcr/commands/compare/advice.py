@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from inspect_mrcr._util.console import shell_command
 from inspect_mrcr.commands.compare.budget import Budget
 from inspect_mrcr.commands.compare.sides import Side
+from inspect_mrcr.ledger.records import Status
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.report.comparison import NeedleComparison
 from inspect_mrcr.report.gate import Verdict
 from inspect_mrcr.report.quoted_figures import range_label
-from inspect_mrcr.rules.bins import Bin, M
+from inspect_mrcr.rules.bins import Bin, M, bin_of_id, count_by_bin
 
 MOST_GENERATED = 10_000
 
@@ -52,7 +53,8 @@ def advise(
 
     hardest = max(undecided, key=lambda result: result.rows_needed or math.inf)
     has_rows_to_add = all(result.per_bin_needed for result in undecided)
-    if replaced and has_rows_to_add and baseline.can_run and candidate.can_run:
+    can_widen = has_rows_to_add and baseline.can_run and candidate.can_run
+    if can_widen and replaced and _has_too_few(replaced, hardest):
         advice = _widen_in_turn(replaced, candidate if replaced is baseline else baseline, hardest)
     elif has_rows_to_add and not budget:
         tokens = f"{math.ceil(sum(map(_generous_tokens, undecided)) / M)}m"
@@ -73,6 +75,11 @@ def _finish(side: Side, replaced: Side | None) -> list[Advice]:
     if side is replaced:  # then a program must not just run the command
         return [Advice(f"{reason}, serve its model again, and then run", _resume(side))]
     return [Advice(reason, _resume(side), True)]
+
+
+def _has_too_few(side: Side, result: NeedleComparison) -> bool:
+    held = count_by_bin(map(bin_of_id, side.runs[result.needles].rows_with(Status.SCORED)))
+    return any(rows > held.get(label, 0) for label, rows in (result.per_bin_needed or {}).items())
 
 
 def _widen_in_turn(replaced: Side, served: Side, result: NeedleComparison) -> list[Advice]:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import product
 from pathlib import Path
 
 from inspect_mrcr._util.console import notify
@@ -12,6 +13,7 @@ from inspect_mrcr.commands.resume.folders import salvaged_runs
 from inspect_mrcr.commands.resume.salvage import Salvage
 from inspect_mrcr.ledger.log_files import Logs, listed_places
 from inspect_mrcr.ledger.reading import read_ledger
+from inspect_mrcr.ledger.records import Skipped
 from inspect_mrcr.ledger.row_table import read_row_table
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.serving import answerer_of_both, may_have_replaced
@@ -35,10 +37,14 @@ class Side:
     def can_run(self) -> bool:
         return all(run.can_be_rebuilt for run in self.runs.values())
 
-    def was_replaced_by(self, other: "Side") -> bool:
-        """As on one GPU, where the two are served in turn."""
-        pairs = [(later, own) for later in other.runs.values() for own in self.runs.values() if own.logs]
-        return other.last_ran > self.last_ran and any(may_have_replaced(later, own) for later, own in pairs)
+
+def replaced_side(baseline: Side, candidate: Side) -> Side | None:
+    """The one whose address the other took over, as on one GPU, where the two are served in turn."""
+    earlier, later = sorted([baseline, candidate], key=lambda side: side.last_ran)
+    for old, new in product(earlier.runs.values(), later.runs.values()):
+        if old.logs and later.last_ran > earlier.last_ran and may_have_replaced(new, old):
+            return earlier
+    return None
 
 
 def log_places(given: Logs) -> list[str]:
@@ -56,11 +62,7 @@ def read_side(given: Logs, role: str, to_top_up: bool) -> Side:
         ledger = read_ledger(given)
         notify(*ledger.notes)
         runs = ledger.runs
-        gaps = [
-            f"{skipped.location} may hold rows of the {role}, but {skipped.reason} "
-            + ("Mend it with `mrcr resume`, or move it away." if skipped.is_damaged else "Or move it away.")
-            for skipped in ledger.unread
-        ]
+        gaps = [_unread(skipped, role) for skipped in ledger.unread]
         gaps += [run.gap for run in runs if run.gap]
     by_needles = {run.settings.measurement.needles: run for run in runs}
     if len(by_needles) < len(runs):
@@ -70,11 +72,16 @@ def read_side(given: Logs, role: str, to_top_up: bool) -> Side:
     return Side(role, listed_places(given), by_needles, gaps)
 
 
+def _unread(skipped: Skipped, role: str) -> str:
+    cure = " Try `mrcr resume` on its folder, or put a new run of its rows in its place." if skipped.is_damaged else ""
+    return f"{skipped.location} may hold rows of the {role}, but {skipped.reason}{cure}"
+
+
 def _runs_to_top_up(logs: Logs) -> list[Run]:
     salvage = Salvage(None)
     runs = salvaged_runs(logs, salvage)
     if salvage.doubts:
-        cure = "Nothing was sent. Move damaged logs away. If a run is dead, finish it with `mrcr resume LOGS --force`."
+        cure = "Nothing was sent. Once no run is alive, run `mrcr resume LOGS --force`, and move damaged logs away."
         raise MrcrError(" ".join([*salvage.doubts, cure]))
     return runs
 
@@ -90,10 +97,12 @@ def _row_table_in(given: Logs) -> Path | None:
     return path if path.suffix.lower() in TABLE_SUFFIXES else None
 
 
-def refuse_one_model_for_both(baseline: Run, candidate: Run) -> None:
-    if answerer := answerer_of_both(baseline, candidate):
-        raise MrcrError(
-            f"There is no verdict, since {baseline.settings.model} and {candidate.settings.model} were both answered "
-            f"by {answerer}. Some servers answer any name with the model that they have loaded, so load each model "
-            "before its run. If they did differ, as with a LoRA adapter that is named as its base, add --force."
-        )
+def refuse_one_model_for_both(runs: list[tuple[Run, Run]]) -> None:
+    for baseline, candidate in runs:
+        if answerer := answerer_of_both(baseline, candidate):
+            raise MrcrError(
+                f"There is no verdict, since {baseline.settings.model} and {candidate.settings.model} were both "
+                f"answered by {answerer}. Some servers answer any name with the model that they have loaded, so load "
+                "each model before its run. If they did differ, as with a LoRA adapter that is named as its base, "
+                "add --force."
+            )

@@ -131,10 +131,9 @@ def _unless_replaced(rerun: Rerun, runs: list[Run]) -> Rerun:
     if not (rerun.missing and (run.settings.address or provider_facts(run.settings.model).is_self_hosted)):
         return rerun
     for other in runs:
-        is_same_sweep = other.settings.label == run.settings.label and (
-            other.settings.measurement != run.settings.measurement
-        )
-        if not is_same_sweep and other.last_ran > run.last_ran and may_have_replaced(other, run):
+        if other.settings.label == run.settings.label and other.settings.measurement != run.settings.measurement:
+            continue  # another needle count of the same sweep
+        if other.last_ran > run.last_ran and may_have_replaced(other, run):
             fact = (
                 f"It lacks {len(rerun.missing):,} rows, but {other.name} has run at its address since. "
                 "Serve its own model there, and name it with --line."
