@@ -28,8 +28,10 @@ def mixed_answerers(run: Run, metric: str) -> str | None:
     for result in run.results.values():
         if result.status is Status.SCORED:
             scores[str(result.answerer or "an unnamed model")].append(result.scores[metric])
-    unit = "rows" if run.epochs == 1 else "replies"
-    parts = [f"{name} ({len(scores[name]):,} {unit}, mean {fmean(scores[name]):.3f})" for name in sorted(scores)]
+    one, many = ("row", "rows") if run.epochs == 1 else ("reply", "replies")
+    parts = []
+    for name, own in sorted(scores.items()):
+        parts.append(f"{name} ({len(own):,} {one if len(own) == 1 else many}, mean {fmean(own):.3f})")
     return (
         f"The score of {run.short_name} mixes several models or hosts: {joined(parts)}. "
         "To measure one, pin it in a new run."

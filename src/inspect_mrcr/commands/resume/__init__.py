@@ -18,6 +18,7 @@ from inspect_mrcr.ledger.records import Key, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.serving import may_have_replaced
 from inspect_mrcr.options.values import MAX_EPOCHS, Typed, parse_whole
+from inspect_mrcr.report.answerers import mixed_answerers
 from inspect_mrcr.runtime.providers.prices import Prices, read_prices
 from inspect_mrcr.runtime.providers.table import provider_facts
 
@@ -118,6 +119,9 @@ def _send(reruns: list[Rerun], announced: list[ResumedLine]) -> list[ResumedLine
         if written:
             lacking = rerun.missing & Run.of(written).lacking
             resumed[place] = replace(resumed[place], lacking=len(lacking), log=written[-1].location)
+            whole = replace(Run.of(rerun.run.logs + written), short_name=rerun.run.short_name)
+            if mixture := mixed_answerers(whole, "official"):
+                notify(mixture)
         if was_stopped:
             break
     if changes:
