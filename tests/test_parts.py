@@ -165,6 +165,17 @@ def test_a_top_up_buys_the_bin_in_which_the_baseline_failed(server):
         assert compare_runs("old", "new", margin=0.5, bin_margin=0, **PLENTY).by_needles[0].rows == 12
 
 
+def test_a_top_up_that_would_pass_first_buys_what_the_baseline_lacks(server):
+    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([16, 3])))
+    server.script = lambda request: Failure(400, "Bad luck") if int(request.prefix[1:]) < 2 else request.answer
+    run(task, **server.model(), log_dir="old")
+    run(task, log_dir="new")
+    server.script = lambda request: request.answer
+    comparison = compare_runs("old", "new", margin=0.9, figure="mean_all", **PLENTY)
+    assert comparison.verdict == "pass"
+    assert comparison.by_needles[0].rows == 19
+
+
 @pytest.mark.parametrize("side", ["old", "new"])
 def test_a_damaged_log_of_one_bin_holds_the_verdict(side):
     write_log({SHORT: GOOD}, folder="old")
