@@ -60,6 +60,11 @@ def make_row(seed=0, needles=2, asked=1, tokens=0, others=3):
     }
 
 
+def row_of(request):
+    """The seed of the row, from `make_row`, that a server was sent."""
+    return int(request.prefix[1:])
+
+
 def rows_in_bins(counts, needles=2):
     """`counts[0]` rows of 4k-8k, `counts[1]` of 8k-16k and so on, longest first as in the official files."""
     sizes = [0 if bin == 0 else 5000 << bin for bin, count in enumerate(counts) for _ in range(count)]

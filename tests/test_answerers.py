@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from api_bodies import chat_completion
-from helpers import ROOT, make_row, mrcr_command, run, write_rows
+from helpers import ROOT, make_row, mrcr_command, row_of, run, write_rows
 from servers import Failure, ModelServer, Raw, Reply
 
 from inspect_mrcr import (
@@ -25,10 +25,6 @@ PLENTY = {"top_up": True, "budget_tokens": "1m"}
 
 def rows(count=4, **options):
     return mrcr(data=write_rows("rows.jsonl", [make_row(n) for n in range(count)]), **options)
-
-
-def row_of(request):
-    return int(request.prefix[1:])
 
 
 def serve(server, model="m", is_right=True, failing=()):

@@ -9,7 +9,7 @@ from pathlib import Path
 from zipfile import is_zipfile
 
 import pytest
-from helpers import ROOT, make_row, mrcr_command, panel, rows_in_bins, run, write_rows
+from helpers import ROOT, make_row, mrcr_command, panel, row_of, rows_in_bins, run, write_rows
 from inspect_ai import score
 from inspect_ai.log import ProvenanceData, exclude_samples, invalidate_samples, read_eval_log, write_eval_log
 from inspect_ai.model import ModelFallback, ModelOutput, get_model
@@ -28,10 +28,6 @@ from inspect_mrcr import (
 
 BAD_LUCK = Failure(400, "Bad luck")
 BY_HAND = ProvenanceData(author="tester", reason="It looked wrong.")
-
-
-def row_of(request):
-    return int(request.prefix[1:])
 
 
 def rows_sent(server):

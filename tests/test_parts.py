@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 import pandas as pd
 import pytest
-from helpers import ROOT, make_row, mrcr_command, rows_in_bins, run, start, wait_until, write_rows
+from helpers import ROOT, make_row, mrcr_command, row_of, rows_in_bins, run, start, wait_until, write_rows
 from inspect_ai.log import read_eval_log, write_eval_log
 from scripted_logs import OVERFLOW, write_log
 from servers import HANG, Failure, ModelServer, Reply
@@ -167,7 +167,7 @@ def test_a_top_up_buys_the_bin_in_which_the_baseline_failed(server):
 
 def test_a_top_up_that_would_pass_first_buys_what_the_baseline_lacks(server):
     task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([16, 3])))
-    server.script = lambda request: Failure(400, "Bad luck") if int(request.prefix[1:]) < 2 else request.answer
+    server.script = lambda request: Failure(400, "Bad luck") if row_of(request) < 2 else request.answer
     run(task, **server.model(), log_dir="old")
     run(task, log_dir="new")
     server.script = lambda request: request.answer

@@ -8,7 +8,6 @@ from typing import TypeVar
 from inspect_mrcr.ledger.log_files import folder_of
 from inspect_mrcr.ledger.records import Log, Status
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.rules.answerers import is_another_model
 from inspect_mrcr.rules.bins import bin_of_id
 
 Item = TypeVar("Item")
@@ -38,7 +37,7 @@ def _with_second_tries_joined(runs: list[Run]) -> list[Run]:
         if len(tried) > 1:
             tried = [earlier for earlier in tried if _home(earlier) == _home(run)]
         if len(tried) == 1:
-            joined[joined.index(tried[0])] = _as_one(tried[0], run)
+            joined[joined.index(tried[0])] = tried[0].with_logs(run.all_logs)
         else:
             joined.append(run)
     return joined
@@ -64,7 +63,7 @@ def _whole_of(parts: list[Run]) -> Run | None:
     for part in later_parts:
         if not _only_adds(whole, part):
             return None
-        whole = _as_one(whole, part)
+        whole = whole.with_logs(part.all_logs)
     return whole
 
 
@@ -75,7 +74,7 @@ def _only_adds(earlier: Run, later: Run) -> bool:
     scored = earlier.keys_with(Status.SCORED, Status.UNGRADED)
     if not scored.isdisjoint(later.sent):
         return False
-    if any(is_another_model(answerer, earlier.answerers) for answerer in later.answerers):
+    if later.has_another_model_than(earlier):
         return False
     # Other rows of a bin that it has measured are a second measurement, unless it left out their lengths.
     measured = {bin_of_id(row) for row, _ in scored}
@@ -87,10 +86,6 @@ def _have_same_settings(one: Run, other: Run) -> bool:
     if any(log.shows_address for log in one.logs) and any(log.shows_address for log in other.logs):
         return one.settings == other.settings
     return replace(one.settings, address=None) == replace(other.settings, address=None)
-
-
-def _as_one(one: Run, other: Run) -> Run:
-    return Run.of(sorted(one.all_logs + other.all_logs, key=lambda log: log.age))
 
 
 def _home(run: Run) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.ledger.joining import gather_runs, loose_parts
@@ -22,7 +23,7 @@ class Ledger:
     def runs(self) -> list[Run]:
         return [run for group in self.groups for run in group]
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         notes = [*map(str, self.skipped), *(remark for run in self.runs for remark in run.remarks())]
         if loose := loose_parts(sorted(self.runs, key=lambda run: run.logs[0].age)):

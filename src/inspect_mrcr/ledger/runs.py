@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.ledger.counting import counted_results
 from inspect_mrcr.ledger.records import LACKING, Key, Log, Result, Settings, Status, TopUp
 from inspect_mrcr.options import Selection
-from inspect_mrcr.rules.answerers import Answerer
+from inspect_mrcr.rules.answerers import Answerer, is_another_model
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -42,6 +42,10 @@ class Run:
         in_source = {Bin.named(label): rows for log in logs for label, rows in log.record.source_rows.items()}
         latest = next((log for log in reversed(logs) if log.shows_address), logs[-1])
         return cls(latest.settings, counted_results(logs), in_source, logs, refused, _latest_top_up(logs))
+
+    def with_logs(self, logs: list[Log]) -> "Run":
+        whole = Run.of(sorted(self.all_logs + logs, key=lambda log: log.age))
+        return replace(whole, name=self.name, short_name=self.short_name)
 
     def keys_with(self, *statuses: Status) -> set[Key]:
         return {key for key, result in self.results.items() if result.status in statuses}
@@ -90,7 +94,10 @@ class Run:
         scored = [result for result in self.results.values() if result.status is Status.SCORED]
         return {result.answerer for result in scored if result.answerer}
 
-    @property
+    def has_another_model_than(self, earlier: "Run") -> bool:
+        return any(is_another_model(answerer, earlier.answerers) for answerer in self.answerers)
+
+    @cached_property
     def last_ran(self) -> datetime:
         times = [result.started for result in self.results.values()]
         times += [log.created for log in self.logs if not log.continues]

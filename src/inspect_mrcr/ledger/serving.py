@@ -7,7 +7,7 @@ from inspect_ai.log import read_eval_log_sample
 from inspect_mrcr.ledger.logs import BULKY_FIELDS
 from inspect_mrcr.ledger.records import Result, Status
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name, is_another_model
+from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
 from inspect_mrcr.runtime.providers.servers.server import ServerKind
 from inspect_mrcr.runtime.providers.table import name_at_provider, provider_of
 
@@ -42,7 +42,7 @@ def may_have_replaced(later: Run, earlier: Run) -> bool:
     takes_any_name = later.server == ServerKind.LLAMA_CPP and any(each.loaded_model for each in later.answerers)
     if _name(later) != _name(earlier) and not takes_any_name:
         return False
-    if any(is_another_model(answerer, earlier.answerers) for answerer in later.answerers):
+    if later.has_another_model_than(earlier):
         return True
     if not (later.logs and earlier.logs):  # a saved table doesn't have the settings
         return True

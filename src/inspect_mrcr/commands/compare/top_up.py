@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -170,7 +169,7 @@ class Pair:
                 written, was_stopped = rerun.send(display="none")
             if was_stopped:
                 raise KeyboardInterrupt
-            self.runs[side] = replace(Run.of(run.all_logs + written), name=run.name, short_name=run.short_name)
+            self.runs[side] = run.with_logs(written)
             if missing_of(self.runs[side], rows) & missing:
                 return False
         return True

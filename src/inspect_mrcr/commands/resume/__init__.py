@@ -119,8 +119,7 @@ def _send(reruns: list[Rerun], announced: list[ResumedLine]) -> list[ResumedLine
         if written:
             lacking = rerun.missing & Run.of(written).lacking
             resumed[place] = replace(resumed[place], lacking=len(lacking), log=written[-1].location)
-            whole = replace(Run.of(rerun.run.logs + written), short_name=rerun.run.short_name)
-            if mixture := mixed_answerers(whole, "official"):
+            if mixture := mixed_answerers(rerun.run.with_logs(written), "official"):
                 notify(mixture)
         if was_stopped:
             break
