@@ -16,11 +16,18 @@ from api_bodies import Failure, Reply
 class Loopback(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, handler):
-        super().__init__(("127.0.0.1", 0), handler)
+    def __init__(self, handler, is_up=True):
+        """Until it is up, it holds its port and refuses connections."""
+        super().__init__(("127.0.0.1", 0), handler, bind_and_activate=False)
+        self.server_bind()
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.closing = threading.Event()
+        if is_up:
+            self.come_up()
+
+    def come_up(self):
+        self.server_activate()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *error):
@@ -55,7 +62,14 @@ class Raw:
     status: int = 200
 
 
-HANG, DROP = "hang", "drop"
+def stream_of(*choices):
+    """A chat completion in chunks."""
+    chunk = {"id": "x", "object": "chat.completion.chunk", "created": 0, "model": "m"}
+    opening = {"delta": {"role": "assistant"}}
+    return Raw([chunk | {"choices": [{"index": 0} | choice]} for choice in (opening, *choices)])
+
+
+HANG, DROP, TRICKLE = "hang", "drop", "trickle"
 _BATCH_LINES = {
     "/content": api_bodies.openai_batch_line,
     "/results": api_bodies.anthropic_batch_line,
@@ -102,8 +116,8 @@ class Request:
 class ModelServer(Loopback):
     """Speaks the APIs of OpenAI, Anthropic and Gemini, with their batches. `script` decides each response."""
 
-    def __init__(self):
-        super().__init__(_ModelHandler)
+    def __init__(self, is_up=True):
+        super().__init__(_ModelHandler, is_up)
         self.script = lambda request: request.answer
         self.batches = {}
         self.uploaded = b""
@@ -121,6 +135,8 @@ class ModelServer(Loopback):
             "openrouter": (f"openrouter/lab/{name}", "/v1", {}),
             "google": ("google/gemini-2.5-pro", "", {}),
             "ollama": (f"ollama/{name}", "/v1", {}),
+            "vllm": (f"vllm/{name}", "/v1", {}),
+            "sglang": (f"sglang/{name}", "/v1", {}),
             "gpt-5.6": ("openai/gpt-5.6", "/v1", {"explicit_prompt_cache": True}),
             "anthropic": ("anthropic/claude-sonnet-4-5", "", {}),
         }[client]
@@ -204,6 +220,11 @@ class _ModelHandler(Handler):
         self.server.pages_asked.append(self.path)
         page = self.server.pages.get(self.path, {"data": []})
         page = page(body) if callable(page) else page
+        if page == TRICKLE:
+            self.send(200, b"{", length=2**30)
+            while not self.server.closing.wait(0.1):
+                self.wfile.write(b" ")
+            return
         self.send(*((page.status, page.body) if isinstance(page, Raw) else (200, page)))
 
     def _enqueue(self, bodies):

@@ -10,7 +10,7 @@ PACKAGE = ROOT / "src" / "inspect_mrcr"
 TOOLBOX = ["cli", "commands", "report", "ledger", "synthesis"]
 LAYERS = [*TOOLBOX, "tasks", "dataset", "outcome_scorer", "scorer", "runtime", "metrics", "data"]
 LAYERS += ["log_schema", "options", "rules", "_util"]
-PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "re", "statistics", "typing", "inspect_mrcr"}
+PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "math", "re", "statistics", "typing"}
 
 
 def imports_of(path):
@@ -27,7 +27,7 @@ def test_a_layer_imports_only_itself_and_those_below():
         for path in PACKAGE.rglob("*.py")
         for name in imports_of(path)
     ]
-    assert {name[0] for layer, name in imports if layer == "rules"} <= PURE
+    assert {name[0] for layer, name in imports if layer == "rules"} <= {*PURE, "inspect_mrcr"}
     inner = {
         (layer, name[1]) for layer, name in imports if name[0] == "inspect_mrcr" and name[1:] and layer != "__init__"
     }

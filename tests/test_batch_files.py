@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -127,6 +128,16 @@ def doc_of(row):
     return {"doc_id": 7, "doc": row, "target": row["answer"]}
 
 
+def rollout(row):
+    usage = {"prompt_tokens": 999, "completion_tokens": 50, "total_tokens": 1049}
+    return {
+        "responses_create_params": {},
+        "response": api_bodies.openai_response(right(row)) | {"usage": usage},
+        "expected_answer": row["answer"],
+        "random_string_to_prepend": row["random_string_to_prepend"],
+    }
+
+
 OTHERS = {
     "responses": lambda id, row: api_bodies.openai_batch_line(id, right(row), {"input": []}),
     "early vllm": lambda id, row: {"custom_id": id, "response": api_bodies.chat_completion(right(row)), "error": None},
@@ -152,6 +163,7 @@ OTHERS = {
     "lm-eval": lambda id, row: (
         doc_of(row) | {"resps": [[row["answer"]]], "filtered_resps": ["Not this."], "filter": "none"}
     ),
+    "nemo gym": lambda id, row: rollout(row),
     "own": lambda id, row: {"id": id, "response": api_bodies.chat_completion(right(row))},
 }
 
@@ -164,6 +176,44 @@ def test_other_files_of_the_kind_need_no_flag(kind):
         "right_needle",
         "not_run",
     ]
+
+
+def test_repeated_rollouts_are_epochs():
+    rows = imported(write_rows("rollouts.jsonl", [rollout(ROWS[0]) | {"_ng_rollout_index": n} for n in (0, 1)]))
+    assert rows.query("official == 1")[["epoch", "input_tokens"]].to_numpy().tolist() == [[1, 999], [2, 999]]
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("a.json", "utf-8"), ("a.JSON", "utf-16"), ("a.jsonl", "utf-8-sig")])
+def test_a_json_array(name, encoding):
+    replies = [{"id": "2needle_4k-8k_000", "reply": ROWS[0]["answer"]}, {"id": "2needle_4k-8k_001", "reply": "None"}]
+    Path(name).write_text("\n" + json.dumps(replies, indent=2), encoding)
+    assert imported(name)["outcome"].tolist()[:3] == ["right_needle", "missing_prefix", "not_run"]
+
+
+def own_ids(first):
+    lines = [api_bodies.openai_batch_line(f"row-{n}", right(row), {}) for n, row in enumerate(ROWS[:3], first)]
+    return write_rows("results.jsonl", lines)
+
+
+def test_the_cure_for_ids_of_the_users_own():
+    command = ["grade", own_ids(first=0), "--name", "mine", "--data", "rows.jsonl"]
+    cure = re.search(r"add (--\S+) (\w+)", mrcr_command(*command).stderr)
+    assert mrcr_command(*command, *cure.groups()).exit_code == 0
+    assert report_rows("logs")["official"].dropna().tolist() == [1, 1, 1]
+
+
+def test_places_that_count_from_one_are_refused():
+    with pytest.raises(MrcrError, match="has the place 1, but answers the row at 0"):
+        imported(own_ids(first=1), index_column="custom_id")
+
+
+def test_an_imported_reply_to_a_cut_prompt_is_marked_as_a_live_one_is(server):
+    shares = [1, 1, 1, 0.97, 0.85, 0.2]
+    write_rows("rows.jsonl", [make_row(n, others=others) for n, others in enumerate((20, 22, 24, 90, 95, 99))])
+    server.script = lambda r: Reply(r.prefix, prompt_tokens=int(r.size / 2 * shares[int(r.prefix[1:])]))
+    export_rows("requests.jsonl", data="rows.jsonl", for_api="openai-batch", model="gpt-4.1")
+    Path("results.jsonl").write_bytes(through_openai(server, "requests.jsonl"))
+    assert set(imported("results.jsonl").query("prompt_cut")["id"].str[-1]) == {"4", "5"}
 
 
 def test_a_retried_error_in_a_second_file_and_a_foreign_line():
@@ -183,6 +233,24 @@ def test_requests_are_split_within_the_size_limit(monkeypatch):
     requests = [line for file in files for line in lines_of(file)]
     assert sorted(line["custom_id"] for line in requests) == ids(mrcr(data="rows.jsonl"))
     assert "temperature" not in requests[0]["body"]
+
+
+def test_each_file_stays_within_the_limit_on_enqueued_tokens():
+    flags = ["--data", "rows.jsonl", "--for", "openai-batch", "--model", "gpt-5.4"]
+    assert "after the last has finished" in mrcr_command("export", "out.jsonl", *flags, "--batch-tokens", "2k").stderr
+    tokens = {sample.id: sample.metadata["prompt_tokens"] for sample in mrcr(data="rows.jsonl").dataset}
+    files = [[line["custom_id"] for line in lines_of(file)] for file in Path().glob("out*")]
+    assert sorted(row for file in files for row in file) == sorted(tokens)
+    assert 1024 < max(sum(map(tokens.get, file)) for file in files) <= 2048
+    assert "above the limit" in mrcr_command("export", "tiny.jsonl", *flags, "--batch-tokens", "100").stderr
+
+
+def test_anthropic_is_sent_no_temperature_unless_the_user_insists():
+    flags = ["--data", "rows.jsonl", "--for", "anthropic-batch", "--model", "claude-3-5-haiku-20241022"]
+    mrcr_command("export", "plain.jsonl", *flags)
+    assert "temperature" not in lines_of("plain.jsonl")[0]["params"]
+    assert "refuses" in mrcr_command("export", "cold.jsonl", *flags, "--temperature", 0).stderr
+    assert lines_of("cold.jsonl")[0]["params"]["temperature"] == 0
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,22 @@
 """Every cure that is printed works when it is applied."""
 
+import ast
 import re
 import shlex
+from inspect import signature
 
 import pytest
-from helpers import make_row, mrcr_command, results, run, write_rows
-from servers import HANG, Failure, Raw, Reply
+from helpers import ROOT, make_row, mrcr_command, results, run, write_rows
+from inspect_ai._cli.eval import eval_command
+from servers import HANG, Failure, Raw, Reply, stream_of
 
 from inspect_mrcr import mrcr, report_rows
+from inspect_mrcr.cli import main
+from inspect_mrcr.commands.resume.arguments import Changes
+from inspect_mrcr.ledger.settings import TRANSPORT_ARGS
+from inspect_mrcr.rules.problems import PROBLEMS
+from inspect_mrcr.runtime import faults
+from inspect_mrcr.runtime.providers.table import _PROVIDERS
 
 
 def rows(count=1):
@@ -18,6 +27,71 @@ def apply_cure(message, monkeypatch):
     if variable := re.search(r"set (\w+)=(\d+)", message):
         monkeypatch.setenv(*variable.groups())
     return mrcr_command(*shlex.split(re.search(r"`mrcr (resume [^`]*)`", message)[1].replace("LOGS", "logs")))
+
+
+def refused_flags(command, text):
+    """Those in the text that `mrcr COMMAND`, or for a new run `inspect eval`, would not take."""
+    parameters = (eval_command if command == "new run" else main.commands[command]).params
+    accepted = {flag for parameter in parameters for flag in parameter.opts}
+    refused = [flag for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]*", text) if flag not in accepted]
+    task_options = re.findall(r"-T (\w+)=", text)
+    if command == "new run":
+        return refused + [name for name in task_options if name not in signature(mrcr).parameters]
+    Changes(task_args=dict.fromkeys(task_options))
+    return refused + [name for name in re.findall(r"-M (\w+)=", text) if name not in TRANSPORT_ARGS]
+
+
+def test_every_command_that_a_message_names_takes_its_flags():
+    nodes = [node for path in (ROOT / "src").rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
+    texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+    named = [found for text in texts for found in re.findall(r"`mrcr ([a-z]+)([^`]*(?:` with [^.]*)?)", text)]
+    assert len(named) > 30
+    assert [(command, text) for command, text in named if refused_flags(command, text)] == []
+
+
+def test_every_cure_in_the_tables_names_flags_of_the_command_that_applies_it():
+    kinds = [kind for kind in vars(faults).values() if isinstance(kind, faults.FaultKind)]
+    kinds += [*faults.ACCOUNT_AND_SETUP_FAULTS, *faults.TRANSPORT_FAULTS]
+    cures = {kind.cure for kind in [*kinds, *PROBLEMS]}
+    cures |= {kind.providers_cure(provider) for kind in kinds for provider in _PROVIDERS.values()}
+    for sentence in (sentence for cure in cures for sentence in cure.split(". ")):
+        named = re.search(r"new run|(?<=`mrcr )[a-z]+", sentence)
+        # A failed row is finished by a resume, unless its cure says otherwise.
+        assert refused_flags(named[0] if named else "resume", sentence) == [], sentence
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "litellm.UnsupportedParamsError: m does not support temperature=0. Only temperature=1 is supported.",
+        "`temperature` is deprecated for this model.",
+        "`temperature` may only be set to 1 when thinking is enabled.",
+    ],
+)
+def test_the_cure_for_a_refused_temperature(server, said):
+    server.script = lambda request: request.answer if request.body["temperature"] == 1 else Failure(400, said)
+    message = run(rows(), **server.model()).error.message
+    assert "resume" not in message
+    temperature = re.search(r"new run with --temperature (\d)", message)[1]
+    assert results(run(rows(), **server.model(), temperature=float(temperature))) == ["right_needle"]
+
+
+def test_a_key_with_no_quota_for_the_model_stops_the_run_at_once(server):
+    said = "You exceeded your current quota. See rate-limits. Quota exceeded for metric: requests, limit: 0, model: m"
+    server.script = lambda request: Failure(429, said)
+    message = run(rows(5), **server.model(), max_connections=1).error.message
+    assert "billing" in message
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "has_flag"), [("openai/gpt-5.6", True), ("openai/gpt-4.1", False), ("openrouter/openai/gpt-5.6", False)]
+)
+def test_explicit_caching_is_advised_only_where_it_works(server, warnings, model, has_flag):
+    server.script = lambda request: Reply(request.answer, written_tokens=request.size // 2)
+    run(rows(), model, model_base_url=f"{server.url}/v1")
+    assert warnings("writing whole prompts") == 1
+    assert warnings("explicit_prompt_cache") == has_flag
 
 
 @pytest.mark.parametrize("model", ["ollama/m", "openai-api/local/m", "openrouter/lab/m", "anthropic/claude-sonnet-4-5"])
@@ -33,9 +107,7 @@ def test_the_cure_for_a_timeout(server, monkeypatch, model):
 @pytest.mark.parametrize(("client", "name"), [("compatible", "stream"), ("openai", "streaming")])
 def test_the_cure_for_a_stream_with_no_finish_reason(server, monkeypatch, client, name):
     def script(request):
-        choice = {"index": 0, "delta": {"role": "assistant", "content": request.answer}}
-        chunk = {"id": "x", "object": "chat.completion.chunk", "created": 0, "model": "m", "choices": [choice]}
-        return Raw([chunk]) if request.body.get("stream") else request.answer
+        return stream_of({"delta": {"content": request.answer}}) if request.body.get("stream") else request.answer
 
     server.script = script
     [error] = results(run(rows(), **server.model(client, **{name: True}), max_retries=0))

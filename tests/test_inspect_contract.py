@@ -30,12 +30,8 @@ from inspect_mrcr.runtime.inspect_adapter.attempts import (
     provider_client,
 )
 from inspect_mrcr.runtime.inspect_adapter.loaded_model import ATTRIBUTES
-from inspect_mrcr.runtime.inspect_adapter.log_archive import (
-    StillRunningError,
-    mend_archive,
-    read_summaries,
-    recover_killed,
-)
+from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive, read_summaries
+from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
 from inspect_mrcr.runtime.inspect_adapter.screens import join_tables, list_package, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.setup_event import messages_after_setup
 
@@ -79,6 +75,29 @@ def test_a_run_sends_nothing_if_attempts_cannot_be_intercepted(server, monkeypat
 @pytest.mark.parametrize("model", ["openai/gpt-4.1", "anthropic/claude-sonnet-4-5"])
 def test_a_provider_keeps_its_client_library_as_client(model):
     assert provider_client(get_model(model)).api_key == "test"
+
+
+@pytest.mark.parametrize("provider", ["vllm", "sglang"])
+@pytest.mark.parametrize("users_wait", [{}, {"retry_delay": 9}])
+def test_a_providers_fixed_wait_gives_way_to_the_doubling_ones_unless_the_user_chose_it(server, provider, users_wait):
+    async def wait():
+        model = get_model(f"{provider}/m", base_url=server.url, memoize=False, **users_wait)
+        assert model.api.retry_wait() is not None
+        intercept_attempts(model, lambda attempt: attempt.send())
+        return model.api.retry_wait()
+
+    assert (anyio.run(wait) is None) == (not users_wait)
+
+
+def test_openais_client_parses_each_body_in_one_method(server):
+    server.script = lambda request: Reply([{"type": "text", "text": "Yes."}])
+
+    async def ask():
+        model = get_model("openai-api/local/m", base_url=server.url, memoize=False)
+        intercept_attempts(model, lambda attempt: attempt.send())
+        return await model.generate("Hello.")
+
+    assert anyio.run(ask).completion == "Yes."
 
 
 def test_the_first_state_event_holds_the_messages_that_the_setup_made():

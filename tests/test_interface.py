@@ -78,7 +78,7 @@ COLUMNS = """
     output_tokens difference difference_low difference_high rows_paired baseline unfinished rank ranked_by threshold
     effective_context effective_context_at_least effective_context_partial advertised_window empty_reply needle_visible
     shared_rank over_questions overflow window cached_tokens reasoning_tokens seconds_per_row dollars
-    imported used_tools address excluded invalidated not_own answered_by
+    imported used_tools address excluded invalidated not_own answered_by loop
 """
 
 

@@ -63,7 +63,7 @@ def test_seeded_miscopies_are_traced_to_their_source(server):
         lambda text: " ".join("typo" if rng.random() < 0.1 else word for word in text.split()),
         lambda text: text[: len(text) // 2],
         lambda text: f"Certainly, here it is:\n\n> {text}\n\nAnything else?",
-        lambda text: text * 30,
+        lambda text: text * 3,
         lambda text: "**" + text.replace("x ", "x, "),
     ]
     cases, expected = [], []
@@ -169,8 +169,9 @@ def test_empty_and_refused_replies_are_warned_of_once_and_named_in_the_report(se
     found = graded(server, [(make_row(n), reply) for n, reply in enumerate(replies)])
     assert [(s.value, s.metadata["outcome"]) for s in found] == [(0, "empty_reply")] * 2 + [(0, "refused")] * 3
     assert warnings("reasoning parser") == 1
-    assert warnings("are empty") == 1
-    assert warnings("being refused") == 1
+    assert warnings("were empty") == 1
+    assert warnings("refused rows") == 1
+    assert "is in the model's reasoning" in found[0].explanation
     report = " ".join(write_report("logs").split())
     assert "refused rows for m (3 of 5)" in report
     assert "empty for m (2 of 5)" in report

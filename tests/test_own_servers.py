@@ -9,12 +9,22 @@ import pytest
 from helpers import make_row, mrcr_command, panel, results, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai.model import ModelAPI, ModelOutput, ModelUsage
 from inspect_ai.solver import solver
-from servers import Raw, Reply
+from servers import TRICKLE, Raw, Reply
 
 from inspect_mrcr import guarded_generate, mrcr, plan_sweep, report_rows, report_table, resume_runs
 from inspect_mrcr.runtime.providers.servers.transformers import window_in
 
 LLAMA_MODELS = {"object": "list", "data": [{"id": "full.gguf", "owned_by": "llamacpp", "meta": {"n_ctx_train": 8192}}]}
+VLLM_MODELS = {"data": [{"id": "m", "max_model_len": 32768}]}
+LM_STUDIO_MODELS = [
+    {"key": "other", "loaded_instances": [{"id": "other", "config": {"context_length": 512}}]},
+    {"key": "m", "max_context_length": 131072, "loaded_instances": [{"id": "m", "config": {"context_length": 8192}}]},
+]
+LITELLM_ROUTE = {
+    "model_name": "m",
+    "litellm_params": {"model": "hosted_vllm/x"},
+    "model_info": {"max_input_tokens": 9000},
+}
 
 
 def as_ollama(server, window, characters_a_token=2, trained=65536):
@@ -134,6 +144,12 @@ def test_a_run_that_mostly_cannot_fit_is_warned_of_before_its_first_request_with
         ({"/v1/models": {"data": [{"id": "m", "max_model_len": 256}]}}, None),  # its first reply counts more
         ({"/v1/models": {"data": [{"id": "m", "max_model_len": "lots"}, 7]}, "/api/ps": {"models": 3}}, None),
         ({"/v1/models": LLAMA_MODELS, "/props": {"default_generation_settings": {"n_ctx": -1}}}, None),
+        ({"/v1/models": {"data": [{"id": "org/other", "owned_by": "sglang", "max_model_len": 9000}]}}, 9000),
+        ({"/v1/models": {"data": [{"id": "base", "max_model_len": 9000}, {"id": "m", "parent": "base"}]}}, 9000),
+        ({"/api/v1/models": {"models": LM_STUDIO_MODELS}}, 8192),
+        ({"/model/info": {"data": [LITELLM_ROUTE]}}, 9000),
+        ({"/v1/models": VLLM_MODELS | {"padding": " " * 2**23}}, None),
+        ({"/v1/models": Raw(b"[" * 99_999)}, None),
         ({"/v1/models": Raw(b"<html>", 500), "/api/ps": Raw([], 200)}, None),
     ],
 )
@@ -142,6 +158,24 @@ def test_the_served_window_is_recorded_and_nonsense_changes_nothing(server, page
     log = run(rows_of(3), **server.model())
     assert results(log) == ["right_needle"]
     assert log.samples[0].metadata.get("window") == window
+
+
+@pytest.mark.parametrize("provider", ["vllm", "sglang"])
+@pytest.mark.parametrize("given_by", ["flag", "variable", "port"])
+def test_inspects_own_providers_are_asked_however_their_address_is_given(server, monkeypatch, provider, given_by):
+    server.pages = {"/v1/models": VLLM_MODELS}
+    options = {"flag": {"model_base_url": f"{server.url}/v1"}, "port": {"model_args": {"port": server.server_port}}}
+    if given_by == "variable":
+        monkeypatch.setenv(f"{provider.upper()}_BASE_URL", f"{server.url}/v1")
+    log = run(rows_of(3), f"{provider}/m", **options.get(given_by, {}))
+    assert log.samples[0].metadata["window"] == 32768
+
+
+def test_a_server_that_never_finishes_its_answer_is_asked_nothing_more(server, monkeypatch):
+    monkeypatch.setattr("inspect_mrcr.runtime.providers.servers.PATIENCE_SECONDS", 1)
+    server.pages = {"/v1/models": TRICKLE}
+    assert results(run(rows_of(3), **server.model())) == ["right_needle"]
+    assert server.pages_asked == ["/v1/models"]
 
 
 def test_a_hosted_api_is_not_asked(server):

@@ -273,7 +273,7 @@ def test_the_report_opens_with_its_finding_and_shows_ties():
     title, finding, *rest = write_report("logs", format="md").split("\n\n")
     assert title == "## openai/mrcr (revision fixed), 8 needles"
     assert finding.startswith("**best (0.800) and close (0.780) tie for the lead on rows of 4k-8k")
-    assert "cut off replies of weak (50 of 50). Run it again with a higher --max-tokens." in "".join(rest)
+    assert "cut off replies of weak (50 of 50). Start a new run with a higher --max-tokens" in "".join(rest)
 
 
 @pytest.mark.parametrize("columns", [80, 120])

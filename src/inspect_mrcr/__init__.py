@@ -4,14 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.dataset import mrcr_samples
-from inspect_mrcr.metrics import score_metrics
-from inspect_mrcr.outcome_scorer import mrcr_outcome, outcome_metrics
-from inspect_mrcr.runtime.guard import guarded_generate
-from inspect_mrcr.runtime.inspect_adapter.typed_paths import TypedPath
-from inspect_mrcr.runtime.providers import reference_models  # noqa: F401 - registers the `mrcr/` models
-from inspect_mrcr.scorer import mrcr_scorer
-from inspect_mrcr.tasks import deepmind_mrcr_v2, mrcr, mrcr_2needle, mrcr_4needle, mrcr_8needle
+from inspect_mrcr.runtime.inspect_adapter.versions import changes_explained, register_refusing_tasks
 
 if TYPE_CHECKING:
     from inspect_mrcr.commands.check import check_data
@@ -24,6 +17,13 @@ if TYPE_CHECKING:
     from inspect_mrcr.commands.prepare import prepare_data
     from inspect_mrcr.commands.report import report_rows, report_table, write_report
     from inspect_mrcr.commands.resume import resume_runs
+    from inspect_mrcr.dataset import mrcr_samples
+    from inspect_mrcr.metrics import score_metrics
+    from inspect_mrcr.outcome_scorer import mrcr_outcome, outcome_metrics
+    from inspect_mrcr.runtime.guard import guarded_generate
+    from inspect_mrcr.runtime.inspect_adapter.typed_paths import TypedPath
+    from inspect_mrcr.scorer import mrcr_scorer
+    from inspect_mrcr.tasks import deepmind_mrcr_v2, mrcr, mrcr_2needle, mrcr_4needle, mrcr_8needle
 
 __all__ = [
     "MrcrError",
@@ -54,25 +54,48 @@ __all__ = [
     "write_report",
 ]
 
+_TASKS = ("mrcr", "mrcr_2needle", "mrcr_4needle", "mrcr_8needle", "deepmind_mrcr_v2")
 # Any `inspect` command may import this package, so what only `mrcr` commands need waits until it is used.
-_LAZY = {
+_MODULES = {
+    **dict.fromkeys(_TASKS, "tasks"),
+    "TypedPath": "runtime.inspect_adapter.typed_paths",
     "check_data": "commands.check",
-    "generate_set": "commands.generate",
-    "plan_sweep": "commands.plan",
-    "prepare_data": "commands.prepare",
-    "report_table": "commands.report",
-    "resume_runs": "commands.resume",
     "compare_runs": "commands.compare",
-    "report_rows": "commands.report",
     "export_rows": "commands.export",
-    "mrcr_dataset": "commands.export",
+    "generate_set": "commands.generate",
     "grade": "commands.grade.reply",
     "grade_replies": "commands.grade",
+    "guarded_generate": "runtime.guard",
+    "mrcr_dataset": "commands.export",
+    "mrcr_outcome": "outcome_scorer",
+    "mrcr_samples": "dataset",
+    "mrcr_scorer": "scorer",
+    "outcome_metrics": "outcome_scorer",
+    "plan_sweep": "commands.plan",
+    "prepare_data": "commands.prepare",
+    "report_rows": "commands.report",
+    "report_table": "commands.report",
+    "resume_runs": "commands.resume",
+    "score_metrics": "metrics",
     "write_report": "commands.report",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    with changes_explained():
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+# Importing these registers the `mrcr/` models, and the tasks with their parts. Logs can be read without them.
+try:
+    with changes_explained():
+        import_module(f"{__name__}.runtime.providers.reference_models")
+        import_module(f"{__name__}.tasks")
+except MrcrError as problem:
+    register_refusing_tasks(_TASKS, problem)

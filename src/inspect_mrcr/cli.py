@@ -16,6 +16,7 @@ from inspect_mrcr.commands.exit_status import Commands
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options import SELECTION_OPTIONS
 from inspect_mrcr.options.values import parse_list, parse_switch, parse_yaml
+from inspect_mrcr.runtime.inspect_adapter.versions import changes_explained
 
 Command = Callable[..., None]
 
@@ -74,7 +75,8 @@ def main() -> None:
 @click.option("--log-dir", default="logs/sweep", help="For the printed command.")
 def plan(models: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, ...], **options: Any) -> None:
     """Print the size, cost and time of a sweep, and its command. --needles may be a list: 2,4,8."""
-    from inspect_mrcr.commands.plan.text import plan_text
+    with changes_explained():
+        from inspect_mrcr.commands.plan.text import plan_text
 
     sweep = inspect_mrcr.plan_sweep(models, windows=_by_model(windows), prices=_by_model(prices), **options)
     click.echo(plan_text(sweep))
@@ -192,8 +194,9 @@ def compare(baseline: str, candidate: str, format: str, prices: tuple[str, ...],
 
     Exits 0 if the candidate is within the margin, 1 if it is worse, 3 if the rows can't tell, 2 on an error.
     """
-    from inspect_mrcr.commands.compare import EXIT_CODES
-    from inspect_mrcr.commands.compare.text import comparison_text
+    with changes_explained():
+        from inspect_mrcr.commands.compare import EXIT_CODES
+        from inspect_mrcr.commands.compare.text import comparison_text
 
     comparison = inspect_mrcr.compare_runs(baseline, candidate, prices=_by_model(prices), **options)
     click.echo(comparison_text(comparison, format), nl=False)
@@ -236,6 +239,7 @@ def generate(out: str, yes: bool, **options: Any) -> None:
 @click.option("--model", help="The model of those requests, by the provider's name for it.")
 @click.option("--max-tokens", type=click.IntRange(min=1), help="Their output cap.")
 @click.option("--temperature", type=click.FloatRange(0, 2), help="By default the protocol's, if the model takes one.")
+@click.option("--batch-tokens", metavar="TOKENS", help="Keep each file within the account's limit on enqueued tokens.")
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 def export(out: str, **options: Any) -> None:
     """Write a selection's rows, with their conversations, to OUT: a .jsonl or .parquet file."""
@@ -250,7 +254,7 @@ def export(out: str, **options: Any) -> None:
 @click.option("--log-dir", default="logs")
 @click.option("--reply-column", help="By default reply. Any column may be a path, such as a.b.0.c.")
 @click.option("--id-column", help="By default id.")
-@click.option("--index-column", help="Find each row by its place in the source, from 0.")
+@click.option("--index-column", help="Find each row by its place in the source, from 0. An id such as row-7 will do.")
 @click.option("--hash-column", help="Find each row by its prefix.")
 @click.option("--gold-column", help="Find each row by its right answer, or check that.")
 @click.option("--skip-unmatched", is_flag=True, help="Leave out replies that fit no row, or several.")

@@ -42,6 +42,8 @@ OLD_SELECTED_KEY = "mrcr:selected"
 ENDING_KEY = "mrcr_ending"
 MAYBE_CUT_KEY = "mrcr_maybe_cut"
 USUAL_COUNT_KEY = "mrcr:usual_count"
+# If the user set no cap on the output and we sent one, this has it.
+DEFAULT_CAP_KEY = "mrcr_default_cap"
 # If another model than the run's gave it, this names both.
 OTHER_MODEL_KEY = "mrcr_other_model"
 

@@ -64,7 +64,9 @@ async def score_sample(state: TaskState, target: Target) -> Score:
         raise MrcrError(_NEVER_LOADED)
 
     # In a thread, because difflib takes half a minute over a model's 2 MB loop.
-    result = await anyio.to_thread.run_sync(assess, answer.text, answer.ending, gold, prefix, conversation, grade)
+    result = await anyio.to_thread.run_sync(
+        assess, answer.text, answer.reasoning, answer.ending, gold, prefix, conversation, grade
+    )
     found = ScoreMetadata.of(result)
     remarks = check_request(state, answer, prefix, conversation, found)
     return Score(

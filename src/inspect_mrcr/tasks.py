@@ -27,11 +27,13 @@ from inspect_mrcr.outcome_scorer import mrcr_outcome
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK, OPENAI_TASK
 from inspect_mrcr.runtime.guard import guarded_generate
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import guess_path
+from inspect_mrcr.runtime.inspect_adapter.versions import changes_explained
 from inspect_mrcr.runtime.safeguards import start_row, with_safeguards
 from inspect_mrcr.runtime.viewer import display_name, viewer_config
 from inspect_mrcr.scorer import mrcr_scorer
 
 
+@changes_explained()
 def _mrcr_task(name: str, options: RunOptions, data: Data, **selection: Any) -> Task:
     """Every task below is this one: send each row's conversation once, and grade the reply."""
     guess = guess_path(data)

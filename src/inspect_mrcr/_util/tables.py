@@ -1,7 +1,8 @@
-"""Parquet, JSON Lines and CSV files as streams of records, with memory that follows the largest row."""
+"""Parquet, JSON and CSV files as streams of records, with memory that follows the largest row."""
 
 import csv
 import json
+import re
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -30,6 +31,8 @@ def read_records(path: Path, columns: Collection[str], note: Note = note_at_once
     """`columns` are those that the caller wants, by which a header is told from the titles above it."""
     if path.suffix.lower() == ".parquet":
         return _parquet(path)
+    if path.suffix.lower() in (*JSON_LINES, ".json") and is_json_array(path):
+        return _json_array(path, note)
     if path.suffix.lower() in JSON_LINES:
         return _json_lines(path, note)
     if path.suffix.lower() in WORKBOOKS:
@@ -86,6 +89,28 @@ def _parquet_rows(path: Path) -> Iterator[Cells]:
                 raise too_large(path)
             pa.default_memory_pool().release_unused()
             yield from batch.to_pylist()
+
+
+def is_json_array(path: Path) -> bool:
+    """Whether it opens with `[{` or `[]`, whatever its encoding puts around those."""
+    try:
+        with path.open("rb") as file:
+            return bool(re.match(rb"[^!-~]*\[[^!-~]*[{\]]", file.read(1024)))
+    except OSError:  # reading its rows names the cause
+        return False
+
+
+def _json_array(path: Path, note: Note) -> Iterator[Record]:
+    if path.stat().st_size > text.MAX_ROW_SIZE:
+        raise MrcrError(f"{path} is one JSON array of over {text.MAX_ROW_SIZE // 2**20} MiB. Save it as JSON Lines.")
+    try:
+        items = json.loads("".join(read_lines(path, note)))
+    except (ValueError, RecursionError) as error:
+        raise MrcrError(f"{path} is not valid JSON ({error}). Mend it, or copy it again if it was cut off.") from error
+    for number, item in enumerate(items, 1):
+        if not isinstance(item, dict):
+            raise MrcrError(f"{path}, item {number} is not a JSON object. Mend or remove it.")
+        yield Record(f"{path}, item {number}", _by_name(item))
 
 
 def _json_lines(path: Path, note: Note) -> Iterator[Record]:

@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from inspect_ai.event import ModelEvent
 from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_eval_log_samples
 
 from inspect_mrcr._util.errors import MrcrError, check_format
@@ -226,7 +225,7 @@ def _came_from_cache(result: Result, header: EvalLog) -> bool:
     if result.usage or not (header.plan.config.cache or header.eval.model_generate_config.cache):
         return False
     events = read_eval_log_sample(result.log, result.row, result.epoch).events
-    return any(isinstance(event, ModelEvent) and event.cache == "read" for event in events)
+    return any(event.event == "model" and event.cache == "read" for event in events)
 
 
 def _mark_invalidated(results: list[Result], location: str) -> None:

@@ -7,7 +7,7 @@ from inspect_mrcr.ledger.records import Result, Status
 from inspect_mrcr.report.answerers import mixed_answerers
 from inspect_mrcr.report.table import Table
 from inspect_mrcr.report.wording import listed, not_mrcr_remarks
-from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.problems import PROBLEMS, Problem, ScoredReply
 
 # A fault of the set-up that costs fewer of a model's rows than this can't move its score by much.
 SMALL_SHARE = 0.02
@@ -21,9 +21,11 @@ class Loss(NamedTuple):
     """Otherwise the rows are scored, and it costs only points."""
 
 
-def _is_right_but_for_the_prefix(result: Result) -> bool:
-    is_right = result.asked is not None and result.returned == result.asked
-    return result.diagnosis is Outcome.MISSING_PREFIX and is_right and not result.scores["official"]
+def _loss_of(problem: Problem) -> Loss:
+    def hits(result: Result) -> bool:
+        return problem.sign(ScoredReply(result.diagnosis, result.scores.get("official"), result.asked, result.returned))
+
+    return Loss(problem.name, problem.cure, hits, costs_rank=False)
 
 
 _RESUME = "`mrcr resume LOGS` runs them."
@@ -50,30 +52,7 @@ _LOSSES = (
     ),
     Loss("Results were invalidated for {}", _RESUME, lambda result: result.status is Status.INVALIDATED),
     Loss("Rows were excluded from the log of {}", "They stay out.", lambda result: result.status is Status.EXCLUDED),
-    Loss(
-        "Right answers scored 0 for not starting with the prefix, for {}",
-        "Check the server's reasoning parser and chat template. `--metric lenient` shows what it costs.",
-        _is_right_but_for_the_prefix,
-        costs_rank=False,
-    ),
-    Loss(
-        "The output cap cut off replies of {}",
-        "Run it again with a higher --max-tokens.",
-        lambda result: result.diagnosis is Outcome.OUTPUT_CUT,
-        costs_rank=False,
-    ),
-    Loss(
-        "Replies were empty for {}",
-        "Check the server's reasoning parser and chat template.",
-        lambda result: result.diagnosis is Outcome.EMPTY_REPLY,
-        costs_rank=False,
-    ),
-    Loss(
-        "The model or a filter refused rows for {}",
-        "See why with `inspect view`.",
-        lambda result: result.diagnosis is Outcome.REFUSED,
-        costs_rank=False,
-    ),
+    *map(_loss_of, PROBLEMS),
 )
 
 
@@ -111,7 +90,7 @@ def _loss_words(table: Table, loss: Loss, include_small: bool) -> Iterator[str]:
     if table.options.overflow_is_zero:
         cause = cause.replace("have no score", "count as 0")
     if "mrcr resume" in cure and all(line.run.settings.is_imported for line in hit):
-        cure = "Grade the file again once it has their replies."
+        cure = "Get new replies to those rows, and grade the file again."
     names = listed([f"{line.name} ({counts[line]:,} of {len(line.run.asked):,})" for line in hit])
     yield f"{cause.format(names)}. {cure}"
 

@@ -37,6 +37,7 @@ OUTCOME_COLOURS = {
     "distractor": drawing.RED,
     "other": drawing.PINK,
     "missing_prefix": drawing.SKY,
+    "loop": drawing.PURPLE,
     "output_cut": drawing.YELLOW,
     "refused": drawing.GREEN,
     "empty_reply": drawing.BROWN,

@@ -11,7 +11,8 @@ from inspect_mrcr.report.table import FigureValue, Line, Table
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.runtime.providers.model_facts import advertised_window
 
-_FIRST_OUTCOMES = [outcome.value for outcome in (*Outcome, Status.FAILED) if outcome is not Outcome.EMPTY_REPLY]
+_PLACED_APART = (Outcome.EMPTY_REPLY, Outcome.LOOP)
+_FIRST_OUTCOMES = [outcome.value for outcome in (*Outcome, Status.FAILED) if outcome not in _PLACED_APART]
 _LATER_OUTCOMES = [Status.EXCLUDED.value, Status.INVALIDATED.value, Status.NOT_OWN.value]
 
 
@@ -89,4 +90,5 @@ def _record(table: Table, line: Line, value: FigureValue) -> dict[str, Any]:
         "address": settings.address,
         **{outcome: value.outcomes[outcome] for outcome in _LATER_OUTCOMES},
         "answered_by": "; ".join(sorted(map(str, line.run.answerers))) or None,
+        "loop": value.outcomes[Outcome.LOOP],
     }

@@ -11,8 +11,8 @@ from inspect_mrcr.report.wording import not_mrcr_remarks, title_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more. Shapes repeat the distinction.
 BLUE, ORANGE, GREEN, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"
-RED, YELLOW, BROWN = "#D55E00", "#F0E442", "#8C6D31"
-LINE_COLOURS = [BLUE, RED, GREEN, PINK, ORANGE, SKY, "#000000", BROWN, "#5E3C99", "#999999"]
+RED, YELLOW, BROWN, PURPLE = "#D55E00", "#F0E442", "#8C6D31", "#5E3C99"
+LINE_COLOURS = [BLUE, RED, GREEN, PINK, ORANGE, SKY, "#000000", BROWN, PURPLE, "#999999"]
 LINE_SHAPES = [
     "circle",
     "square",

@@ -15,6 +15,7 @@ _WAYS = {
     Outcome.DISTRACTOR: "returning a writing that is no needle",
     Outcome.OTHER: "writing something that is not in the chat",
     Outcome.MISSING_PREFIX: "not starting with the prefix",
+    Outcome.LOOP: "running into a loop",
     Outcome.OUTPUT_CUT: "being cut off before the end of its reply",
     Outcome.EMPTY_REPLY: "giving an empty reply",
     Outcome.REFUSED: "refusing",

@@ -8,6 +8,7 @@ from enum import StrEnum
 from inspect_mrcr.rules.conversation import Conversation, Turn, ordinal
 from inspect_mrcr.rules.copies import find_original
 from inspect_mrcr.rules.grades import Grade, after_last_prefix, exact_match
+from inspect_mrcr.rules.loops import final_loop
 
 DIFFERENCES_SHOWN, DIFFERENCE_WIDTH, WORDS_COMPARED = 3, 40, 2000
 _CHANGES = {"replace": "Miscopied {old} as {new}", "delete": "Left out {old}", "insert": "Added {new}"}
@@ -23,6 +24,7 @@ class Ending(StrEnum):
 
     FINISHED = "finished"
     CUT = "cut"
+    LOOP = "loop"  # the server stopped it for repeating itself
     REFUSED = "refused"
     OVERFLOW = "overflow"
 
@@ -32,6 +34,7 @@ class Outcome(StrEnum):
 
     CONTEXT_OVERFLOW = "context_overflow"
     REFUSED = "refused"
+    LOOP = "loop"
     OUTPUT_CUT = "output_cut"
     EMPTY_REPLY = "empty_reply"
     MISSING_PREFIX = "missing_prefix"
@@ -61,7 +64,7 @@ class Assessment:
 
 
 def assess(
-    reply: str, ending: Ending, answer: str, prefix: str, conversation: Conversation, grade: Grade
+    reply: str, reasoning: str, ending: Ending, answer: str, prefix: str, conversation: Conversation, grade: Grade
 ) -> Assessment:
     """A reply's official ratio, and all that stands beside it."""
     ratio, is_exact = grade.official(reply, answer, prefix), exact_match(reply, answer)
@@ -71,6 +74,12 @@ def assess(
     if ending is Ending.REFUSED or (prefix not in reply and _REFUSAL.match(reply)):
         outcome = Outcome.REFUSED
         lines.append("The model or a filter refused.")
+    elif loop := _own_loop(reply or reasoning, answer, conversation):
+        outcome = Outcome.LOOP
+        lines.append(f"The {'reply' if reply else 'reasoning'} ends in a loop: {show_whitespace(loop)}")
+    elif ending is Ending.LOOP and not is_exact:
+        outcome = Outcome.LOOP
+        lines.append("The server stopped the reply, which had run into a loop.")
     elif ending is Ending.CUT and not is_exact:  # some servers call every stop a length stop
         outcome = Outcome.OUTPUT_CUT
         lines.append("The reply was cut off.")
@@ -87,6 +96,14 @@ def assess(
     if grade.has_strict_reading:
         strict = ratio if opens_with_prefix else 0.0
     return Assessment(ratio, lenient, strict, is_exact, outcome, diagnosis.returned_needle, "\n".join(lines))
+
+
+def _own_loop(text: str, answer: str, conversation: Conversation) -> str | None:
+    """A song may end in a refrain, and to copy that is no loop."""
+    loop = final_loop(text)
+    if not loop or loop in answer or any(loop in turn.text for turn in conversation.turns):
+        return None
+    return loop
 
 
 def diagnose(reply: str, answer: str, prefix: str, conversation: Conversation) -> Diagnosis:

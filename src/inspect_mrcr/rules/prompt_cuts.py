@@ -18,10 +18,10 @@ class PromptSize:
     counted: int
     """By the server."""
 
-    @classmethod
-    def of_part(cls, characters: int, row_characters: int, row_tokens: int, counted: int) -> "PromptSize":
-        """A solver may send more or less than the row, so its tokens are taken in proportion."""
-        return cls(characters, row_tokens * characters / max(1, row_characters), counted)
+
+def tokens_of_part(characters: int, row_characters: int, row_tokens: int) -> float:
+    """A solver may send more or less than the row, so its tokens are taken in proportion."""
+    return row_tokens * characters / max(1, row_characters)
 
 
 def usual_count(prompt: PromptSize, uncut: list[PromptSize]) -> float | None:

@@ -11,10 +11,12 @@ from inspect_ai.model import ModelOutput, get_model
 
 from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.log_schema import Attempts
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, broken_assumption, chosen_cache_lifetime, for_an_hour
+from inspect_mrcr.rules.prompt_cuts import tokens_of_part
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, chosen_cache_lifetime, for_an_hour
+from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.runtime.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
 from inspect_mrcr.runtime.prompt_counts import PromptCounts
-from inspect_mrcr.runtime.providers.caching import Caching, Reuse, caching_of, mark_for_cache
+from inspect_mrcr.runtime.providers.caching import Caching, Reuse, caching_of, cure_for_unasked_writes, mark_for_cache
 from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME, Server, ServerKind
 from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.runtime.queueing import ChatQueue, Release, wait_for_batch_room
@@ -52,6 +54,7 @@ class Dispatcher:
         self._entries = entries
         self._batch_tokens = batch_tokens
         self._traffic = Traffic(warn)
+        self.outage = self._traffic.outage
         self._prompt_counts = PromptCounts()
         self._queue = ChatQueue(connections)
         self._turns: dict[tuple[str, int], _Turn] = {}
@@ -129,7 +132,8 @@ class Dispatcher:
         return shares_chat or entry.id in self._repeated_rows or self._queues_every_row
 
     def _note_reply(self, entry: Entry, reuse: Reuse, expects_hit: bool, attempt: Attempt, output: ModelOutput) -> None:
-        self._prompt_counts.note(attempt, output, reuse.characters, entry.prompt_tokens)
+        tokens = tokens_of_part(attempt.characters, reuse.characters, entry.prompt_tokens)
+        self._prompt_counts.note(output, attempt.characters, tokens, has_tools=bool(attempt.tools))
         if self._is_queued(entry):
             self._queue.note_cached(entry.chat)
         if not (usage := output.usage):
@@ -147,5 +151,5 @@ class Dispatcher:
         if is_unasked and 2 * (usage.input_tokens_cache_write or 0) > entry.prompt_tokens:
             self._traffic.warn(
                 "The provider is writing whole prompts to its cache, which may cost a quarter more, and none is sent "
-                "twice. Behind a proxy for OpenAI, stop it and run `mrcr resume LOGS -M explicit_prompt_cache=true`."
+                f"twice. {cure_for_unasked_writes(get_model())}"
             )

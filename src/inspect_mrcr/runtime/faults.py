@@ -1,9 +1,10 @@
-"""The ways in which a request fails, and what cures each. Wordings drift, so kinds of message are matched."""
+"""The ways in which a request fails: each one's name, cure and sign. Wordings drift, so the signs are loose."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from inspect_mrcr.runtime.providers.table import TIMEOUT_VARIABLE, provider_facts
+from inspect_mrcr.runtime.providers.table import TIMEOUT_VARIABLE, Provider, provider_facts
 
 LONGER_TIMEOUT = 7200
 
@@ -14,10 +15,14 @@ class FaultKind:
     cure: str = ""
     pattern: str | None = None
     statuses: tuple[int, ...] = ()
+    providers_cure: Callable[[Provider], str] = lambda provider: ""
+    """The part of the cure that differs by provider."""
     attempts: int | None = None
     """After this many, more retries would only waste time or money."""
     may_pass: bool = False
     """Worth a retry, although the provider's client would not make one."""
+    may_be_outage: bool = False
+    """A server that is down gives this to every request."""
     hits_every_row: bool = False
     depends_on_length: bool = False
     needs_new_run: bool = False
@@ -35,23 +40,29 @@ class Fault:
 
     @property
     def message(self) -> str:
-        sentences = [f"{self.kind.name}.", self._providers_cure(), self.kind.cure, f"The provider said: {self.said}"]
+        providers_cure = self.kind.providers_cure(provider_facts(self.model))
+        sentences = [f"{self.kind.name}.", providers_cure, self.kind.cure, f"The provider said: {self.said}"]
         return " ".join(filter(None, sentences))
 
-    def _providers_cure(self) -> str:
-        provider = provider_facts(self.model)
-        if self.kind is TIMED_OUT and provider.timeout_arg:
-            return f"To wait longer, run `mrcr resume LOGS -M {provider.timeout_arg}={LONGER_TIMEOUT}`."
-        if self.kind is TIMED_OUT and provider.reads_timeout_variable:
-            return f"To wait longer, set {TIMEOUT_VARIABLE}={LONGER_TIMEOUT} and run `mrcr resume LOGS`."
-        if self.kind is BROKEN_OFF and provider.stream_arg:
-            return f"If its streams never give a finish reason, run `mrcr resume LOGS -M {provider.stream_arg}=false`."
-        return ""
+
+def _wait_longer(provider: Provider) -> str:
+    if provider.timeout_arg:
+        return f"To wait longer, run `mrcr resume LOGS -M {provider.timeout_arg}={LONGER_TIMEOUT}`."
+    if provider.reads_timeout_variable:
+        return f"To wait longer, set {TIMEOUT_VARIABLE}={LONGER_TIMEOUT} and run `mrcr resume LOGS`."
+    return ""
+
+
+def _stop_streaming(provider: Provider) -> str:
+    if provider.stream_arg:
+        return f"If its streams never give a finish reason, run `mrcr resume LOGS -M {provider.stream_arg}=false`."
+    return ""
 
 
 BROKEN_OFF = FaultKind(
     "The server broke off the reply",
     "See the server's log, and lower --max-connections if it is short of memory.",
+    providers_cure=_stop_streaming,
     attempts=3,  # each may be billed in full
     may_pass=True,
     depends_on_length=True,
@@ -83,16 +94,27 @@ TIMED_OUT = FaultKind(
     "Raise any proxy's time limit, and lower --max-connections so that requests don't queue.",
     r"timed out|time-?out",
     statuses=(408, 504, 524),
+    providers_cure=_wait_longer,
     attempts=2,  # the OpenAI and Anthropic clients send each attempt three times, and each may be billed
+    may_be_outage=True,
     depends_on_length=True,
 )
 UNREACHABLE = FaultKind(
     "Connection failed",
     "Check that the server is up. If it has moved, run `mrcr resume LOGS --model-base-url ADDRESS`.",
-    r"connection error|connect(?:or)?error|connection (?:refused|reset)|server disconnected",
+    r"connection error|connect(?:or)?error|connection (?:refused|reset)|server disconnected|cannot connect"
+    r"|peer closed connection|^ReadError",
+    may_be_outage=True,
 )
 UNEXPLAINED = FaultKind("Nothing shows that the reply is whole", "The log does not have the raw response.")
 OUTPUT_CAP_REFUSED = FaultKind("Setting refused", "Lower --max-tokens in a new run.", needs_new_run=True)
+SETTING_REFUSED = FaultKind(
+    "Setting refused",
+    "Start a new run, and change it with Inspect's flags, such as --max-tokens or --reasoning-effort.",
+    r"unsupported ?(?:value|param)|max_\w*tokens\W+\d+ ?cannot be greater",
+    hits_every_row=True,
+    needs_new_run=True,
+)
 OTHER = FaultKind("Request failed")
 MAY_BE_BILLED = (BROKEN_OFF, NO_REPLY, TIMED_OUT)
 
@@ -124,6 +146,25 @@ ACCOUNT_AND_SETUP_FAULTS = (
         r"|prompt tokens limit exceeded|requires more credits|can only afford",
         attempts=1,
         depends_on_length=True,
+    ),
+    FaultKind(
+        "The key has no quota for this model",
+        "Turn on billing for the key's project, or use another key.",
+        r"quota.*\blimit: 0(?![.,]?\d)",
+        attempts=1,
+        hits_every_row=True,
+    ),
+    FaultKind(
+        "The day's quota is used up",
+        "Wait until it is renewed, or have it raised.",
+        r"(?:quota|limit).*(?:requests|tokens?)\w* ?per.?day",
+        may_be_outage=True,
+    ),
+    FaultKind(
+        "The gateway has no server for this model",
+        "Check that the server behind it is up.",
+        r"no (?:healthy )?deployments available|no (?:healthy|live) upstream",
+        may_be_outage=True,
     ),
     # Alibaba and Google word a throttle as OpenAI words an empty account, and differ in what they add.
     FaultKind(*_RATE_LIMITED, r"quota.*(?:token-limit|rate-limits|retry in|per.?minute)"),
@@ -160,12 +201,14 @@ ACCOUNT_AND_SETUP_FAULTS = (
         needs_new_run=True,
     ),
     FaultKind(
-        "Setting refused",
-        "Start a new run, and change it with Inspect's flags, such as --temperature or --max-tokens.",
-        r"unsupported (?:value|parameter)|max_\w*tokens\W+\d+ ?cannot be greater",
+        "The model refuses this temperature",
+        "Start a new run with --temperature 1.",
+        r"(?:unsupported|(?:not|n't) support).{0,20}temperature"
+        r"|temperature.{0,30}(?:(?:not|n't) (?:support|allowed)|deprecated|(?:only|must) be (?:set to )?1\b)",
         hits_every_row=True,
         needs_new_run=True,
     ),
+    SETTING_REFUSED,
     FaultKind(
         *_BODY_TOO_LARGE,
         r"(?:entity|payload|body) (?:size )?(?:is )?(?:too large|exceeds)|request_too_large|\d bytes",
@@ -177,5 +220,5 @@ TRANSPORT_FAULTS = (
     TIMED_OUT,
     UNREACHABLE,
     NO_REPLY,
-    FaultKind("Server error", "See the server's own log.", statuses=tuple(range(500, 600))),
+    FaultKind("Server error", "See the server's own log.", statuses=tuple(range(500, 600)), may_be_outage=True),
 )

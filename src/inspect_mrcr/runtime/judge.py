@@ -11,18 +11,16 @@ from dataclasses import dataclass
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime import faults
 from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.providers.dialects import FINISHED, plain_reason
 
 # A server may echo the request, which must neither be matched nor reach a summary.
 QUOTED_LENGTH, MATCHED_LENGTH = 450, 2000
 _ECHO_KEYS = ("input", "messages", "prompt", "request", "content", "contents", "headers")
 _ECHO_IN_TEXT = re.compile(r"""['"](?:role|input)\\?['"]: """)
 
-_FINISHED = {
-    "stop", "stop_sequence", "end", "end_turn", "eos", "eos_token", "complete", "completed", "finished", "normal",
-    "tool_calls", "tool_use", "function_call",
-}  # fmt: skip
 _OUTPUT_FULL = {"length", "max_tokens", "max_output_tokens"}
 _WINDOW_FULL = {"model_length", "model_context_window_exceeded", "context_length", "context_length_exceeded"}
+_LOOPED = {"repetition", "repetition_detected"}
 _FILTERED = {
     "content_filter", "content_filtered", "refusal", "sensitive", "safety", "guardrail_intervened", "recitation",
     "escalation", "model_armor", "blocklist", "prohibited_content", "spii",
@@ -49,9 +47,11 @@ _OVERFLOW = "|".join(
         rf"too many (?:input|prompt) tokens|{_TOO_MUCH}.{{0,30}}token limit",
         r"(?:reduce the length of|shorten) (?:the|your) (?:messages|prompt|input)",
         r"max_tokens must be at least 1, got -\d",  # vLLM's room for output, after the prompt
+        rf"{_PROMPT}.{{0,40}}{_TOO_MUCH}.{{0,30}}KV.(?:cache|memory)",
         r"`inputs` (?:tokens \+ `max_new_tokens` must be|must have less than)",
     ]
 )
+_STOPPED_LOOP = r"token repeat limit"
 _OUTPUT_CAP = r"max_?(?:completion_|output_?|new_)?tokens"
 _PROMPT_SIZE = r"prompt|input|message|request (?:has|contains)|got -\d"
 _FILTER = (
@@ -85,6 +85,8 @@ class Reply:
     """It came in one piece, from an API in which the finish reason is optional."""
     error: object = None
     """What the server reported beside the reply."""
+    stutters: bool = False
+    """It ends in one token over and over. Ollama stops such a reply, and gives no finish reason."""
 
 
 def judge(response: Reply | Rejection, longer_was_answered: bool = False) -> Ending | Fault:
@@ -104,12 +106,13 @@ def quote(response: Reply | Rejection) -> str:
 
 
 def _judge_reply(reply: Reply) -> Ending | Fault:
-    # Gemini's chat completions give two reasons, as in `content_filter: RECITATION`.
-    reason = (reply.finish_reason or "").lower().partition(":")[0]
+    reason = plain_reason(reply.finish_reason)
     if reason in _FILTERED:
         return Ending.REFUSED
     if not reply.error:
-        if reason in _FINISHED or (not reason and reply.is_whole_body and reply.has_output):
+        if reason in _LOOPED or (not reason and reply.stutters):
+            return Ending.LOOP
+        if reason in FINISHED or (not reason and reply.is_whole_body and reply.has_output):
             return Ending.FINISHED
         if reason in _OUTPUT_FULL | _WINDOW_FULL and (reply.has_output or reply.output_tokens):
             return Ending.CUT
@@ -131,6 +134,8 @@ def _judge_rejection(rejection: Rejection) -> Ending | Fault:
     for kind in faults.ACCOUNT_AND_SETUP_FAULTS:
         if kind.fits(words, status):
             return Fault(kind, said)
+    if says(_STOPPED_LOOP):
+        return Ending.LOOP
     is_servers_fault = status is not None and status >= 500
     if rejection.is_known_refusal or (says(_FILTER) and status != 408 and not is_servers_fault):
         return Ending.REFUSED

@@ -7,22 +7,29 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
 import anyio
-from inspect_ai.model import Model, ModelOutput, ModelUsage
+from inspect_ai.model import Model, ModelOutput, ModelUsage, StopReason
 from inspect_ai.util import LimitExceededError, suspend_working_limit
 
 from inspect_mrcr.log_schema import ENDING_KEY, Attempts
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.answerers import answerer_in
-from inspect_mrcr.runtime.faults import MAY_BE_BILLED, SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
+from inspect_mrcr.runtime.faults import MAY_BE_BILLED, SHARED_WINDOW_FULL, TIMED_OUT, Fault
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError, Response, intercept_attempts
 from inspect_mrcr.runtime.judge import Rejection, Reply, judge, quote
+from inspect_mrcr.runtime.outage import RETRYING, Outage
 from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
 from inspect_mrcr.runtime.providers.servers.server import Server
-from inspect_mrcr.runtime.responses import read_error, read_output, reply_text
+from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.runtime.responses import read_response, reply_text
 
 # Texts of one length differ by up to a tenth in tokens.
 CLEARLY_LONGER = 1.25
+_STOP_REASONS: dict[Ending, StopReason] = {
+    Ending.OVERFLOW: "model_length",
+    Ending.REFUSED: "content_filter",
+    Ending.LOOP: "unknown",
+}
 
 
 @dataclass
@@ -32,6 +39,7 @@ class Traffic:
     warn: Callable[[str], None]
     longest_answered: int = 0
     """The characters in the longest request that it has answered."""
+    outage: Outage = field(default_factory=Outage)
     lock: anyio.Lock | None = None
     """Once requests have collided in a shared window they take turns, or their retries would collide too."""
 
@@ -62,10 +70,10 @@ class Referee:
     """Why the latest attempt failed, if it did."""
     attempts: Attempts = field(default_factory=Attempts)
     _faults: dict[str | None, list[Fault]] = field(default_factory=lambda: defaultdict(list))
-    """The faults of each request under way, by the id of its last message."""
+    """The faults of each request under way."""
 
     async def judge_attempt(self, attempt: Attempt) -> Response:
-        faults = self._faults[attempt.messages[-1].id]
+        faults = self._faults[attempt.request]
         if _is_hopeless(faults):
             raise _give_up(faults)
         raised, call = None, None
@@ -74,7 +82,7 @@ class Referee:
             output, call = sent if isinstance(sent, tuple) else (sent, None)
         except anyio.get_cancelled_exc_class():
             # If another attempt follows, this one was cancelled by one of Inspect's timeouts.
-            self._note(faults, Fault(TIMED_OUT, "nothing in time"))
+            self._note(attempt, Fault(TIMED_OUT, "nothing in time"))
             self.attempts.unknown += 1
             raise
         except LimitExceededError:
@@ -82,18 +90,20 @@ class Referee:
         except Exception as error:
             output = raised = error
 
-        response = read_error(output) if isinstance(output, Exception) else read_output(output, call)
-        size = sum(len(message.text) for message in attempt.messages)
+        response = read_response(output, call)
+        size = attempt.characters
         ending = judge(response, longer_was_answered=self.traffic.longest_answered > CLEARLY_LONGER * size)
         if isinstance(ending, Fault):
-            self._note(faults, ending)
+            self._note(attempt, ending)
             self._count_broken_off(ending, output)
-            raise _error_for(faults, raised)
+            self._warn_of(ending)
+            raise self._error_for(faults, raised)
 
         self.last_fault = None
         self.attempts.answered += 1
         faults.clear()
-        if ending in (Ending.FINISHED, Ending.CUT):
+        self.traffic.outage.note_answer()
+        if ending in (Ending.FINISHED, Ending.CUT, Ending.LOOP):
             self.traffic.longest_answered = max(self.traffic.longest_answered, size)
         judged = judged_output(attempt.model, output, response, ending)
         self.on_reply(attempt, judged)
@@ -116,15 +126,36 @@ class Referee:
         elif fault.kind in MAY_BE_BILLED:
             self.attempts.unknown += 1
 
-    def _note(self, faults: list[Fault], fault: Fault) -> None:
-        fault = replace(fault, model=self.model)
-        faults.append(fault)
-        self.last_fault = fault
-        if fault.kind is UNREACHABLE:
-            self.traffic.warn(f"{fault.kind.name}; retrying. {fault.kind.cure}")
+    def _note(self, attempt: Attempt, fault: Fault) -> None:
+        self.last_fault = replace(fault, model=self.model)
+        faults = self._faults[attempt.request]
+        faults.append(self.last_fault)
+        retries = attempt.config.max_retries
+        self.traffic.outage.note_faults(
+            attempt.request,
+            faults,
+            is_last_try=_is_hopeless(faults) or (retries is not None and len(faults) > retries),
+            may_be_too_long=attempt.characters > CLEARLY_LONGER * self.traffic.longest_answered,
+        )
+
+    def _warn_of(self, fault: Fault) -> None:
+        if fault.kind.may_be_outage:
+            self.traffic.warn(f"{fault.kind.name}. {fault.kind.cure} {RETRYING}")
         if fault.kind is SHARED_WINDOW_FULL and self.traffic.lock is None:
             self.traffic.lock = anyio.Lock()
             self.traffic.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
+
+    def _error_for(self, faults: list[Fault], raised: Exception | None) -> Exception:
+        kind = faults[-1].kind
+        # Once one request has waited for the server in vain, the others try only once.
+        if _is_hopeless(faults) or (kind.may_be_outage and self.traffic.outage.lasting_fault):
+            return _give_up(faults)
+        # Inspect's `vllm/` provider would not wait for a server that is restarting.
+        may_restart = kind.may_be_outage and provider_facts(self.model).is_self_hosted
+        if kind.may_pass or may_restart:
+            return AttemptError(faults[-1].message, deserves_retry=True)
+        # The provider knows whether its own error is worth a retry, and how soon.
+        return raised or _give_up(faults)
 
 
 def judged_output(
@@ -133,22 +164,12 @@ def judged_output(
     if isinstance(output, Exception) or isinstance(response, Rejection) or ending is Ending.OVERFLOW:
         # This is the form in which Inspect's providers give the overflows and refusals that they recognise.
         usage = None if isinstance(output, Exception) else output.usage
-        output = ModelOutput.from_content(
-            model, quote(response), "model_length" if ending is Ending.OVERFLOW else "content_filter"
-        )
+        words = "" if ending is Ending.LOOP else quote(response)
+        output = ModelOutput.from_content(model, words, _STOP_REASONS[ending])
         output.usage = usage
     output.completion = reply_text(output)
     output.metadata = {**(output.metadata or {}), ENDING_KEY: ending.value}
     return output
-
-
-def _error_for(faults: list[Fault], raised: Exception | None) -> Exception:
-    if _is_hopeless(faults):
-        return _give_up(faults)
-    if faults[-1].kind.may_pass:
-        return AttemptError(faults[-1].message, deserves_retry=True)
-    # The provider knows whether its own error is worth a retry, and how soon.
-    return raised or _give_up(faults)
 
 
 def _give_up(faults: list[Fault]) -> AttemptError:

@@ -4,8 +4,13 @@ from typing import Any
 
 from inspect_ai.model import ContentReasoning, ContentText, ModelCall, ModelOutput
 
+from inspect_mrcr.rules.loops import final_loop
 from inspect_mrcr.runtime.judge import Rejection, Reply
+from inspect_mrcr.runtime.providers.dialects import hidden_finish_reason
 from inspect_mrcr.runtime.providers.model_facts import counted_output_tokens
+
+# Ollama stops a reply at this many of one token.
+STUTTER = 30
 
 
 def reply_text(output: ModelOutput) -> str:
@@ -19,6 +24,10 @@ def reply_text(output: ModelOutput) -> str:
 def reasoning_text(output: ModelOutput) -> str:
     parts = [] if output.empty else output.message.content_list
     return "".join(part.reasoning for part in parts if isinstance(part, ContentReasoning))
+
+
+def read_response(output: ModelOutput | Exception, call: ModelCall | None) -> Reply | Rejection:
+    return read_error(output) if isinstance(output, Exception) else read_output(output, call)
 
 
 def read_error(error: BaseException) -> Rejection:
@@ -43,28 +52,34 @@ def read_output(output: ModelOutput, call: ModelCall | None) -> Reply | Rejectio
         return Rejection(None, [output.completion, output.error])
 
     parts = output.message.content_list
-    if output.stop_reason == "content_filter" or any(
-        isinstance(p, ContentText) and p.refusal and p.text for p in parts
-    ):
+    if any(isinstance(part, ContentText) and part.refusal and part.text for part in parts):
         reason: str | None = "content_filter"
+    elif hidden := hidden_finish_reason(_first_choice(body)):
+        reason = hidden
     elif output.stop_reason == "unknown":
         reason = raw_reason
     elif output.stop_reason == "stop" and (body.get("object") == "response" or "usageMetadata" in body):
         reason = raw_reason  # Inspect says `stop` of a failed Responses call, and of Gemini with no candidate
     else:
         reason = output.stop_reason
+    text = reply_text(output) or reasoning_text(output)
     return Reply(
         reason,
-        has_output=bool(reply_text(output) or reasoning_text(output) or output.message.tool_calls),
+        has_output=bool(text or output.message.tool_calls),
         output_tokens=counted_output_tokens(output.usage) if output.usage else None,
         is_whole_body=not body or ("choices" in body and not (call and call.request.get("stream"))),
         error=error,
+        stutters=not reason and bool(final_loop(text, least_repeats=STUTTER, least_length=0)),
     )
+
+
+def _first_choice(body: dict[str, Any]) -> dict[str, Any]:
+    return next(iter(body.get("choices") or body.get("candidates") or []), {})
 
 
 def _ending_in(body: dict[str, Any]) -> tuple[str | None, object]:
     """The finish reason and any error in a raw response, whichever API it is from."""
-    first: dict[str, Any] = next(iter(body.get("choices") or body.get("candidates") or []), {})
+    first = _first_choice(body)
     reasons = [first.get("finish_reason"), first.get("finishReason")]
     reasons += [body.get("stop_reason"), body.get("stopReason"), body.get("status")]
     reason = next((reason for reason in reasons if isinstance(reason, str)), None)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.log_schema import SampleMetadata, ScoreMetadata
 from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.problems import PROBLEMS, ScoredReply
 from inspect_mrcr.runtime.providers.servers.server import Server
 
 # Reasoning is said to use up the output cap once it has done so in this many rows, and in this share of them.
@@ -39,25 +40,9 @@ class SetUpWarnings:
                 "The server is probably cutting the prompt of some rows. They keep their scores, and are marked. "
                 "Raise its window or turn truncation off, and `mrcr resume LOGS --overflow` runs them again."
             )
-        yield from _about_the_reply(ratio, found, sample)
-
-
-def _about_the_reply(ratio: float, found: ScoreMetadata, sample: SampleMetadata) -> Iterator[str]:
-    outcome = found.outcome
-    is_right = found.returned_needle is not None and found.returned_needle == sample.asked_needle
-    if outcome is Outcome.MISSING_PREFIX and is_right and ratio == 0:
-        yield (
-            "Right answers are scoring 0 because they don't start with the prefix. If a newline or reasoning comes "
-            "first, fix the server's reasoning parser or chat template. The lenient mean shows what it costs."
-        )
-    if outcome is Outcome.OUTPUT_CUT and not found.cut_in_reasoning:
-        yield (
-            "Replies are being cut off. If they are on their way to the right answer, start a new run with a higher "
-            "--max-tokens (some providers default to 2,048), or with a larger window."
-        )
-    if outcome is Outcome.EMPTY_REPLY and found.answer_in_reasoning:
-        yield "Replies are empty and score 0: the answer is in the reasoning. Fix the server's reasoning parser."
-    elif outcome is Outcome.EMPTY_REPLY:
-        yield "Replies are empty and score 0. Check the server's chat template, and its log."
-    if outcome is Outcome.REFUSED:
-        yield "Rows are being refused by the model or a content filter, which costs points. See them in the viewer."
+        if found.cut_in_reasoning:  # a few of those are no fault of the set-up
+            return
+        reply = ScoredReply(found.outcome, ratio, sample.asked_needle, found.returned_needle)
+        for problem in PROBLEMS:
+            if problem.sign(reply):
+                yield f"{problem.name.format('this model')}. {problem.cure}"

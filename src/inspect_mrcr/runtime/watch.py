@@ -33,9 +33,10 @@ from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.runtime.answerers import AnswererWatch
 from inspect_mrcr.runtime.dispatch import Dispatcher
 from inspect_mrcr.runtime.faults import Fault
-from inspect_mrcr.runtime.inspect_adapter.attempts import broken_assumption, check_interception
+from inspect_mrcr.runtime.inspect_adapter.attempts import check_interception
 from inspect_mrcr.runtime.inspect_adapter.screens import join_tables, list_package, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
+from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.runtime.liveness import mark_as_running
 from inspect_mrcr.runtime.progress import Progress
 from inspect_mrcr.runtime.providers.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
@@ -69,6 +70,7 @@ class LiveRun:
     progress: Progress
     set_up: SetUpWarnings
     end: Callable[[], None]
+    on_warning: Callable[[str], None]
     faults: dict[str, Fault] = field(default_factory=dict)
     warnings: set[str] = field(default_factory=set)
     scored_rows: set[str] = field(default_factory=set)
@@ -77,7 +79,8 @@ class LiveRun:
 
     @property
     def stop_reason(self) -> str | None:
-        return self.answerers.change or self.fatal_fault
+        outage = self.dispatcher.outage.stop_reason
+        return self.answerers.change or self.fatal_fault or (outage and f"{outage}\n{_GO_ON}")
 
 
 # One task object may serve several models at once. A sample inherits the context of its own run.
@@ -108,6 +111,7 @@ def warn_once_a_run(message: str) -> None:
     if (run := _run.get()) and message not in run.warnings:
         run.warnings.add(message)
         logger.warning("%s: %s", run.spec.model, message)
+        run.on_warning(message)
 
 
 class RunWatch:
@@ -123,6 +127,10 @@ class RunWatch:
         self._scorers = scorers
         self.model_change: str | None = None
         """If another model stopped the run, this tells the command that started it."""
+        self.outage: Fault | None = None
+        """The fault of a server that is down. A command can set this before the run, and read it after."""
+        self.on_warning: Callable[[str], None] = lambda message: None
+        """For a command that hides Inspect's display, and with it the warnings."""
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         if self._guess:
@@ -157,7 +165,9 @@ class RunWatch:
             progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
             set_up=SetUpWarnings(server),
             end=mark_as_running(task.eval_id),
+            on_warning=self.on_warning,
         )
+        run.dispatcher.outage.lasting_fault = self.outage
         _run.set(run)
         for warning in run.set_up.at_start(entries, window):
             warn_once_a_run(warning)
@@ -207,6 +217,7 @@ class RunWatch:
         if run := _run.get():
             run.end()
             self.model_change = run.answerers.change
+            self.outage = run.dispatcher.outage.lasting_fault
             if run.has_answers:  # with --no-score or another scorer, nothing is known
                 tag_unscored(run.spec, len(run.rows) - len(run.scored_rows))
             if run.stop_reason:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ from inspect_mrcr.report.comparison import (
 from inspect_mrcr.report.gate import Gate, Verdict
 from inspect_mrcr.report.quoted_figures import parse_figure, range_label
 from inspect_mrcr.rules.bins import Bin, bin_of_id, count_by_bin
+from inspect_mrcr.runtime.outage import NO_ANSWER
 
 SIDES = ("baseline", "candidate")
 
@@ -68,6 +70,7 @@ class Pair:
             entry for entry in in_drawing_order(rows.in_source, seed) if entry.bin in bins and self._may_use(entry)
         ]
         self._announced: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
 
     def _may_use(self, entry: Entry) -> bool:
         for side, run in self.runs.items():
@@ -166,13 +169,23 @@ class Pair:
                 self._announced.add(side)
                 notify(f"Topping up the {side}.", *(f"  {fact}" for fact in rerun.facts))
             with redirect_stdout(sys.stderr):
-                written, was_stopped = rerun.send(display="none")
-            if was_stopped:
+                sent = rerun.send(show_warning=partial(self._say_once, side))
+            if sent.was_interrupted:
                 raise KeyboardInterrupt
-            self.runs[side] = run.with_logs(written)
+            if sent.outage:
+                raise MrcrError(
+                    f"Stopped the {side}, because {NO_ANSWER}. {sent.outage.message}\n"
+                    "The answers so far are kept, and the same command goes on from here."
+                )
+            self.runs[side] = run.with_logs(sent.logs)
             if missing_of(self.runs[side], rows) & missing:
                 return False
         return True
+
+    def _say_once(self, side: str, warning: str) -> None:
+        if (side, warning) not in self._warned:
+            self._warned.add((side, warning))
+            notify(f"The {side}: {warning}")
 
 
 def _selected_bins(run: Run, is_live: bool) -> set[Bin]:

@@ -1,7 +1,8 @@
 """Request files for the providers' batch APIs. `mrcr grade` reads what comes back."""
 
 import json
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from inspect_mrcr._util.files import refuse_to_replace, replacing
 from inspect_mrcr.commands.export.records import Records
 from inspect_mrcr.rules.conversation import Message, merge_opening_turns
 from inspect_mrcr.runtime.providers.caching import bills_unasked_writes
+from inspect_mrcr.runtime.providers.model_facts import token_ratio
 
 # Anthropic demands a cap, and this is the one that Inspect sends it.
 ANTHROPIC_MAX_TOKENS = 32_000
@@ -30,6 +32,8 @@ class BatchApi:
     line: Callable[[str, list[Message], Generation], Line]
     most_bytes: int
     most_requests: int
+    most_tokens: int | None = None
+    """The account's limit, if the user gave it."""
 
 
 def _openai(row: str, messages: list[Message], generation: Generation) -> Line:
@@ -65,22 +69,37 @@ BATCH_APIS = {
 }
 
 
-def write_requests(path: Path, records: Records, api: BatchApi, generation: Generation, force: bool) -> list[Path]:
+@dataclass
+class RequestFile:
+    path: Path
+    size: int = 0
+    requests: int = 0
+    tokens: int = 0
+    """The most that the model may count."""
+
+    def has_room_for(self, size: int, tokens: int, api: BatchApi) -> bool:
+        if api.most_tokens and self.tokens + tokens > api.most_tokens:
+            return False
+        return self.size + size <= api.most_bytes and self.requests < api.most_requests
+
+
+def write_requests(
+    path: Path, records: Records, api: BatchApi, generation: Generation, force: bool
+) -> list[RequestFile]:
     """What doesn't fit in `path` goes on in `NAME-2.jsonl` and so on. All the files appear, or none does."""
-    paths: list[Path] = []
-    size, requests = api.most_bytes, 0
-    with ExitStack() as files:
-        for line in _lines(records, api, generation):
-            if size + len(line) > api.most_bytes or requests == api.most_requests:
-                paths.append(path.with_stem(f"{path.stem}-{len(paths) + 1}") if paths else path)
-                refuse_to_replace(paths[-1], force)
-                file = files.enter_context(files.enter_context(replacing(paths[-1])).open("wb"))
-                size = requests = 0
-            size += file.write(line)
-            requests += 1
-    return paths
-
-
-def _lines(records: Records, api: BatchApi, generation: Generation) -> Iterator[bytes]:
-    for entry, messages in records.conversations():
-        yield json.dumps(api.line(entry.id, messages, generation)).encode() + b"\n"
+    files: list[RequestFile] = []
+    _, most_per_token = token_ratio(generation.model)
+    with ExitStack() as unfinished:
+        for entry, messages in records.conversations():
+            line = json.dumps(api.line(entry.id, messages, generation)).encode() + b"\n"
+            tokens = math.ceil(entry.prompt_tokens * most_per_token)
+            if not files or not files[-1].has_room_for(len(line), tokens, api):
+                files.append(RequestFile(path.with_stem(f"{path.stem}-{len(files) + 1}") if files else path))
+                refuse_to_replace(files[-1].path, force)
+                scratch = unfinished.enter_context(replacing(files[-1].path))
+                scratch.write_bytes(b"")
+            with scratch.open("ab") as file:  # a small limit makes more files than may be open at once
+                files[-1].size += file.write(line)
+            files[-1].requests += 1
+            files[-1].tokens += tokens
+    return files

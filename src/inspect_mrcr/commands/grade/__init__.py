@@ -15,8 +15,8 @@ import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.console import notify, printable, progress
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.grade.columns import Columns
-from inspect_mrcr.commands.grade.judging import Imported, judge_replies
-from inspect_mrcr.commands.grade.matching import match_replies
+from inspect_mrcr.commands.grade.judging import Imported, judge_replies, note_usual_counts
+from inspect_mrcr.commands.grade.matching import match_replies, refuse_wrong_places
 from inspect_mrcr.commands.grade.replies import read_replies
 from inspect_mrcr.data.loading import load_rows
 from inspect_mrcr.data.sources import task_for
@@ -48,15 +48,15 @@ def grade_replies(
     """Grade and diagnose replies, and write a log for the viewer, the report and `compare_runs`.
 
     Args:
-        replies: One file or several: a batch's results, lm-eval's samples, a table with `id` and `reply`, or an
-            Inspect log of another MRCR task.
+        replies: One file or several: a batch's results, lm-eval's samples, NeMo Gym's rollouts, a table with `id`
+            and `reply`, or an Inspect log of another MRCR task.
         name: What made them. The log's model is `imported/NAME`.
         needles: As for the task, like the selection's options.
         task: `mrcr` or `deepmind_mrcr_v2`.
         log_dir: Where to write the log.
         reply_column: The column of the reply. Any column may be a path, such as `a.b.0.c`.
         id_column: That of the row's id, as `export_rows` gives it. Any of the next three can name the row instead.
-        index_column: That of its place in the source, from 0.
+        index_column: That of its place in the source, from 0, as a number or an id such as `row-7`.
         hash_column: That of its prefix.
         gold_column: That of its right answer, which is also checked against ours.
         skip_unmatched: Leave out replies that match no row, or several, in place of stopping.
@@ -81,6 +81,8 @@ def grade_replies(
         results = thread.submit(asyncio.run, judge_replies(matched, lengths)).result()
     if not results:
         raise MrcrError("There is no reply to any selected row. Check --reply-column and the selection.")
+    refuse_wrong_places(results, rows.in_source)
+    note_usual_counts(results, {entry.id: entry.prompt_tokens for entry in rows.entries})
     # Rows with no reply stay among those that were wanted, so that the report marks their bins as partial.
     unanswered = (matched.keys() - results.keys()) | {(row, 1) for row in lengths.keys() - {row for row, _ in matched}}
     _say_what_is_missing(results, unanswered)
@@ -105,6 +107,8 @@ def grade_replies(
         )
     if log.status != "success":
         raise MrcrError(f"Grading did not finish: see {log.location} in `inspect view`.")
+    if log.results and any("prompt_cut" in score.metrics for score in log.results.scores):
+        notify("By the file's counts of input tokens, some prompts were probably cut. `mrcr report` marks those rows.")
     return log
 
 
@@ -136,8 +140,6 @@ def imported_replies(outputs: _Results) -> Solver:
         state.output = imported.result
         if isinstance(imported.reply.response, dict) and (referee := current_referee()):
             referee.on_answerer(answerer_in(imported.reply.response), state.output)
-        if not imported.reply.has_usage:
-            state.output.usage = None
         if state.output.usage:
             state.metadata["imported_usage"] = state.output.usage.model_dump(exclude_none=True)
         if imported.reply.seconds is not None:

@@ -19,6 +19,8 @@ class Format:
     gold: str | None = None
     question: str | None = None
     """These four are the paths of what names the line's row."""
+    repeat: str | None = None
+    """If each epoch has a line, this field counts them from 0."""
 
 
 def format_of(cells: Cells) -> Format | None:
@@ -69,6 +71,13 @@ _FORMATS = (
         lambda cells: isinstance(cells.get("request"), dict) and _has_response_or_error(cells),
         _response_or_error,
         question="request.contents.-1.parts.-1.text",
+    ),
+    Format(
+        lambda cells: {"responses_create_params", "response"} <= cells.keys(),  # NeMo Gym's rollouts
+        _response_or_error,
+        prefix="random_string_to_prepend",
+        gold="expected_answer",
+        repeat="_ng_rollout_index",
     ),
     Format(lambda cells: {"recordid", "modelinput"} <= cells.keys(), _bedrock, id="recordid"),
     Format(

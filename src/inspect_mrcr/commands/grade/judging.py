@@ -9,6 +9,7 @@ from inspect_mrcr.commands.grade.replies import FoundReply
 from inspect_mrcr.commands.grade.responses import judged
 from inspect_mrcr.ledger.records import Key
 from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.prompt_counts import PromptCounts
 from inspect_mrcr.runtime.referee import CLEARLY_LONGER
 
 
@@ -43,6 +44,14 @@ async def judge_replies(matched: dict[Key, list[FoundReply]], lengths: dict[str,
     return results
 
 
+def note_usual_counts(results: dict[Key, Imported], prompt_tokens: dict[str, int]) -> None:
+    """As in a live run, the shorter rows show how the server counts, so that the scorer can tell a small cut."""
+    counts = PromptCounts()
+    for row, epoch in sorted(results, key=lambda key: prompt_tokens[key[0]]):
+        if isinstance(output := results[row, epoch].result, ModelOutput):
+            counts.note(output, characters=prompt_tokens[row], tokens=prompt_tokens[row])
+
+
 def _shows_that_it_fitted(imported: Imported) -> bool:
     return imported.is_answer and getattr(imported.result, "stop_reason", None) != "content_filter"
 
@@ -50,4 +59,7 @@ def _shows_that_it_fitted(imported: Imported) -> bool:
 async def _judge(reply: FoundReply, longer_was_answered: bool = False) -> Imported:
     if isinstance(reply.response, ModelOutput | Fault):
         return Imported(reply, reply.response)
-    return Imported(reply, await judged(reply.response or {}, reply.where, longer_was_answered))
+    result = await judged(reply.response or {}, reply.where, longer_was_answered)
+    if isinstance(result, ModelOutput) and not reply.has_usage:
+        result.usage = None
+    return Imported(reply, result)

@@ -3,8 +3,11 @@
 import re
 from collections import defaultdict
 
+from inspect_ai.model import ModelOutput
+
 from inspect_mrcr._util.console import notify, printable
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.commands.grade.judging import Imported
 from inspect_mrcr.commands.grade.replies import FoundReply
 from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.ledger.records import Key
@@ -23,13 +26,9 @@ def match_replies(replies: list[FoundReply], entries: list[Entry], skip_unmatche
         names = [("id", entry.id), ("index", entry.index), ("prefix", entry.prefix), ("question", entry.question)]
         for name in (*names, *(("answer", gold) for gold in _spellings(entry))):
             index[name].append(entry)
-    ids = [reply.id for reply in replies if reply.id]
-    if ids and not any(re.match(r"\d+needle_", id) for id in ids):
-        raise MrcrError(
-            f"The ids in this file, such as {printable(ids[0][:40])}, are your own, and not those of `mrcr export`. "
-            "Find each row by its prefix with --hash-column, by its right answer with --gold-column, or by its place "
-            "in the set with --index-column."
-        )
+    named = [reply for reply in replies if reply.id]
+    if named and not any(re.match(r"\d+needle_", str(reply.id)) for reply in named):
+        raise MrcrError(printable(_about_own_ids(named[0])))
 
     matched: dict[Key, list[FoundReply]] = defaultdict(list)
     problems = []
@@ -47,6 +46,29 @@ def match_replies(replies: list[FoundReply], entries: list[Entry], skip_unmatche
             raise MrcrError("\n".join([*listing, cure]))
         notify("Left out:", *listing)
     return matched
+
+
+def _about_own_ids(reply: FoundReply) -> str:
+    example = str(reply.id)[:40]
+    cures = "If the file has each row's prefix or right answer, name it with --hash-column or --gold-column."
+    if example[-1].isdecimal():
+        cures = f"If each ends in its row's place in the set, from 0, add --index-column {reply.id_column}. {cures}"
+    return f"The ids in this file, such as {example}, are your own, and not those of `mrcr export`. {cures}"
+
+
+def refuse_wrong_places(results: dict[Key, Imported], entries: list[Entry]) -> None:
+    """A number fits some row even if it counts from 1, or within a sample. The reply's own prefix shows that."""
+    prefixes = {entry.id: entry.prefix for entry in entries}
+    for (row, _), each in results.items():
+        if each.reply.place is None or not isinstance(each.result, ModelOutput):
+            continue
+        text = each.result.completion.lstrip()
+        other = next((entry for entry in entries if text.startswith(entry.prefix)), None)
+        if other and not text.startswith(prefixes[row]):
+            raise MrcrError(
+                f"{each.reply.where} has the place {each.reply.place}, but answers the row at {other.index}. "
+                "--index-column takes places in the whole set, counted from 0. Mend them, or name the rows otherwise."
+            )
 
 
 def _spellings(entry: Entry) -> set[str]:

@@ -11,7 +11,7 @@ from inspect_ai.model import ModelOutput
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.tables import JSON_LINES, TABLE_SUFFIXES, Cells, Record, read_records
+from inspect_mrcr._util.tables import JSON_LINES, TABLE_SUFFIXES, Cells, Record, is_json_array, read_records
 from inspect_mrcr.commands.grade.columns import (
     ABSENT,
     USUAL,
@@ -44,6 +44,7 @@ class FoundReply:
     """It is judged already if it is from a log, and None if the file has nothing for this row."""
     epoch: int = 1
     id: str | None = None
+    id_column: str | None = None
     place: int | None = None
     prefix: str | None = None
     gold: str | None = None
@@ -53,10 +54,11 @@ class FoundReply:
 
 
 def read_replies(path: Path, columns: Columns) -> Iterator[FoundReply]:
-    if path.suffix.lower() in (".eval", ".json"):
+    suffix, known = path.suffix.lower(), (*TABLE_SUFFIXES, ".json", ".eval")
+    if suffix not in known:
+        raise MrcrError(f"{path} is not a table or an Inspect log. Give one of: {', '.join(known)}.")
+    if suffix == ".eval" or (suffix == ".json" and not is_json_array(path)):
         return _from_log(path)
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        raise MrcrError(f"{path} is not a table or an Inspect log. Give one of: {', '.join(TABLE_SUFFIXES)}, .eval.")
     return _from_table(path, Columns(*(name and name.strip().lower() for name in columns)))
 
 
@@ -99,12 +101,15 @@ def _from_known_format(records: Iterator[Record], known: Format, given: Columns)
             raise MrcrError(f"{where} is not in the form of the other lines. Mend or remove it.")
         questions = _QUESTION.findall((text_at(cells, known.question) or "")[-2000:])
         question = questions[-1] if questions and not given.name_a_row else None
-        for epoch, response in enumerate(responses, 1):
+        first_epoch = 1 + (number_cell(cells, known.repeat or "") or 0)
+        if first_epoch > MAX_EPOCHS:
+            raise MrcrError(f"{where}: {known.repeat} is above the limit of {MAX_EPOCHS} epochs. Mend it.")
+        for epoch, response in enumerate(responses, first_epoch):
             yield replace(_naming(where, cells, columns), response=response, epoch=epoch, question=question)
 
 
 def _from_own_table(path: Path, records: Iterator[Record], columns: Columns) -> Iterator[FoundReply]:
-    can_say_null = path.suffix.lower() in (*JSON_LINES, ".parquet")
+    can_say_null = path.suffix.lower() in (*JSON_LINES, ".json", ".parquet")
     has_windows_line_ends = False
     for where, cells in records:
         if not can_say_null:
@@ -136,10 +141,22 @@ def _naming(where: str, cells: Cells, columns: Columns) -> FoundReply:
         where,
         response=None,
         id=text_at(cells, columns.id),
-        place=number_cell({"place": value_at(cells, columns.place)}, "place"),
+        id_column=columns.id,
+        place=_place(where, text_at(cells, columns.place)),
         prefix=text_at(cells, columns.prefix),
         gold=text_at(cells, columns.gold),
     )
+
+
+def _place(where: str, cell: str | None) -> int | None:
+    """A number, alone or at the end of an id such as `row-7`."""
+    if cell is None:
+        return None
+    if not (match := re.fullmatch(r"(?:.*[^\W\d][\W_]*)?(\d{1,12})(?:\.0+)?", cell[-100:])):
+        raise MrcrError(
+            f"{where}: {cell[:40]!r} does not end in a row's place, as 7 and row-7 do. Give --index-column another."
+        )
+    return int(match[1])
 
 
 def _as_response(where: str, reply: str | None, cells: Cells) -> Saved | None:
@@ -187,7 +204,8 @@ def _from_log(path: Path) -> Iterator[FoundReply]:
             )
     except Exception as error:  # a damaged file fails in zip, zstd, JSON or validation code
         raise MrcrError(
-            f"{path} can't be read as an Inspect log ({type(error).__name__}). Save other JSON as JSON Lines (.jsonl)."
+            f"{path} can't be read as an Inspect log ({type(error).__name__}). Other JSON must be one array of "
+            "objects, or have an object on each line and a name that ends in .jsonl."
         ) from error
 
 

@@ -15,6 +15,7 @@ from inspect_ai.model import (
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.runtime.faults import NO_REPLY, Fault
 from inspect_mrcr.runtime.judge import Rejection, Reply, judge, quote
+from inspect_mrcr.runtime.providers.dialects import in_openai_form
 from inspect_mrcr.runtime.referee import judged_output
 from inspect_mrcr.runtime.responses import read_output
 
@@ -70,13 +71,19 @@ async def _from_chat(body: Body) -> ModelOutput:
 
     # The older completions endpoint has `text` in place of a message.
     choices = [{"message": {"role": "assistant", "content": choice.get("text")}} | choice for choice in body["choices"]]
-    completion: Body = {"model": "", **body, "choices": choices}
+    completion: Body = in_openai_form({"model": "", **body, "choices": choices})
     return await model_output_from_openai(ChatCompletion.construct(**completion))
 
 
 async def _from_responses_api(body: Body) -> ModelOutput:
     from openai.types.responses import Response
 
+    # NeMo Gym passes on the usage of the chat completion behind it.
+    if (usage := body.get("usage")) and "prompt_tokens" in usage:
+        renamed = {
+            name.replace("prompt_", "input_").replace("completion_", "output_"): count for name, count in usage.items()
+        }
+        body = body | {"usage": renamed}
     return await model_output_from_openai_responses(Response.construct(**body))
 
 

@@ -19,6 +19,7 @@ from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.serving import may_have_replaced
 from inspect_mrcr.options.values import MAX_EPOCHS, Typed, parse_whole
 from inspect_mrcr.report.answerers import mixed_answerers
+from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.providers.prices import Prices, read_prices
 from inspect_mrcr.runtime.providers.table import provider_facts
 
@@ -108,11 +109,13 @@ def resume_runs(
 
 
 def _send(reruns: list[Rerun], announced: list[ResumedLine]) -> list[ResumedLine]:
-    """One line whose model has changed doesn't hold up the others."""
+    """One line whose model has changed doesn't hold up the others, and a server that is down is waited for once."""
     resumed, changes = list(announced), []
+    outages: dict[tuple[str, str | None], Fault | None] = {}
     for place, rerun in enumerate(reruns):
+        server = rerun.run.settings.model, rerun.run.settings.address
         try:
-            written, was_stopped = rerun.send()
+            written, was_interrupted, outages[server] = rerun.send(outages.get(server))
         except ModelChangedError as error:
             changes.append(error.message)
             continue
@@ -121,7 +124,7 @@ def _send(reruns: list[Rerun], announced: list[ResumedLine]) -> list[ResumedLine
             resumed[place] = replace(resumed[place], lacking=len(lacking), log=written[-1].location)
             if mixture := mixed_answerers(rerun.run.with_logs(written), "official"):
                 notify(mixture)
-        if was_stopped:
+        if was_interrupted:
             break
     if changes:
         raise MrcrError("\n".join(changes))

@@ -1,11 +1,13 @@
 """The task that runs what a run lacks, on the run's own data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from inspect_ai import Task, eval
 from inspect_ai.log import EvalLog, EvalSpec, read_eval_log
+from inspect_ai.util import DisplayType
 
 import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.errors import MrcrError
@@ -24,6 +26,7 @@ from inspect_mrcr.options import Selection, parse_options
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.watch import RunWatch
 
 
@@ -33,6 +36,13 @@ class ModelChangedError(MrcrError):
             f"Stopped {run.name}. {change} None of the new model's replies count. Serve the earlier model again, or "
             "start a new run. If they are the same model, or you want the two in one score, add --force."
         )
+
+
+class Sent(NamedTuple):
+    logs: list[Log]
+    was_interrupted: bool = False
+    outage: Fault | None = None
+    """The server was down when the run ended."""
 
 
 @dataclass(frozen=True)
@@ -46,22 +56,27 @@ class Rerun:
     facts: list[str] = field(default_factory=list)
     """These say what it would load, and where it would send."""
 
-    def send(self, **eval_options: Any) -> tuple[list[Log], bool]:
-        """Returns the logs that it wrote, and whether the user stopped it."""
+    def send(self, outage: Fault | None = None, show_warning: Callable[[str], None] | None = None) -> Sent:
+        """After an `outage`, rows try only once until one is answered. `show_warning` replaces Inspect's display."""
         if not self.task:
-            return [], False
+            return Sent([], outage=outage)
+        watch = cast(RunWatch, self.task.early_stopping)
+        watch.outage = outage
+        if show_warning:
+            watch.on_warning = show_warning
+        display: DisplayType | None = "none" if show_warning else None
         folder = self.eval_arguments["log_dir"]
         before = set(find_logs(folder, recursive=False))
         try:
-            headers = eval(self.task, **self.eval_arguments, **eval_options, log_header_only=True)
+            headers = eval(self.task, **self.eval_arguments, display=display, log_header_only=True)
         except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
             raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
-        if isinstance(watch := self.task.early_stopping, RunWatch) and watch.model_change:
+        if watch.model_change:
             raise ModelChangedError(self.run, watch.model_change)
         # After Ctrl-C, Inspect returns no log although it has written one.
         written, _ = read_logs(sorted(set(find_logs(folder, recursive=False)) - before))
-        was_stopped = not headers or headers[0].status == "cancelled"
-        return [log for log in written if self.run.logs[0].task_id in log.continues], was_stopped
+        own = [log for log in written if self.run.logs[0].task_id in log.continues]
+        return Sent(own, was_interrupted=not headers or headers[0].status == "cancelled", outage=watch.outage)
 
 
 @dataclass(frozen=True)

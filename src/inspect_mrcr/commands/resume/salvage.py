@@ -17,7 +17,8 @@ from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.runtime.evidence import ending_of
 from inspect_mrcr.runtime.faults import Fault
-from inspect_mrcr.runtime.inspect_adapter.log_archive import StillRunningError, mend_archive, recover_killed
+from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive
+from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
 from inspect_mrcr.runtime.liveness import is_running
 from inspect_mrcr.scorer import mrcr_scorer
 

@@ -10,6 +10,8 @@ from inspect_mrcr._util.download import http_status
 from inspect_mrcr._util.errors import MrcrError
 
 _ADDRESS = re.compile(r"(?:hf://(?:datasets/)?)?(\w[\w.-]*/\w[\w.-]*)(?:@([^/]+))?(?:/(.*))?")
+_CANNOT_SAVE = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS)
+QUOTED_LENGTH = 300
 
 
 @contextmanager
@@ -17,23 +19,27 @@ def hub_errors(dataset: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the client raises its HTTP library's errors as well as its own
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+        said = re.sub(r"\?\S+", "", " ".join(str(error).split()))  # an address may be signed
+        # Xet's errors are bare, and have the system's number only in their text.
+        if getattr(error, "errno", None) in _CANNOT_SAVE or any(f"(os error {n})" in said for n in _CANNOT_SAVE):
             raise MrcrError(
-                f"Could not save the download: {error}. Free some space, or set HF_HOME to another folder."
+                f"Could not save the download: {said}. Free some space, or set HF_HOME to another folder."
             ) from error
         status = http_status(error)
+        cause = f"HTTP {status}" if status else f"{type(error).__name__}: {said[:QUOTED_LENGTH]}"
         if status == 429:
             cure = "Set HF_TOKEN, which raises the Hub's rate limit, or wait."
         elif status in (401, 403):
             cure = "Check its name, and if it is private or gated, set HF_TOKEN to a token that may read it."
         elif status == 404:
             cure = "Check its name and revision."
+        elif type(error) is RuntimeError or re.search("xet|\\bCAS\\b", said, re.IGNORECASE):
+            cure = "It came through Xet, which some networks block. Set HF_HUB_DISABLE_XET=1 to use plain HTTP."
         else:
             cure = "Check the network and HF_ENDPOINT."
         raise MrcrError(
-            f"Could not download {dataset} from the Hugging Face Hub "
-            f"({f'HTTP {status}' if status else type(error).__name__}). {cure} Or pass a local copy as data=, such as "
-            "one from `mrcr prepare --to DIR` on a machine with a network. data=demo needs no network."
+            f"Could not download {dataset} from the Hugging Face Hub ({cause}). {cure} Or pass a local copy as data=, "
+            "such as one from `mrcr prepare --to DIR` on a machine with a network. data=demo needs no network."
         ) from error
 
 

@@ -1,8 +1,8 @@
 """Lets us see each attempt at a request, whichever solver or agent made the call.
 
 Inspect maps every finish reason that it doesn't know to `unknown`, and drops the raw response under
-`--no-log-model-api`. So `generate` and `should_retry` are replaced on the live model's `ModelAPI`. Inspect still does
-the retrying, and outside an interceptor's context nothing changes.
+`--no-log-model-api`. So `generate`, `should_retry` and `retry_wait` are replaced on the live model's `ModelAPI`.
+Inspect still does the retrying, and outside an interceptor's context nothing changes.
 """
 
 from collections.abc import Awaitable, Callable
@@ -27,7 +27,8 @@ from inspect_ai.model import (
 from inspect_ai.tool import ToolChoice, ToolInfo
 from inspect_ai.util import concurrency
 
-from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
+from inspect_mrcr.runtime.providers.dialects import in_openai_form
 
 Response = ModelOutput | tuple[ModelOutput | Exception, ModelCall]
 
@@ -41,6 +42,15 @@ class Attempt:
     tool_choice: ToolChoice
     generate: Callable[..., Awaitable[Response]]
     """This is the provider's own."""
+
+    @property
+    def request(self) -> str | None:
+        """The same for every attempt at one request."""
+        return self.messages[-1].id
+
+    @property
+    def characters(self) -> int:
+        return sum(len(message.text) for message in self.messages)
 
     async def send(self) -> Response:
         return await self.generate(
@@ -79,6 +89,8 @@ def intercept_attempts(model: Model, interceptor: Interceptor | None) -> None:
     """Hand over the attempts that this async task, and any that it starts, makes on the model from now on."""
     if model.api not in _wrapped:
         _wrap(model.api)
+        _mend_responses(model)
+        _lengthen_retries(model)
         _wrapped.add(model.api)
     _interceptor.set(interceptor)
 
@@ -98,6 +110,25 @@ def _wrap(api: ModelAPI) -> None:
 
     api.generate = generate  # type: ignore[method-assign]
     api.should_retry = should_retry  # type: ignore[method-assign]
+
+
+def _mend_responses(model: Model) -> None:
+    """OpenAI's client makes its objects of every body and every chunk of a stream in this one method."""
+    client = provider_client(model)
+    if not (parse := getattr(client, "_process_response_data", None)):
+        return
+
+    def parse_mended(*, data: object, **options: Any) -> Any:
+        return parse(data=in_openai_form(data) if _interceptor.get() else data, **options)
+
+    client._process_response_data = parse_mended
+
+
+def _lengthen_retries(model: Model) -> None:
+    """`vllm/` and `sglang/` wait five seconds each time, which no restart fits into. None gets the doubling waits."""
+    if hasattr(model.api, "retry_delay") and "retry_delay" not in model.model_args:
+        fixed_wait = model.api.retry_wait
+        model.api.retry_wait = lambda: None if _interceptor.get() else fixed_wait()  # type: ignore[method-assign]
 
 
 async def check_interception() -> None:
@@ -124,13 +155,6 @@ async def _hide_counter(model: Model) -> None:
     model.api.connection_key = lambda: name  # type: ignore[method-assign]
     async with concurrency(name, 1, key=f"Model{type(model.api).__name__}:{name}", visible=False):
         pass
-
-
-def broken_assumption(what: str) -> MrcrError:
-    return MrcrError(
-        f"This version of Inspect no longer {what}, so no request was sent. "
-        "Upgrade inspect-mrcr, or install inspect-ai 0.3.298."
-    )
 
 
 def provider_client(model: Model) -> Any:

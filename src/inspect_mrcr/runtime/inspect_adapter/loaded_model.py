@@ -6,7 +6,8 @@ from typing import Any, cast
 
 from inspect_ai.model import GenerateConfig, Model
 
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, broken_assumption
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt
+from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 
 ATTRIBUTES = ("model", "tokenizer", "tokenizer_call_args", "hf_chat", "do_sample")
 

@@ -9,15 +9,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from inspect_ai.log import RecoveryNotAvailable, read_eval_log_sample, read_eval_log_sample_summaries, recover_eval_log
+from inspect_ai.log import read_eval_log_sample, read_eval_log_sample_summaries
 
 # A zip member's own header: signature, method, checksum, both sizes, and the lengths of its name and extra field.
 _MEMBER_HEADER = struct.Struct("<4s4xH4xIIIHH")
 _SIZES_ARE_IN_EXTRA = 0xFFFFFFFF
-
-
-class StillRunningError(Exception):
-    pass
 
 
 def read_summaries(location: str) -> list[dict[str, Any]]:
@@ -41,16 +37,6 @@ def _samples_after_last_summary(location: str) -> list[tuple[str, int]]:
             elif sample := re.fullmatch(r"samples/(.+)_epoch_(\d+)\.json", member.filename):
                 samples.append((sample[1], int(sample[2])))
     return samples
-
-
-def recover_killed(location: str, output: str | None) -> str | None:
-    """Write a log that also has the rows in Inspect's live buffer. Returns None if that was done before."""
-    try:
-        return recover_eval_log(location, output, cleanup=output is None, allow_no_buffer=True).location
-    except RecoveryNotAvailable as error:
-        if "still running" in str(error):
-            raise StillRunningError from error
-        return None
 
 
 def mend_archive(damaged: Path, mended: Path) -> None:

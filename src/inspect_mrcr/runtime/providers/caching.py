@@ -78,6 +78,14 @@ def bills_unasked_writes(model: str) -> bool:
     return bool(version and (int(version[1]), int(version[2] or 0)) >= (5, 6))
 
 
+def cure_for_unasked_writes(model: Model) -> str:
+    """Inspect asks for explicit caching only of OpenAI itself, unless it is told that a proxy passes that on."""
+    is_openai = provider_facts(str(model)).price_list == "openai" and bills_unasked_writes(str(model))
+    if is_openai and model.api.base_url and not model.model_args.get("explicit_prompt_cache"):
+        return "If this address is a proxy for OpenAI, stop and run `mrcr resume LOGS -M explicit_prompt_cache=true`."
+    return "No flag turns that off for this model. Allow for the cost, or use the API of the model's maker."
+
+
 def _marked_as_shared(model: str, reuse: Reuse, messages: list[ChatMessage]) -> list[ChatMessage]:
     # For OpenRouter, Inspect marks the last two parts itself, so it is the split that counts there.
     is_anthropic = model.startswith(("anthropic/", "openrouter/anthropic/"))

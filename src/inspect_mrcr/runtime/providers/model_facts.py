@@ -3,10 +3,14 @@
 import os
 import re
 from functools import cache
+from typing import TYPE_CHECKING
 
-from inspect_ai.model import Model, ModelInfo, ModelUsage, get_model_info
+from inspect_ai.model import ModelUsage
 
 from inspect_mrcr.runtime.providers.table import provider_of
+
+if TYPE_CHECKING:
+    from inspect_ai.model import Model, ModelInfo
 
 # The first pattern that fits a model's name wins. The figures for Claude are from public reports.
 _TOKEN_RATIOS = (
@@ -17,7 +21,7 @@ _TOKEN_RATIOS = (
 )
 
 
-def address_from_environment(model: Model) -> str | None:
+def address_from_environment(model: "Model") -> str | None:
     """The address that a variable such as OPENAI_BASE_URL gave the model, unless it may hold a key."""
     address = (model.api.base_url or address_variable(str(model)) or "").rstrip("/")
     if model.explicit_base_url or not address or re.search("[@?#]", address):
@@ -60,7 +64,11 @@ def may_reason(model: str) -> bool:
 
 
 @cache
-def _info(model: str) -> ModelInfo | None:
+def _info(model: str) -> "ModelInfo | None":
+    try:
+        from inspect_ai.model import get_model_info
+    except ImportError:  # a report must work with any Inspect that can read the logs
+        return None
     # Without its provider, because on a miss Inspect would start that provider, and some load weights.
     name = model.rpartition("/")[2]
     info = get_model_info(name)

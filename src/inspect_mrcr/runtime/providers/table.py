@@ -45,7 +45,7 @@ _PROVIDERS = {
     "openrouter": Provider("client_timeout", "stream", price_list="openrouter", routing_header="x-session-id"),
     "deepseek": Provider("client_timeout", "stream", price_list="deepseek"),
     "moonshot": Provider("client_timeout", "stream", price_list="moonshotai"),
-    "litellm-proxy": Provider("client_timeout", "stream", routing_header="x-grok-conv-id"),
+    "litellm-proxy": Provider("client_timeout", "stream", takes_any_server=True, routing_header="x-grok-conv-id"),
     "vllm": Provider("client_timeout", is_self_hosted=True),
     "sglang": Provider(reads_timeout_variable=True, is_self_hosted=True),
     "ollama": Provider(reads_timeout_variable=True, is_self_hosted=True),

@@ -3,44 +3,92 @@
 from functools import partial
 from typing import Any
 
+import anyio
 from inspect_ai.model import Model
 
 from inspect_mrcr.rules.answerers import as_name
 from inspect_mrcr.runtime.providers.model_facts import address_variable
-from inspect_mrcr.runtime.providers.servers.address import Address, as_window, listed
-from inspect_mrcr.runtime.providers.servers.ollama import find_ollama
+from inspect_mrcr.runtime.providers.servers.address import PATIENCE_SECONDS, Address, as_window, field_of, listed
+from inspect_mrcr.runtime.providers.servers.ollama import load_ollama
 from inspect_mrcr.runtime.providers.servers.server import Server, ServerKind
 from inspect_mrcr.runtime.providers.servers.transformers import Transformers
 from inspect_mrcr.runtime.providers.table import name_at_provider, provider_facts, provider_of
 
+# What LiteLLM calls the servers that people run themselves.
+_OWN_BEHIND_LITELLM = ("hosted_vllm", "vllm", "sglang", "ollama", "ollama_chat", "lm_studio", "llamafile")
+
 
 async def find_server(model: Model) -> Server:
-    """A server that won't say, or says nonsense, is treated like a hosted API."""
+    """A server that won't say in time, or says nonsense, is treated like a hosted API."""
     provider = provider_facts(str(model))
     if provider_of(str(model)) == "hf":
         return Transformers(model)
-    base_url = model.api.base_url or address_variable(str(model))
+    unknown = Server(is_self_hosted=provider.is_self_hosted)
+    base_url = _base_url(model)
     if not base_url or not (provider.is_self_hosted or provider.takes_any_server):
-        return Server()
-    address = Address(base_url, model.api.api_key)
-    name = name_at_provider(str(model))
+        return unknown
+    address, name = Address(base_url, model.api.api_key), name_at_provider(str(model))
+    found = None
+    with anyio.move_on_after(PATIENCE_SECONDS):
+        found = await _identify(address, name)
+    if found and found.kind is ServerKind.OLLAMA:
+        return await load_ollama(address, name)
+    return found or unknown
+
+
+def _base_url(model: Model) -> str | None:
+    """`vllm/` has none of its own until its first request."""
+    port = model.model_args.get("port")
+    at_port = f"http://localhost:{port}/v1" if port else None
+    return model.api.base_url or model.explicit_base_url or at_port or address_variable(str(model))
+
+
+async def _identify(address: Address, name: str) -> Server | None:
     served = await _served(address)
     own = _entry_of(name, served)
-    if window := as_window(own.get("max_model_len")):
+    adapted = _entry_of(own.get("parent"), served)  # a LoRA adapter has its base model's window
+    if window := as_window(own.get("max_model_len") or adapted.get("max_model_len")):
         kind = ServerKind.SGLANG if own.get("owned_by") == "sglang" else ServerKind.VLLM
         return Server(kind, window, as_name(own.get("root")), partial(_root, address, name))
     if any(entry.get("owned_by") == "llamacpp" for entry in served):
         read_loaded = partial(_llama_cpp_file, address)
         return Server(ServerKind.LLAMA_CPP, await _llama_cpp_window(address), await read_loaded(), read_loaded)
-    return await find_ollama(address, name) or Server()
+    if "models" in await address.get("/api/ps"):
+        return Server(ServerKind.OLLAMA)
+    return await _lm_studio(address, name) or await _litellm(address, name)
 
 
 async def _served(address: Address) -> list[dict[str, Any]]:
     return listed(await address.get("/v1/models"), "data")
 
 
-def _entry_of(name: str, served: list[dict[str, Any]]) -> dict[str, Any]:
-    return next((entry for entry in served if entry.get("id") == name), {})
+def _entry_of(name: object, served: list[dict[str, Any]]) -> dict[str, Any]:
+    """SGLang serves one model, and answers to any name."""
+    named = [entry for entry in served if entry.get("id") == name]
+    of_sglang = [entry for entry in served if entry.get("owned_by") == "sglang"]
+    return next(iter(named + of_sglang), {})
+
+
+async def _lm_studio(address: Address, name: str) -> Server | None:
+    """It has a window only for a model that is loaded, which may be asked for by its key or its instance's id."""
+    models = [model for model in listed(await address.get("/api/v1/models"), "models") if "loaded_instances" in model]
+    if not models:
+        return None
+    for model in models:
+        for instance in listed(model, "loaded_instances"):
+            if name in (instance.get("id"), model.get("key")):
+                return Server(ServerKind.LM_STUDIO, as_window(field_of(instance, "config", "context_length")))
+    return Server(ServerKind.LM_STUDIO)
+
+
+async def _litellm(address: Address, name: str) -> Server | None:
+    """In front of a hosted API, it is treated like one."""
+    routes = [route for route in listed(await address.get("/model/info"), "data") if route.get("model_name") == name]
+    providers = [provider_of(str(field_of(route, "litellm_params", "model"))) for route in routes]
+    if not routes or any(provider not in _OWN_BEHIND_LITELLM for provider in providers):
+        return None
+    windows = {as_window(field_of(route, "model_info", "max_input_tokens")) for route in routes}
+    return Server(ServerKind.LITELLM, windows.pop() if len(windows) == 1 else None)
 
 
 async def _root(address: Address, name: str) -> str | None:
@@ -49,8 +97,7 @@ async def _root(address: Address, name: str) -> str | None:
 
 async def _llama_cpp_window(address: Address) -> int | None:
     """This is the window of one slot, which is all that a request can have."""
-    settings = (await address.get("/props")).get("default_generation_settings")
-    return as_window(settings.get("n_ctx")) if isinstance(settings, dict) else None
+    return as_window(field_of(await address.get("/props"), "default_generation_settings", "n_ctx"))
 
 
 async def _llama_cpp_file(address: Address) -> str | None:
@@ -60,6 +107,5 @@ async def _llama_cpp_file(address: Address) -> str | None:
     path = as_name(props.get("model_path"))
     if not path or not served or props.get("role") == "router":  # a router has loaded nothing itself
         return None
-    facts = served[0].get("meta")
-    size = facts.get("size") if isinstance(facts, dict) else None
+    size = field_of(served[0], "meta", "size")
     return f"{path} ({size:,} bytes)" if isinstance(size, int) else path

@@ -1,13 +1,16 @@
 """Small questions to a model's server. Whatever goes wrong, the answer is empty."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import anyio
 import httpx
 
 SMALLEST_WINDOW, LARGEST_WINDOW = 256, 2**30
-PATIENCE_SECONDS = 5
+PATIENCE_SECONDS, MOST_BYTES = 5, 4 * 2**20
 # Reading the certificates takes longer than a question does, and one is asked for each row.
 _certificates = cache(httpx.create_ssl_context)
 
@@ -24,19 +27,35 @@ class Address:
         return await self._ask("POST", path, body, seconds)
 
     async def _ask(self, method: str, path: str, body: object, seconds: float) -> dict[str, Any]:
+        answer = None
+        # httpx's own timeout starts again with every byte.
+        with anyio.move_on_after(seconds), suppress(httpx.HTTPError, httpx.InvalidURL, ValueError, RecursionError):
+            answer = json.loads(await self._read(method, path, body))
+        return answer if isinstance(answer, dict) else {}
+
+    async def _read(self, method: str, path: str, body: object) -> bytearray:
         url = self.base_url.rstrip("/").removesuffix("/v1") + path
         headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        try:
-            async with httpx.AsyncClient(timeout=seconds, follow_redirects=False, verify=_certificates()) as client:
-                answer = (await client.request(method, url, json=body, headers=headers)).json()
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError):
-            return {}
-        return answer if isinstance(answer, dict) else {}
+        content = bytearray()
+        async with (
+            httpx.AsyncClient(timeout=None, follow_redirects=False, verify=_certificates()) as client,
+            client.stream(method, url, json=body, headers=headers) as response,
+        ):
+            async for chunk in response.aiter_bytes():
+                content += chunk
+                if len(content) > MOST_BYTES:
+                    raise ValueError("The answer is too long.")
+        return content
 
 
 def listed(answer: dict[str, Any], key: str) -> list[dict[str, Any]]:
     entries = answer.get(key)
     return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+
+
+def field_of(answer: dict[str, Any], part: str, key: str) -> object:
+    fields = answer.get(part)
+    return fields.get(key) if isinstance(fields, dict) else None
 
 
 def as_window(said: object) -> int | None:

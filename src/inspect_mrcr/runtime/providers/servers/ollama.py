@@ -30,9 +30,8 @@ class Ollama(Server):
 
     async def send(self, attempt: Attempt, answer_tokens: int) -> Response:
         # A refusal costs nothing, but a prompt that fits is read in full. So only a likely overflow is tried first.
-        characters = sum(len(message.text) for message in attempt.messages)
         response = None
-        if not self.window or characters <= CHARACTERS_PER_TOKEN * self.window:
+        if not self.window or attempt.characters <= CHARACTERS_PER_TOKEN * self.window:
             response = await super().send(attempt, answer_tokens)
             if not self._may_have_dropped_messages(attempt, response):
                 return self._within_window(response, answer_tokens)
@@ -74,10 +73,8 @@ class Ollama(Server):
         )
 
 
-async def find_ollama(address: Address, name: str) -> Ollama | None:
-    if "models" not in await address.get("/api/ps"):
-        return None
-    # It tells the window only of a model that is loaded, and a chat with no messages loads one.
+async def load_ollama(address: Address, name: str) -> Ollama:
+    """It tells the window only of a model that is loaded, and a chat with no messages loads one."""
     await address.post("/api/chat", {"model": name, "messages": []}, LOADING_SECONDS)
     running = await _running(address, name)
     facts = (await address.post("/api/show", {"model": name})).get("model_info")

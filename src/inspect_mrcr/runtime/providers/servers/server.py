@@ -9,6 +9,7 @@ from inspect_ai.model import ModelOutput
 from inspect_mrcr.log_schema import MAYBE_CUT_KEY
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response
 from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
+from inspect_mrcr.runtime.providers.servers.output_cap import send_with_cap, window_ends_sooner
 
 
 class ServerKind(StrEnum):
@@ -17,6 +18,8 @@ class ServerKind(StrEnum):
     TRANSFORMERS = "transformers"
     VLLM = "vllm"
     SGLANG = "sglang"
+    LM_STUDIO = "lm-studio"
+    LITELLM = "litellm"  # in front of one of the others
 
 
 # On these, further requests would only queue, share one window or pad each other.
@@ -27,6 +30,8 @@ _LARGER_WINDOW = {
     ServerKind.LLAMA_CPP: "If the model was trained for more, restart llama-server with a larger -c and -np 1",
     ServerKind.VLLM: "If the model allows more, restart vLLM with a larger --max-model-len",
     ServerKind.SGLANG: "If the model allows more, restart SGLang with a larger --context-length",
+    ServerKind.LM_STUDIO: "If the model allows more, load it in LM Studio with a larger context length",
+    ServerKind.LITELLM: "If the model allows more, give the server behind LiteLLM a larger window",
 }
 
 
@@ -39,6 +44,8 @@ class Server:
     loaded: str | None = None
     """The model that it last said it has loaded."""
     read_loaded: Callable[[], Awaitable[str | None]] | None = None
+    is_self_hosted: bool = False
+    """Its provider shows that it is the user's own, even if it doesn't say what it is."""
 
     async def ask_what_is_loaded(self) -> None:
         """It may be restarted with other weights at any time. One that didn't say at the start is not asked again."""
@@ -46,11 +53,17 @@ class Server:
             self.loaded = await self.read_loaded() or self.loaded
 
     async def send(self, attempt: Attempt, answer_tokens: int) -> Response:
-        response = await attempt.send()
+        response = await (send_with_cap(attempt) if self._needs_output_cap(attempt) else attempt.send())
         output = output_of(response)
         if output and self.window and counted_prompt_tokens(output.usage) > self.window:
             self.window = None  # it has just read more than it said it could
         return response
+
+    def _needs_output_cap(self, attempt: Attempt) -> bool:
+        if attempt.config.max_tokens or not (self.kind or self.is_self_hosted):
+            return False
+        # Ollama writes on past the end of its window.
+        return self.kind is ServerKind.OLLAMA or not window_ends_sooner(attempt, self.window)
 
     @property
     def overflow_cure(self) -> str:

@@ -1,0 +1,55 @@
+"""What costs a scored reply its points, short of a wrong choice. A live run and the report both read this table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from inspect_mrcr.rules.outcomes import Outcome
+
+
+class ScoredReply(NamedTuple):
+    outcome: Outcome | None
+    ratio: float | None
+    asked_needle: int | None
+    returned_needle: int | None
+
+
+class Problem(NamedTuple):
+    sign: Callable[[ScoredReply], bool]
+    name: str
+    """With a place for the models that have it."""
+    cure: str
+
+
+def _is_right_but_for_the_prefix(reply: ScoredReply) -> bool:
+    is_right = reply.asked_needle is not None and reply.returned_needle == reply.asked_needle
+    return reply.outcome is Outcome.MISSING_PREFIX and is_right and not reply.ratio
+
+
+PROBLEMS = (
+    Problem(
+        lambda reply: reply.outcome is Outcome.LOOP,
+        "Replies ran into a loop for {}",
+        "They are scored as they stand. The usual causes are a damaged quantisation, a wrong chat template, and "
+        "temperature 0 for a model that is meant to be sampled.",
+    ),
+    Problem(
+        _is_right_but_for_the_prefix,
+        "Right answers scored 0 for not starting with the prefix, for {}",
+        "Check the server's reasoning parser and chat template. `mrcr report LOGS --metric lenient` shows the cost.",
+    ),
+    Problem(
+        lambda reply: reply.outcome is Outcome.OUTPUT_CUT,
+        "The output cap or the window cut off replies of {}",
+        "Start a new run with a higher --max-tokens, or on a larger window.",
+    ),
+    Problem(
+        lambda reply: reply.outcome is Outcome.EMPTY_REPLY,
+        "Replies were empty for {}",
+        "Check the server's reasoning parser and chat template.",
+    ),
+    Problem(
+        lambda reply: reply.outcome is Outcome.REFUSED,
+        "The model or a filter refused rows for {}",
+        "See why with `inspect view`.",
+    ),
+)

@@ -1,0 +1,48 @@
+"""What the user is told when their Inspect no longer has something that this package relies on."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from inspect_mrcr._util.errors import MrcrError
+
+TESTED_VERSION = "0.3.298"
+
+
+def broken_assumption(what: str) -> MrcrError:
+    return _untested(f"no longer {what}, so no request was sent")
+
+
+def _untested(what_it_does: str) -> MrcrError:
+    return MrcrError(
+        f"Inspect {version('inspect-ai')} {what_it_does}: upgrade inspect-mrcr, or run "
+        f"`pip install inspect-ai=={TESTED_VERSION}` for the version that it was tested with."
+    )
+
+
+@contextmanager
+def changes_explained() -> Iterator[None]:
+    try:
+        yield
+    except (ImportError, AttributeError, TypeError) as error:
+        if isinstance(error, ImportError):
+            is_inspects = (error.name or "").startswith("inspect_ai")
+        else:
+            is_inspects = version("inspect-ai") != TESTED_VERSION
+        if not is_inspects:
+            raise
+        cause = str(error).partition(" (")[0]  # what follows is a path
+        raise _untested(f"has changed something that inspect-mrcr needs ({cause})") from error
+
+
+def register_refusing_tasks(names: Iterable[str], problem: MrcrError) -> None:
+    """Of a package that fails as it is imported, Inspect would say only that it found no tasks."""
+    with changes_explained():
+        from inspect_ai import task
+
+    def refuse(**options: Any) -> NoReturn:
+        raise problem
+
+    for name in names:
+        task(name=name)(refuse)

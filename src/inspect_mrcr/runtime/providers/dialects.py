@@ -1,0 +1,65 @@
+"""Where gateways and servers depart from OpenAI's chat completions."""
+
+import re
+from typing import Any
+
+Json = dict[str, Any]
+FINISHED = {
+    "stop", "stop_sequence", "stop_word", "stopped", "end", "end_turn", "eos", "eos_token", "complete", "completed",
+    "finished", "normal", "tool_calls", "tool_call", "tool_use", "function_call",
+}  # fmt: skip
+
+
+def plain_reason(finish_reason: str | None) -> str:
+    """`FINISH_REASON_STOP` is `stop`. Of Gemini's two reasons, as in `content_filter: RECITATION`, it is the first."""
+    return re.sub("^(?:finish_)?reason_|:.*", "", (finish_reason or "").lower())
+
+
+def hidden_finish_reason(choice: Json) -> str | None:
+    """The server's own, where a gateway has put a guess in its place.
+
+    LiteLLM says `stop` for an abort, an error or any reason that it doesn't know, and takes Gemini's `OTHER` for a
+    filter. It keeps the original in `provider_specific_fields`, and OpenRouter keeps it on the choice.
+    """
+    extras = choice.get("provider_specific_fields")
+    native = (choice | extras if isinstance(extras, dict) else choice).get("native_finish_reason")
+    if not isinstance(native, str) or plain_reason(native) in FINISHED:
+        return None
+    is_guess = choice.get("finish_reason") == "stop" or plain_reason(native) == "other"
+    return native if is_guess else None
+
+
+def in_openai_form(body: Any) -> Any:
+    """A chat completion, or a chunk of a streamed one, as Inspect can read it. Anything else is left as it is."""
+    if not (isinstance(body, dict) and isinstance(body.get("choices"), list)):
+        return body
+    return body | {"choices": [_choice_in_openai_form(choice) for choice in body["choices"]]}
+
+
+def _choice_in_openai_form(choice: Any) -> Any:
+    if not isinstance(choice, dict):
+        return choice
+    choice = dict(choice)
+    for key in ("message", "delta"):
+        if isinstance(message := choice.get(key), dict) and isinstance(message.get("content"), list):
+            choice[key] = message | _text_and_reasoning(message["content"])
+    # When a stream's chunks are put together, fields that OpenAI doesn't have are lost.
+    if "delta" in choice and (hidden := hidden_finish_reason(choice)):
+        choice["finish_reason"] = hidden
+    return choice
+
+
+def _text_and_reasoning(parts: list[Any]) -> Json:
+    """Mistral's content is a list of parts, and so is the thinking in one of those."""
+    thinking = "".join(_text_of(part.get("thinking")) for part in parts if isinstance(part, dict))
+    refusal = "".join(_text_of(part.get("refusal")) for part in parts if isinstance(part, dict))
+    others = {"reasoning_content": thinking, "refusal": refusal}
+    return {"content": _text_of(parts)} | {name: text for name, text in others.items() if text}
+
+
+def _text_of(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(map(_text_of, content))
+    if isinstance(content, dict) and content.get("type") in ("text", "output_text", None):
+        return _text_of(content.get("text"))
+    return content if isinstance(content, str) else ""
