@@ -49,7 +49,9 @@ def in_parts(text):
     return [thinking, {"type": "text", "text": text[:5]}, {"type": "reference"}, {"type": "text", "text": text[5:]}]
 
 
-@pytest.mark.parametrize(("client", "stream"), [("compatible", False), ("compatible", True), ("openai", False)])
+@pytest.mark.parametrize(
+    ("client", "stream"), [("compatible", False), ("compatible", True), ("openai", False), ("vllm", False)]
+)
 def test_content_that_is_a_list_of_parts(server, client, stream):
     def script(request):
         if stream:

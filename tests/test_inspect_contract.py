@@ -16,7 +16,7 @@ from inspect_ai.model import Model, ModelOutput, get_model
 from inspect_ai.solver import solver
 from inspect_ai.util import EarlyStop
 from inspect_ai.util._concurrency import concurrency_status_display, init_concurrency
-from servers import HANG, Failure, Reply
+from servers import HANG, Failure, ModelServer, Reply
 
 from inspect_mrcr import mrcr, mrcr_samples, mrcr_scorer
 from inspect_mrcr.metrics import side_grades
@@ -87,6 +87,18 @@ def test_a_providers_fixed_wait_gives_way_to_the_doubling_ones_unless_the_user_c
         return model.api.retry_wait()
 
     assert (anyio.run(wait) is None) == (not users_wait)
+
+
+def test_vllms_provider_keeps_to_the_address_that_it_was_given():
+    async def ask(server):
+        server.script = lambda request: server.url
+        model = get_model("vllm/m", base_url=server.url, memoize=False)
+        intercept_attempts(model, lambda attempt: attempt.send())
+        return (await model.generate("Who is there?")).completion
+
+    with ModelServer() as first, ModelServer() as second:
+        assert anyio.run(ask, first) == first.url
+        assert anyio.run(ask, second) == second.url
 
 
 def test_openais_client_parses_each_body_in_one_method(server):

@@ -29,6 +29,7 @@ from inspect_ai.util import concurrency
 
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.runtime.providers.dialects import in_openai_form
+from inspect_mrcr.runtime.providers.model_facts import named_address
 
 Response = ModelOutput | tuple[ModelOutput | Exception, ModelCall]
 
@@ -91,6 +92,7 @@ def intercept_attempts(model: Model, interceptor: Interceptor | None) -> None:
         _wrap(model.api)
         _mend_responses(model)
         _lengthen_retries(model)
+        _keep_to_its_address(model)
         _wrapped.add(model.api)
     _interceptor.set(interceptor)
 
@@ -113,8 +115,19 @@ def _wrap(api: ModelAPI) -> None:
 
 
 def _mend_responses(model: Model) -> None:
+    """A provider may make its client later, as `vllm/` does at its first request, or make it again."""
+    provider_initialize = model.api.initialize
+
+    def initialize() -> None:
+        provider_initialize()
+        _mend_client(provider_client(model))
+
+    model.api.initialize = initialize  # type: ignore[method-assign]
+    _mend_client(provider_client(model))
+
+
+def _mend_client(client: Any) -> None:
     """OpenAI's client makes its objects of every body and every chunk of a stream in this one method."""
-    client = provider_client(model)
     if not (parse := getattr(client, "_process_response_data", None)):
         return
 
@@ -129,6 +142,13 @@ def _lengthen_retries(model: Model) -> None:
     if hasattr(model.api, "retry_delay") and "retry_delay" not in model.model_args:
         fixed_wait = model.api.retry_wait
         model.api.retry_wait = lambda: None if _interceptor.get() else fixed_wait()  # type: ignore[method-assign]
+
+
+def _keep_to_its_address(model: Model) -> None:
+    """`vllm/` would send to the first address that this process used for the name, such as the other side's."""
+    api: Any = model.api
+    if hasattr(api, "_resolved_epoch") and named_address(model):
+        api._server, api._resolved_epoch = type(api._server)(), -1
 
 
 async def check_interception() -> None:

@@ -30,6 +30,13 @@ def address_from_environment(model: "Model") -> str | None:
     return address if address in variables else None
 
 
+def named_address(model: "Model") -> str | None:
+    """The address that the user gave, by a flag, a port or a variable."""
+    port = model.model_args.get("port")
+    at_port = f"http://localhost:{port}/v1" if port else None
+    return model.explicit_base_url or at_port or address_variable(str(model))
+
+
 def address_variable(model: str) -> str | None:
     """The address that a run would take from a variable such as OPENAI_BASE_URL."""
     return os.environ.get(f"{provider_of(model).upper()}_BASE_URL")

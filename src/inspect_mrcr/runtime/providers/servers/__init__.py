@@ -7,7 +7,7 @@ import anyio
 from inspect_ai.model import Model
 
 from inspect_mrcr.rules.answerers import as_name
-from inspect_mrcr.runtime.providers.model_facts import address_variable
+from inspect_mrcr.runtime.providers.model_facts import named_address
 from inspect_mrcr.runtime.providers.servers.address import PATIENCE_SECONDS, Address, as_window, field_of, listed
 from inspect_mrcr.runtime.providers.servers.ollama import load_ollama
 from inspect_mrcr.runtime.providers.servers.server import Server, ServerKind
@@ -24,7 +24,7 @@ async def find_server(model: Model) -> Server:
     if provider_of(str(model)) == "hf":
         return Transformers(model)
     unknown = Server(is_self_hosted=provider.is_self_hosted)
-    base_url = _base_url(model)
+    base_url = model.api.base_url or named_address(model)  # `vllm/` has none until its first request
     if not base_url or not (provider.is_self_hosted or provider.takes_any_server):
         return unknown
     address, name = Address(base_url, model.api.api_key), name_at_provider(str(model))
@@ -34,13 +34,6 @@ async def find_server(model: Model) -> Server:
     if found and found.kind is ServerKind.OLLAMA:
         return await load_ollama(address, name)
     return found or unknown
-
-
-def _base_url(model: Model) -> str | None:
-    """`vllm/` has none of its own until its first request."""
-    port = model.model_args.get("port")
-    at_port = f"http://localhost:{port}/v1" if port else None
-    return model.api.base_url or model.explicit_base_url or at_port or address_variable(str(model))
 
 
 async def _identify(address: Address, name: str) -> Server | None:
