@@ -282,6 +282,8 @@ class FileServer(Loopback):
     def __init__(self, files, cuts=0):
         super().__init__(_FileHandler)
         self.files, self.cuts, self.status = files, cuts, None
+        self.has_blocked_xet = False
+        """It then offers every file through a Xet store, which refuses to give it."""
 
 
 class _FileHandler(Handler):
@@ -289,6 +291,12 @@ class _FileHandler(Handler):
         path = unquote(self.path).partition("?")[0]
         if self.server.status:
             return self.send(self.server.status, {})
+        if "/xet-read-token/" in path:
+            store = {"x-xet-cas-url": f"{self.server.url}/store", "x-xet-access-token": "t"}
+            token = {"casUrl": store["x-xet-cas-url"], "accessToken": "t", "exp": 2**33}
+            return self.send(200, token, store | {"x-xet-token-expiration": 2**33})
+        if path.startswith("/store/"):
+            return self.send(403, {})
         if listing := re.fullmatch(r"/api/datasets/([\w/-]+?)/(revision|tree)/\w+", path):
             return self._list(f"/datasets/{listing[1]}/resolve/{COMMIT}/", listing[2])
         commit = re.search(r"/resolve/(\w+)/", path)
@@ -297,6 +305,9 @@ class _FileHandler(Handler):
             return self.send(404, {}, headers | {"x-error-code": "EntryNotFound"})
         content = self.server.files[path]
         length, headers["etag"] = len(content), f'"{hashlib.sha256(content).hexdigest()}"'
+        if self.server.has_blocked_xet:
+            route = f"{self.server.url}/api/datasets/set/xet-read-token/main"
+            headers |= {"x-xet-hash": "a" * 64, "x-xet-refresh-route": route}
         if self.command == "GET":
             self.server.requests.append(path)
             if self.server.cuts:

@@ -97,6 +97,18 @@ def test_after_prepare_a_run_needs_no_hub_and_no_vocabulary(hub):
     assert report_table("logs").iloc[-1][["dataset", "score", "rows_scored"]].tolist() == ["custom", 1, 4]
 
 
+def test_the_cure_for_a_failed_xet_download(hub):
+    hub.has_blocked_xet = True
+    env = {"HF_ENDPOINT": hub.url, "HF_HOME": "hf"}
+    status, output = shell("mrcr", "prepare", "--needles", "4", env=env)
+    assert status == 1
+    assert "403" in output
+    assert "HF_HUB_DISABLE_XET=1" in output
+
+    status, _ = shell("mrcr", "prepare", "--needles", "4", env=env | {"HF_HUB_DISABLE_XET": "1"})
+    assert status == 0
+
+
 def test_other_revisions(hub, caplog):
     tasks = [mrcr(4, revision=revision) for revision in ("original", ORIGINAL[:8], "a" * 40)]
     assert [record(task)["revision"] for task in tasks] == ["original", "original", "a" * 40]

@@ -43,7 +43,8 @@ PARAMETERS = {
     "write_report": f"logs | {REPORT} format html figures rows published show_all",
     "grade": "reply answer prefix | protocol",
     "mrcr_dataset": f"needles | {ROWS} merge_user_turns flat",
-    "export_rows": f"out | needles {ROWS} merge_user_turns force flat for_api model max_tokens temperature",
+    "export_rows": f"out | needles {ROWS} merge_user_turns force flat for_api model max_tokens temperature "
+    "batch_tokens",
     "grade_replies": f"replies | name needles {ROWS} log_dir reply_column id_column index_column hash_column "
     "gold_column skip_unmatched",
     "report_rows": "logs | prices model_cost_config",
@@ -64,7 +65,7 @@ FLAGS = {
     "report": "format metric threshold baseline html figures overflow rank-by rows published window price all "
     "model-cost-config",
     "export": f"{SOURCE} protocol per-bin seed max-row-tokens max-words merge-user-turns force flat for model "
-    "max-tokens temperature",
+    "max-tokens temperature batch-tokens",
     "grade": f"{SOURCE} name log-dir reply-column id-column index-column hash-column gold-column skip-unmatched",
     "compare": "margin figure metric needles format bin-margin top-up budget budget-tokens price model-cost-config "
     "force",
