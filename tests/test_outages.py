@@ -41,6 +41,13 @@ def test_a_server_that_stays_down_is_waited_for_once(server, failure, warnings):
     assert line.lacking == 0
 
 
+def test_epochs_that_fail_together_show_an_outage_too(server):
+    dies_after(server, 1, Failure(502, "Bad Gateway"))
+    run(rows(1), **server.model(), epochs=9, max_retries=1, max_connections=4, max_samples=4)
+    first_four, the_others = 4 * 2, 4 * 1
+    assert sum(tries_after(server, 1)) <= first_four + the_others
+
+
 def test_long_rows_that_fail_are_no_outage(server):
     server.script = lambda request: Failure(500, "Out of memory") if request.size > 10_000 else request.answer
     task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([2, 2, 2, 2])))

@@ -1,7 +1,5 @@
 """Tells a server that is down from rows that fail, so that a run waits out its retries once and not for every row."""
 
-from collections import Counter
-
 from inspect_mrcr.runtime.faults import Fault
 
 # One or two rows may fail for reasons of their own.
@@ -17,25 +15,26 @@ class Outage:
     """The requests that have failed since the server last answered one."""
 
     def __init__(self) -> None:
-        self._failures: Counter[str | None] = Counter()
+        self._faults: list[Fault] = []
         self._proof: set[str | None] = set()
         self.lasting_fault: Fault | None = None
         """A request has used up its retries on this, with no answer to any other meanwhile."""
         self.stop_reason: str | None = None
 
     def note_answer(self) -> None:
-        self._failures.clear()
+        self._faults.clear()
         self._proof.clear()
         self.lasting_fault = None
 
     def note_faults(self, request: str | None, faults: list[Fault], is_last_try: bool, may_be_too_long: bool) -> None:
-        """`faults` are all that this request has met, the latest last."""
-        self._failures[request] += 1
+        """`faults` are all that this request has met, the latest last. A row's epochs share one `request`."""
+        self._faults.append(faults[-1])
         if not faults[-1].kind.may_be_outage:
             return
         if not may_be_too_long:
             self._proof.add(request)
-        if is_last_try and self._failures[request] == len(faults):
+        has_seen_no_answer = any(fault is faults[0] for fault in self._faults)
+        if is_last_try and has_seen_no_answer:
             self.lasting_fault = faults[-1]
         if self.lasting_fault and len(self._proof) >= ROWS_THAT_PROVE_IT:
             self.stop_reason = f"Stopped, because {NO_ANSWER}. {self.lasting_fault.message}"
