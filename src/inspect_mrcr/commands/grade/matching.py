@@ -63,8 +63,9 @@ def refuse_wrong_places(results: dict[Key, Imported], entries: list[Entry]) -> N
         if each.reply.place is None or not isinstance(each.result, ModelOutput):
             continue
         text = each.result.completion.lstrip()
-        other = next((entry for entry in entries if text.startswith(entry.prefix)), None)
-        if other and not text.startswith(prefixes[row]):
+        if text.startswith(prefixes[row]):
+            continue
+        if other := next((entry for entry in entries if text.startswith(entry.prefix)), None):
             raise MrcrError(
                 f"{each.reply.where} has the place {each.reply.place}, but answers the row at {other.index}. "
                 "--index-column takes places in the whole set, counted from 0. Mend them, or name the rows otherwise."
