@@ -15,7 +15,13 @@ from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.answerers import answerer_in
 from inspect_mrcr.runtime.faults import MAY_BE_BILLED, SHARED_WINDOW_FULL, TIMED_OUT, Fault
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError, Response, intercept_attempts
+from inspect_mrcr.runtime.inspect_adapter.attempts import (
+    Attempt,
+    AttemptError,
+    Response,
+    intercept_attempts,
+    output_and_call,
+)
 from inspect_mrcr.runtime.judge import Rejection, Reply, judge, quote
 from inspect_mrcr.runtime.outage import RETRYING, Outage
 from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
@@ -78,8 +84,7 @@ class Referee:
             raise _give_up(faults)
         raised, call = None, None
         try:
-            sent = await self._send(attempt)
-            output, call = sent if isinstance(sent, tuple) else (sent, None)
+            output, call = output_and_call(await self._send(attempt))
         except anyio.get_cancelled_exc_class():
             # If another attempt follows, this one was cancelled by one of Inspect's timeouts.
             self._note(attempt, Fault(TIMED_OUT, "nothing in time"))

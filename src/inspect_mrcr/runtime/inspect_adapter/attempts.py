@@ -1,8 +1,8 @@
 """Lets us see each attempt at a request, whichever solver or agent made the call.
 
 Inspect maps every finish reason that it doesn't know to `unknown`, and drops the raw response under
-`--no-log-model-api`. So `generate`, `should_retry` and `retry_wait` are replaced on the live model's `ModelAPI`.
-Inspect still does the retrying, and outside an interceptor's context nothing changes.
+`--no-log-model-api`. So `generate` and a few other methods are replaced on the live model's `ModelAPI`. Inspect still
+does the retrying, and outside an interceptor's context its requests and retries are unchanged.
 """
 
 from collections.abc import Awaitable, Callable
@@ -32,6 +32,10 @@ from inspect_mrcr.runtime.providers.dialects import in_openai_form
 from inspect_mrcr.runtime.providers.model_facts import named_address
 
 Response = ModelOutput | tuple[ModelOutput | Exception, ModelCall]
+
+
+def output_and_call(response: Response) -> tuple[ModelOutput | Exception, ModelCall | None]:
+    return response if isinstance(response, tuple) else (response, None)
 
 
 @dataclass(frozen=True)

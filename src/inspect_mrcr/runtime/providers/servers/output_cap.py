@@ -10,7 +10,7 @@ from inspect_ai.model import GenerateConfig, ModelOutput
 from inspect_mrcr.log_schema import DEFAULT_CAP_KEY
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.faults import OTHER, OUTPUT_CAP_REFUSED, SETTING_REFUSED, Fault
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response, output_and_call
 from inspect_mrcr.runtime.judge import Rejection, Reply, judge
 from inspect_mrcr.runtime.responses import read_error, read_response
 
@@ -32,7 +32,7 @@ async def send_with_cap(attempt: Attempt) -> Response:
         if not _may_be_for_the_cap(read_error(error)):
             raise
         return await attempt.send()
-    output, call = response if isinstance(response, tuple) else (response, None)
+    output, call = output_and_call(response)
     if _may_be_for_the_cap(read_response(output, call)):
         return await attempt.send()
     if isinstance(output, ModelOutput):

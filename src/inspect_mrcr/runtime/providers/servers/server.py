@@ -7,7 +7,7 @@ from enum import StrEnum
 from inspect_ai.model import ModelOutput
 
 from inspect_mrcr.log_schema import MAYBE_CUT_KEY
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response, output_and_call
 from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
 from inspect_mrcr.runtime.providers.servers.output_cap import send_with_cap, window_ends_sooner
 
@@ -87,7 +87,7 @@ class Server:
 
 
 def output_of(response: Response) -> ModelOutput | None:
-    output = response[0] if isinstance(response, tuple) else response
+    output, _ = output_and_call(response)
     return output if isinstance(output, ModelOutput) else None
 
 
