@@ -16,6 +16,7 @@ import pytest
 from click.testing import CliRunner
 from inspect_ai import eval
 
+from inspect_mrcr import mrcr
 from inspect_mrcr.cli import main
 
 ROOT = Path(__file__).parent.parent
@@ -84,6 +85,10 @@ def write_rows(path, rows):
     else:
         path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return str(path)
+
+
+def task_of(count, **row_options):
+    return mrcr(data=write_rows("rows.jsonl", [make_row(n, **row_options) for n in range(count)]))
 
 
 def turns_of(path):

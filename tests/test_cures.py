@@ -6,7 +6,7 @@ import shlex
 from inspect import signature
 
 import pytest
-from helpers import ROOT, make_row, mrcr_command, results, run, write_rows
+from helpers import ROOT, mrcr_command, results, run, task_of
 from inspect_ai._cli.eval import eval_command
 from servers import HANG, Failure, Raw, Reply, stream_of
 
@@ -17,10 +17,6 @@ from inspect_mrcr.ledger.settings import TRANSPORT_ARGS
 from inspect_mrcr.rules.problems import PROBLEMS
 from inspect_mrcr.runtime import faults
 from inspect_mrcr.runtime.providers.table import _PROVIDERS
-
-
-def rows(count=1):
-    return mrcr(data=write_rows("rows.jsonl", [make_row(n) for n in range(count)]))
 
 
 def apply_cure(message, monkeypatch):
@@ -70,16 +66,16 @@ def test_every_cure_in_the_tables_names_flags_of_the_command_that_applies_it():
 )
 def test_the_cure_for_a_refused_temperature(server, said):
     server.script = lambda request: request.answer if request.body["temperature"] == 1 else Failure(400, said)
-    message = run(rows(), **server.model()).error.message
+    message = run(task_of(1), **server.model()).error.message
     assert "resume" not in message
     temperature = re.search(r"new run with --temperature (\d)", message)[1]
-    assert results(run(rows(), **server.model(), temperature=float(temperature))) == ["right_needle"]
+    assert results(run(task_of(1), **server.model(), temperature=float(temperature))) == ["right_needle"]
 
 
 def test_a_key_with_no_quota_for_the_model_stops_the_run_at_once(server):
     said = "You exceeded your current quota. See rate-limits. Quota exceeded for metric: requests, limit: 0, model: m"
     server.script = lambda request: Failure(429, said)
-    message = run(rows(5), **server.model(), max_connections=1).error.message
+    message = run(task_of(5), **server.model(), max_connections=1).error.message
     assert "billing" in message
     assert len(server.requests) == 1
 
@@ -89,7 +85,7 @@ def test_a_key_with_no_quota_for_the_model_stops_the_run_at_once(server):
 )
 def test_explicit_caching_is_advised_only_where_it_works(server, warnings, model, has_flag):
     server.script = lambda request: Reply(request.answer, written_tokens=request.size // 2)
-    run(rows(), model, model_base_url=f"{server.url}/v1")
+    run(task_of(1), model, model_base_url=f"{server.url}/v1")
     assert warnings("writing whole prompts") == 1
     assert warnings("explicit_prompt_cache") == has_flag
 
@@ -99,7 +95,7 @@ def test_the_cure_for_a_timeout(server, monkeypatch, model):
     monkeypatch.setenv("INSPECT_HTTP_REQUEST_TIMEOUT", "0.1")
     server.script = lambda request: HANG
     address = server.url if "claude" in model else f"{server.url}/v1"
-    [error] = results(run(rows(), model, model_base_url=address, max_retries=1, max_tokens=99))
+    [error] = results(run(task_of(1), model, model_base_url=address, max_retries=1, max_tokens=99))
     server.script = lambda request: server.closing.wait(0.3) or request.answer
     assert apply_cure(error, monkeypatch).exit_code == 0
 
@@ -110,7 +106,7 @@ def test_the_cure_for_a_stream_with_no_finish_reason(server, monkeypatch, client
         return stream_of({"delta": {"content": request.answer}}) if request.body.get("stream") else request.answer
 
     server.script = script
-    [error] = results(run(rows(), **server.model(client, **{name: True}), max_retries=0))
+    [error] = results(run(task_of(1), **server.model(client, **{name: True}), max_retries=0))
     assert apply_cure(error, monkeypatch).exit_code == 0
 
 
@@ -120,7 +116,7 @@ def test_the_cure_for_a_stream_with_no_finish_reason(server, monkeypatch, client
 )
 def test_resume_takes_the_arguments_that_warnings_name(server, client, argument):
     server.script = lambda request: Failure(400, "Bad luck")
-    run(rows(), **server.model(client))
+    run(task_of(1), **server.model(client))
     server.script = lambda request: request.answer
     assert mrcr_command("resume", "logs", "-M", argument).exit_code == 0
     assert report_rows("logs")["outcome"].tolist() == ["right_needle"]
@@ -128,7 +124,7 @@ def test_resume_takes_the_arguments_that_warnings_name(server, client, argument)
 
 def test_an_overflow_is_not_taken_from_inspects_cache(server, monkeypatch, warnings, caplog):
     server.script = lambda request: Failure(400, "prompt is too long")
-    run(rows(), **server.model(), cache=True)
+    run(task_of(1), **server.model(), cache=True)
     server.script = lambda request: request.answer
     apply_cure(caplog.text, monkeypatch)
     assert report_rows("logs")["outcome"].tolist() == ["right_needle"]
@@ -136,7 +132,7 @@ def test_an_overflow_is_not_taken_from_inspects_cache(server, monkeypatch, warni
 
 def test_a_cure_that_changes_the_measurement_does_not_send_the_user_to_resume(server):
     server.script = lambda request: Failure(400, "Conversation roles must alternate")
-    message = run(rows(), **server.model()).error.message
+    message = run(task_of(1), **server.model()).error.message
     assert "Start a new run" in message
     assert "resume" not in message
 
@@ -148,7 +144,7 @@ def test_a_refusal_is_bought_once(server):
         *(Reply("", stop=reason) for reason in ("RECITATION", "ESCALATION", "MODEL_ARMOR", "content_filter: OTHER")),
     ]
     server.script = lambda request: responses[int(request.prefix[1:])]
-    assert results(run(rows(len(responses)), **server.model())) == ["refused"] * len(responses)
+    assert results(run(task_of(len(responses)), **server.model())) == ["refused"] * len(responses)
     assert len(server.requests) == len(responses)
 
 
@@ -158,5 +154,5 @@ def test_thinking_that_uses_up_the_cap_is_a_cut_reply_and_is_warned_of_early(ser
     warned = []
     body = {"id": "x", "object": "chat.completion", "created": 0, "model": "m", "choices": [choice], "usage": usage}
     server.script = lambda request: warned.append(warnings("--reasoning-effort")) or Raw(body)
-    assert results(run(rows(5), **server.model(), max_samples=1)) == ["output_cut"] * 5
+    assert results(run(task_of(5), **server.model(), max_samples=1)) == ["output_cut"] * 5
     assert warned[-1] == 1

@@ -2,10 +2,10 @@
 
 import api_bodies
 import pytest
-from helpers import make_row, results, row_of, run, write_rows
+from helpers import make_row, results, row_of, run, task_of, write_rows
 from servers import Raw, Reply, stream_of
 
-from inspect_mrcr import grade_replies, mrcr, report_rows
+from inspect_mrcr import grade_replies, report_rows
 
 # The gateway's finish reason, the server's own, and the row's outcome.
 REASONS = [
@@ -23,10 +23,6 @@ REASONS = [
 ]
 
 
-def rows(count):
-    return mrcr(data=write_rows("rows.jsonl", [make_row(n) for n in range(count)]))
-
-
 @pytest.mark.parametrize(("client", "stream"), [("compatible", False), ("openrouter", False), ("openrouter", True)])
 def test_the_servers_own_finish_reason_counts(server, client, stream):
     def script(request):
@@ -40,7 +36,7 @@ def test_the_servers_own_finish_reason_counts(server, client, stream):
         return Raw(body)
 
     server.script = script
-    run(rows(len(REASONS)), **server.model(client, stream=stream), max_retries=0, log_model_api=False)
+    run(task_of(len(REASONS)), **server.model(client, stream=stream), max_retries=0, log_model_api=False)
     assert report_rows("logs")["outcome"].tolist() == [outcome for _, _, outcome in REASONS]
 
 
@@ -60,14 +56,14 @@ def test_content_that_is_a_list_of_parts(server, client, stream):
         return Reply(in_parts(request.answer))
 
     server.script = script
-    log = run(rows(1), **server.model(client, **({"stream": True} if stream else {})))
+    log = run(task_of(1), **server.model(client, **({"stream": True} if stream else {})))
     assert results(log) == ["right_needle"]
     assert log.samples[0].output.completion == make_row(0)["answer"]
     assert log.samples[0].output.message.content[0].reasoning == "Let me count."
 
 
 def test_imported_responses_are_read_in_the_same_way():
-    rows(2)
+    task_of(2)
     listed, aborted = (api_bodies.chat_completion(Reply(in_parts(make_row(n)["answer"]), "stop", 999)) for n in (0, 1))
     aborted["choices"][0]["provider_specific_fields"] = {"native_finish_reason": "abort"}
     lines = [

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 import anyio
 import inspect_ai
 import pytest
-from helpers import make_row, panel, run, shell, start, wait_until, write_rows
+from helpers import make_row, panel, run, shell, start, task_of, wait_until, write_rows
 from inspect_ai import Task, task_with
 from inspect_ai.dataset import Sample
 from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_summaries
@@ -18,7 +18,7 @@ from inspect_ai.util import EarlyStop
 from inspect_ai.util._concurrency import concurrency_status_display, init_concurrency
 from servers import HANG, Failure, ModelServer, Reply
 
-from inspect_mrcr import mrcr, mrcr_samples, mrcr_scorer
+from inspect_mrcr import mrcr_samples, mrcr_scorer
 from inspect_mrcr.metrics import side_grades
 from inspect_mrcr.runtime.inspect_adapter.annotated_dataset import AnnotatedDataset
 from inspect_mrcr.runtime.inspect_adapter.attempts import (
@@ -34,10 +34,6 @@ from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive, read_
 from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
 from inspect_mrcr.runtime.inspect_adapter.screens import join_tables, list_package, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.setup_event import messages_after_setup
-
-
-def rows(count):
-    return mrcr(data=write_rows("rows.jsonl", [make_row(n) for n in range(count)]))
 
 
 def rows_whole():
@@ -67,7 +63,7 @@ def test_a_run_sends_nothing_if_attempts_cannot_be_intercepted(server, monkeypat
         return await type(self.api).generate(self.api, input, [], "none", self.config)
 
     monkeypatch.setattr(Model, "generate", past_the_instance)
-    log = run(rows(1), **server.model())
+    log = run(task_of(1), **server.model())
     assert "no request was sent" in log.error.message
     assert server.requests == []
 
@@ -124,12 +120,12 @@ def test_the_first_state_event_holds_the_messages_that_the_setup_made():
 
         return solve
 
-    run(rows(1), solver=forget())
+    run(task_of(1), solver=forget())
     assert seen == json.loads(make_row(0)["prompt"])
 
 
 def test_a_finished_log_is_a_zip_archive_with_its_summaries_and_can_be_mended():
-    location = run(rows(2)).location
+    location = run(task_of(2)).location
     assert "summaries.json" in ZipFile(location).namelist()
     for ours, inspects in zip(read_summaries(location), read_eval_log_sample_summaries(location), strict=True):
         assert type(inspects).model_validate(ours) == inspects
@@ -195,7 +191,9 @@ def test_task_with_assigns_to_attributes_so_a_users_manager_runs_beside_our_safe
     async def cleanup(state):
         cleaned.append(state.sample_id)
 
-    task = task_with(rows(4), early_stopping=Manager(skipped="2needle_4k-8k_000"), cleanup=cleanup, metadata={"a": 1})
+    task = task_with(
+        task_of(4), early_stopping=Manager(skipped="2needle_4k-8k_000"), cleanup=cleanup, metadata={"a": 1}
+    )
     server.script = lambda request: Failure(401, "Incorrect API key")
     log = run(task, **server.model(), max_connections=1)
     assert "every row would fail" in log.error.message
@@ -203,7 +201,7 @@ def test_task_with_assigns_to_attributes_so_a_users_manager_runs_beside_our_safe
     assert {"a", "mrcr"} <= log.eval.metadata.keys()
 
     server.script = lambda request: Reply(request.answer[:20], stop="abort")
-    log = run(task_with(rows(1), early_stopping=None), **server.model(), max_retries=0)
+    log = run(task_with(task_of(1), early_stopping=None), **server.model(), max_retries=0)
     assert "broke off" in log.samples[0].error.message
 
 
@@ -249,11 +247,11 @@ def test_a_hidden_counter_takes_the_place_of_a_models_own():
 
 
 def test_a_sample_inherits_the_context_of_its_runs_start():
-    assert panel(run(rows(3), limit=2))["rows_selected"] == 2
+    assert panel(run(task_of(3), limit=2))["rows_selected"] == 2
 
 
 def test_a_solvers_argument_is_logged_by_its_name_attribute():
-    assert run(rows(1)).plan.steps[0].params["rows"] == "Rows"
+    assert run(task_of(1)).plan.steps[0].params["rows"] == "Rows"
 
 
 def test_extensions_are_imported_before_inspect_moves_to_a_task_files_folder(tmp_path):

@@ -4,17 +4,13 @@ import random
 import shutil
 
 import pytest
-from helpers import ROOT, make_row, panel, prose, results, row_of, run, scores, write_rows
+from helpers import ROOT, make_row, panel, prose, results, row_of, run, scores, task_of
 from servers import Failure, Reply, stream_of
 
-from inspect_mrcr import grade, mrcr, report_table, resume_runs, write_report
+from inspect_mrcr import grade, report_table, resume_runs, write_report
 from inspect_mrcr.rules.loops import final_loop
 
 CAP = 40_960
-
-
-def rows(count=1, **options):
-    return mrcr(data=write_rows("rows.jsonl", [make_row(n, **options) for n in range(count)]))
 
 
 def as_vllm(server, window):
@@ -37,7 +33,7 @@ def test_a_loop_is_asked_once_scored_as_it_stands_and_named(server, warnings):
         lambda r: r.answer,
     ]
     server.script = lambda request: replies[row_of(request)](request)
-    log = run(rows(len(replies)), **server.model())
+    log = run(task_of(len(replies)), **server.model())
     assert results(log) == ["loop"] * 6 + ["right_needle"] * 2
     assert len(server.requests) == len(replies)
     first = make_row(0)
@@ -56,7 +52,7 @@ def test_a_loop_is_asked_once_scored_as_it_stands_and_named(server, warnings):
 def test_a_stream_that_ends_with_no_reason_is_a_loop_only_if_it_stutters(server):
     endings = [" no" * 31, " and so"]
     server.script = lambda request: stream_of({"delta": {"content": request.prefix + endings[row_of(request)]}})
-    loop, broken = results(run(rows(2), **server.model(stream=True), max_retries=0))
+    loop, broken = results(run(task_of(2), **server.model(stream=True), max_retries=0))
     assert loop == "loop"
     assert "broke off" in broken
 
@@ -64,7 +60,7 @@ def test_a_stream_that_ends_with_no_reason_is_a_loop_only_if_it_stutters(server)
 def test_a_copied_refrain_is_no_loop(server):
     song = prose(1) + "\nRow the boat ashore" * 40
     server.script = lambda request: Reply(request.answer[:-50], "length")
-    assert results(run(rows(needles=[song, prose(2)]), **server.model())) == ["output_cut"]
+    assert results(run(task_of(1, needles=[song, prose(2)]), **server.model())) == ["output_cut"]
 
 
 def test_any_piece_that_repeats_is_found_wherever_it_is_cut_and_a_list_is_not():
@@ -83,7 +79,7 @@ def test_any_piece_that_repeats_is_found_wherever_it_is_cut_and_a_list_is_not():
 def test_our_own_server_gets_a_cap_unless_the_user_or_the_window_sets_one(server, window, max_tokens, sent):
     as_vllm(server, window)
     server.script = lambda request: Reply(request.answer[:99], "length")
-    log = run(rows(), **server.model(), max_tokens=max_tokens)
+    log = run(task_of(1), **server.model(), max_tokens=max_tokens)
     assert caps_sent(server) == [sent]
     assert log.plan.config.max_tokens == max_tokens
     assert ("40,960" in scores(log)[0].explanation) == (sent == CAP)
@@ -95,7 +91,7 @@ def test_our_own_server_gets_a_cap_unless_the_user_or_the_window_sets_one(server
 def test_behind_a_gateway_only_our_own_server_gets_a_cap(server, behind, sent):
     routes = [{"model_name": "m", "litellm_params": {"model": behind}}] if behind else []
     server.pages = {"/model/info": {"data": routes}}
-    run(rows(), **server.model())
+    run(task_of(1), **server.model())
     assert caps_sent(server) == [sent]
 
 
@@ -116,7 +112,7 @@ def test_the_cap_makes_no_row_overflow(server, client):
 
     as_vllm(server, 65_536)
     server.script = script
-    log = run(rows(len(refusals) + 1), **server.model(client), max_retries=0)
+    log = run(task_of(len(refusals) + 1), **server.model(client), max_retries=0)
     assert results(log) == ["right_needle"] * len(refusals) + ["context_overflow"]
 
 
