@@ -22,8 +22,8 @@ from inspect_mrcr import (
     resume_runs,
     write_report,
 )
+from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.prices import PriceBook
-from inspect_mrcr.runtime.providers.prices.price import Tokens
 
 LIST = {"": "list"}
 TIERED = {"": "1000,0/10k:3000,0"}
@@ -47,7 +47,7 @@ def test_any_request_costs_what_the_price_library_says(model):
     price = PriceBook().price_of(model, None, when)
     provider, name = model.split("/")
     for _ in range(50):
-        tokens = Tokens(*(rng.randrange(150_000) for _ in range(4)))
+        tokens = Usage(model, 0, *(rng.randrange(150_000) for _ in range(4)))
         usage = genai_prices.Usage(
             input_tokens=tokens.prompt,
             cache_read_tokens=tokens.cache_read,

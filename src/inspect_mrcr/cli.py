@@ -182,7 +182,8 @@ def report(logs: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, .
 @click.option("--bin-margin", default=0.15, help="How far any one bin may fall. 1 turns this off.")
 @click.option("--top-up", is_flag=True, help="Run more rows until there is a verdict, or the budget is spent.")
 @click.option("--budget", type=float, metavar="DOLLARS", help="What top-ups may spend on each side.")
-@click.option("--budget-tokens", metavar="TOKENS", help="The same, in prompt tokens.")
+@click.option("--budget-tokens", metavar="TOKENS", help="The same, in prompt tokens sent.")
+@click.option("--budget-time", metavar="TIME", help="The same, in time: 45m, 2h. The two sides run in turn.")
 @price_options
 @click.option("--figure", help="Such as auc_to_256k or 64k-128k. By default the area over the bins that both ran.")
 @click.option("--metric", default="official", help=f"One of: {', '.join(METRICS)}.")

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Assessment, Outcome
+from inspect_mrcr.rules.usage import Usage
 
 PACKAGE = "inspect-mrcr"
 # Raise this when scores stop being comparable with earlier ones.
@@ -121,7 +122,7 @@ def by_row(keys: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
 
 
 class Attempts(_Logged):
-    """What a row's bill needs beyond Inspect's own record of its usage."""
+    """A row's attempts in brief. Up to release 0.3, a sample had only this."""
 
     answered: int = 0
     broken_off: int = 0
@@ -129,6 +130,30 @@ class Attempts(_Logged):
     unknown: int = 0
     """These may have been billed, but no usage came back."""
     cache_lasts_an_hour: bool = False
+
+    @classmethod
+    def of(cls, attempts: list[Usage]) -> "Attempts":
+        brief = cls(cache_lasts_an_hour=any(usage.cache_lasts_an_hour for usage in attempts))
+        for usage in attempts:
+            if usage.is_answer:
+                brief.answered += 1
+            elif usage.is_counted:
+                brief.broken_off += 1
+                brief.broken_off_usage = _as_inspects(usage) + (brief.broken_off_usage or ModelUsage())
+            else:
+                brief.unknown += 1
+        return brief
+
+
+def _as_inspects(usage: Usage) -> ModelUsage:
+    return ModelUsage(
+        input_tokens=usage.fresh,
+        input_tokens_cache_read=usage.cache_read,
+        input_tokens_cache_write=usage.cache_write,
+        output_tokens=usage.output,
+        reasoning_tokens=usage.reasoning,
+        total_tokens=usage.prompt + usage.output,
+    )
 
 
 class SampleMetadata(_Logged):
@@ -163,6 +188,8 @@ class SampleMetadata(_Logged):
     upstream_host: str | None = None
     loaded_model: str | None = None
     """These three are the fields of an `Answerer`."""
+    attempt_usage: list[Usage] | None = None
+    """All that the row put on the meter."""
     attempts: Attempts | None = None
     """It is left out for a row that took one plain request."""
     imported_usage: ModelUsage | None = None

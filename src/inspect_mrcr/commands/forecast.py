@@ -1,18 +1,18 @@
 """What some rows would take of one model: tokens, dollars and time. Plans, resumes and top-ups all ask this."""
 
 import math
-from collections import Counter
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from inspect_mrcr.commands.pilot import Pilot, Range
 from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS
-from inspect_mrcr.runtime.providers.caching import Caching, caching_of
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.providers.caching import Caching, caching_of, has_explicit_mode, writes_unasked
 from inspect_mrcr.runtime.providers.model_facts import may_reason, token_ratio
 from inspect_mrcr.runtime.providers.prices import PriceBook
-from inspect_mrcr.runtime.providers.prices.price import Price, Tokens
+from inspect_mrcr.runtime.providers.prices.price import Price
 from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.runtime.timing import Work
 
@@ -41,12 +41,12 @@ class Forecast:
     def for_more_of(cls, run: Run, prices: PriceBook, wants_batches: bool | None = None) -> "Forecast":
         """The run is its own pilot. Its rows are then given once for each request."""
         model, address = run.settings.model, run.settings.address
-        is_deepminds = PROTOCOLS[run.logs[-1].record.protocol].task == DEEPMIND_TASK
+        is_deepminds = run.settings.measurement.is_deepminds
         if wants_batches is None:
             wants_batches = any(result.is_batched for result in run.logs[-1].results)
-        return cls(
-            model, address, prices.price_of(model, address), Pilot([run]), is_deepminds, wants_batches=wants_batches
-        )
+        pilot = Pilot([run])
+        price = prices.price_of(model, address, service_tier=pilot.service_tier) or pilot.billed_price
+        return cls(model, address, price, pilot, is_deepminds, wants_batches=wants_batches)
 
     @property
     def batch_share(self) -> float | None:
@@ -78,7 +78,7 @@ class Forecast:
     def fits(self, entry: Entry, ratio: float) -> bool:
         return entry.length * ratio <= (self.window or math.inf)
 
-    def tokens(self, entries: list[Entry]) -> Tokens:
+    def tokens(self, entries: list[Entry]) -> Usage:
         """By the bins' count, with every cache hit that can be hoped for."""
         fresh = read = written = output = 0
         for entry, requests in self._chats(entries, ratio=1):
@@ -88,7 +88,7 @@ class Forecast:
                 written += entry.prompt_tokens
                 read += (requests - 1) * entry.prompt_tokens
             output += requests * entry.answer_tokens
-        return Tokens(fresh, read, written, output)
+        return Usage(self.model, fresh=fresh, cache_read=read, cache_write=written, output=output)
 
     def cost(self, entries: list[Entry]) -> Range | None:
         if self.price is None:
@@ -97,11 +97,12 @@ class Forecast:
         def total(price: Price, case: str, fit_ratio: float) -> float:
             return sum(self._chat_cost(price, *chat, case) for chat in self._chats(entries, fit_ratio))
 
-        # The least leaves out each row that may not fit. The most pays for each that may, at any price in doubt.
+        # The least leaves out each row that may not fit. The most pays for each that may, at the dearest price.
+        prices = [price for price in (self.price, self.price.earlier, self.price.peak) if price]
         return Range(
             least=total(self.price, "least", self.ratio.most),
             expected=total(self.price, "expected", self.ratio.expected),
-            most=max(total(price, "most", self.ratio.least) for price in (self.price, self.price.earlier) if price),
+            most=max(total(price, "most", self.ratio.least) for price in prices),
         )
 
     def seconds(self, entries: list[Entry]) -> float | None:
@@ -119,8 +120,11 @@ class Forecast:
     def _chats(self, entries: list[Entry], ratio: float) -> list[tuple[Entry, int]]:
         """A row of each chat that fits the window at this ratio, and how often that chat is sent."""
         fitting = [entry for entry in entries if self.fits(entry, ratio)]
-        rows = Counter(entry.chat for entry in fitting)
-        return [(entry, rows[chat] * self.epochs) for chat, entry in {entry.chat: entry for entry in fitting}.items()]
+        # Each needle count is a set of its own, and their chats may have the same names.
+        chats: dict[tuple[int, str], list[Entry]] = defaultdict(list)
+        for entry in fitting:
+            chats[entry.needles, entry.chat].append(entry)
+        return [(rows[-1], len(rows) * self.epochs) for rows in chats.values()]
 
     def _caching(self, entry: Entry, requests: int) -> Caching:
         # A batch's requests run in any order, so its cache hits can't be counted on.
@@ -130,18 +134,19 @@ class Forecast:
 
     def _chat_cost(self, price: Price, entry: Entry, requests: int, case: str) -> float:
         """`case` is a field of `Range`."""
-        prompt = min(entry.prompt_tokens * getattr(self.ratio, case), self.window or math.inf)
-        output = getattr(self.output(entry), case)
+        prompt = round(min(entry.prompt_tokens * getattr(self.ratio, case), self.window or math.inf))
+        reply = Usage(self.model, output=round(getattr(self.output(entry), case)), is_batched=self.wants_batches)
         caching = self._caching(entry, requests)
         if caching is Caching.NONE:
-            return requests * price.dollars(Tokens(fresh=prompt, output=output), self.batch_share)
-        read = prompt * getattr(self._cached_share(caching, prompt), case)
-        first = Tokens(cache_write=prompt, output=output)
-        repeat = Tokens(cache_read=read, cache_write=prompt - read, output=output)
+            is_written = writes_unasked(self.model) and not has_explicit_mode(self.model)
+            each = replace(reply, cache_write=prompt) if is_written else replace(reply, fresh=prompt)
+            return requests * price.dollars(each)
+        read = round(prompt * getattr(self._cached_share(caching, prompt), case))
+        first = replace(reply, cache_write=prompt, cache_lasts_an_hour=caching is Caching.SURE_FOR_AN_HOUR)
+        repeat = replace(reply, cache_read=read, cache_write=prompt - read)
         if caching is not Caching.LIKELY:  # its tail lies after the mark, and so isn't written
-            repeat = Tokens(cache_read=read, fresh=prompt - read, output=output)
-        for_an_hour = caching is Caching.SURE_FOR_AN_HOUR
-        return price.dollars(first, lasts_an_hour=for_an_hour) + (requests - 1) * price.dollars(repeat)
+            repeat = replace(reply, cache_read=read, fresh=prompt - read)
+        return price.dollars(first) + (requests - 1) * price.dollars(repeat)
 
     def _cached_share(self, caching: Caching, prompt: float) -> Range:
         """The costs rise as this falls, so its `least` is the largest."""

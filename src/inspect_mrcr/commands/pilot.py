@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from itertools import combinations
-from statistics import fmean, stdev
+from statistics import fmean, mode, stdev
 from typing import NamedTuple
 
 from inspect_mrcr.ledger.records import Result, Status
@@ -14,9 +14,12 @@ from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.report.bin_scores import RunScores
 from inspect_mrcr.report.comparison import FLIP
 from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.runtime.providers.prices.price import Price, Tier
 from inspect_mrcr.runtime.timing import Timing, Work, fit_timing
 
 FEWEST_MEASURED_ROWS, FEWEST_PAIRS = 3, 10
+# Output and cached tokens usually cost about this much, beside fresh input.
+USUAL_OUTPUT_FACTOR, USUAL_CACHE_SHARE = 5, 0.1
 
 
 class Range(NamedTuple):
@@ -51,6 +54,21 @@ class Pilot:
     @property
     def window(self) -> int | None:
         return self.runs[-1].window
+
+    @cached_property
+    def service_tier(self) -> str | None:
+        """The one that gave most of its answers."""
+        model = self.runs[-1].settings.model
+        tiers = [usage.service_tier for result in self.answered for usage in result.usage if usage.model == model]
+        return mode(tiers) if tiers else None
+
+    @cached_property
+    def billed_price(self) -> Price | None:
+        """The price that would explain a gateway's bills, for a model that has no other."""
+        billed = [usage for result in self.answered for usage in result.usage if usage.billed]
+        if not (cost_at_one_dollar := sum(map(_price_of_input(1).dollars, billed))):
+            return None
+        return _price_of_input(sum(usage.billed or 0 for usage in billed) / cost_at_one_dollar)
 
     @cached_property
     def token_ratio(self) -> float | None:
@@ -135,6 +153,11 @@ def _row_scores(run: Run) -> dict[str, float]:
 def _is_like(run: Run, other: Run) -> bool:
     names = ("model", "address", "label", "generation")
     return all(getattr(run.settings, name) == getattr(other.settings, name) for name in names)
+
+
+def _price_of_input(rate: float) -> Price:
+    tier = Tier(0, rate, USUAL_OUTPUT_FACTOR * rate, USUAL_CACHE_SHARE * rate, rate)
+    return Price((tier,), "estimated from what its gateway billed")
 
 
 def _prompt_tokens(result: Result) -> int:

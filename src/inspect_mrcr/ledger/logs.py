@@ -6,13 +6,15 @@ from collections import defaultdict
 from typing import Any
 
 from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_eval_log_samples
+from inspect_ai.model import ModelUsage
 
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr._util.memory import collector_paused
 from inspect_mrcr.ledger.log_files import Logs, find_logs
-from inspect_mrcr.ledger.records import Key, Log, Result, Skipped, Status, TopUp, Usage
+from inspect_mrcr.ledger.records import Key, Log, Result, Skipped, Status, TopUp
 from inspect_mrcr.ledger.settings import settings_of
+from inspect_mrcr.ledger.usage import attempts_of
 from inspect_mrcr.log_schema import (
     FORMAT,
     IMPORTED_PROVIDER,
@@ -22,7 +24,6 @@ from inspect_mrcr.log_schema import (
     RECORD_KEY,
     RESUME_KEY,
     SCORER,
-    Attempts,
     ResumeRecord,
     RunRecord,
     SampleMetadata,
@@ -30,6 +31,7 @@ from inspect_mrcr.log_schema import (
     fact_in,
 )
 from inspect_mrcr.rules.answerers import is_another_model
+from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
 from inspect_mrcr.runtime.providers.table import provider_of
 
@@ -138,10 +140,9 @@ def _keys(epochs_by_row: dict[str, list[int]]) -> set[Key]:
 
 
 def _result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
-    sample = SampleMetadata(**summary["metadata"])
+    sample = SampleMetadata(**_whole_metadata(summary, location))
     grades = [score for name, score in (summary.get("scores") or {}).items() if _SCORER_NAME.fullmatch(name)]
     grade = grades[-1] if grades else {}
-    attempts = sample.attempts or Attempts()
     result = Result(
         row=str(summary["id"]),
         epoch=summary["epoch"],
@@ -155,22 +156,20 @@ def _result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
         answerer=sample.answerer,
         transcript=sample.transcript,
         gold="g" + text_sha256(str(summary["target"]))[:7],  # with a letter, or a spreadsheet may make it a number
-        usage=tuple(_usage(model, used, attempts.answered) for model, used in summary.get("model_usage", {}).items()),
-        unknown_attempts=attempts.unknown,
-        cache_lasts_an_hour=attempts.cache_lasts_an_hour,
         is_batched=bool(header.plan.config.batch),
         seconds=summary.get("working_time"),
+        seconds_with_waits=summary.get("total_time") or 0,
         limit=summary.get("limit"),
         log=location,
         request=summary.get("uuid") or header.eval.eval_id,
         started=summary.get("started_at") or header.eval.created,
     )
+    totals = {model: ModelUsage(**used) for model, used in summary.get("model_usage", {}).items()}
     if provider_of(header.eval.model) == IMPORTED_PROVIDER:
-        used = sample.imported_usage
-        result.usage = (_usage(header.eval.model, used.model_dump(), 1),) if used else ()
+        totals = {header.eval.model: sample.imported_usage} if sample.imported_usage else {}
         result.seconds = sample.imported_seconds
-    if attempts.broken_off_usage:
-        result.broken_off = _usage(header.eval.model, attempts.broken_off_usage.model_dump(), attempts.broken_off)
+    terms = Usage(header.eval.model, is_batched=result.is_batched)
+    result.attempts = attempts_of(sample, totals, terms, was_scored=result.status is Status.SCORED)
     if result.status not in (Status.SCORED, Status.OVERFLOW):
         return result
     if _came_from_cache(result, header):
@@ -188,6 +187,13 @@ def _result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
     return result
 
 
+def _whole_metadata(summary: dict[str, Any], location: str) -> dict[str, Any]:
+    """A summary has a notice in place of a value that is too long for it."""
+    if not isinstance(summary["metadata"].get("attempt_usage"), str):
+        return dict(summary["metadata"])
+    return read_eval_log_sample(location, summary["id"], summary["epoch"], exclude_fields=BULKY_FIELDS).metadata
+
+
 def _status(summary: dict[str, Any], grade: dict[str, Any]) -> Status:
     reason = grade.get("reason")
     if reason == "excluded":
@@ -203,21 +209,6 @@ def _status(summary: dict[str, Any], grade: dict[str, Any]) -> Status:
     if not grade or (reason == "no_response" and crossed_limit):
         return Status.UNGRADED
     return Status.FAILED
-
-
-def _usage(model: str, used: dict[str, Any], requests: int) -> Usage:
-    usage = Usage(
-        model=model,
-        fresh=used["input_tokens"],
-        cache_read=used.get("input_tokens_cache_read") or 0,
-        cache_write=used.get("input_tokens_cache_write") or 0,
-        output=used["output_tokens"],
-        reasoning=used.get("reasoning_tokens") or 0,
-        logged_cost=used.get("total_cost"),
-        requests=requests or 1,
-    )
-    # Some servers count thinking only in the total.
-    return usage._replace(output=max(usage.output, used.get("total_tokens", 0) - usage.prompt))
 
 
 def _came_from_cache(result: Result, header: EvalLog) -> bool:

@@ -9,6 +9,8 @@ from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS
+from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.table import provider_of
 
 Key = tuple[str, int]
@@ -33,24 +35,6 @@ DID_NOT_FIT = (Status.OVERFLOW, Status.TOO_LONG)
 LACKING = (Status.FAILED, Status.UNGRADED, Status.INVALIDATED, Status.NOT_OWN, Status.NOT_RUN)
 
 
-class Usage(NamedTuple):
-    """The tokens that one model used for one row."""
-
-    model: str
-    fresh: int
-    cache_read: int
-    cache_write: int
-    output: int
-    reasoning: int
-    """These are a part of the output."""
-    logged_cost: float | None
-    requests: int = 1
-
-    @property
-    def prompt(self) -> int:
-        return self.fresh + self.cache_read + self.cache_write
-
-
 @dataclass(slots=True)
 class Result:
     """What one run has for one epoch of one row."""
@@ -73,13 +57,11 @@ class Result:
     prompt_cut: bool | None = None
     needle_visible: bool | None = None
     used_tools: bool = False
-    usage: tuple[Usage, ...] = ()
-    broken_off: Usage | None = None
-    """This is what the attempts that failed are known to have used."""
-    unknown_attempts: int = 0
-    cache_lasts_an_hour: bool = False
+    attempts: list[Usage] = field(default_factory=list)
+    """All that may have been billed, of every model."""
     is_batched: bool = False
     seconds: float | None = None
+    seconds_with_waits: float = 0
     server: str | None = None
     window: int | None = None
     answerer: Answerer | None = None
@@ -104,6 +86,15 @@ class Result:
         return bin_of_id(self.row)
 
     @property
+    def counted_attempts(self) -> list[Usage]:
+        return [usage for usage in self.attempts if usage.is_counted]
+
+    @property
+    def usage(self) -> list[Usage]:
+        """What its answers used, as far as the server said."""
+        return [usage for usage in self.counted_attempts if usage.is_answer]
+
+    @property
     def length(self) -> int:
         return self.prompt_tokens + self.answer_tokens
 
@@ -121,6 +112,10 @@ class Measurement(NamedTuple):
     needles: int
     revision: str
     task_version: str
+
+    @property
+    def is_deepminds(self) -> bool:
+        return self.protocol in PROTOCOLS and PROTOCOLS[self.protocol].task == DEEPMIND_TASK
 
 
 @dataclass(frozen=True)

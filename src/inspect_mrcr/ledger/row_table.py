@@ -56,9 +56,7 @@ def row_records(runs: list[Run], prices: PriceBook) -> Iterator[dict[str, Any]]:
                 "output_tokens": sum(usage.output for usage in result.usage),
                 "reasoning_tokens": sum(usage.reasoning for usage in result.usage),
                 "seconds": result.seconds,
-                "dollars": dollars_spent(result, run.settings, prices)
-                if result.usage or result.broken_off
-                else math.nan,
+                "dollars": dollars_spent(result, run.settings, prices),
                 "transcript": result.transcript,
                 "gold": result.gold,
                 "rows_source": run.in_source.get(result.bin, 0),

@@ -69,7 +69,11 @@ class Run:
     @property
     def requests(self) -> list[Result]:
         """Everything that was sent, with what failed or was replaced. Copies of one sample count once."""
-        return list({(result.key, result.request): result for log in self.all_logs for result in log.results}.values())
+        return _requests_in(self.all_logs)
+
+    @property
+    def top_up_requests(self) -> list[Result]:
+        return _requests_in([log for log in self.all_logs if log.top_up])
 
     @property
     def all_logs(self) -> list[Log]:
@@ -191,6 +195,10 @@ class Run:
                     f"{location} was graded by release 0.1, which scored replies that a server broke off. "
                     "Regrading with `inspect score` takes any out, and `mrcr resume` runs them again."
                 )
+
+
+def _requests_in(logs: list[Log]) -> list[Result]:
+    return list({(result.key, result.request): result for log in logs for result in log.results}.values())
 
 
 def _latest_top_up(logs: list[Log]) -> TopUp | None:

@@ -1,34 +1,57 @@
-"""What results cost."""
+"""What results cost, in tokens, dollars and time."""
 
 import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
-from inspect_mrcr.ledger.records import Result, Settings, Usage
+from inspect_mrcr.ledger.records import Result, Settings
+from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.prices import PriceBook
-from inspect_mrcr.runtime.providers.prices.price import Price, Tokens
-from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.runtime.timing import busy_seconds
+
+
+@dataclass(frozen=True)
+class Spending:
+    tokens_sent: int
+    """Prompt tokens by the bins' count, in every attempt."""
+    tokens_computed: int | None
+    """Prompt tokens that were not cached, by the server's count. None if it reported no cache hit."""
+    output_tokens: int
+    seconds: float
+    """How long at least one row was under way."""
+    dollars: float | None
+
+
+def top_up_spending(runs: Sequence[Run], prices: PriceBook) -> Spending:
+    bought = [(result, run.settings) for run in runs for result in run.top_up_requests]
+    attempts = [usage for result, _ in bought for usage in result.attempts]
+    computed = sum(usage.prompt - usage.cache_read if usage.is_counted else usage.sent for usage in attempts)
+    costs = [dollars_spent(result, settings, prices) for result, settings in bought if result.counted_attempts]
+    return Spending(
+        tokens_sent=sum(usage.sent for usage in attempts),
+        tokens_computed=computed if any(usage.cache_read for usage in attempts) else None,
+        output_tokens=sum(usage.output for usage in attempts),
+        seconds=seconds_spent(result for result, _ in bought),
+        dollars=sum(costs) if costs and not math.isnan(sum(costs)) else None,
+    )
 
 
 def dollars_spent(result: Result, settings: Settings, prices: PriceBook) -> float:
-    """With the attempts that were broken off. It is NaN if a model's price is unknown."""
-    usages = [*result.usage, result.broken_off] if result.broken_off else result.usage
-    return sum(_dollars(usage, result, settings, prices) for usage in usages)
+    """With the attempts that were broken off. It is NaN if a model's price is unknown, or no usage was reported."""
+    costs = [prices.dollars(usage, address_of(usage, settings), start_of(result)) for usage in result.counted_attempts]
+    return sum(costs) if costs else math.nan
 
 
-def price_paid(model: str, result: Result, settings: Settings, prices: PriceBook) -> Price | None:
-    """A list price is the one of the day on which the row ran."""
-    address = settings.address if model == settings.model else None
-    return prices.price_of(model, address, datetime.fromisoformat(result.started))
+def seconds_spent(results: Iterable[Result]) -> float:
+    starts = [(start_of(result).timestamp(), result.seconds_with_waits) for result in results]
+    return busy_seconds((start, start + seconds) for start, seconds in starts)
 
 
-def _dollars(usage: Usage, result: Result, settings: Settings, prices: PriceBook) -> float:
-    # A cost is in the log only if the user gave the run a price.
-    if usage.logged_cost is not None and not prices.given.keys() & {"", usage.model}:
-        return usage.logged_cost
-    if not (price := price_paid(usage.model, result, settings, prices)):
-        return math.nan
-    # The tier goes by the size of one request, and the log has only their sum.
-    counts = (usage.fresh, usage.cache_read, usage.cache_write, usage.output)
-    tokens = Tokens(*(count / usage.requests for count in counts))
-    share = provider_facts(usage.model).batch_share if result.is_batched else None
-    return usage.requests * price.dollars(tokens, share, result.cache_lasts_an_hour)
+def address_of(usage: Usage, settings: Settings) -> str | None:
+    return settings.address if usage.model == settings.model else None
+
+
+def start_of(result: Result) -> datetime:
+    return datetime.fromisoformat(result.started)

@@ -3,21 +3,24 @@
 import heapq
 import math
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from inspect_mrcr.report.gate import Gate
 from inspect_mrcr.report.statistics import Spread, Z, effective_rows, estimate_mean
 from inspect_mrcr.rules.bins import Bin
 
 FEWEST_ROWS = 2
-# A top-up first gives each bin enough rows to show a collapse, and then adds this share of its information at a time.
-FIRST_ROWS, STEP = 10, 0.05
+# A top-up first gives each bin enough rows and chats to show a collapse.
+FIRST_ROWS, FIRST_CHATS = 10, 3
+# It then adds this share of its information at a time.
+STEP = 0.05
 # The mean square of a paired difference if two models disagree on a quarter of the rows.
 DISAGREEMENT = 0.25
 _POWER_Z = 0.8416  # 80%
 
 PerBin = dict[Bin, int]
+Lots = Mapping[Bin, Sequence[int]]
+"""A lot is the rows that are bought together, such as a chat's. These are their sizes, in the order of buying."""
 
 
 def half_width(weights: Mapping[Bin, float], rows: Mapping[Bin, int]) -> float:
@@ -38,22 +41,26 @@ class Allocation:
     """
 
     def __init__(
-        self,
-        weights: Mapping[Bin, float],
-        row_costs: Mapping[Bin, float],
-        available: Mapping[Bin, int],
-        start: Mapping[Bin, int] | None = None,
-        first: int = FEWEST_ROWS,
+        self, weights: Mapping[Bin, float], row_costs: Mapping[Bin, float], start: PerBin, lots: Lots, first: int = 0
     ) -> None:
-        """From `start`, every bin is brought to `first` rows before any gets more. By default it starts there."""
-        self._start = start or {bin: min(first, available[bin]) for bin in weights}
+        """From `start`, every bin is brought to `first` rows before any gets more."""
+        self._start = start
 
-        def prices_of_precision(bin: Bin) -> Iterator[tuple[int, float, Bin]]:
-            for n in range(self._start[bin], available[bin]):
-                # One more row after the nth takes w²/n - w²/(n + 1) off the variance.
-                yield min(n, first), row_costs[bin] * n * (n + 1) / weights[bin] ** 2, bin
+        def prices_of_precision(bin: Bin) -> Iterator[tuple[int, float, Bin, int]]:
+            n = start[bin]
+            for size in lots[bin]:
+                # These rows take w²/n - w²/(n + size) off the variance.
+                yield min(n, first), row_costs[bin] * n * (n + size) / weights[bin] ** 2, bin, size
+                n += size
 
-        self._order = [bin for _, _, bin in heapq.merge(*map(prices_of_precision, weights))]
+        self._order = [(bin, size) for _, _, bin, size in heapq.merge(*map(prices_of_precision, weights))]
+
+    @classmethod
+    def row_by_row(
+        cls, weights: Mapping[Bin, float], row_costs: Mapping[Bin, float], available: PerBin
+    ) -> "Allocation":
+        start = {bin: min(FEWEST_ROWS, available[bin]) for bin in weights}
+        return cls(weights, row_costs, start, {bin: [1] * (available[bin] - start[bin]) for bin in weights})
 
     def smallest_where(self, holds: Callable[[PerBin], bool]) -> PerBin | None:
         steps = self._first_step_where(holds)
@@ -75,8 +82,10 @@ class Allocation:
         return bisect_left(range(len(self._order) + 1), True, key=lambda steps: holds(self._after(steps)))
 
     def _after(self, steps: int) -> PerBin:
-        added = Counter(self._order[:steps])
-        return {bin: rows + added[bin] for bin, rows in self._start.items()}
+        rows = dict(self._start)
+        for bin, size in self._order[:steps]:
+            rows[bin] += size
+        return rows
 
 
 def next_step(
@@ -84,17 +93,21 @@ def next_step(
     weights: Mapping[Bin, float],
     row_costs: Mapping[Bin, float],
     had: PerBin,
+    lots: Lots,
     is_affordable: Callable[[PerBin], bool],
 ) -> PerBin:
     """The rows of each bin after a top-up's next step. They are `had` if it can't go on."""
-    available, progress = gate.available or {}, gate.progress(weights, had)
+    progress = gate.progress(weights, had)
     if progress >= 1:
         return had
-    order = Allocation(weights, row_costs, available, start=had, first=FIRST_ROWS)
+    largest_lot = max((size for sizes in lots.values() for size in sizes), default=1)
+    first = max(FIRST_ROWS, FIRST_CHATS * largest_lot)
+    order = Allocation(weights, row_costs, had, lots, first)
+    available = order.largest
 
     def is_enough(rows: PerBin) -> bool:
-        has_first_rows = all(rows[bin] >= min(FIRST_ROWS, available[bin]) for bin in weights)
+        has_first_rows = all(rows[bin] >= min(first, available[bin]) for bin in weights)
         return has_first_rows and gate.progress(weights, rows) >= min(1, progress + STEP)
 
-    wanted = order.smallest_where(is_enough) or order.largest
+    wanted = order.smallest_where(is_enough) or available
     return wanted if is_affordable(wanted) else order.largest_where(is_affordable) or had

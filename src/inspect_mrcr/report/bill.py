@@ -4,23 +4,35 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from inspect_mrcr.ledger.records import Status
+from inspect_mrcr.ledger.records import Result, Status
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.ledger.spending import dollars_spent, price_paid
+from inspect_mrcr.ledger.spending import dollars_spent, start_of
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.runtime.providers.prices import PriceBook
+from inspect_mrcr.runtime.providers.prices.price import Price
 
 
 class Bill:
     def __init__(self, run: Run, prices: PriceBook) -> None:
         self._run, self._requests = run, run.requests
         self._by_bin: dict[Bin, float] = defaultdict(float)
-        billed = [result for result in self._requests if result.usage or result.broken_off]
-        for result in billed:
-            self._by_bin[result.bin] += dollars_spent(result, run.settings, prices)
-        self.price = price_paid(run.settings.model, billed[-1], run.settings, prices) if billed else None
-        if any(usage.logged_cost is not None for result in billed[-1:] for usage in result.usage) and not prices.given:
-            self.price = None  # the log's own costs were used
+        self.prices: dict[str | None, Price] = {}
+        """The latest that its model was priced at, by service tier."""
+        self.is_gateways = False
+        """A gateway reported some or all of it."""
+        for result in self._requests:
+            if result.counted_attempts:
+                self._by_bin[result.bin] += dollars_spent(result, run.settings, prices)
+            for usage in result.counted_attempts:
+                if prices.reported_dollars(usage) is not None:
+                    self.is_gateways |= usage.billed is not None
+                elif usage.model == run.settings.model:
+                    self._note_price(prices, usage.service_tier, result)
+
+    def _note_price(self, prices: PriceBook, service_tier: str | None, result: Result) -> None:
+        settings = self._run.settings
+        if price := prices.price_of(settings.model, settings.address, start_of(result), service_tier):
+            self.prices[service_tier] = price
 
     def dollars(self, bins: Iterable[Bin] | None = None) -> float:
         """It is NaN if a price is unknown, or if no usage was reported."""
@@ -28,7 +40,8 @@ class Bill:
         return sum(costs) if costs else math.nan
 
     def uncounted(self) -> Iterator[str]:
-        if attempts := sum(result.unknown_attempts for result in self._requests):
+        failed = [usage for result in self._requests for usage in result.attempts if not usage.is_answer]
+        if attempts := sum(usage.requests for usage in failed if not usage.is_counted):
             yield f"attempts that timed out or broke off with no token count ({attempts:,})"
         if replies := sum(result.status is Status.SCORED and not result.usage for result in self._requests):
             yield f"replies that came with no token count ({replies:,})"

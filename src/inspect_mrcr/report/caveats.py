@@ -97,8 +97,14 @@ def _loss_words(table: Table, loss: Loss, include_small: bool) -> Iterator[str]:
 
 def _cost_caveats(table: Table) -> Iterator[str]:
     priced = [line for line in table.lines if line.bill.dollars() > 0]
-    if doubted := [line.name for line in priced if line.bill.price and line.bill.price.doubt]:
+    if doubted := [line.name for line in priced if any(price.doubt for price in line.bill.prices.values())]:
         yield f"The list price of {listed(doubted)} has changed lately. Check it, and give your own with --price."
+    for line in priced:
+        if tiers := [price.unpriced_tier for price in line.bill.prices.values() if price.unpriced_tier]:
+            yield (
+                f"{line.name} was answered at the service tier {listed(tiers)}, which has no list price, so its cost "
+                "is at the standard rates. Give the right ones with --price."
+            )
     if incomplete := [line for line in priced if list(line.bill.uncounted())]:
         kinds = list(dict.fromkeys(kind for line in incomplete for kind in line.bill.uncounted()))
         yield f"The cost of {listed([line.name for line in incomplete])} leaves out {listed(kinds)}."

@@ -208,11 +208,17 @@ def unpairable_rows(baseline: Run, candidate: Run) -> set[str]:
     return old | (candidate.rows_with(Status.EXCLUDED) - candidate.rows_with(Status.SCORED))
 
 
+def one_look_gate(gate: Gate, baseline: Run) -> Gate:
+    """DeepMind's few chats are the whole of its set, so a verdict there is about those alone."""
+    shares_chats = any(result.transcript for result in baseline.results.values())
+    return replace(gate, draws_chats=shares_chats and not baseline.settings.measurement.is_deepminds)
+
+
 def sequential_gate(gate: Gate, pool: Mapping[str, int], baseline: Run, candidate: Run) -> Gate:
     """`pool` is how many rows a top-up may draw on, by bin."""
     lost = Counter(map(bin_of_id, unpairable_rows(baseline, candidate)))
     available = Counter({Bin.named(label): rows for label, rows in pool.items()}) - lost
-    return replace(gate, available=available)
+    return replace(one_look_gate(gate, baseline), available=available)
 
 
 def _pairs(old: RunScores, new: RunScores, bin: Bin) -> list[RowChange]:

@@ -66,7 +66,9 @@ def _costs(table: Table) -> Grid:
 
 def _cost_notes(table: Table) -> Iterator[str]:
     for line in table.lines:
-        if price := line.bill.price:
+        if line.bill.is_gateways:
+            yield f"{line.name} costs what its gateway reported, for the requests that came with a cost."
+        for price in line.bill.prices.values():
             yield f"{line.name} is priced at {price} ({price.source}). {price.doubt or ''}".strip()
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import NormalDist
 
-from inspect_mrcr.report.statistics import Estimate, Spread, effective_rows, estimate_difference
+from inspect_mrcr.report.statistics import Estimate, Spread, Z, effective_rows, estimate_difference
 from inspect_mrcr.rules.bins import Bin
 
 # For normal differences, 1.96 would hold the error rate to 5%. Flips are rare and lopsided, and need a little more.
@@ -20,8 +20,14 @@ LAST_LOOK_Z = 2.1
 BIN_ERROR_RATE = 0.05
 # In a large set, the last look comes when an equal candidate that flips a fifth of its rows passes nine times in ten.
 MOST_FLIPS, POWER_Z = 0.2, 1.2816
+# Rows that share chats tell less than their number says, so the last look takes this many times as many.
+SHARED_ROWS_FACTOR = 1.15
 # This tunes Robbins' bound to be tightest at a few dozen rows.
 MIXTURE_ROWS = 3
+# A verdict on shared chats is cheapest with about this many questions in each.
+QUESTIONS_PER_CHAT = 16
+# Damage that takes half of a chat's rows may have missed all of n chats, if it costs up to about this over n.
+UNSEEN_DAMAGE = 1.2
 
 
 class Verdict(StrEnum):
@@ -36,6 +42,8 @@ class Gate:
     bin_margin: float
     available: Mapping[Bin, int] | None = None
     """In a top-up, this is how many pairs each bin could have in the end. Without it there is one look."""
+    draws_chats: bool = False
+    """Rows share chats, and the verdict must hold for other chats than these."""
 
     def verdict(self, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> Verdict:
         estimate = self.estimate(weights, spreads)
@@ -45,10 +53,11 @@ class Gate:
 
     def estimate(self, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> Estimate:
         strata = [(weight, spreads[bin]) for bin, weight in weights.items()]
-        if self.available is None or not strata:
-            return estimate_difference(strata)
+        if not strata:
+            return Estimate()
         share = self.progress(weights, {bin: spread.rows for bin, spread in spreads.items()})
-        return estimate_difference(strata, LAST_LOOK_Z / math.sqrt(share))
+        estimate = estimate_difference(strata, Z if self.available is None else LAST_LOOK_Z / math.sqrt(share))
+        return _with_unseen_damage(estimate, weights, spreads) if self.draws_chats else estimate
 
     def progress(self, weights: Mapping[Bin, float], rows: Mapping[Bin, float]) -> float:
         """The share of the last look's information that these rows hold."""
@@ -56,7 +65,8 @@ class Gate:
             return 1
         last_look = effective_rows(weights, self.available)
         if self.margin:
-            last_look = min(last_look, MOST_FLIPS * ((LAST_LOOK_Z + POWER_Z) / self.margin) ** 2)
+            enough = MOST_FLIPS * ((LAST_LOOK_Z + POWER_Z) / self.margin) ** 2
+            last_look = min(last_look, enough * (SHARED_ROWS_FACTOR if self.draws_chats else 1))
         return min(1, effective_rows(weights, rows) / last_look) if last_look else 1
 
     def collapsed_bins(self, spreads: Mapping[Bin, Spread]) -> list[Bin]:
@@ -73,3 +83,11 @@ class Gate:
             return NormalDist().inv_cdf(1 - error_rate / 2)
         # Robbins' normal mixture holds at every look too, and sees a collapse far sooner than the figure's boundary.
         return math.sqrt((1 + MIXTURE_ROWS / rows) * math.log((1 + rows / MIXTURE_ROWS) / error_rate**2))
+
+
+def _with_unseen_damage(estimate: Estimate, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> Estimate:
+    """Until damage has struck one of the chats, their rows look independent, and the interval is too narrow."""
+    rows = effective_rows(weights, {bin: spreads[bin].rows for bin in weights})
+    chats = effective_rows(weights, {bin: spreads[bin].rows / spreads[bin].cluster_size for bin in weights})
+    unseen = UNSEEN_DAMAGE * (1 / chats - 1 / rows)
+    return estimate._replace(low=max(-1, estimate.mean - math.hypot(estimate.mean - estimate.low, unseen)))

@@ -10,10 +10,16 @@ from inspect_ai.log import EvalSpec
 from inspect_ai.model import ModelOutput, get_model
 
 from inspect_mrcr.data.entries import Entry
-from inspect_mrcr.log_schema import Attempts
 from inspect_mrcr.rules.prompt_cuts import tokens_of_part
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, chosen_cache_lifetime, for_an_hour
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.inspect_adapter.attempts import (
+    Attempt,
+    chosen_cache_lifetime,
+    for_an_hour,
+    stop_client_retries,
+)
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
+from inspect_mrcr.runtime.meter import Meter, Tab
 from inspect_mrcr.runtime.pacing import LONG_ROW_TOKENS, wait_for_idle_moment
 from inspect_mrcr.runtime.prompt_counts import PromptCounts
 from inspect_mrcr.runtime.providers.caching import Caching, Reuse, caching_of, cure_for_unasked_writes, mark_for_cache
@@ -31,7 +37,7 @@ MISSES_BEFORE_WARNING = 3
 class _Turn:
     releases: list[Release] = field(default_factory=list)
     expects_hit: bool = False
-    attempts: Attempts = field(default_factory=Attempts)
+    tab: Tab = field(default_factory=Tab)
 
 
 class Dispatcher:
@@ -42,6 +48,7 @@ class Dispatcher:
         requests: dict[str, int],
         batch_tokens: int | None,
         server: Server,
+        meter: Meter,
         warn: Callable[[str], None],
     ) -> None:
         """`requests` is how many epochs each selected row has to run."""
@@ -50,6 +57,7 @@ class Dispatcher:
         connections = 1 if goes_singly else config.max_connections or USUAL_CONNECTIONS
         self._only_slot = anyio.Semaphore(1) if goes_singly else None
         self._server = server
+        self.meter = meter
         self.is_batched = bool(config.batch and provider_facts(task.model).batch_share)
         self._entries = entries
         self._batch_tokens = batch_tokens
@@ -92,12 +100,12 @@ class Dispatcher:
         if entry.prompt_tokens > LONG_ROW_TOKENS:
             await wait_for_idle_moment()
 
-    def release(self, row: str, epoch: int) -> Attempts:
+    def release(self, row: str, epoch: int) -> Tab:
         """Ends the row's turn, and returns what it took."""
         turn = self._turns.pop((row, epoch), _Turn())
         for release in turn.releases:
             release()
-        return turn.attempts
+        return turn.tab
 
     def referee(self, entry: Entry, epoch: int, characters: int) -> Referee:
         if not (turn := self._turns.get((entry.id, epoch))):
@@ -116,14 +124,18 @@ class Dispatcher:
             return for_an_hour(attempt, model) if wants_an_hour else attempt
 
         lifetime = chosen_cache_lifetime(model)
-        turn.attempts.cache_lasts_an_hour = lifetime == "1h" if lifetime else wants_an_hour
+        lasts_an_hour = lifetime == "1h" if lifetime else wants_an_hour
+        terms = Usage(str(model), is_batched=self.is_batched, cache_lasts_an_hour=lasts_an_hour)
+        turn.tab = Tab(self.meter, terms, tokens_per_character=entry.prompt_tokens / max(1, characters))
+        if self.meter.has_budget:
+            stop_client_retries(model)
         return Referee(
             model=str(model),
             traffic=self._traffic,
             server=self._server,
             answer_tokens=entry.answer_tokens,
             prepare=prepare,
-            attempts=turn.attempts,
+            tab=turn.tab,
             on_reply=partial(self._note_reply, entry, reuse, turn.expects_hit),
         )
 

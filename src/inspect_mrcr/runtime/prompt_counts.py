@@ -4,7 +4,7 @@ from inspect_ai.model import ModelOutput
 
 from inspect_mrcr.log_schema import USUAL_COUNT_KEY
 from inspect_mrcr.rules.prompt_cuts import PromptSize, prompt_was_cut, usual_count
-from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
+from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
 
 # In a shorter request, such as a solver's aside, too much of the count is the chat template's.
 LEAST_TOKENS = 1000

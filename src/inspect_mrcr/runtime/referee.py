@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
 import anyio
-from inspect_ai.model import Model, ModelOutput, ModelUsage, StopReason
+from inspect_ai.model import Model, ModelOutput, StopReason
 from inspect_ai.util import LimitExceededError, suspend_working_limit
 
-from inspect_mrcr.log_schema import ENDING_KEY, Attempts
+from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.answerers import answerer_in
@@ -23,8 +23,8 @@ from inspect_mrcr.runtime.inspect_adapter.attempts import (
     output_and_call,
 )
 from inspect_mrcr.runtime.judge import Rejection, Reply, judge, quote
+from inspect_mrcr.runtime.meter import Tab
 from inspect_mrcr.runtime.outage import RETRYING, Outage
-from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
 from inspect_mrcr.runtime.providers.servers.server import Server
 from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.runtime.responses import read_response, reply_text
@@ -74,7 +74,7 @@ class Referee:
     on_answerer: Callable[[Answerer, ModelOutput], None] = lambda answerer, output: None
     last_fault: Fault | None = None
     """Why the latest attempt failed, if it did."""
-    attempts: Attempts = field(default_factory=Attempts)
+    tab: Tab = field(default_factory=Tab)
     _faults: dict[str | None, list[Fault]] = field(default_factory=lambda: defaultdict(list))
     """The faults of each request under way."""
 
@@ -82,13 +82,17 @@ class Referee:
         faults = self._faults[attempt.request]
         if _is_hopeless(faults):
             raise _give_up(faults)
+        async with self.tab.room_for(attempt):
+            return await self._send_and_judge(attempt, faults)
+
+    async def _send_and_judge(self, attempt: Attempt, faults: list[Fault]) -> Response:
         raised, call = None, None
         try:
             output, call = output_and_call(await self._send(attempt))
         except anyio.get_cancelled_exc_class():
             # If another attempt follows, this one was cancelled by one of Inspect's timeouts.
             self._note(attempt, Fault(TIMED_OUT, "nothing in time"))
-            self.attempts.unknown += 1
+            self.tab.add(attempt, None, {}, is_answer=False, may_be_billed=True)
             raise
         except LimitExceededError:
             raise
@@ -96,24 +100,25 @@ class Referee:
             output = raised = error
 
         response = read_response(output, call)
+        body = (call and call.response) or {}
         size = attempt.characters
         ending = judge(response, longer_was_answered=self.traffic.longest_answered > CLEARLY_LONGER * size)
         if isinstance(ending, Fault):
             self._note(attempt, ending)
-            self._count_broken_off(ending, output)
+            self.tab.add(attempt, output, body, is_answer=False, may_be_billed=ending.kind in MAY_BE_BILLED)
             self._warn_of(ending)
             raise self._error_for(faults, raised)
 
         self.last_fault = None
-        self.attempts.answered += 1
+        is_reply = isinstance(response, Reply)
+        self.tab.add(attempt, output, body, is_answer=True, may_be_billed=is_reply)
         faults.clear()
         self.traffic.outage.note_answer()
         if ending in (Ending.FINISHED, Ending.CUT, Ending.LOOP):
             self.traffic.longest_answered = max(self.traffic.longest_answered, size)
         judged = judged_output(attempt.model, output, response, ending)
         self.on_reply(attempt, judged)
-        body = call.response if call and isinstance(response, Reply) else None
-        self.on_answerer(answerer_in(body or {}, self.server.loaded), judged)
+        self.on_answerer(answerer_in(body if is_reply else {}, self.server.loaded), judged)
         return (judged, call) if call else judged
 
     async def _send(self, attempt: Attempt) -> Response:
@@ -122,14 +127,6 @@ class Referee:
         async with self.traffic.turn():
             await self.server.ask_what_is_loaded()
             return await self.server.send(attempt, self.answer_tokens)
-
-    def _count_broken_off(self, fault: Fault, output: ModelOutput | Exception) -> None:
-        """Inspect logs no usage for an attempt that fails, although the provider may bill it."""
-        if isinstance(output, ModelOutput) and output.usage and counted_prompt_tokens(output.usage):
-            self.attempts.broken_off += 1
-            self.attempts.broken_off_usage = output.usage + (self.attempts.broken_off_usage or ModelUsage())
-        elif fault.kind in MAY_BE_BILLED:
-            self.attempts.unknown += 1
 
     def _note(self, attempt: Attempt, fault: Fault) -> None:
         self.last_fault = replace(fault, model=self.model)

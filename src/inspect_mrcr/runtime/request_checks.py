@@ -11,7 +11,7 @@ from inspect_mrcr.rules.grades import after_last_prefix
 from inspect_mrcr.rules.outcomes import Ending, Outcome
 from inspect_mrcr.rules.prompt_cuts import PromptSize, prompt_was_cut, tokens_of_part
 from inspect_mrcr.runtime.evidence import Answer
-from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
+from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
 
 
 def check_request(

@@ -7,7 +7,7 @@ from inspect_ai.model import ContentReasoning, ContentText, ModelCall, ModelOutp
 from inspect_mrcr.rules.loops import final_loop
 from inspect_mrcr.runtime.judge import Rejection, Reply
 from inspect_mrcr.runtime.providers.dialects import hidden_finish_reason
-from inspect_mrcr.runtime.providers.model_facts import counted_output_tokens
+from inspect_mrcr.runtime.providers.reported_usage import counted_output_tokens
 
 # Ollama stops a reply at this many of one token.
 STUTTER = 30

@@ -6,19 +6,23 @@ from functools import partial
 from inspect_ai import Task, task_with
 from inspect_ai.model import ChatMessage, ChatMessageUser, GenerateConfig, get_model
 from inspect_ai.solver import TaskState
+from pydantic import TypeAdapter
 
 from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.log_schema import FOLDERS_KEY, RETRY_KEY, Attempts
 from inspect_mrcr.options.run import RunOptions
+from inspect_mrcr.rules.usage import Usage, summed
 from inspect_mrcr.runtime.inspect_adapter.guarded_task import keeping_safeguards
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess, likely_folders
+from inspect_mrcr.runtime.meter import Tab
 from inspect_mrcr.runtime.providers.model_facts import address_from_environment
 from inspect_mrcr.runtime.referee import referee_calls
 from inspect_mrcr.runtime.watch import LiveRun, RunWatch, current_run
 
 # With Inspect's doubling waits, about 13 minutes. Its own default is to retry for ever.
 MAX_RETRIES = 8
+_USAGE = TypeAdapter(list[Usage])
 
 
 def with_safeguards(task: Task, rows: SelectedRows, options: RunOptions, guess: Guess | None) -> Task:
@@ -64,9 +68,7 @@ async def _finish_row(state: TaskState, slim_log: bool) -> None:
 
 
 def _note_the_ending(state: TaskState, run: LiveRun) -> None:
-    attempts = run.dispatcher.release(str(state.sample_id), state.epoch)
-    if attempts not in (Attempts(), Attempts(answered=1)):
-        state.metadata["attempts"] = attempts.model_dump(exclude_defaults=True)
+    _note_usage(state, run.dispatcher.release(str(state.sample_id), state.epoch))
     state.metadata |= asdict(run.answerers.release(str(state.sample_id), state.epoch))
     was_answered = not state.output.empty and state.output.stop_reason != "model_length"
     run.progress.finish(str(state.sample_id), state.epoch, was_answered)
@@ -74,3 +76,11 @@ def _note_the_ending(state: TaskState, run: LiveRun) -> None:
     if run.server.kind:
         state.metadata["server"] = run.server.kind.value
         state.metadata["window"] = run.server.window
+
+
+def _note_usage(state: TaskState, tab: Tab) -> None:
+    if (brief := Attempts.of(tab.attempts)) not in (Attempts(), Attempts(answered=1)):
+        state.metadata["attempts"] = brief.model_dump(exclude_defaults=True)
+    tab.close()
+    if tab.attempts:
+        state.metadata["attempt_usage"] = _USAGE.dump_python(summed(tab.attempts), exclude_defaults=True)

@@ -1,6 +1,7 @@
 """How long a server takes over a row, fitted to rows that it has finished."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -44,6 +45,15 @@ def fit_timing(timed: Sequence[tuple[Work, float]]) -> Timing | None:
             if rates.min() >= 0 and rates[1:].any():  # a longer row must take longer
                 fits.append((float(np.square(per_second @ rates - 1).sum()), Work(*map(float, rates))))
     return Timing(min(fits)[1])
+
+
+def busy_seconds(spans: Iterable[tuple[float, float]]) -> float:
+    """How long at least one of these was under way. Each is a start and an end."""
+    busy, last_end = 0.0, -math.inf
+    for start, end in sorted(spans):
+        busy += max(0, end - max(start, last_end))
+        last_end = max(last_end, end)
+    return busy
 
 
 def duration(seconds: float) -> str:

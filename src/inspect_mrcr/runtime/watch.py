@@ -38,6 +38,7 @@ from inspect_mrcr.runtime.inspect_adapter.screens import join_tables, list_packa
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.runtime.liveness import mark_as_running
+from inspect_mrcr.runtime.meter import BUDGET_SPENT, Meter
 from inspect_mrcr.runtime.progress import Progress
 from inspect_mrcr.runtime.providers.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
 from inspect_mrcr.runtime.providers.model_facts import advertised_window
@@ -79,6 +80,8 @@ class LiveRun:
 
     @property
     def stop_reason(self) -> str | None:
+        if self.dispatcher.meter.has_refused:
+            return BUDGET_SPENT
         outage = self.dispatcher.outage.stop_reason
         return self.answerers.change or self.fatal_fault or (outage and f"{outage}\n{_GO_ON}")
 
@@ -129,6 +132,8 @@ class RunWatch:
         """If another model stopped the run, this tells the command that started it."""
         self.outage: Fault | None = None
         """The fault of a server that is down. A command can set this before the run, and read it after."""
+        self.meter: Meter | None = None
+        """For a command that has a budget."""
         self.on_warning: Callable[[str], None] = lambda message: None
         """For a command that hides Inspect's display, and with it the warnings."""
 
@@ -154,6 +159,7 @@ class RunWatch:
         window = None if task.solver or is_imported else server.window or advertised_window(task.model)
         entries = [self._entries[row] for row in ids]
         sent = [entry for entry in entries for _ in range(requests[entry.id])]
+        meter = self.meter or Meter()
         run = LiveRun(
             spec=task,
             rows=ids,
@@ -161,7 +167,7 @@ class RunWatch:
             resume=resume,
             server=server,
             answerers=AnswererWatch(resume.expects if resume else [], server.loaded, warn_once_a_run),
-            dispatcher=Dispatcher(task, self._entries, requests, self._batch_tokens, server, warn_once_a_run),
+            dispatcher=Dispatcher(task, self._entries, requests, self._batch_tokens, server, meter, warn_once_a_run),
             progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
             set_up=SetUpWarnings(server),
             end=mark_as_running(task.eval_id),

@@ -1,23 +1,25 @@
 """`mrcr compare`: is a candidate within a margin of its baseline?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.compare.advice import Advice, advise
-from inspect_mrcr.commands.compare.budget import Budget
+from inspect_mrcr.commands.compare.budget import budget_of
+from inspect_mrcr.commands.compare.pair import Buying, Pair
 from inspect_mrcr.commands.compare.sides import Side, log_places, read_side, refuse_one_model_for_both, replaced_side
-from inspect_mrcr.commands.compare.top_up import Buying, Pair
-from inspect_mrcr.commands.compare.top_up import top_up as top_up_pairs
+from inspect_mrcr.commands.compare.spent import spent_by_side
+from inspect_mrcr.commands.compare.top_up import TopUpLoop
 from inspect_mrcr.commands.resume.folders import locked
 from inspect_mrcr.ledger.log_files import Logs
 from inspect_mrcr.ledger.records import TopUp
 from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.ledger.spending import Spending
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.options.values import Typed, parse_choice, parse_list, parse_size, parse_whole
+from inspect_mrcr.options.values import Typed, parse_choice, parse_list, parse_whole
 from inspect_mrcr.report.answerers import mixed_answerers
-from inspect_mrcr.report.comparison import NeedleComparison, compare_rows, sequential_gate
+from inspect_mrcr.report.comparison import NeedleComparison, compare_rows, one_look_gate, sequential_gate
 from inspect_mrcr.report.gate import Gate, Verdict
 from inspect_mrcr.runtime.providers.prices import Prices, read_prices
 
@@ -45,6 +47,8 @@ class Comparison:
     """Each names a log that is damaged or absent, so the candidate can't pass."""
     remarks: list[str]
     """A side that stayed fixed, or that several models or hosts answered."""
+    spent: dict[str, Spending] = field(default_factory=dict)
+    """What all top-ups have taken, under `baseline` and `candidate`."""
 
 
 def compare_runs(
@@ -59,6 +63,7 @@ def compare_runs(
     top_up: bool = False,
     budget: float | None = None,
     budget_tokens: Typed = None,
+    budget_time: str | None = None,
     prices: Prices | None = None,
     model_cost_config: str | Path | None = None,
     force: bool = False,
@@ -75,7 +80,8 @@ def compare_runs(
         needles: Only these counts.
         top_up: Run more rows until there is a verdict, or the budget is spent.
         budget: The dollars that top-ups may spend on each side, earlier calls included.
-        budget_tokens: The same, in prompt tokens.
+        budget_tokens: The same, in prompt tokens sent.
+        budget_time: The same, in time, such as `30m`. The two sides run in turn.
         prices: As for `plan_sweep`.
         model_cost_config: As for `plan_sweep`.
         force: Go on although one model seems to have answered both sides, or a side's model has changed.
@@ -87,7 +93,8 @@ def compare_runs(
     if not (0 <= margin < 1 and 0 <= bin_margin <= 1):
         raise MrcrError("A margin is not valid. Give a difference of scores from 0 to 1, such as 0.03.")
     gate = Gate(margin, bin_margin)
-    allowance = _budget(top_up, budget, budget_tokens, prices, model_cost_config)
+    price_book = read_prices(prices, model_cost_config)
+    allowance = budget_of(top_up, budget, budget_tokens, budget_time, price_book)
 
     with locked(log_places(baseline) + log_places(candidate) if top_up else []) as locks:
         old, new = read_side(baseline, "baseline", top_up), read_side(candidate, "candidate", top_up)
@@ -102,7 +109,7 @@ def compare_runs(
             notify(*remarks)
             buying = Buying(locks, replaced.role if replaced else None, force)
             pairs = [Pair(before, after, gate, figure, metric, buying) for before, after in runs]
-            is_short_of_budget = top_up_pairs(pairs, allowance)
+            is_short_of_budget = TopUpLoop(pairs, allowance, price_book).run()
             results = [look for pair in pairs if (look := pair.look())]
             runs = [(pair.runs["baseline"], pair.runs["candidate"]) for pair in pairs]
             if not force:
@@ -130,7 +137,10 @@ def compare_runs(
         advice = advise(old, new, replaced, flags, results, allowance, is_short_of_budget)
     command = next((each.command for each in advice if each.adds_rows), None)
     names = old.runs[counts[0]].name, new.runs[counts[0]].name
-    return Comparison(verdict, margin, metric, *names, results, not_run, command, bin_margin, advice, gaps, remarks)
+    spent = spent_by_side(runs, price_book)
+    return Comparison(
+        verdict, margin, metric, *names, results, not_run, command, bin_margin, advice, gaps, remarks, spent
+    )
 
 
 def _needle_counts(old: Side, new: Side, needles: Typed) -> tuple[list[int], list[int]]:
@@ -159,7 +169,7 @@ def _one_look(baseline: Run, candidate: Run, gate: Gate, figure: str | None, met
     if top_ups:
         latest = max(top_ups, key=lambda top_up: top_up.created)
         gate = sequential_gate(gate, latest.pool, baseline, candidate)
-    return compare_rows(baseline, candidate, gate, figure, metric)
+    return compare_rows(baseline, candidate, one_look_gate(gate, baseline), figure, metric)
 
 
 def _may_be_against(top_up: TopUp, candidate: Run) -> bool:
@@ -167,17 +177,3 @@ def _may_be_against(top_up: TopUp, candidate: Run) -> bool:
     if not (top_up.against and candidate.logs):
         return True
     return any(top_up.against in (log.task_id, *log.continues) for log in candidate.logs)
-
-
-def _budget(
-    top_up: bool, budget: float | None, budget_tokens: Typed, prices: Prices | None, cost_file: str | Path | None
-) -> Budget | None:
-    tokens = parse_size("budget_tokens", budget_tokens)
-    budgets = [limit for limit in (budget, tokens) if limit is not None]
-    if not top_up:
-        if budgets:
-            raise MrcrError("A budget is for --top-up. Add that, or leave the budget out.")
-        return None
-    if len(budgets) != 1 or not budgets[0] > 0:
-        raise MrcrError("--top-up buys rows, so it needs one budget: --budget-tokens 20m, or --budget DOLLARS.")
-    return Budget(budgets[0], None if tokens else read_prices(prices, cost_file))

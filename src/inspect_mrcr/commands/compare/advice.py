@@ -9,11 +9,11 @@ from inspect_mrcr.commands.compare.sides import Side
 from inspect_mrcr.ledger.records import Status
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.report.comparison import NeedleComparison
-from inspect_mrcr.report.gate import Verdict
+from inspect_mrcr.report.gate import QUESTIONS_PER_CHAT, Verdict
 from inspect_mrcr.report.quoted_figures import range_label
 from inspect_mrcr.rules.bins import Bin, M, bin_of_id, count_by_bin
 
-MOST_GENERATED = 10_000
+FEWEST_GENERATED, MOST_GENERATED = 400, 10_000
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ def advise(
     if not undecided:
         return []
     if budget and is_short_of_budget:
-        larger = {"budget": f"{2 * budget.limit:g}"} if budget.prices else {"budget_tokens": 2 * budget.limit}
-        return [Advice("The budget is spent. A larger one goes on from here", compare(top_up=True, **larger), True)]
+        larger = compare(top_up=True, **budget.doubled())
+        return [Advice("The budget is spent. A larger one goes on from here", larger, True)]
     if any(result.rows_lacking for result in undecided):
         return _finish(candidate, replaced)
     if any(result.bins_unanswered for result in undecided):
@@ -101,6 +101,7 @@ def _generous_tokens(result: NeedleComparison) -> float:
 
 def _generate(result: NeedleComparison) -> str:
     bins = [Bin.named(change.bin) for change in result.bins]
-    per_bin = min(MOST_GENERATED, 2 * (result.rows_needed or 10 * result.rows) // len(bins) + 1)
+    per_bin = 2 * (result.rows_needed or 10 * result.rows) // len(bins)
+    per_bin = min(max(per_bin, FEWEST_GENERATED), MOST_GENERATED)
     flags = ["--needles", str(result.needles), "--bins", range_label(bins).replace(" ", ""), "--per-bin", str(per_bin)]
-    return shell_command(["mrcr", "generate", "gate.parquet", *flags])
+    return shell_command(["mrcr", "generate", "gate.parquet", *flags, "--questions-per-chat", str(QUESTIONS_PER_CHAT)])

@@ -1,41 +1,124 @@
-"""What top-ups may spend on each side, earlier calls included."""
+"""What top-ups may spend on each side, earlier calls included: tokens sent, dollars or time."""
 
 import math
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.forecast import Forecast
 from inspect_mrcr.data.entries import Entry
-from inspect_mrcr.ledger.records import Status
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.ledger.spending import dollars_spent
+from inspect_mrcr.ledger.spending import address_of, seconds_spent, start_of
+from inspect_mrcr.options.values import Typed, parse_seconds, parse_size
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.meter import Meter, TimeMeter
 from inspect_mrcr.runtime.providers.prices import PriceBook
+
+# Few of the writings are longer than this, in tokens.
+LONG_ANSWER = 1000
 
 
 @dataclass(frozen=True)
-class Budget:
+class Budget(ABC):
     limit: float
-    prices: PriceBook | None
-    """With prices, the limit is in dollars. Without, it is in prompt tokens."""
 
-    def show(self, amount: float) -> str:
-        return f"${amount:,.2f}" if self.prices else f"{amount:,.0f} tokens"
+    @abstractmethod
+    def spent(self, run: Run) -> float: ...
 
-    def most_for(self, run: Run, requests: list[Entry]) -> float:
-        if not (self.prices and requests):
-            return sum(entry.prompt_tokens for entry in requests)
-        if not (cost := Forecast.for_more_of(run, self.prices).cost(requests)):
+    @abstractmethod
+    def foreseen(self, run: Run, requests: list[Entry]) -> float:
+        """This only sizes a step. It is the meter that holds the budget."""
+
+    @abstractmethod
+    def meter(self, run: Run, left: float) -> Meter: ...
+
+    @abstractmethod
+    def doubled(self) -> dict[str, object]:
+        """As a flag's name and value."""
+
+
+class TokenBudget(Budget):
+    def spent(self, run: Run) -> float:
+        return sum(usage.sent for result in run.top_up_requests for usage in result.attempts)
+
+    def foreseen(self, run: Run, requests: list[Entry]) -> float:
+        """A solver may send a row several times."""
+        sent = [result for result in run.requests if result.attempts]
+        tokens = sum(usage.sent for result in sent for usage in result.attempts)
+        times_sent = tokens / sum(result.prompt_tokens for result in sent) if sent else 1
+        return times_sent * sum(entry.prompt_tokens for entry in requests)
+
+    def meter(self, run: Run, left: float) -> Meter:
+        return Meter(left, cost_of=lambda usage: usage.sent)
+
+    def doubled(self) -> dict[str, object]:
+        return {"budget_tokens": 2 * self.limit}
+
+
+class TimeBudget(Budget):
+    def spent(self, run: Run) -> float:
+        return seconds_spent(run.top_up_requests)
+
+    def foreseen(self, run: Run, requests: list[Entry]) -> float:
+        """A server's first rows say too little of its pace, so steps keep their size until the time is up."""
+        return 0
+
+    def meter(self, run: Run, left: float) -> Meter:
+        return TimeMeter(left)
+
+    def doubled(self) -> dict[str, object]:
+        return {"budget_time": f"{2 * self.limit / 60:g}m"}
+
+
+@dataclass(frozen=True)
+class DollarBudget(Budget):
+    prices: PriceBook
+
+    def spent(self, run: Run) -> float:
+        if not (bought := run.top_up_requests):
+            return 0
+        forecast = self._forecast(run)
+        return sum(self._cost(usage, run, forecast, start_of(result)) for result in bought for usage in result.attempts)
+
+    def foreseen(self, run: Run, requests: list[Entry]) -> float:
+        cost = self._forecast(run).cost(requests)
+        return cost.most if cost else math.inf
+
+    def meter(self, run: Run, left: float) -> Meter:
+        forecast = self._forecast(run)
+        return Meter(left, cost_of=lambda usage: self._cost(usage, run, forecast, datetime.now(UTC)))
+
+    def doubled(self) -> dict[str, object]:
+        return {"budget": f"{2 * self.limit:g}"}
+
+    def _forecast(self, run: Run) -> Forecast:
+        forecast = Forecast.for_more_of(run, self.prices)
+        if not forecast.price:
             raise MrcrError(f"--budget needs a price for {run.settings.model}. Give --price, or --budget-tokens.")
-        return cost.most
+        return forecast
 
-    def spent(self, run: Run, entries: dict[str, Entry]) -> float:
-        """A request with no token count is taken to have cost the most that it could."""
-        total = 0.0
-        for result in {result.request: result for log in run.all_logs if log.top_up for result in log.results}.values():
-            was_answered = bool(result.usage) or result.status is not Status.FAILED
-            dollars = dollars_spent(result, run.settings, self.prices) if self.prices else math.nan
-            if result.usage and not math.isnan(dollars):
-                total += dollars
-            elif was_answered or result.broken_off or result.unknown_attempts:
-                total += self.most_for(run, [entries[result.row]])
-        return total
+    def _cost(self, usage: Usage, run: Run, forecast: Forecast, when: datetime) -> float:
+        """An attempt with no token count is taken to be a dear one, and one with no price has the forecast's."""
+        if not usage.is_counted:
+            output = usage.requests * (LONG_ANSWER + forecast.reasoning)
+            usage = replace(usage, fresh=round(usage.sent * forecast.ratio.most), output=output)
+        dollars = self.prices.dollars(usage, address_of(usage, run.settings), when)
+        return forecast.price.dollars(usage) if forecast.price and math.isnan(dollars) else dollars
+
+
+def budget_of(top_up: bool, dollars: float | None, tokens: Typed, time: str | None, prices: PriceBook) -> Budget | None:
+    given: list[Budget] = []
+    if dollars is not None:
+        given.append(DollarBudget(dollars, prices))
+    if (size := parse_size("budget_tokens", tokens)) is not None:
+        given.append(TokenBudget(size))
+    if (seconds := parse_seconds("budget_time", time)) is not None:
+        given.append(TimeBudget(seconds))
+    if given and not top_up:
+        raise MrcrError("A budget is for --top-up. Add that, or leave the budget out.")
+    if top_up and not (len(given) == 1 and given[0].limit > 0):
+        raise MrcrError(
+            "--top-up buys rows, so it needs one budget: --budget-tokens 20m, --budget-time 30m or --budget DOLLARS."
+        )
+    return given[0] if given else None

@@ -6,6 +6,7 @@ from pydantic_core import to_json
 
 from inspect_mrcr._util.console import printable
 from inspect_mrcr.commands.compare import Comparison
+from inspect_mrcr.commands.compare.spent import spent_lines
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.report.comparison import BinChange, NeedleComparison
 from inspect_mrcr.report.gate import Verdict
@@ -21,7 +22,7 @@ def comparison_text(comparison: Comparison, format: str) -> str:
         return to_json(comparison, indent=1, inf_nan_mode="null").decode() + "\n"
     # The verdict and the commands are never wrapped, so that a log can be searched and a command copied.
     sections = [_section(comparison, each) for each in comparison.by_needles]
-    sections.append(Section("", "", remarks=comparison.gaps + comparison.remarks))
+    sections.append(Section("", "", remarks=[*comparison.gaps, *comparison.remarks, *spent_lines(comparison.spent)]))
     blocks = [_first_line(comparison), FOR_PEOPLE[format](sections)]
     blocks += [f"{advice.reason}:\n\n    {printable(advice.command)}" for advice in comparison.advice]
     return "\n\n".join(block.strip("\n") for block in blocks) + "\n"

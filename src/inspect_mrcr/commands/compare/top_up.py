@@ -1,235 +1,86 @@
-"""`mrcr compare --top-up`: buy rows on both sides, a step at a time, until the gate decides."""
+"""`mrcr compare --top-up`: buy rows on both sides, a step at a time, until the gate decides or the budget is spent."""
 
-import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
 from functools import partial
-from statistics import fmean
-from typing import NamedTuple
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.compare.budget import Budget
-from inspect_mrcr.commands.resume.arguments import Changes
-from inspect_mrcr.commands.resume.folders import Locks
-from inspect_mrcr.commands.resume.rebuild import load_source, missing_of, rerun_of
-from inspect_mrcr.data.entries import Entry
-from inspect_mrcr.data.selection import fits, in_drawing_order
-from inspect_mrcr.ledger.records import DID_NOT_FIT, LACKING, Status
-from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.options import Selection
-from inspect_mrcr.report.allocation import PerBin, next_step
-from inspect_mrcr.report.comparison import (
-    NeedleComparison,
-    check_comparable,
-    compare_rows,
-    rows_lacking,
-    sequential_gate,
-    unanswered_bins,
-    unpairable_rows,
-)
-from inspect_mrcr.report.gate import Gate, Verdict
-from inspect_mrcr.report.quoted_figures import parse_figure, range_label
-from inspect_mrcr.rules.bins import Bin, bin_of_id, count_by_bin
-from inspect_mrcr.runtime.outage import NO_ANSWER
+from inspect_mrcr.commands.compare.pair import Pair
+from inspect_mrcr.commands.compare.spent import SIDES, spent_by_side, spent_lines
+from inspect_mrcr.report.comparison import NeedleComparison
+from inspect_mrcr.report.gate import Verdict
+from inspect_mrcr.runtime.providers.prices import PriceBook
 
-SIDES = ("baseline", "candidate")
+TRIES = 2
 
 
-class Buying(NamedTuple):
-    locks: Locks
-    replaced: str | None
-    """The side whose address the other has taken over. It stays fixed."""
-    force: bool
+class TopUpLoop:
+    def __init__(self, pairs: list[Pair], budget: Budget, prices: PriceBook) -> None:
+        self._pairs, self._budget, self._prices = pairs, budget, prices
+        self._stopped_sides: set[str] = set()
+        """Their meter has refused a request."""
 
-
-class Pair:
-    """The two sides' runs of one needle count, and the rows that they could still pair."""
-
-    def __init__(
-        self, baseline: Run, candidate: Run, gate: Gate, figure: str | None, metric: str, buying: Buying
-    ) -> None:
-        check_comparable(baseline, candidate, metric)
-        self.runs = {"baseline": baseline, "candidate": candidate}
-        self.needles = baseline.settings.measurement.needles
-        self._gate, self._figure, self._metric, self._buying = gate, figure, metric, buying
-        live = {side: run for side, run in self.runs.items() if run.can_be_rebuilt and side != buying.replaced}
-        bins = _selected_bins(baseline, "baseline" in live) & _selected_bins(candidate, "candidate" in live)
-        if not bins:
-            raise MrcrError("The two sides have no bin in common. Give both the same bins.")
-        self._sources = {side: load_source(run, Changes(), bins) for side, run in live.items()}
-        if not self._sources:
-            raise MrcrError(
-                "Neither side can be topped up. That takes the logs of one of our tasks, with a model that was the "
-                "last to run at its address. Compare them without --top-up."
-            )
-        rows = next(iter(self._sources.values())).rows
-        self._entries = {entry.id: entry for entry in rows.in_source}
-        seed = Selection.from_json(live.get("candidate", baseline).selections[-1]).seed
-        self._pool = [
-            entry for entry in in_drawing_order(rows.in_source, seed) if entry.bin in bins and self._may_use(entry)
-        ]
-        self._announced: set[str] = set()
-        self._warned: set[tuple[str, str]] = set()
-
-    def _may_use(self, entry: Entry) -> bool:
-        for side, run in self.runs.items():
-            if side not in self._sources:
-                if (result := run.results.get((entry.id, 1))) is None or result.status in (*LACKING, Status.TOO_LONG):
-                    return False
-            elif entry.id in run.out_of_range:
+    def run(self) -> bool:
+        """Returns whether it stopped for want of budget."""
+        is_short_of_budget = False
+        open_pairs = list(self._pairs)
+        while open_pairs:
+            pair = open_pairs.pop(0)  # the needle counts take turns
+            look = pair.look()
+            if look:
+                self._show(look)
+            if look and look.verdict is Verdict.FAIL:
                 return False
-            elif not fits(entry, run.selection_of(entry.bin) or Selection()):
-                if side == "candidate":  # leaving such rows out would hide that it can't take them
-                    raise MrcrError(
-                        "The candidate has a length filter that the baseline hasn't. "
-                        "Lift it with `mrcr resume LOGS -T max_row_tokens=none`, or give both the same."
-                    )
-                return False
-        return True
-
-    @property
-    def gate(self) -> Gate:
-        return sequential_gate(self._gate, count_by_bin(entry.bin for entry in self._pool), *self.runs.values())
-
-    def compare(self) -> NeedleComparison:
-        return compare_rows(self.runs["baseline"], self.runs["candidate"], self.gate, self._figure, self._metric)
-
-    def look(self) -> NeedleComparison | None:
-        """There is nothing to see until every bin has a pair."""
-        return self.compare() if all(self._paired_by_bin().values()) else None
-
-    def _paired(self) -> set[str]:
-        baseline, candidate = self.runs.values()
-        answered = candidate.rows_with(Status.SCORED, *DID_NOT_FIT) - candidate.rows_with(*LACKING)
-        return baseline.rows_with(Status.SCORED) & answered
-
-    def _weights(self) -> dict[Bin, float]:
-        baseline = self.runs["baseline"]
-        scored = {result.bin for result in baseline.results.values() if result.status is Status.SCORED}
-        beyond_window = {
-            result.bin for result in baseline.results.values() if result.status is Status.OVERFLOW
-        } - scored
-        bins = {entry.bin for entry in self._pool} - beyond_window
-        if not bins:
-            raise MrcrError("The baseline has no row that fits its window. Run both on shorter bins.")
-        figure = parse_figure(self._figure, bins)
-        if absent := sorted(set(figure.bins or ()) - bins):
-            raise MrcrError(f"{figure.name} needs {range_label(absent)}, which the two can't both run.")
-        return figure.weights({bin: baseline.in_source[bin] for bin in bins})
-
-    def _paired_by_bin(self) -> PerBin:
-        paired = [self._entries[row].bin for row in self._paired()]
-        return {bin: paired.count(bin) for bin in self._weights()}
-
-    def next_rows(self, is_affordable: Callable[[set[str]], bool], has_passed: bool) -> set[str]:
-        """`has_passed` says that only lacking rows still hold the verdict."""
-        baseline, candidate = self.runs.values()
-        weights, had = self._weights(), self._paired_by_bin()
-        owed = rows_lacking(candidate, baseline.rows_with(Status.SCORED))
-        unanswered = unanswered_bins(baseline, candidate, self._figure)
-        owed |= {row for row in baseline.rows_with(*LACKING) if bin_of_id(row) in unanswered}
-        held = baseline.rows_with(Status.SCORED) | candidate.rows_with(Status.SCORED)
-        used = self._paired() | unpairable_rows(baseline, candidate)
-        # A row that one side already has costs half as much, so it goes first.
-        unused = [entry for entry in self._pool if entry.id not in used and entry.bin in weights]
-        unused.sort(key=lambda entry: (entry.id not in owed, entry.id not in held))
-        waiting = {bin: [entry.id for entry in unused if entry.bin == bin] for bin in weights}
-
-        def added(per_bin: PerBin) -> set[str]:
-            return {row for bin in weights for row in waiting[bin][: per_bin[bin] - had[bin]]}
-
-        lengths = {bin: fmean(entry.prompt_tokens for entry in self._pool if entry.bin == bin) for bin in weights}
-        step = next_step(self.gate, weights, lengths, had, lambda per_bin: is_affordable(added(per_bin)))
-        if added(step) and not has_passed:
-            return added(step)
-        owed &= {entry.id for entry in unused}
-        return owed if is_affordable(owed) else set()
-
-    def to_buy(self, side: str, rows: set[str]) -> list[Entry]:
-        missing = missing_of(self.runs[side], rows) if side in self._sources else set()
-        return [self._entries[row] for row, _ in missing]
-
-    def spent(self, side: str, budget: Budget) -> float:
-        return budget.spent(self.runs[side], self._entries)
-
-    def buy(self, rows: set[str]) -> bool:
-        """Returns whether every request got a result."""
-        pool = count_by_bin(entry.bin for entry in self._pool)
-        for side, source in self._sources.items():
-            run = self.runs[side]
-            missing = missing_of(run, rows - unpairable_rows(*self.runs.values()))
-            if missing:
-                self._buying.locks.check_writable(run)
-            [other] = (each for name, each in self.runs.items() if name != side)
-            recorded = {"top_up_pool": pool, "top_up_against": other.logs[0].task_id if other.logs else None}
-            changes = Changes(takes_any_model=self._buying.force)
-            rerun = rerun_of(run, missing, source, changes, [], selections=run.selections, **recorded)
-            if missing and side not in self._announced:
-                self._announced.add(side)
-                notify(f"Topping up the {side}.", *(f"  {fact}" for fact in rerun.facts))
-            with redirect_stdout(sys.stderr):
-                sent = rerun.send(show_warning=partial(self._say_once, side))
-            if sent.was_interrupted:
-                raise KeyboardInterrupt
-            if sent.outage:
+            if look and look.verdict is Verdict.PASS:
+                continue
+            has_passed = bool(look and look.low >= -pair.gate.margin)
+            left = {side: self._left(side) for side in SIDES}
+            if rows := pair.next_rows(partial(self._is_affordable, pair, left), has_passed):
+                self._buy_on_both_sides(pair, rows)
+                open_pairs.append(pair)
+            elif look:
+                is_short_of_budget |= bool(pair.next_rows(lambda rows: True, has_passed))
+            else:
                 raise MrcrError(
-                    f"Stopped the {side}, because {NO_ANSWER}. {sent.outage.message}\n"
-                    "The answers so far are kept, and the same command goes on from here."
+                    "The budget ran out before every bin had a pair of rows. Raise it, and the answers so far are "
+                    "used, or run both on fewer bins."
                 )
-            self.runs[side] = run.with_logs(sent.logs)
-            if missing_of(self.runs[side], rows) & missing:
+        return is_short_of_budget
+
+    def _left(self, side: str) -> float:
+        return self._budget.limit - sum(self._budget.spent(pair.runs[side]) for pair in self._pairs)
+
+    def _is_affordable(self, pair: Pair, left: dict[str, float], rows: set[str]) -> bool:
+        for side in SIDES:
+            if not (requests := pair.to_buy(side, rows)):
+                continue
+            if side in self._stopped_sides or self._budget.foreseen(pair.runs[side], requests) > left[side]:
                 return False
         return True
 
-    def _say_once(self, side: str, warning: str) -> None:
-        if (side, warning) not in self._warned:
-            self._warned.add((side, warning))
-            notify(f"The {side}: {warning}")
+    def _buy_on_both_sides(self, pair: Pair, rows: set[str]) -> None:
+        for side in SIDES:
+            rows = rows - self._buy(pair, side, rows)
 
+    def _buy(self, pair: Pair, side: str, rows: set[str]) -> set[str]:
+        """Returns the rows that the side's budget did not reach."""
+        missing = {entry.id for entry in pair.to_buy(side, rows)}
+        tries = 0
+        while missing and side not in self._stopped_sides:
+            if tries == TRIES:
+                raise MrcrError(
+                    "Rows keep failing. See why in `inspect view`, mend it, and run the same command again."
+                )
+            tries += 1
+            meter = self._budget.meter(pair.runs[side], self._left(side))
+            pair.buy(side, missing, meter)
+            if meter.has_refused:
+                self._stopped_sides.add(side)
+            missing = {entry.id for entry in pair.to_buy(side, rows)}
+        return missing
 
-def _selected_bins(run: Run, is_live: bool) -> set[Bin]:
-    return run.selected_bins if is_live else {result.bin for result in run.results.values()}
-
-
-def top_up(pairs: list[Pair], budget: Budget) -> bool:
-    """Returns whether it stopped for want of budget."""
-
-    def spent(side: str) -> float:
-        return sum(pair.spent(side, budget) for pair in pairs)
-
-    def rows_within_budget(pair: Pair, has_passed: bool) -> set[str]:
-        left = {side: budget.limit - spent(side) for side in SIDES}
-
-        def is_affordable(rows: set[str]) -> bool:
-            prices = {side: budget.most_for(pair.runs[side], pair.to_buy(side, rows)) for side in SIDES}
-            return all(not prices[side] or prices[side] <= left[side] for side in SIDES)
-
-        return pair.next_rows(is_affordable, has_passed)
-
-    is_short_of_budget = False
-    open_pairs = list(pairs)
-    while open_pairs:
-        pair = open_pairs.pop(0)  # the needle counts take turns
-        look = pair.look()
-        if look:
-            notify(f"{_standing(look)} Spent: {' and '.join(budget.show(spent(side)) for side in SIDES)}.")
-        if look and look.verdict is Verdict.FAIL:
-            return False
-        if look and look.verdict is Verdict.PASS:
-            continue
-        has_passed = bool(look and look.low >= -pair.gate.margin)
-        if not (rows := rows_within_budget(pair, has_passed)):
-            is_short_of_budget |= bool(pair.next_rows(lambda rows: True, has_passed))
-            if not look:
-                raise MrcrError("The budget doesn't buy a row of every bin. Raise it, or run both on fewer bins.")
-        elif pair.buy(rows) or pair.buy(rows):  # a failed row gets one more try
-            open_pairs.append(pair)
-        else:
-            raise MrcrError("Rows keep failing. See why in `inspect view`, mend it, and run the same command again.")
-    return is_short_of_budget
-
-
-def _standing(look: NeedleComparison) -> str:
-    change = f"{look.difference:+.3f} ({look.low:+.3f} to {look.high:+.3f})"
-    return f"{look.needles} needles, {look.rows:,} rows: {change}, {look.verdict}."
+    def _show(self, look: NeedleComparison) -> None:
+        change = f"{look.difference:+.3f} ({look.low:+.3f} to {look.high:+.3f})"
+        spent = spent_by_side([(pair.runs["baseline"], pair.runs["candidate"]) for pair in self._pairs], self._prices)
+        standing = f"{look.needles} needles, {look.rows:,} rows: {change}, {look.verdict}."
+        notify(standing, *(f"  {line}" for line in spent_lines(spent)))

@@ -11,7 +11,7 @@ from typing import Any
 from inspect_mrcr._util.files import refuse_to_replace, replacing
 from inspect_mrcr.commands.export.records import Records
 from inspect_mrcr.rules.conversation import Message, merge_opening_turns
-from inspect_mrcr.runtime.providers.caching import bills_unasked_writes
+from inspect_mrcr.runtime.providers.caching import has_explicit_mode
 from inspect_mrcr.runtime.providers.model_facts import token_ratio
 
 # Anthropic demands a cap, and this is the one that Inspect sends it.
@@ -39,7 +39,7 @@ class BatchApi:
 def _openai(row: str, messages: list[Message], generation: Generation) -> Line:
     body = {"model": generation.model, "messages": [message._asdict() for message in messages]}
     body |= _given(temperature=generation.temperature, max_completion_tokens=generation.max_tokens)
-    if bills_unasked_writes(f"openai/{generation.model}"):
+    if has_explicit_mode(f"openai/{generation.model}"):
         body |= _given(prompt_cache_options={"mode": "explicit"})
     return {"custom_id": row, "method": "POST", "url": "/v1/chat/completions", "body": body}
 

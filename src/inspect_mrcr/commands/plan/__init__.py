@@ -37,6 +37,7 @@ from inspect_mrcr.options.values import (
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK
 from inspect_mrcr.runtime.providers.model_facts import address_variable, advertised_window
 from inspect_mrcr.runtime.providers.prices import Prices, read_prices
+from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.runtime.timing import FEWEST_TIMED_ROWS, duration
 
 
@@ -107,7 +108,9 @@ def plan_sweep(
     def forecast_for(model: str) -> Forecast:
         own = pilots.get(model)
         address = model_base_url or (own.runs[-1].settings.address if own else None)
-        price = price_book.price_of(model, address or address_variable(model))
+        tier = own.service_tier if own and provider_facts(model).takes_service_tier else None
+        price = price_book.price_of(model, address or address_variable(model), service_tier=tier)
+        price = price or (own.billed_price if own else None)
         window = parse_size("window", windows.get(model) or windows.get("")) or (own.window if own else None)
         window = window or advertised_window(model) or (price.window if price else None)
         return Forecast(model, address, price, own, task == DEEPMIND_TASK, window, repeats, wants_batches, allowance)

@@ -83,7 +83,7 @@ def _order(currency: Currency, sets: list[SelectedRows], figure: Figure) -> Allo
     available = {
         bin: max(sum(entry.bin == bin for entry in rows.entries + rows.too_long) for rows in sets) for bin in weights
     }
-    return Allocation(weights, row_costs, available)
+    return Allocation.row_by_row(weights, row_costs, available)
 
 
 def narrowed(rows: SelectedRows, per_bin: PerBin) -> SelectedRows:

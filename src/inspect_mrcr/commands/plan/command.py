@@ -81,6 +81,8 @@ def _model_flags(forecast: Forecast, sets: list[SelectedRows]) -> list[str]:
         flags += ["--max-samples", str(forecast.epochs * max(len(rows.entries) for rows in sets))]
     if forecast.pilot:
         flags += _pilot_flags(forecast.pilot.runs[-1])
+        if forecast.pilot.service_tier and provider_facts(forecast.model).takes_service_tier:
+            flags += ["-M", f"service_tier={forecast.pilot.service_tier}"]
     return flags
 
 

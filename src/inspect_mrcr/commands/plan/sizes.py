@@ -81,12 +81,12 @@ def _model_plan(forecast: Forecast, entries: list[Entry]) -> ModelPlan:
         fit=fit,
         borderline=borderline,
         too_long=too_long,
-        prompt_tokens=int(tokens.prompt),
+        prompt_tokens=tokens.prompt,
         least_cost=cost.least if cost else None,
         most_cost=cost.most if cost else None,
         expected_cost=cost.expected if cost and is_measured else None,
-        cache_read_tokens=int(tokens.cache_read),
-        cache_write_tokens=int(tokens.cache_write),
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
         seconds=forecast.seconds(entries),
         remarks=(*_on_price(forecast), *_on_tokens(forecast, entries), *_on_time(forecast, entries)),
     )
@@ -98,6 +98,10 @@ def _on_price(forecast: Forecast) -> Iterator[str]:
         yield f"It is priced at {price} ({price.source})."
         if price.doubt:
             yield f"{price.doubt} The top of the range allows for that."
+        if price.peak:
+            yield f"At some hours of the day it costs {price.peak}, which the top of the range allows for."
+        if price.unpriced_tier:
+            yield f"The pilot's service tier, {price.unpriced_tier}, has no list price. Give it with --price."
     elif facts.price_list and forecast.address:
         yield "At that address it may be your own model, so it has no price. If it is a proxy, add --price list."
     elif not facts.is_self_hosted:

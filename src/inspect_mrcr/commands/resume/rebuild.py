@@ -27,6 +27,7 @@ from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
 from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.meter import Meter
 from inspect_mrcr.runtime.watch import RunWatch
 
 
@@ -56,12 +57,15 @@ class Rerun:
     facts: list[str] = field(default_factory=list)
     """These say what it would load, and where it would send."""
 
-    def send(self, outage: Fault | None = None, show_warning: Callable[[str], None] | None = None) -> Sent:
+    def send(
+        self, outage: Fault | None = None, show_warning: Callable[[str], None] | None = None, meter: Meter | None = None
+    ) -> Sent:
         """After an `outage`, rows try only once until one is answered. `show_warning` replaces Inspect's display."""
         if not self.task:
             return Sent([], outage=outage)
         watch = cast(RunWatch, self.task.early_stopping)
         watch.outage = outage
+        watch.meter = meter
         if show_warning:
             watch.on_warning = show_warning
         display: DisplayType | None = "none" if show_warning else None

@@ -79,6 +79,12 @@ def chosen_cache_lifetime(model: Model) -> str | None:
     return lifetime if lifetime in ("5m", "1h") else None
 
 
+def stop_client_retries(model: Model) -> None:
+    """OpenAI's and Anthropic's clients would send an attempt up to three times, unseen. Inspect's retries remain."""
+    if hasattr(client := provider_client(model), "max_retries"):
+        client.max_retries = 0
+
+
 class AttemptError(RuntimeError):
     def __init__(self, message: str, deserves_retry: bool = False) -> None:
         super().__init__(message)

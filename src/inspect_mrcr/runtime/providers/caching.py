@@ -36,7 +36,7 @@ def caching_of(model: str, prompt_tokens: int, is_one_message: bool) -> Caching:
         return Caching.NONE
     if provider in ("openrouter", "bedrock") and "claude" in model and not is_slow:
         return Caching.SURE
-    return Caching.SURE if bills_unasked_writes(model) else Caching.LIKELY
+    return Caching.SURE if has_explicit_mode(model) else Caching.LIKELY
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def mark_for_cache(model: Model, reuse: Reuse, messages: list[ChatMessage], conf
         return _marked_as_shared(str(model), reuse, messages), config
     if config.cache_prompt:  # the user's flag
         return messages, config
-    if not bills_unasked_writes(str(model)):
+    if not has_explicit_mode(str(model)):
         return messages, config.merge(GenerateConfig(cache_prompt=False))
     # These models write all of a prompt unless the request is in explicit mode.
     if model.model_args.get("responses_api") is False and not config.batch:
@@ -73,15 +73,20 @@ def mark_for_cache(model: Model, reuse: Reuse, messages: list[ChatMessage], conf
     return _marked(messages, 0), config.merge(GenerateConfig(cache_prompt=True))
 
 
-def bills_unasked_writes(model: str) -> bool:
-    version = re.match(r"openai/gpt-(\d+)(?:\.(\d+))?(?!\d)", model)
+def writes_unasked(model: str) -> bool:
+    """GPT-5.6 and later write every prompt to their cache, and bill for it, whoever serves them."""
+    version = re.search(r"[/.]gpt-(\d)(?:\.(\d+))?(?!\d)", model)
     return bool(version and (int(version[1]), int(version[2] or 0)) >= (5, 6))
+
+
+def has_explicit_mode(model: str) -> bool:
+    """At OpenAI itself, Inspect can have such a model write only what is marked."""
+    return model.startswith("openai/gpt-") and writes_unasked(model)
 
 
 def cure_for_unasked_writes(model: Model) -> str:
     """Inspect asks for explicit caching only of OpenAI itself, unless it is told that a proxy passes that on."""
-    is_openai = provider_facts(str(model)).price_list == "openai" and bills_unasked_writes(str(model))
-    if is_openai and model.api.base_url and not model.model_args.get("explicit_prompt_cache"):
+    if has_explicit_mode(str(model)) and model.api.base_url and not model.model_args.get("explicit_prompt_cache"):
         return "If this address is a proxy for OpenAI, stop and run `mrcr resume LOGS -M explicit_prompt_cache=true`."
     return "No flag turns that off for this model. Allow for the cost, or use the API of the model's maker."
 
@@ -89,7 +94,7 @@ def cure_for_unasked_writes(model: Model) -> str:
 def _marked_as_shared(model: str, reuse: Reuse, messages: list[ChatMessage]) -> list[ChatMessage]:
     # For OpenRouter, Inspect marks the last two parts itself, so it is the split that counts there.
     is_anthropic = model.startswith(("anthropic/", "openrouter/anthropic/"))
-    if not (is_anthropic or bills_unasked_writes(model)):
+    if not (is_anthropic or has_explicit_mode(model)):
         return messages
     last, text = len(messages) - 1, messages[-1].text
     if not reuse.has_other_questions:

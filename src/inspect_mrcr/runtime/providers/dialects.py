@@ -33,7 +33,24 @@ def in_openai_form(body: Any) -> Any:
     """A chat completion, or a chunk of a streamed one, as Inspect can read it. Anything else is left as it is."""
     if not (isinstance(body, dict) and isinstance(body.get("choices"), list)):
         return body
-    return body | {"choices": [_choice_in_openai_form(choice) for choice in body["choices"]]}
+    mended = body | {"choices": [_choice_in_openai_form(choice) for choice in body["choices"]]}
+    if isinstance(body.get("usage"), dict):
+        mended["usage"] = _usage_in_openai_form(body["usage"])
+    return mended
+
+
+def _usage_in_openai_form(usage: Json) -> Json:
+    """A gateway for Claude may keep Anthropic's names for cached tokens, and leave them out of the prompt's."""
+    details = usage.get("prompt_tokens_details") or {}
+    read = details.get("cached_tokens") or usage.get("cache_read_input_tokens") or 0
+    written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0
+    if not (cached := read + written):
+        return usage
+    prompt, output = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    if prompt < cached or usage.get("total_tokens") == prompt + cached + output:
+        prompt += cached
+    details = details | {"cached_tokens": read, "cache_write_tokens": written}
+    return usage | {"prompt_tokens": prompt, "prompt_tokens_details": details}
 
 
 def _choice_in_openai_form(choice: Any) -> Any:

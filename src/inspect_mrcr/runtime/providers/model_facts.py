@@ -5,8 +5,6 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from inspect_ai.model import ModelUsage
-
 from inspect_mrcr.runtime.providers.table import provider_of
 
 if TYPE_CHECKING:
@@ -19,6 +17,7 @@ _TOKEN_RATIOS = (
     (r"^(?:gpt-(?:4o|4\.|[5-9]|oss)|o\d)", (1.0, 1.05)),
     ("", (0.9, 1.15)),
 )
+_NEVER_REASONS = r"gpt-[34]|claude-3-(?!7)"
 
 
 def address_from_environment(model: "Model") -> str | None:
@@ -42,18 +41,6 @@ def address_variable(model: str) -> str | None:
     return os.environ.get(f"{provider_of(model).upper()}_BASE_URL")
 
 
-def counted_prompt_tokens(usage: ModelUsage | None) -> int:
-    """Inspect reports cached tokens apart from the rest."""
-    if usage is None:
-        return 0
-    return usage.input_tokens + (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
-
-
-def counted_output_tokens(usage: ModelUsage) -> int:
-    """Some servers count thinking only in the total, or only as reasoning."""
-    return max(usage.output_tokens, usage.reasoning_tokens or 0, usage.total_tokens - counted_prompt_tokens(usage))
-
-
 def token_ratio(model: str) -> tuple[float, float]:
     """The least and the most prompt tokens that the model counts for one of `o200k_base`, with its chat's framing."""
     name = model.rpartition("/")[2].lower()
@@ -66,8 +53,11 @@ def advertised_window(model: str) -> int | None:
 
 
 def may_reason(model: str) -> bool:
+    """Inspect's table says nothing of many models that reason, so only a known no counts."""
     info = _info(model)
-    return not info or bool(info.reasoning)
+    if info and info.reasoning is not None:
+        return info.reasoning
+    return not re.match(_NEVER_REASONS, model.rpartition("/")[2].lower())
 
 
 @cache

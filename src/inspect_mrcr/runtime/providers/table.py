@@ -20,12 +20,21 @@ class Provider:
     """If Inspect can send it batches, they cost this share of the price."""
     routing_header: str | None = None
     """Requests with one value of this header go to one machine, and so share its cache."""
+    takes_service_tier: bool = False
+    """As a `-M` argument."""
 
 
 TIMEOUT_VARIABLE = "INSPECT_HTTP_REQUEST_TIMEOUT"
 _AFFINITY = "x-session-affinity"
 _PROVIDERS = {
-    "openai": Provider("client_timeout", "streaming", takes_any_server=True, price_list="openai", batch_share=0.5),
+    "openai": Provider(
+        "client_timeout",
+        "streaming",
+        takes_any_server=True,
+        price_list="openai",
+        batch_share=0.5,
+        takes_service_tier=True,
+    ),
     "openai/azure": Provider("client_timeout", "streaming", price_list="azure", batch_share=0.5),
     "openai-api": Provider("client_timeout", "stream", takes_any_server=True),
     "anthropic": Provider("timeout", "streaming", price_list="anthropic", batch_share=0.5),

@@ -1,5 +1,6 @@
 """A model's price: the one that the user gave, or else its provider's list price."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import yaml
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.options.values import as_typed
+from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.prices.listed import listed_price
 from inspect_mrcr.runtime.providers.prices.price import Price, Tier
 
@@ -32,13 +34,30 @@ class PriceBook:
     def given_price(self, model: str) -> Price | None:
         return self.given.get(model, self.given.get(""))
 
-    def price_of(self, model: str, address: str | None, when: datetime | None = None) -> Price | None:
+    def price_of(
+        self, model: str, address: str | None, when: datetime | None = None, service_tier: str | None = None
+    ) -> Price | None:
+        """With no time, it is today's at noon."""
         if price := self.given_price(model):
             return price
-        is_asked_for = model in self.given or "" in self.given
-        # Some providers are cheaper by night, which a plan must not count on.
         hour = (when or datetime.now(UTC).replace(hour=12)).replace(minute=0, second=0, microsecond=0)
-        return listed_price(model, None if is_asked_for else address, hour)
+        return listed_price(model, None if self._has_entry(model) else address, hour, service_tier)
+
+    def dollars(self, usage: Usage, address: str | None, when: datetime) -> float:
+        """NaN if nothing gives it a price."""
+        if (reported := self.reported_dollars(usage)) is not None:
+            return reported
+        price = self.price_of(usage.model, address, when, usage.service_tier)
+        return price.dollars(usage) if price else math.nan
+
+    def reported_dollars(self, usage: Usage) -> float | None:
+        """A gateway's bill or the log's own cost, unless the user has asked for another price."""
+        if self.given_price(usage.model):
+            return None
+        return usage.billed or (None if self._has_entry(usage.model) else usage.logged_cost)
+
+    def _has_entry(self, model: str) -> bool:
+        return model in self.given or "" in self.given
 
 
 def read_prices(prices: Prices | None, model_cost_config: str | Path | None) -> PriceBook:

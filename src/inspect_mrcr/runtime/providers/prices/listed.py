@@ -1,7 +1,6 @@
 """Providers' list prices, from the offline table of Pydantic's genai-prices."""
 
 import re
-from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
@@ -14,7 +13,7 @@ RECENT = timedelta(days=60)
 
 
 @cache
-def listed_price(model: str, address: str | None, when: datetime) -> Price | None:
+def listed_price(model: str, address: str | None, when: datetime, service_tier: str | None) -> Price | None:
     """At an address that isn't a known provider's, a model of the same name may be anyone's, so it has none."""
     facts = provider_facts(model)
     if not (facts.price_list or (address and address.startswith("https://") and not facts.is_self_hosted)):
@@ -34,17 +33,31 @@ def listed_price(model: str, address: str | None, when: datetime) -> Price | Non
         )
     except LookupError:
         return None
-    if not (tiers := _tiers(found.model_price)):
+    # Anthropic calls its faster tier a speed.
+    context = {"service_tier": service_tier, "speed": service_tier} if service_tier else {}
+
+    def tiers_at(time: datetime) -> tuple[Tier, ...]:
+        return _tiers(found.model.get_prices(time, context), found.provider.id)
+
+    if not (tiers := tiers_at(when)):
         return None
     entry = f"{found.provider.id}/{found.model.id}"
-    source = f"genai-prices {genai_prices.__version__}, {entry}, as of {when:%Y-%m-%d}"
-    price = Price(tiers, source, found.model.context_window)
-    if (earlier := _tiers(found.model.get_prices(when - RECENT))) and earlier != tiers:
-        return replace(price, earlier=Price(earlier, source))
-    return price
+    is_standard = tiers == _tiers(found.model_price, found.provider.id)
+    tier_name = "" if is_standard else f", {service_tier} tier"
+    source = f"genai-prices {genai_prices.__version__}, {entry}{tier_name}, as of {when:%Y-%m-%d}"
+    earlier = tiers_at(when - RECENT)
+    peak = max(tiers_at(when.replace(hour=hour)) for hour in range(24))
+    return Price(
+        tiers,
+        source,
+        found.model.context_window,
+        earlier=Price(earlier, source) if earlier and earlier != tiers else None,
+        peak=Price(peak, source) if peak != tiers else None,
+        unpriced_tier=service_tier if is_standard else None,
+    )
 
 
-def _tiers(prices: Any) -> tuple[Tier, ...]:
+def _tiers(prices: Any, provider: str) -> tuple[Tier, ...]:
     if prices.input_mtok is None or prices.output_mtok is None:
         return ()
     cache_rates = [
@@ -52,7 +65,13 @@ def _tiers(prices: Any) -> tuple[Tier, ...]:
     ]
     rates = [prices.input_mtok, prices.output_mtok, *cache_rates]
     edges = {0} | {tier.start for rate in rates for tier in getattr(rate, "tiers", ())}
-    return tuple(Tier(edge, *(_rate_above(edge, rate) for rate in rates)) for edge in sorted(edges))
+    tiers = [Tier(edge, *(_rate_above(edge, rate) for rate in rates)) for edge in sorted(edges)]
+    return tuple(map(_with_whole_write, tiers) if provider == "openrouter" else tiers)
+
+
+def _with_whole_write(tier: Tier) -> Tier:
+    """For Gemini, OpenRouter lists only the price of storage, which comes on top of the input's."""
+    return tier._replace(cache_write=tier.input + tier.cache_write) if tier.cache_write < tier.input else tier
 
 
 def _rate_above(edge: int, rate: Any) -> float:

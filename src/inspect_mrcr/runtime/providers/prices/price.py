@@ -3,21 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.providers.table import provider_facts
+
 # Anthropic bills a cache write that lasts an hour at twice the price of input.
 HOUR_WRITE_FACTOR = 2
-
-
-class Tokens(NamedTuple):
-    """The tokens of one request, by how they are billed."""
-
-    fresh: float = 0
-    cache_read: float = 0
-    cache_write: float = 0
-    output: float = 0
-
-    @property
-    def prompt(self) -> float:
-        return self.fresh + self.cache_read + self.cache_write
 
 
 class Tier(NamedTuple):
@@ -38,16 +28,22 @@ class Price:
     window: int | None = None
     earlier: "Price | None" = None
     """If the table has changed lately, this is what it said before."""
+    peak: "Price | None" = None
+    """The price at the dearest hour of the day, if that is higher."""
+    unpriced_tier: str | None = None
+    """The table has no price for this service tier, so these are the standard rates."""
 
     @property
     def doubt(self) -> str | None:
         return f"That entry has changed lately, so check it. It used to be {self.earlier}." if self.earlier else None
 
-    def dollars(self, tokens: Tokens, batch_share: float | None = None, lasts_an_hour: bool = False) -> float:
-        tier = next((tier for tier in reversed(self.tiers) if tokens.prompt > tier.above), self.tiers[0])
-        write = HOUR_WRITE_FACTOR * tier.input if lasts_an_hour else tier.cache_write
-        cached = tokens.cache_read * tier.cache_read + tokens.cache_write * write
-        return (batch_share or 1) * (tokens.fresh * tier.input + cached + tokens.output * tier.output) / 1e6
+    def dollars(self, usage: Usage) -> float:
+        length = usage.prompt / usage.requests
+        tier = next((tier for tier in reversed(self.tiers) if length > tier.above), self.tiers[0])
+        write = HOUR_WRITE_FACTOR * tier.input if usage.cache_lasts_an_hour else tier.cache_write
+        cached = usage.cache_read * tier.cache_read + usage.cache_write * write
+        share = provider_facts(usage.model).batch_share if usage.is_batched else None
+        return (share or 1) * (usage.fresh * tier.input + cached + usage.output * tier.output) / 1e6
 
     def __str__(self) -> str:
         first, *higher = self.tiers

@@ -8,7 +8,7 @@ from typing import Any
 from inspect_mrcr.rules.answerers import as_name
 from inspect_mrcr.rules.bins import short_count
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response
-from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
+from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
 from inspect_mrcr.runtime.providers.servers.address import Address, as_window, listed
 from inspect_mrcr.runtime.providers.servers.server import Server, ServerKind, marked_as_maybe_cut, output_of, overflow
 

@@ -8,7 +8,7 @@ from inspect_ai.model import ModelOutput
 
 from inspect_mrcr.log_schema import MAYBE_CUT_KEY
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response, output_and_call
-from inspect_mrcr.runtime.providers.model_facts import counted_prompt_tokens
+from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
 from inspect_mrcr.runtime.providers.servers.output_cap import send_with_cap, window_ends_sooner
 
 

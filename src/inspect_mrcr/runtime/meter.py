@@ -1,0 +1,130 @@
+"""Counts each attempt as it ends, and is asked before each one starts."""
+
+import math
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field, replace
+
+import anyio
+from inspect_ai.event import ModelEvent
+from inspect_ai.log import transcript
+from inspect_ai.model import ModelOutput
+from inspect_ai.util import suspend_working_limit
+
+from inspect_mrcr.log_schema import ENDING_KEY
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError
+from inspect_mrcr.runtime.providers.model_facts import token_ratio
+from inspect_mrcr.runtime.providers.reported_usage import Json, counted_prompt_tokens, with_counts, with_terms
+from inspect_mrcr.runtime.providers.servers.output_cap import DEFAULT_OUTPUT_CAP
+
+BUDGET_SPENT = "The top-up's budget is spent. A larger one goes on from here."
+
+
+class Meter:
+    """Attempts run side by side only while the budget covers the worst of them all. Near its end they go singly."""
+
+    def __init__(self, budget: float = math.inf, cost_of: Callable[[Usage], float] = lambda usage: 0) -> None:
+        self._budget, self._cost_of = budget, cost_of
+        self._counted = 0.0
+        self._under_way: list[Usage] = []
+        """The most that each may use."""
+        self._waiting: list[anyio.Event] = []
+        self.has_refused = False
+
+    @property
+    def has_budget(self) -> bool:
+        return self._budget < math.inf
+
+    def count(self, usage: Usage) -> None:
+        self._counted += self._cost_of(usage)
+
+    @asynccontextmanager
+    async def room_for(self, least: Usage, most: Usage) -> AsyncIterator[None]:
+        while self._under_way and not self.has_refused and not self._covers([*self._under_way, most]):
+            await self._wait_for_an_end()
+        if self.has_refused or not self._may_start(least):
+            self.has_refused = True
+            raise AttemptError(BUDGET_SPENT)
+        self._under_way.append(most)
+        try:
+            yield
+        finally:
+            self._under_way.remove(most)
+            while self._waiting:
+                self._waiting.pop(0).set()
+
+    def _covers(self, attempts: list[Usage]) -> bool:
+        return not self.has_budget or self._counted + sum(map(self._cost_of, attempts)) <= self._budget
+
+    def _may_start(self, least: Usage) -> bool:
+        return self._covers([least])
+
+    async def _wait_for_an_end(self) -> None:
+        ended = anyio.Event()
+        self._waiting.append(ended)
+        with suspend_working_limit():
+            await ended.wait()
+
+
+class TimeMeter(Meter):
+    """Its budget is seconds from the first attempt. It counts tokens, to foresee attempts at the pace so far."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds, cost_of=lambda usage: usage.sent)
+        self._started: float | None = None
+
+    def _covers(self, attempts: list[Usage]) -> bool:
+        if not self._counted:
+            return False
+        tokens = self._counted + sum(usage.sent for usage in attempts)
+        return self._elapsed() * tokens / self._counted <= self._budget
+
+    def _may_start(self, least: Usage) -> bool:
+        return self._elapsed() < self._budget
+
+    def _elapsed(self) -> float:
+        self._started = self._started or time.monotonic()
+        return time.monotonic() - self._started
+
+
+@dataclass
+class Tab:
+    """One row's attempts, as they are put on the meter."""
+
+    meter: Meter = field(default_factory=Meter)
+    terms: Usage = Usage("")  # noqa: RUF009 - it is frozen
+    """What all its requests have in common."""
+    tokens_per_character: float = 0
+    attempts: list[Usage] = field(default_factory=list)
+
+    def room_for(self, attempt: Attempt) -> AbstractAsyncContextManager[None]:
+        request = self._request(attempt)
+        most_prompt = round(request.sent * token_ratio(request.model)[1])
+        most_output = attempt.config.max_tokens or DEFAULT_OUTPUT_CAP
+        least = replace(request, fresh=request.sent)
+        return self.meter.room_for(least, replace(request, cache_write=most_prompt, output=most_output))
+
+    def add(self, attempt: Attempt, output: object, body: Json, is_answer: bool, may_be_billed: bool) -> None:
+        """An attempt with no count is put on the meter only if it `may_be_billed`."""
+        counts = output.usage if isinstance(output, ModelOutput) else None
+        usage = with_terms(with_counts(self._request(attempt), counts), body)
+        if usage.is_counted or may_be_billed:
+            self._count(replace(usage, is_answer=is_answer))
+
+    def close(self) -> None:
+        """Adds the row's calls to other models, such as a solver's helper, which no referee saw."""
+        calls = [event for event in transcript().events if isinstance(event, ModelEvent) and event.cache != "read"]
+        for call in calls:
+            sent = counted_prompt_tokens(call.output.usage)
+            if sent and ENDING_KEY not in (call.output.metadata or {}):
+                usage = with_counts(Usage(call.model, sent), call.output.usage)
+                self._count(with_terms(usage, (call.call and call.call.response) or {}))
+
+    def _request(self, attempt: Attempt) -> Usage:
+        return replace(self.terms, sent=round(attempt.characters * self.tokens_per_character))
+
+    def _count(self, usage: Usage) -> None:
+        self.attempts.append(usage)
+        self.meter.count(usage)
