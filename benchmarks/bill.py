@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import price_table
 from billing import LABS, Biller
 from measure import OUR_INSPECT
 from servers import ModelServer
@@ -55,6 +56,7 @@ def measure(model: str, folder: str, cases: dict[str, dict]) -> None:
         assert bill <= options.get("budget", bill)
 
 
+price_table.use(price_table.table())
 with tempfile.TemporaryDirectory() as scratch:
     shared = generate_set(
         f"{scratch}/shared.parquet", needles=4, bins="16k-32k,256k-512k", per_bin=5, questions_per_chat=5

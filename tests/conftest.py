@@ -52,6 +52,13 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PWD", str(tmp_path))
 
 
+@pytest.fixture(autouse=True)
+def with_our_prices():
+    import price_table  # after the environment has been set
+
+    price_table.use(price_table.table())
+
+
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """A cache that starts empty."""

@@ -1,8 +1,8 @@
 """Runs the examples on a page of the manual. `python tests/manual.py` writes what they print into the pages.
 
 A `bash` or `python` block is run, unless it names a file to be saved as.
- A `console` block is run too, and holds what its commands print. An `sh` block needs
-a real server or dataset, and is not run. A loopback stand-in takes the place of OpenAI's API.
+A `console` block is run too, and holds what its commands print. An `sh` block needs a real server or dataset, and is
+not run. A loopback stand-in takes the place of OpenAI's API, and the prices are those of price_table.py.
 """
 
 import os
@@ -14,6 +14,7 @@ from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
+import price_table
 from click.testing import CliRunner
 from helpers import ROOT, prose
 from inspect_ai._cli.main import inspect
@@ -89,6 +90,7 @@ def _run_command(command):
 
 
 if __name__ == "__main__":
+    price_table.use(price_table.table())
     for each in PAGES:
         with tempfile.TemporaryDirectory() as folder, chdir(folder), patch.dict(os.environ, PWD=folder):
             each.write_text(with_fresh_output(each), "utf-8")

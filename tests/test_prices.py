@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import genai_prices
+import price_table
 import pytest
 from billing import LABS, Biller
 from helpers import band_name, deepmind_row, make_row, mrcr_command, rows_in_bins, run, write_rows
@@ -43,6 +44,8 @@ def long_chat(tokens, questions=1):
 
 @pytest.mark.parametrize("model", ["openai/gpt-5.4", "anthropic/claude-sonnet-4-5", "google/gemini-3.1-pro-preview"])
 def test_any_request_costs_what_the_price_library_says(model):
+    """This alone reads the real table, and it names no price."""
+    price_table.use(None)
     rng, when = random.Random(0), datetime.now(UTC)
     price = PriceBook().price_of(model, None, when)
     provider, name = model.split("/")
@@ -173,7 +176,7 @@ def test_a_denser_tokenizer_moves_what_fits():
 def test_the_allowance_for_reasoning_sets_the_top_of_the_range():
     options = {"models": ["a/b"], "data": "demo", "prices": {"": (0, 1000)}}
     low, high = (plan_sweep(**options, reasoning_allowance=tokens).total_most_cost for tokens in (0, 1000))
-    assert high - low == pytest.approx(12)
+    assert high - low == pytest.approx(12, abs=0.012)  # each row is rounded to whole tokens
 
 
 def test_two_runs_give_the_flip_rate():

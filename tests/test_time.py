@@ -1,7 +1,5 @@
 """A run's time, foreseen from a pilot."""
 
-from datetime import UTC, datetime, timedelta
-
 import pytest
 from helpers import mrcr_command, run
 from inspect_ai.log import read_eval_log, write_eval_log
@@ -14,22 +12,45 @@ def seconds_for(sample):
     return tokens / 1000 + (tokens / 3000) ** 2
 
 
-def write_pilot(at_once=1):
-    """Its clock is rewritten, so that rows take `seconds_for`, and so many run side by side."""
+def in_turn(waiting):
+    return waiting[:1], 1
+
+
+def slowing_each_other(waiting):
+    return waiting, 1 / len(waiting)
+
+
+def side_by_side(waiting):
+    return waiting, 1
+
+
+def write_pilot(server=in_turn, connections=1):
+    """Its clock is rewritten, so that rows take `seconds_for`. `server` says which it works on, and how fast."""
     log = read_eval_log(run(mrcr(2, data="demo", bins="4k-16k"), log_dir="pilot").location)
-    clocks = [datetime(2026, 1, 1, tzinfo=UTC)] * at_once
-    for sample in sorted(log.samples, key=seconds_for, reverse=True):
-        clocks.sort()
-        sample.started_at, sample.working_time = clocks[0].isoformat(), seconds_for(sample)
-        clocks[0] += timedelta(seconds=sample.working_time)
+    unsent = sorted(log.samples, key=seconds_for, reverse=True)
+    left, sent, waiting, clock = {sample.id: seconds_for(sample) for sample in unsent}, {}, [], 0
+    while unsent or waiting:
+        while unsent and len(waiting) < connections:
+            waiting.append(unsent.pop(0))
+            sent[waiting[-1].id] = clock
+        served, speed = server(waiting)
+        done = min(served, key=lambda sample: left[sample.id])
+        work = left[done.id]
+        left |= {sample.id: left[sample.id] - work for sample in served}
+        clock += work / speed
+        waiting.remove(done)
+        done.started_at, done.total_time, done.working_time = "2026-01-01T00:00:00Z", clock, clock - sent[done.id]
     write_eval_log(log, log.location)
 
 
-@pytest.mark.parametrize("at_once", [1, 2])
-def test_time_grows_faster_than_length(at_once):
-    write_pilot(at_once)
+@pytest.mark.parametrize(
+    ("server", "connections", "speed"),
+    [(in_turn, 1, 1), (in_turn, 4, 1), (in_turn, 10, 1), (slowing_each_other, 4, 1), (side_by_side, 2, 2)],
+)
+def test_time_grows_faster_than_length_however_the_server_queues(server, connections, speed):
+    write_pilot(server, connections)
     [plan] = plan_sweep(data="demo", needles=2, bins="16k-32k", pilot="pilot").models
-    expected = sum(map(seconds_for, mrcr(2, data="demo", bins="16k-32k").dataset)) / at_once
+    expected = sum(map(seconds_for, mrcr(2, data="demo", bins="16k-32k").dataset)) / speed
     assert plan.seconds == pytest.approx(expected, rel=0.1)
 
 

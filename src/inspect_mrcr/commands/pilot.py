@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from itertools import combinations
 from statistics import fmean, mode, stdev
@@ -11,11 +10,12 @@ from typing import NamedTuple
 
 from inspect_mrcr.ledger.records import Result, Status
 from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.ledger.spending import start_of
 from inspect_mrcr.report.bin_scores import RunScores
 from inspect_mrcr.report.comparison import FLIP
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.runtime.providers.prices.price import Price, Tier
-from inspect_mrcr.runtime.timing import Timing, Work, fit_timing
+from inspect_mrcr.runtime.timing import Span, Timing, Work, fit_overlapping
 
 FEWEST_MEASURED_ROWS, FEWEST_PAIRS = 3, 10
 # Output and cached tokens usually cost about this much, beside fresh input.
@@ -116,17 +116,9 @@ class Pilot:
         timed = [result for result in self.answered if result.seconds and not result.is_batched]
         if not timed:
             return None
-        overlap = sum(result.seconds or 0 for result in timed) / _busy_seconds(timed)
-        return fit_timing(
-            [
-                (
-                    Work.of(result.prompt_tokens, _output_tokens(result) or result.answer_tokens),
-                    result.seconds / overlap,
-                )
-                for result in self._first_of_each_chat()
-                if result.seconds and not result.is_batched
-            ]
-        )
+        firsts = {result.request for result in self._first_of_each_chat()}
+        work = {place: _work(result) for place, result in enumerate(timed) if result.request in firsts}
+        return fit_overlapping(list(map(_span, timed)), work)
 
 
 def pilots_by_model(runs: list[Run]) -> dict[str, Pilot]:
@@ -168,12 +160,12 @@ def _output_tokens(result: Result) -> int:
     return sum(usage.output for usage in result.usage)
 
 
-def _busy_seconds(results: list[Result]) -> float:
-    """How long at least one of these rows was running. They are in the order in which they started."""
-    busy = last_end = 0.0
-    for result in results:
-        start = datetime.fromisoformat(result.started).timestamp()
-        end = start + (result.seconds or 0)
-        busy += max(0, end - max(start, last_end))
-        last_end = max(last_end, end)
-    return busy
+def _work(result: Result) -> Work:
+    return Work.of(result.prompt_tokens, _output_tokens(result) or result.answer_tokens)
+
+
+def _span(result: Result) -> Span:
+    """Its wait for a free connection came first, and was not the server's time."""
+    seconds = result.seconds or 0
+    start = start_of(result).timestamp() + max(0, result.seconds_with_waits - seconds)
+    return start, start + seconds
