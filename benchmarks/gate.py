@@ -10,6 +10,7 @@ equal candidate. A worse one also loses rows, at random or in some chats more th
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -29,7 +30,13 @@ QUESTION_TOKENS, ANSWER_TOKENS = 30, 374
 FIGURE = area_to(128 * K)
 WEIGHTS = FIGURE.weights(dict.fromkeys(FIGURE.bins, 1))
 # The models, by their share of flips. With no flips, the second run is the first.
-FLIPS = {"no flips": (0, 1), "2.5% flips": (0, 0.05), "8% flips": (0.05, 0.1), "any model": (0, 1)}
+FLIPS = {
+    "no flips": (0, 1),
+    "a perfect baseline": (0, 1),
+    "2.5% flips": (0, 0.05),
+    "8% flips": (0.05, 0.1),
+    "any model": (0, 1),
+}
 
 
 class Case(NamedTuple):
@@ -51,6 +58,7 @@ CASES = [
     Case("Worse by the margin", "2.5% flips", 0.05, worse=0.05),
     *(Case(f"The same, correlation {each}", "2.5% flips", 0.05, 0.05, each) for each in (0.2, 0.5, 1)),
     *(Case(f"The same, correlation {each}", "no flips", 0.05, 0.05, each) for each in (0.5, 1)),
+    *(Case(f"The same, correlation {each}", "a perfect baseline", 0.05, 0.05, each) for each in (0.5, 1)),
 ]
 
 
@@ -65,8 +73,10 @@ def read_models(path: str, flips: str) -> list[dict[Bin, np.ndarray]]:
     """Each model's rows by bin, as their tokens, first score and centred difference."""
     rows = pd.read_csv(path).query("tokens <= 131072")
     rows = rows.assign(top=[Bin.of(tokens).top for tokens in rows.tokens], change=rows.second_run - rows.first_run)
-    if flips == "no flips":
+    if flips in ("no flips", "a perfect baseline"):
         rows["change"] = 0.0
+    if flips == "a perfect baseline":
+        rows["first_run"] = 1.0
     rows["centred"] = rows.change - rows.groupby(["model", "top"]).change.transform("mean")
     least, most = FLIPS[flips]
     return [
@@ -87,11 +97,11 @@ def lost_rows(share: float, correlation: float, shape: tuple[int, int], rng: np.
 
 def trial(model: dict[Bin, np.ndarray], case: Case, chats: int, questions: int, rng: np.random.Generator) -> Trial:
     score = np.average([model[bin][:, 1].mean() for bin in WEIGHTS], weights=list(WEIGHTS.values()))
-    lengths, changes = {}, {}
+    lengths, firsts, changes = {}, {}, {}
     for bin in WEIGHTS:
         tokens, first, centred = rng.choice(model[bin], (chats, questions)).transpose(2, 0, 1)
         lost_share = 1 if bin.top > case.breaks_above else case.worse / score
-        lengths[bin] = tokens[:, 0]
+        lengths[bin], firsts[bin] = tokens[:, 0], first.ravel()
         changes[bin] = np.where(lost_rows(lost_share, case.correlation, first.shape, rng), -first, centred)
 
     @cache
@@ -108,7 +118,10 @@ def trial(model: dict[Bin, np.ndarray], case: Case, chats: int, questions: int, 
         if more == rows:
             break
         rows = more
-        verdict = gate.verdict(WEIGHTS, {bin: spread(bin, had) for bin, had in rows.items()})
+        seen = np.average([firsts[bin][: rows[bin]].mean() for bin in WEIGHTS], weights=list(WEIGHTS.values()))
+        verdict = replace(gate, baseline_score=seen).verdict(
+            WEIGHTS, {bin: spread(bin, had) for bin, had in rows.items()}
+        )
 
     read = np.concatenate([lengths[bin][: had // questions] for bin, had in rows.items()])
     computed = read.sum() + len(read) * (questions - 1) * QUESTION_TOKENS

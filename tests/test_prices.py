@@ -5,12 +5,14 @@ import random
 from datetime import UTC, datetime
 from pathlib import Path
 
+import api_bodies
 import genai_prices
 import price_table
+import pyarrow.parquet as pq
 import pytest
 from billing import LABS, Biller
-from helpers import band_name, deepmind_row, make_row, mrcr_command, rows_in_bins, run, write_rows
-from servers import HANG, Failure, Reply
+from helpers import band_name, deepmind_row, make_row, mrcr_command, rows_in_bins, run, task_of, write_rows
+from servers import HANG, Failure, Raw, Reply, stream_of
 
 from inspect_mrcr import (
     MrcrError,
@@ -198,3 +200,104 @@ def test_a_top_up_stays_within_its_dollars_although_the_model_reasons(server):
 def test_too_many_epochs_are_refused():
     with pytest.raises(MrcrError, match="from 1 to 1000"):
         plan_sweep(data="demo", epochs=1_000_000)
+
+
+def answer_with(server, usage=None, **fields):
+    """100,000 tokens of input and none of output, with these further fields."""
+
+    def script(request):
+        body = api_bodies.chat_completion(Reply(request.answer, prompt_tokens=100_000, output_tokens=0))
+        return Raw(body | fields | {"usage": body["usage"] | (usage or {})})
+
+    server.script = script
+
+
+def report_text(**options):
+    return " ".join(write_report("logs", **options).split())
+
+
+@pytest.mark.parametrize("client", ["openrouter", "compatible"])
+def test_a_gateways_own_cost_is_the_bill_unless_a_price_is_given(server, client):
+    answer_with(server, {"cost": 0.37})
+    run(task_of(7), **server.model(client, stream=False), log_model_api=False)
+    assert dollars() == pytest.approx(7 * 0.37)
+    assert dollars(prices={"": (10, 0)}) == pytest.approx(7)
+
+
+def test_a_gateways_cost_is_read_from_a_stream_and_with_the_users_own_key(server):
+    def script(request):
+        usage = {"prompt_tokens": 900, "completion_tokens": 9, "total_tokens": 909, "cost": 0.01, "is_byok": True}
+        usage["cost_details"] = {"upstream_inference_cost": 0.2}
+        stream = stream_of({"delta": {"content": request.answer}, "finish_reason": "stop"})
+        return Raw([*stream.body, stream.body[0] | {"choices": [], "usage": usage}])
+
+    server.script = script
+    run(task_of(1), **server.model("openrouter", stream=True))
+    assert dollars() == pytest.approx(0.21)
+
+
+def test_a_gateways_cost_holds_a_budget_and_prices_a_plan_with_no_list_price(server):
+    answer_with(server, {"cost": 0.5})
+    run(task_of(30), log_dir="old")
+    run(mrcr(data="rows.jsonl", per_bin=3), **server.model())
+    compare_runs("old", "logs", top_up=True, budget=4)
+    assert 4 <= len(server.requests) - 3 <= 8
+    assert plan_sweep(data="rows.jsonl", pilot="logs").total_cost == pytest.approx(30 * 0.5, rel=0.2)
+
+
+@pytest.mark.parametrize(("tier", "bill"), [("default", 0.25), ("priority", 0.5), ("flex", 0.125), ("scale", 0.25)])
+def test_the_service_tier_that_answered_is_priced_or_named(server, tier, bill):
+    answer_with(server, service_tier=tier)
+    run(task_of(1), **at(server, "openai/gpt-5.4"), model_args={"responses_api": False})
+    assert dollars(prices=LIST) == pytest.approx(bill)
+    assert (f"tier {tier}, which has no list price" in report_text(prices=LIST)) == (tier == "scale")
+
+
+@pytest.mark.parametrize(
+    "usage", [{"cache_read_input_tokens": 90_000}, {"prompt_tokens_details": {"cached_tokens": 90_000}}]
+)
+def test_cached_input_that_only_the_total_holds_is_not_output(server, usage):
+    answer_with(server, usage | {"prompt_tokens": 10_000})
+    run(task_of(1), **server.model())
+    assert dollars(prices={"": (10, 1000, 1)}) == pytest.approx(0.1 + 0.09)
+
+
+def test_input_that_only_the_total_holds_is_not_output_although_no_field_names_it(server):
+    answer_with(server, {"prompt_tokens": 3, "total_tokens": 600})
+    run(task_of(1), **server.model())
+    assert dollars(prices={"": (1000, 50_000)}) == pytest.approx(0.6)
+
+
+def plan_of(model, data="demo", **options):
+    [plan] = plan_sweep([model], data=data, **options).models
+    return plan
+
+
+def test_two_epochs_of_gemini_through_openrouter_cost_more_than_one():
+    once, twice = (plan_of("openrouter/google/gemini-3.8-flash", epochs=epochs) for epochs in (1, 2))
+    assert twice.least_cost > once.least_cost
+
+
+def test_a_model_that_writes_every_prompt_to_its_cache_is_planned_at_that_price():
+    plan = plan_of("openai/azure/gpt-5.6")
+    assert plan.least_cost == pytest.approx(plan.prompt_tokens * 5 / 1e6)
+
+
+@pytest.mark.parametrize("model", ["deepseek/double-at-night", "deepseek/halved-lately"])
+def test_the_top_of_the_range_has_the_dearest_price_that_may_apply(model):
+    listed, plain = plan_of(model), plan_of(model, prices={"": (1, 2)})
+    assert listed.least_cost == pytest.approx(plain.least_cost)
+    assert listed.most_cost == pytest.approx(2 * plain.most_cost)
+
+
+@pytest.mark.parametrize(("model", "may_reason"), [("together/Qwen3.6-27B", True), ("openai/gpt-4.1", False)])
+def test_a_model_may_reason_unless_it_is_known_not_to(model, may_reason):
+    plans = [plan_of(model, prices={"": (0, 1)}, reasoning_allowance=tokens) for tokens in (None, 0)]
+    assert (plans[0].most_cost > plans[1].most_cost) == may_reason
+
+
+def test_each_needle_count_pays_for_its_own_chats():
+    sets = [generate_set(f"{n}.parquet", needles=n, bins="4k-8k", per_bin=4, questions_per_chat=4) for n in (2, 4)]
+    data = write_rows("both.parquet", [row for each in sets for row in pq.read_table(each.path).to_pylist()])
+    costs = [plan_of("a/b", data, needles=needles, prices={"": (10, 0, 0)}).least_cost for needles in (2, 4, "2,4")]
+    assert costs[2] == pytest.approx(costs[0] + costs[1])

@@ -1,18 +1,20 @@
 """`mrcr compare --top-up`."""
 
 import random
+import re
 import shlex
 import shutil
+import threading
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, make_row, mrcr_command, run, write_rows
-from servers import Failure, ModelServer
+from helpers import ROOT, deepmind_row, make_row, mrcr_command, run, write_rows
+from servers import Failure, ModelServer, Reply
 
-from inspect_mrcr import MrcrError, compare_runs, mrcr
+from inspect_mrcr import MrcrError, compare_runs, deepmind_mrcr_v2, generate_set, mrcr
 from inspect_mrcr.report.gate import Gate
-from inspect_mrcr.report.statistics import Spread
+from inspect_mrcr.report.statistics import RowMean, Spread, spread_of
 from inspect_mrcr.rules.bins import Bin
 
 PLENTY = {"top_up": True, "budget_tokens": "1m"}
@@ -118,3 +120,70 @@ def test_a_top_up_that_the_third_release_left_unfinished_is_finished():
     finished = compare_runs("baseline", "candidate", margin=0.6, **PLENTY)
     assert finished.verdict == "pass"
     assert finished.by_needles[0].rows == 4
+
+
+class SmallCache:
+    """A server that remembers only the last chat that it read."""
+
+    def __init__(self):
+        self.computed, self._chat, self._lock = 0, None, threading.Lock()
+
+    def __call__(self, request):
+        chat, tokens = chat_of(request), request.size // 3
+        with self._lock:
+            cached = tokens - 30 if chat == self._chat else 0
+            self.computed += tokens - cached
+            self._chat = chat
+        return Reply(request.answer, prompt_tokens=tokens, cached_tokens=cached)
+
+
+def chat_of(request):
+    return hash(tuple(message["content"] for message in request.messages[:-1]))
+
+
+@pytest.mark.parametrize("connections", [None, 16])
+def test_whole_chats_are_bought_so_that_a_small_cache_reads_each_once(connections):
+    data = generate_set("set.parquet", needles=2, bins="4k-16k", per_bin=24, questions_per_chat=4).path
+    with ModelServer() as old, ModelServer() as new:
+        for folder, server in {"old": old, "new": new}.items():
+            server.script = SmallCache()
+            run(mrcr(data=data), **server.model(), limit=1, max_connections=connections, log_dir=folder)
+            server.script.computed = 0
+        result = mrcr_command("compare", "old", "new", "--margin", 0.25, "--top-up", "--budget-tokens", "1m")
+    assert result.exit_code == 0
+    for side, server in {"baseline": old, "candidate": new}.items():
+        questions = Counter(map(chat_of, server.requests))
+        assert set(questions.values()) == {4}
+        assert len(questions) < 12
+        once_each = sum({chat_of(request): request.size // 3 for request in server.requests}.values())
+        assert server.script.computed < 1.05 * once_each
+        spent = f"Spent on the {side}: [\\d,]+ tokens sent, {server.script.computed:,} computed, [\\d,]+ of output and"
+        assert re.search(spent, " ".join(result.stdout.split()))
+        assert re.search(spent, " ".join(result.stderr.split()))
+
+
+def test_deepminds_few_chats_are_bought_in_parts_and_can_pass(server):
+    rows = [deepmind_row(0, 1 + n % 2) | {"answer": f"d{0:011d}{n}"} for n in range(40)]
+    data = write_rows("own.csv", rows)
+    server.script = lambda request: "No."
+    for folder in ("old", "new"):
+        run(deepmind_mrcr_v2(data=data, per_bin=1), **server.model(name=folder), log_dir=folder)
+    assert compare_runs("old", "new", margin=0.3, force=True, **PLENTY).verdict == "pass"
+
+
+def test_damage_to_whole_chats_keeps_the_error_rate():
+    """The candidate is worse by the margin. A struck chat loses just over half its rows: a correlation of 0.5."""
+    rng, bin, margin, chats, questions = random.Random(0), Bin(8192), 0.05, 80, 20
+    gate = Gate(margin, 0.15, {bin: chats * questions}, draws_chats=True)
+    share_if_struck = margin + 0.5 * (1 - margin)
+
+    def passes():
+        rows = []
+        for chat in range(chats):
+            share = share_if_struck if rng.random() < margin / share_if_struck else 0
+            rows += [RowMean(-float(rng.random() < share), str(chat)) for _ in range(questions)]
+            if chat % 4 == 3 and (verdict := gate.verdict({bin: 1}, {bin: spread_of(rows)})) != "undecided":
+                return verdict == "pass"
+        return False
+
+    assert sum(passes() for _ in range(200)) <= 0.07 * 200

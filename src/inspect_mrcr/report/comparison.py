@@ -103,16 +103,17 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
     if not (weights or lacking):
         raise MrcrError(f"A bin of {figure.name} has no row that both scored. Give both the same seed, or --top-up.")
 
+    pairs = {bin: _pairs(old, new, bin) for bin in spreads}
+    changes = {bin: _bin_change(bin, rows, differences) for bin, rows in pairs.items()}
+    before = fmean([changes[bin].baseline for bin in weights], list(weights.values())) if weights else math.nan
+    gate = replace(gate, baseline_score=before)
     estimate, verdict = gate.estimate(weights, spreads), gate.verdict(weights, spreads)
     unanswered = unanswered_bins(baseline, candidate, figure_name)
     if (lacking or unanswered) and verdict is Verdict.PASS:
         verdict = Verdict.UNDECIDED
-    pairs = {bin: _pairs(old, new, bin) for bin in spreads}
-    changes = {bin: _bin_change(bin, rows, differences) for bin, rows in pairs.items()}
     rows = [row for bin in bins for row in pairs.get(bin, [])]
     lost = [row for row in rows if row.candidate < row.baseline - TIE]
     wins = sum(row.candidate > row.baseline + TIE for row in rows)
-    before = fmean([changes[bin].baseline for bin in weights], list(weights.values())) if weights else math.nan
     needs_more_pairs = verdict is Verdict.UNDECIDED and not (lacking or unanswered)
     needed = _rows_needed(gate, weights, spreads) if needs_more_pairs else {}
     has_enough = needed and all(count <= candidate.in_source[bin] for bin, count in needed.items())

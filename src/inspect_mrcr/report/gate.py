@@ -21,13 +21,13 @@ BIN_ERROR_RATE = 0.05
 # In a large set, the last look comes when an equal candidate that flips a fifth of its rows passes nine times in ten.
 MOST_FLIPS, POWER_Z = 0.2, 1.2816
 # Rows that share chats tell less than their number says, so the last look takes this many times as many.
-SHARED_ROWS_FACTOR = 1.15
+SHARED_ROWS_FACTOR = 1.6
 # This tunes Robbins' bound to be tightest at a few dozen rows.
 MIXTURE_ROWS = 3
 # A verdict on shared chats is cheapest with about this many questions in each.
-QUESTIONS_PER_CHAT = 16
-# Damage that takes half of a chat's rows may have missed all of n chats, if it costs up to about this over n.
-UNSEEN_DAMAGE = 1.2
+QUESTIONS_PER_CHAT = 20
+# Damage that takes half of a chat's rows may have missed all of n chats, if it takes this over n of the whole score.
+UNSEEN_DAMAGE = 2
 
 
 class Verdict(StrEnum):
@@ -44,6 +44,8 @@ class Gate:
     """In a top-up, this is how many pairs each bin could have in the end. Without it there is one look."""
     draws_chats: bool = False
     """Rows share chats, and the verdict must hold for other chats than these."""
+    baseline_score: float = 1
+    """The higher it is, the more a few damaged chats can take."""
 
     def verdict(self, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> Verdict:
         estimate = self.estimate(weights, spreads)
@@ -57,7 +59,7 @@ class Gate:
             return Estimate()
         share = self.progress(weights, {bin: spread.rows for bin, spread in spreads.items()})
         estimate = estimate_difference(strata, Z if self.available is None else LAST_LOOK_Z / math.sqrt(share))
-        return _with_unseen_damage(estimate, weights, spreads) if self.draws_chats else estimate
+        return self._with_unseen_damage(estimate, weights, spreads) if self.draws_chats else estimate
 
     def progress(self, weights: Mapping[Bin, float], rows: Mapping[Bin, float]) -> float:
         """The share of the last look's information that these rows hold."""
@@ -84,10 +86,11 @@ class Gate:
         # Robbins' normal mixture holds at every look too, and sees a collapse far sooner than the figure's boundary.
         return math.sqrt((1 + MIXTURE_ROWS / rows) * math.log((1 + rows / MIXTURE_ROWS) / error_rate**2))
 
-
-def _with_unseen_damage(estimate: Estimate, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> Estimate:
-    """Until damage has struck one of the chats, their rows look independent, and the interval is too narrow."""
-    rows = effective_rows(weights, {bin: spreads[bin].rows for bin in weights})
-    chats = effective_rows(weights, {bin: spreads[bin].rows / spreads[bin].cluster_size for bin in weights})
-    unseen = UNSEEN_DAMAGE * (1 / chats - 1 / rows)
-    return estimate._replace(low=max(-1, estimate.mean - math.hypot(estimate.mean - estimate.low, unseen)))
+    def _with_unseen_damage(
+        self, estimate: Estimate, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]
+    ) -> Estimate:
+        """Until damage has struck one of the chats, their rows look independent, and the interval is too narrow."""
+        rows = effective_rows(weights, {bin: spreads[bin].rows for bin in weights})
+        chats = effective_rows(weights, {bin: spreads[bin].rows / spreads[bin].cluster_size for bin in weights})
+        unseen = UNSEEN_DAMAGE * self.baseline_score * (1 / chats - 1 / rows)
+        return estimate._replace(low=max(-1, estimate.mean - math.hypot(estimate.mean - estimate.low, unseen)))

@@ -10,6 +10,7 @@ from inspect_ai.log import EvalSpec
 from inspect_ai.model import ModelOutput, get_model
 
 from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.options.run import RunOptions
 from inspect_mrcr.rules.prompt_cuts import tokens_of_part
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.inspect_adapter.attempts import (
@@ -46,7 +47,7 @@ class Dispatcher:
         task: EvalSpec,
         entries: dict[str, Entry],
         requests: dict[str, int],
-        batch_tokens: int | None,
+        options: RunOptions,
         server: Server,
         meter: Meter,
         warn: Callable[[str], None],
@@ -60,14 +61,15 @@ class Dispatcher:
         self.meter = meter
         self.is_batched = bool(config.batch and provider_facts(task.model).batch_share)
         self._entries = entries
-        self._batch_tokens = batch_tokens
+        self._batch_tokens = options.batch_tokens
         self._traffic = Traffic(warn)
         self.outage = self._traffic.outage
         self._prompt_counts = PromptCounts()
-        self._queue = ChatQueue(connections)
         self._turns: dict[tuple[str, int], _Turn] = {}
         self._hits = self._misses = 0
         self._questions = Counter(entries[row].chat for row in requests)
+        has_one_chat_open = options.chats_ahead == 0 and len(self._questions) < len(requests)
+        self._queue = ChatQueue(most_open=1 if has_one_chat_open else connections)
 
         # Inspect starts every row's first epoch before any row's second, by when a cache has long forgotten it.
         total = sum(requests.values())

@@ -116,7 +116,6 @@ SETTING_REFUSED = FaultKind(
     needs_new_run=True,
 )
 OTHER = FaultKind("Request failed")
-MAY_BE_BILLED = (BROKEN_OFF, NO_REPLY, TIMED_OUT)
 
 _RATE_LIMITED = "Rate limited", "Run `mrcr resume LOGS` with a lower --max-connections, or a higher --max-retries."
 _SMALLER_BATCHES = "Run `mrcr resume LOGS -T batch_tokens=LIMIT`, with the limit that the provider's console shows."
@@ -222,3 +221,10 @@ TRANSPORT_FAULTS = (
     NO_REPLY,
     FaultKind("Server error", "See the server's own log.", statuses=tuple(range(500, 600)), may_be_outage=True),
 )
+
+
+def may_be_billed(fault: Fault, error: Exception | None) -> bool:
+    """A connection that was refused cost nothing, but one that was cut had carried its request."""
+    if fault.kind is UNREACHABLE and error:
+        return bool(re.search("RemoteProtocolError|ReadError|ServerDisconnected", repr([error, error.__cause__])))
+    return fault.kind in (BROKEN_OFF, NO_REPLY, TIMED_OUT)

@@ -14,7 +14,7 @@ from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.answerers import answerer_in
-from inspect_mrcr.runtime.faults import MAY_BE_BILLED, SHARED_WINDOW_FULL, TIMED_OUT, Fault
+from inspect_mrcr.runtime.faults import SHARED_WINDOW_FULL, TIMED_OUT, Fault, may_be_billed
 from inspect_mrcr.runtime.inspect_adapter.attempts import (
     Attempt,
     AttemptError,
@@ -105,7 +105,7 @@ class Referee:
         ending = judge(response, longer_was_answered=self.traffic.longest_answered > CLEARLY_LONGER * size)
         if isinstance(ending, Fault):
             self._note(attempt, ending)
-            self.tab.add(attempt, output, body, is_answer=False, may_be_billed=ending.kind in MAY_BE_BILLED)
+            self.tab.add(attempt, output, body, is_answer=False, may_be_billed=may_be_billed(ending, raised))
             self._warn_of(ending)
             raise self._error_for(faults, raised)
 

@@ -36,7 +36,7 @@ def with_safeguards(task: Task, rows: SelectedRows, options: RunOptions, guess: 
         # A failed row doesn't stop the others, but marks the log as unfinished.
         fail_on_error=True,
         continue_on_fail=True,
-        early_stopping=RunWatch(rows, guess, options.batch_tokens, task.scorer or []),
+        early_stopping=RunWatch(rows, guess, options, task.scorer or []),
         cleanup=partial(_finish_row, slim_log=options.slim_log),
         metadata=(task.metadata or {}) | {FOLDERS_KEY: likely_folders(guess)},
     )

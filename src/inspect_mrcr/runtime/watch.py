@@ -29,6 +29,7 @@ from inspect_mrcr.log_schema import (
     ScoreMetadata,
 )
 from inspect_mrcr.metrics import side_grades
+from inspect_mrcr.options.run import RunOptions
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.runtime.answerers import AnswererWatch
 from inspect_mrcr.runtime.dispatch import Dispatcher
@@ -120,13 +121,11 @@ def warn_once_a_run(message: str) -> None:
 class RunWatch:
     """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
 
-    def __init__(
-        self, rows: SelectedRows, guess: Guess | None, batch_tokens: int | None, scorers: list[Scorer]
-    ) -> None:
+    def __init__(self, rows: SelectedRows, guess: Guess | None, options: RunOptions, scorers: list[Scorer]) -> None:
         self._entries = {entry.id: entry for entry in rows.entries}
         self._sha256 = rows.store.provenance.sha256
         self._guess = guess
-        self._batch_tokens = batch_tokens
+        self._options = options
         self._scorers = scorers
         self.model_change: str | None = None
         """If another model stopped the run, this tells the command that started it."""
@@ -167,7 +166,7 @@ class RunWatch:
             resume=resume,
             server=server,
             answerers=AnswererWatch(resume.expects if resume else [], server.loaded, warn_once_a_run),
-            dispatcher=Dispatcher(task, self._entries, requests, self._batch_tokens, server, meter, warn_once_a_run),
+            dispatcher=Dispatcher(task, self._entries, requests, self._options, server, meter, warn_once_a_run),
             progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
             set_up=SetUpWarnings(server),
             end=mark_as_running(task.eval_id),

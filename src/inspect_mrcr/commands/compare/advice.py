@@ -13,7 +13,7 @@ from inspect_mrcr.report.gate import QUESTIONS_PER_CHAT, Verdict
 from inspect_mrcr.report.quoted_figures import range_label
 from inspect_mrcr.rules.bins import Bin, M, bin_of_id, count_by_bin
 
-FEWEST_GENERATED, MOST_GENERATED = 400, 10_000
+FEWEST_GENERATED, MOST_GENERATED = 500, 10_000
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class TimeBudget(Budget):
         return TimeMeter(left)
 
     def doubled(self) -> dict[str, object]:
-        return {"budget_time": f"{2 * self.limit / 60:g}m"}
+        return {"budget_time": f"{2 * self.limit / 60:g}m" if self.limit >= 60 else f"{2 * self.limit:g}s"}
 
 
 @dataclass(frozen=True)

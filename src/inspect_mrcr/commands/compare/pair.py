@@ -11,12 +11,13 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.compare.lots import computed_per_row, parts_of_chats, whole_chats
 from inspect_mrcr.commands.resume.arguments import Changes
 from inspect_mrcr.commands.resume.folders import Locks
-from inspect_mrcr.commands.resume.rebuild import load_source, missing_of, rerun_of
+from inspect_mrcr.commands.resume.rebuild import RunSource, load_source, missing_of, rerun_of
 from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.data.selection import fits, in_drawing_order
 from inspect_mrcr.ledger.records import DID_NOT_FIT, LACKING, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.options import Selection
+from inspect_mrcr.options.run import CHATS_AHEAD
 from inspect_mrcr.report.allocation import PerBin, next_step
 from inspect_mrcr.report.comparison import (
     NeedleComparison,
@@ -165,10 +166,10 @@ class Pair:
             "top_up_pool": count_by_bin(entry.bin for entry in self._pool),
             "top_up_against": other.logs[0].task_id if other.logs else None,
         }
-        # A small cache would forget a chat that was sent ahead of its other questions.
-        changes = Changes(task_args={"chats_ahead": 0}, takes_any_model=self._buying.force)
+        source = self._sources[side]
+        changes = Changes(task_args={"chats_ahead": _chats_ahead(source)}, takes_any_model=self._buying.force)
         missing = missing_of(run, rows)
-        rerun = rerun_of(run, missing, self._sources[side], changes, [], selections=run.selections, **recorded)
+        rerun = rerun_of(run, missing, source, changes, [], selections=run.selections, **recorded)
         if side not in self._announced:
             self._announced.add(side)
             notify(f"Topping up the {side}.", *(f"  {fact}" for fact in rerun.facts))
@@ -187,6 +188,12 @@ class Pair:
         if (side, warning) not in self._warned:
             self._warned.add((side, warning))
             notify(f"The {side}: {warning}")
+
+
+def _chats_ahead(source: RunSource) -> int:
+    """Unless the user chose otherwise, one chat goes at a time, since a small cache forgets it as it reads the next."""
+    logged: int = source.header.eval.task_args.get("chats_ahead", CHATS_AHEAD)
+    return 0 if logged == CHATS_AHEAD else logged
 
 
 def _selected_bins(run: Run, is_live: bool) -> set[Bin]:
