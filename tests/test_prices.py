@@ -8,7 +8,6 @@ from pathlib import Path
 import api_bodies
 import genai_prices
 import price_table
-import pyarrow.parquet as pq
 import pytest
 from billing import LABS, Biller
 from helpers import band_name, deepmind_row, make_row, mrcr_command, rows_in_bins, run, task_of, write_rows
@@ -202,11 +201,11 @@ def test_too_many_epochs_are_refused():
         plan_sweep(data="demo", epochs=1_000_000)
 
 
-def answer_with(server, usage=None, **fields):
-    """100,000 tokens of input and none of output, with these further fields."""
+def answer_with(server, usage=None, output_tokens=0, **fields):
+    """It counts 100,000 tokens of input, and adds these fields to the usage and the response."""
 
     def script(request):
-        body = api_bodies.chat_completion(Reply(request.answer, prompt_tokens=100_000, output_tokens=0))
+        body = api_bodies.chat_completion(Reply(request.answer, prompt_tokens=100_000, output_tokens=output_tokens))
         return Raw(body | fields | {"usage": body["usage"] | (usage or {})})
 
     server.script = script
@@ -237,12 +236,12 @@ def test_a_gateways_cost_is_read_from_a_stream_and_with_the_users_own_key(server
 
 
 def test_a_gateways_cost_holds_a_budget_and_prices_a_plan_with_no_list_price(server):
-    answer_with(server, {"cost": 0.5})
+    answer_with(server, {"cost": 0.5}, output_tokens=50)
     run(task_of(30), log_dir="old")
     run(mrcr(data="rows.jsonl", per_bin=3), **server.model())
     compare_runs("old", "logs", top_up=True, budget=4)
     assert 4 <= len(server.requests) - 3 <= 8
-    assert plan_sweep(data="rows.jsonl", pilot="logs").total_cost == pytest.approx(30 * 0.5, rel=0.2)
+    assert plan_sweep(data="rows.jsonl", pilot="logs").models[0].expected_cost == pytest.approx(30 * 0.5, rel=0.05)
 
 
 @pytest.mark.parametrize(("tier", "bill"), [("default", 0.25), ("priority", 0.5), ("flex", 0.125), ("scale", 0.25)])
@@ -290,14 +289,15 @@ def test_the_top_of_the_range_has_the_dearest_price_that_may_apply(model):
     assert listed.most_cost == pytest.approx(2 * plain.most_cost)
 
 
-@pytest.mark.parametrize(("model", "may_reason"), [("together/Qwen3.6-27B", True), ("openai/gpt-4.1", False)])
+@pytest.mark.parametrize(("model", "may_reason"), [("together/Kimi-K2.5", True), ("openai/gpt-4.1", False)])
 def test_a_model_may_reason_unless_it_is_known_not_to(model, may_reason):
     plans = [plan_of(model, prices={"": (0, 1)}, reasoning_allowance=tokens) for tokens in (None, 0)]
     assert (plans[0].most_cost > plans[1].most_cost) == may_reason
 
 
 def test_each_needle_count_pays_for_its_own_chats():
-    sets = [generate_set(f"{n}.parquet", needles=n, bins="4k-8k", per_bin=4, questions_per_chat=4) for n in (2, 4)]
-    data = write_rows("both.parquet", [row for each in sets for row in pq.read_table(each.path).to_pylist()])
-    costs = [plan_of("a/b", data, needles=needles, prices={"": (10, 0, 0)}).least_cost for needles in (2, 4, "2,4")]
+    for needles in (2, 4):
+        path = f"set/{needles}needle/{needles}needle_0.parquet"
+        generate_set(path, needles=needles, bins="4k-8k", per_bin=4, questions_per_chat=4)
+    costs = [plan_of("a/b", "set", needles=needles, prices={"": (10, 0, 0)}).least_cost for needles in (2, 4, "2,4")]
     assert costs[2] == pytest.approx(costs[0] + costs[1])
