@@ -19,7 +19,7 @@ from starting import MODEL, held_port, vllm
 
 from inspect_mrcr import compare_runs, generate_set, mrcr
 
-BINS, WINDOW = "4k-32k", 40_960
+BINS, WINDOW = "4k-16k", 32_768
 # Rows in a bin, and questions in a chat.
 SETS = {"Shared chats": (500, 20), "A chat for each row": (100, 1)}
 

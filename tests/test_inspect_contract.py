@@ -16,7 +16,7 @@ from inspect_ai.model import Model, ModelOutput, get_model
 from inspect_ai.solver import solver
 from inspect_ai.util import EarlyStop
 from inspect_ai.util._concurrency import concurrency_status_display, init_concurrency
-from servers import HANG, Failure, ModelServer, Reply
+from servers import DROP, HANG, Failure, ModelServer, Reply
 
 from inspect_mrcr import mrcr_samples, mrcr_scorer
 from inspect_mrcr.metrics import side_grades
@@ -28,6 +28,7 @@ from inspect_mrcr.runtime.inspect_adapter.attempts import (
     for_an_hour,
     intercept_attempts,
     provider_client,
+    stop_client_retries,
 )
 from inspect_mrcr.runtime.inspect_adapter.loaded_model import ATTRIBUTES
 from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive, read_summaries
@@ -283,3 +284,13 @@ def test_a_copy_of_a_provider_sends_a_request_with_its_own_cache_lifetime(server
     anyio.run(ask)
     assert server.requests[0].body["cache_control"]["ttl"] == "1h"
     assert chosen_cache_lifetime(model) is None
+
+
+@pytest.mark.parametrize("client", ["compatible", "anthropic"])
+def test_a_clients_own_retries_can_be_stopped(server, client):
+    server.script = lambda request: DROP
+    arguments = server.model(client)
+    model = get_model(arguments["model"], base_url=arguments["model_base_url"], memoize=False)
+    stop_client_retries(model)
+    run(Task([Sample("Hello")]), model, max_retries=0)
+    assert len(server.requests) == 1

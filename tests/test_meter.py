@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from billing import count
 from helpers import make_row, mrcr_command, row_of, run, write_rows
-from inspect_ai.model import ModelAPI, get_model
+from inspect_ai.model import ModelAPI
 from inspect_ai.solver import SolverSpec
 from servers import DROP, Reply
 from tenacity import wait_none
@@ -31,9 +31,10 @@ def think_first(drafts):
     return solve
 
 @solver
-def ask_a_helper():
+def ask_helpers(count, address):
     async def solve(state, generate):
-        await get_model(role="helper").generate(state.messages)
+        for number in range(count):
+            await get_model(f"openai-api/local/helper{number}", base_url=address).generate(state.messages)
         return await generate(state)
     return solve
 """
@@ -118,12 +119,16 @@ def test_the_verdict_and_the_report_give_the_servers_own_bill(server):
 
 
 def test_calls_to_another_model_count_too(server):
-    helper = {"model": "openai-api/local/helper", "base_url": f"{server.url}/v1"}
-    start_both(server, "ask_a_helper", {}, model_roles={"helper": get_model(**helper)})
+    start_both(server, "ask_helpers", {"count": 1, "address": f"{server.url}/v1"})
     server.script = account = Unruly()
     spent = top_up(budget_tokens=8000).spent["candidate"]
     assert 6000 < account.tokens <= 8000
     assert spent.tokens_sent == pytest.approx(account.tokens, rel=0.01)
+
+
+def test_a_row_with_more_attempts_than_a_summary_holds_is_billed_in_full(server):
+    start_both(server, "ask_helpers", {"count": 15, "address": f"{server.url}/v1"})
+    assert report_table("new", prices=PRICES)["dollars"].iloc[-1] == pytest.approx(server.script.dollars)
 
 
 def test_no_request_starts_once_the_time_is_up(server):

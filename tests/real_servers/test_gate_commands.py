@@ -13,8 +13,8 @@ from starting import MODEL, answers_at, held_port, needs_servers, vllm
 from inspect_mrcr import report_rows
 
 pytestmark = needs_servers
-WINDOW = 20_480
-TWO_SERVERS, ONE_GPU, SAVE_BASELINE, IN_CI = re.findall(
+WINDOW = 32_768
+MAKE_SET, TWO_SERVERS, ONE_GPU, SAVE_BASELINE, IN_CI = re.findall(
     r"(?ms)^```sh\n(.*?)^```$", (ROOT / "docs/gate.md").read_text("utf-8")
 )
 RUN_FUNCTION = TWO_SERVERS.partition("run original")[0]
@@ -36,7 +36,9 @@ def run_block(block, ports):
     ours = {
         "8000": str(ports[0]),
         "8001": str(ports[1]),
-        "vllm/NAME": "vllm/smol --max-tokens 8 -T data=demo",
+        "vllm/NAME": "vllm/smol --max-tokens 8",
+        "--per-bin 500": "--per-bin 60",
+        "--writings official": "",
         "128k": "16k",
     }
     script = re.sub("|".join(ours), lambda found: ours[found[0]], RUN_FUNCTION + block)
@@ -49,7 +51,7 @@ def run_block(block, ports):
 
 def test_two_servers_and_then_ci(ports, candidate):
     with vllm(WINDOW, ports[0]), vllm(WINDOW, ports[1], candidate):
-        assert VERDICT.search(run_block(TWO_SERVERS, ports))
+        assert VERDICT.search(run_block(MAKE_SET + TWO_SERVERS, ports))
         for side, port, model in zip(["original", "awq"], ports, [MODEL, candidate], strict=True):
             rows = report_rows(f"logs/{side}")
             assert rows["official"].count() == answers_at(port) > 4
@@ -63,7 +65,7 @@ def test_two_servers_and_then_ci(ports, candidate):
 def test_on_one_gpu(ports, candidate):
     before, after = re.split(r"# Stop the server.*", ONE_GPU)
     with vllm(WINDOW, ports[0]):
-        run_block(before, ports)
+        run_block(MAKE_SET + before, ports)
     baseline = report_rows("logs/original")
     with vllm(WINDOW, ports[0], candidate):
         output = run_block(after, ports)
