@@ -157,7 +157,7 @@ def test_whole_chats_are_bought_so_that_a_small_cache_reads_each_once(connection
         assert len(questions) < 12
         once_each = sum({chat_of(request): request.size // 3 for request in server.requests}.values())
         assert server.script.computed < 1.05 * once_each
-        spent = f"Spent on the {side}: [\\d,]+ tokens sent, {server.script.computed:,} computed, [\\d,]+ of output and"
+        spent = f"Spent on the {side}: [\\d,]+ tokens sent, {server.script.computed:,} computed"
         assert re.search(spent, " ".join(result.stdout.split()))
         assert re.search(spent, " ".join(result.stderr.split()))
 

@@ -30,7 +30,7 @@ class Work(NamedTuple):
 class Timing:
     seconds_for_each: Work
     misfit: float
-    """The sum of its squared relative errors."""
+    """The root of its mean squared relative error."""
 
     def seconds(self, work: Work) -> float:
         return sum(rate * amount for rate, amount in zip(self.seconds_for_each, work, strict=True))
@@ -49,7 +49,8 @@ def fit_timing(timed: Sequence[tuple[Work, float]]) -> Timing | None:
             rates = np.zeros(len(Work._fields))
             rates[terms] = np.linalg.lstsq(per_second[:, terms], np.ones(len(per_second)), rcond=None)[0]
             if rates.min() >= 0 and rates[1:].any():  # a longer row must take longer
-                fits.append(Timing(Work(*map(float, rates)), float(np.square(per_second @ rates - 1).sum())))
+                misfit = math.sqrt(np.square(per_second @ rates - 1).mean())
+                fits.append(Timing(Work(*map(float, rates)), misfit))
     return _best(fits)
 
 

@@ -21,7 +21,7 @@ def spent_lines(spent: dict[str, Spending]) -> Iterator[str]:
     for side, spending in spent.items():
         amounts = [f"{spending.tokens_sent:,} tokens sent"]
         if spending.tokens_computed is not None:
-            amounts.append(f"{spending.tokens_computed:,} computed")
+            amounts.append(f"{spending.tokens_computed:,} computed by the server's count")
         if spending.output_tokens:
             amounts.append(f"{spending.output_tokens:,} of output")
         if spending.dollars is not None:

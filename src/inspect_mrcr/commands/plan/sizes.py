@@ -18,6 +18,8 @@ from inspect_mrcr.runtime.timing import FEWEST_TIMED_ROWS
 
 # Beyond this many times the pilot's longest row, a time is only a rough guess.
 FARTHEST_EXTRAPOLATION = 4
+# On one real server, rows that went singly fitted within 0.05, and rows that went together only within 0.25.
+MOST_MISFIT = 0.15
 
 
 def sweep_plan(
@@ -133,5 +135,11 @@ def _on_time(forecast: Forecast, entries: list[Entry]) -> Iterator[str]:
         yield f"The pilot has fewer than {FEWEST_TIMED_ROWS} timed rows, which is too few to give a time."
         return
     longest = min(max(entry.length for entry in entries), forecast.window or math.inf)
-    if longest > FARTHEST_EXTRAPOLATION * max(result.length for result in pilot.answered):
+    longest_in_pilot = max(result.length for result in pilot.answered)
+    if longest > FARTHEST_EXTRAPOLATION * longest_in_pilot:
         yield "The time is a rough guess, since the pilot's rows were far shorter. Add a longer one to it."
+    if longest > longest_in_pilot and pilot.timing.misfit > MOST_MISFIT:
+        yield (
+            "The run may take twice as long, since the pilot's times don't show what length costs. That happens when "
+            "rows share a server, so run a new pilot with --max-connections 1."
+        )
