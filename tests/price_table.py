@@ -1,6 +1,6 @@
 """The prices of the tests, the manual and the benchmarks, so that a new genai-prices changes none of their figures."""
 
-from datetime import UTC, date, time
+from datetime import UTC, date, time, timedelta
 from decimal import Decimal
 
 from billing import LABS
@@ -42,7 +42,7 @@ def table():
         types.ConditionalPrice(None, prices=rates(1, 2)),
         types.ConditionalPrice(at_night, prices=rates(2, 4)),
     ]
-    lately = types.StartDateConstraint(date.fromordinal(date.today().toordinal() - 10))
+    lately = types.StartDateConstraint(date.today() - timedelta(days=10))
     halved_lately = [
         types.ConditionalPrice(None, prices=rates(2, 4)),
         types.ConditionalPrice(lately, prices=rates(1, 2)),

@@ -100,15 +100,15 @@ class Pilot:
     @cached_property
     def cached_share(self) -> float | None:
         """The share of a repeated chat's tokens that came from the cache."""
-        firsts = {result.request for result in self._first_of_each_chat()}
-        repeats = [result for result in self.answered if result.request not in firsts and _prompt_tokens(result)]
+        repeats = [result for result in self.answered if result.request not in self._firsts and _prompt_tokens(result)]
         read = sum(usage.cache_read for result in repeats for usage in result.usage)
         return read / sum(map(_prompt_tokens, repeats)) if repeats else None
 
-    def _first_of_each_chat(self) -> list[Result]:
-        return list(
-            {(result.log, result.transcript or result.row): result for result in reversed(self.answered)}.values()
-        )
+    @cached_property
+    def _firsts(self) -> set[str]:
+        """The first request of each chat."""
+        by_chat = {(result.log, result.transcript or result.row): result.request for result in reversed(self.answered)}
+        return set(by_chat.values())
 
     @cached_property
     def timing(self) -> Timing | None:
@@ -116,8 +116,7 @@ class Pilot:
         timed = [result for result in self.answered if result.seconds and not result.is_batched]
         if not timed:
             return None
-        firsts = {result.request for result in self._first_of_each_chat()}
-        work = {place: _work(result) for place, result in enumerate(timed) if result.request in firsts}
+        work = {place: _work(result) for place, result in enumerate(timed) if result.request in self._firsts}
         return fit_overlapping(list(map(_span, timed)), work)
 
 

@@ -60,9 +60,10 @@ def fit_overlapping(spans: Sequence[Span], known_work: Mapping[int, Work]) -> Ti
     `known_work` is by place in `spans`. The times that it foresees add up to the time of a whole run.
     """
     readings = [_shared_equally(spans), *(_queued(spans, slots) for slots in SLOTS)]
+    busy = busy_seconds(spans)
     fits = []
     for seconds in readings:
-        overlap = sum(seconds) / busy_seconds(spans)
+        overlap = sum(seconds) / busy
         fits.append(fit_timing([(work, seconds[place] / overlap) for place, work in known_work.items()]))
     return _best(fits)
 

@@ -169,7 +169,9 @@ def _one_look(baseline: Run, candidate: Run, gate: Gate, figure: str | None, met
     if top_ups:
         latest = max(top_ups, key=lambda top_up: top_up.created)
         gate = sequential_gate(gate, latest.pool, baseline, candidate)
-    return compare_rows(baseline, candidate, one_look_gate(gate, baseline), figure, metric)
+    else:
+        gate = one_look_gate(gate, baseline)
+    return compare_rows(baseline, candidate, gate, figure, metric)
 
 
 def _may_be_against(top_up: TopUp, candidate: Run) -> bool:
