@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from inspect_mrcr.report.allocation import next_step
-from inspect_mrcr.report.gate import QUESTIONS_PER_CHAT, Gate, Verdict
-from inspect_mrcr.report.quoted_figures import area_to
-from inspect_mrcr.report.statistics import RowMean, Spread, spread_of
+from inspect_mrcr.analysis.allocation import next_step
+from inspect_mrcr.analysis.figures import area_to
+from inspect_mrcr.analysis.gate import QUESTIONS_PER_CHAT, Gate, Verdict
+from inspect_mrcr.analysis.statistics import RowMean, Spread, spread_of
 from inspect_mrcr.rules.bins import Bin, K
 
 TRIALS, BIN_MARGIN = 1000, 0.15

@@ -13,8 +13,8 @@ from itertools import combinations
 
 import numpy as np
 
-from inspect_mrcr.report.quoted_figures import area_to, bin_figure, mean_to
-from inspect_mrcr.report.statistics import Spread, estimate_difference, estimate_mean
+from inspect_mrcr.analysis.figures import area_to, bin_figure, mean_to
+from inspect_mrcr.analysis.statistics import Spread, estimate_difference, estimate_mean
 from inspect_mrcr.rules.bins import Bin, K
 
 # The published files lie in blocks of 100 rows, nearly all of a block in one bin.

@@ -7,7 +7,7 @@ from helpers import ROOT
 import inspect_mrcr
 
 PACKAGE = ROOT / "src" / "inspect_mrcr"
-TOOLBOX = ["cli", "commands", "report", "ledger", "synthesis"]
+TOOLBOX = ["cli", "commands", "report", "analysis", "ledger", "synthesis"]
 LAYERS = [*TOOLBOX, "tasks", "dataset", "outcome_scorer", "scorer", "runtime", "metrics", "data"]
 LAYERS += ["log_schema", "options", "rules", "_util"]
 PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "math", "re", "statistics", "typing"}
@@ -34,6 +34,7 @@ def test_a_layer_imports_only_itself_and_those_below():
     assert ("data", "options") in inner
     assert [(a, b) for a, b in inner if LAYERS.index(b) < LAYERS.index(a)] == []
     assert ("report", "data") not in inner
+    assert ("analysis", "data") not in inner
 
 
 def files_reached_from(name):

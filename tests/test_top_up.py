@@ -13,8 +13,8 @@ from helpers import ROOT, deepmind_row, make_row, mrcr_command, run, write_rows
 from servers import Failure, ModelServer, Reply
 
 from inspect_mrcr import MrcrError, compare_runs, deepmind_mrcr_v2, generate_set, mrcr
-from inspect_mrcr.report.gate import Gate
-from inspect_mrcr.report.statistics import RowMean, Spread, spread_of
+from inspect_mrcr.analysis.gate import Gate
+from inspect_mrcr.analysis.statistics import RowMean, Spread, spread_of
 from inspect_mrcr.rules.bins import Bin
 
 PLENTY = {"top_up": True, "budget_tokens": "1m"}

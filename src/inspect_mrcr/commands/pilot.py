@@ -8,11 +8,11 @@ from itertools import combinations
 from statistics import fmean, mode, stdev
 from typing import NamedTuple
 
+from inspect_mrcr.analysis.comparison import FLIP
+from inspect_mrcr.analysis.run_scores import RunScores
 from inspect_mrcr.ledger.records import Result, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.spending import start_of
-from inspect_mrcr.report.bin_scores import RunScores
-from inspect_mrcr.report.comparison import FLIP
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.runtime.providers.prices.price import Price, Tier
 from inspect_mrcr.runtime.timing import Span, Timing, Work, fit_overlapping

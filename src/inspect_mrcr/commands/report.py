@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.analysis.published import Published, built_in_figures, read_published
+from inspect_mrcr.analysis.table import ReportOptions, Table, build_tables
 from inspect_mrcr.ledger.log_files import Logs
 from inspect_mrcr.ledger.reading import Ledger, read_ledger
 from inspect_mrcr.ledger.row_table import row_records
@@ -13,9 +15,7 @@ from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import Typed, parse_choice, parse_size, refuse_unknown
 from inspect_mrcr.report.columns import figure_records
 from inspect_mrcr.report.latex import latex_tables
-from inspect_mrcr.report.published import Published, built_in_figures, read_published
 from inspect_mrcr.report.sections import Room, full_section, short_sections
-from inspect_mrcr.report.table import ReportOptions, Table, build_tables
 from inspect_mrcr.report.text import FOR_PEOPLE, FOR_PROGRAMS, SCREEN_LINES
 from inspect_mrcr.runtime.providers.prices import Prices, read_prices
 

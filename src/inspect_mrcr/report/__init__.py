@@ -1,1 +1,1 @@
-"""Logs become one tidy table, and that becomes text, charts and a page. No dataset is read."""
+"""The findings of `analysis/` as text, LaTeX, charts and a page. Nothing is worked out here."""

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from inspect_mrcr.analysis.table import Table
 from inspect_mrcr.ledger.records import Result, Status
 from inspect_mrcr.report.answerers import mixed_answerers
-from inspect_mrcr.report.table import Table
 from inspect_mrcr.report.wording import listed, not_mrcr_remarks
 from inspect_mrcr.rules.problems import PROBLEMS, Problem, ScoredReply
 

@@ -12,6 +12,9 @@ from dataclasses import replace
 import altair as alt
 
 from inspect_mrcr._util.console import printable
+from inspect_mrcr.analysis.figures import edge_title
+from inspect_mrcr.analysis.statistics import RowMean, estimate_mean, spread_of
+from inspect_mrcr.analysis.table import FigureValue, Line, Table
 from inspect_mrcr.report import drawing
 from inspect_mrcr.report.drawing import (
     BY_RANK,
@@ -25,9 +28,6 @@ from inspect_mrcr.report.drawing import (
     titled,
     tooltip,
 )
-from inspect_mrcr.report.quoted_figures import edge_title
-from inspect_mrcr.report.statistics import RowMean, estimate_mean, spread_of
-from inspect_mrcr.report.table import FigureValue, Line, Table
 from inspect_mrcr.report.wording import PARTIAL, metric_title
 from inspect_mrcr.rules.protocols import CHANCE, CUSTOM_DATASET, DEMO_DATASET
 

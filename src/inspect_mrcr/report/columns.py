@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from inspect_mrcr.analysis.table import FigureValue, Line, Table
 from inspect_mrcr.ledger.records import Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.options.values import as_typed
-from inspect_mrcr.report.table import FigureValue, Line, Table
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.runtime.providers.model_facts import advertised_window
 

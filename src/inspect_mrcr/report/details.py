@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from inspect_mrcr.analysis.figures import MEAN_ALL, Figure, edge_title
+from inspect_mrcr.analysis.published import Published
+from inspect_mrcr.analysis.table import Line, Table
 from inspect_mrcr.ledger.records import Status
-from inspect_mrcr.report.published import Published
-from inspect_mrcr.report.quoted_figures import MEAN_ALL, Figure, edge_title
-from inspect_mrcr.report.table import Line, Table
 from inspect_mrcr.report.wording import PARTIAL, Grid, interval, marked, money, number
 from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.outcomes import Outcome

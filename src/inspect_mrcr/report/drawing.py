@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 
 from inspect_mrcr._util.console import printable
-from inspect_mrcr.report.table import Line, Table
+from inspect_mrcr.analysis.table import Line, Table
 from inspect_mrcr.report.wording import not_mrcr_remarks, title_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more. Shapes repeat the distinction.

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from inspect_mrcr.analysis.table import Line
 from inspect_mrcr.ledger.records import Result, Status
-from inspect_mrcr.report.table import Line
 from inspect_mrcr.rules.outcomes import Outcome
 
 # The right needle counts as a miss if it scores less than this.

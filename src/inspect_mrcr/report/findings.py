@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from itertools import takewhile
 
+from inspect_mrcr.analysis.figures import Figure, area_over, edge_title
+from inspect_mrcr.analysis.table import FigureValue, Line, Table, is_shown_better
 from inspect_mrcr.ledger.records import Status
-from inspect_mrcr.report.quoted_figures import Figure, area_over, edge_title
-from inspect_mrcr.report.table import FigureValue, Line, Table, is_shown_better
 from inspect_mrcr.report.wording import interval, listed, metric_title, money
 
 # Cost decides only between models that are this close, since a tie may also mean that there are too few rows.

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from inspect_mrcr._util.console import printable
+from inspect_mrcr.analysis.figures import edge_title
+from inspect_mrcr.analysis.table import FigureValue, Line, Table
 from inspect_mrcr.report.methods import methods
-from inspect_mrcr.report.quoted_figures import edge_title
-from inspect_mrcr.report.table import FigureValue, Line, Table
 from inspect_mrcr.report.wording import metric_title, not_mrcr_remarks
 from inspect_mrcr.rules.bins import Bin
 

@@ -1,8 +1,8 @@
 """A sentence on how a table was measured, for a paper's methods."""
 
+from inspect_mrcr.analysis.figures import range_label
+from inspect_mrcr.analysis.table import Table
 from inspect_mrcr.report.answerers import who_answered
-from inspect_mrcr.report.quoted_figures import range_label
-from inspect_mrcr.report.table import Table
 from inspect_mrcr.report.wording import SET_NAMES, joined
 from inspect_mrcr.rules.protocols import DEEPMIND_DATASET, OPENAI_DATASET
 

@@ -12,11 +12,11 @@ import jinja2
 import vl_convert
 
 from inspect_mrcr._util.files import replacing, write_text, writing_errors
+from inspect_mrcr.analysis.published import Published
+from inspect_mrcr.analysis.table import Table
 from inspect_mrcr.report.charts import CHARTS, score_by_length
 from inspect_mrcr.report.drawing import LINE_COLOURS
-from inspect_mrcr.report.published import Published
 from inspect_mrcr.report.sections import Room, full_section, short_section
-from inspect_mrcr.report.table import Table
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET
 
 # The first sheet has room for this many curves, if there are too many to draw all, and lines and sentences.

@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from inspect_mrcr.analysis.figures import MEAN_ALL, edge_title
+from inspect_mrcr.analysis.published import Published
+from inspect_mrcr.analysis.table import Line, Table
 from inspect_mrcr.report.answerers import who_answered
 from inspect_mrcr.report.caveats import caveats
 from inspect_mrcr.report.columns import selection_text
@@ -11,9 +14,6 @@ from inspect_mrcr.report.details import detail_grids, published_grid
 from inspect_mrcr.report.failures import how_it_fails
 from inspect_mrcr.report.findings import answer
 from inspect_mrcr.report.methods import methods
-from inspect_mrcr.report.published import Published
-from inspect_mrcr.report.quoted_figures import MEAN_ALL, edge_title
-from inspect_mrcr.report.table import Line, Table
 from inspect_mrcr.report.wording import Grid, Section, interval, marked, metric_title, money, number, title_of
 from inspect_mrcr.rules.answerers import are_several
 

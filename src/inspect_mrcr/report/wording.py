@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from inspect_mrcr.analysis.statistics import Estimate
+from inspect_mrcr.analysis.table import FigureValue, Table
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.report.statistics import Estimate
-from inspect_mrcr.report.table import FigureValue, Table
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET
 
 MOST_NAMED = 4

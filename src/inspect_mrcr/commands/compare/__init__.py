@@ -5,6 +5,8 @@ from pathlib import Path
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.analysis.comparison import NeedleComparison, compare_rows, one_look_gate, sequential_gate
+from inspect_mrcr.analysis.gate import Gate, Verdict
 from inspect_mrcr.commands.compare.advice import Advice, advise
 from inspect_mrcr.commands.compare.budget import budget_of
 from inspect_mrcr.commands.compare.pair import Buying, Pair
@@ -19,8 +21,6 @@ from inspect_mrcr.ledger.spending import Spending
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import Typed, parse_choice, parse_list, parse_whole
 from inspect_mrcr.report.answerers import mixed_answerers
-from inspect_mrcr.report.comparison import NeedleComparison, compare_rows, one_look_gate, sequential_gate
-from inspect_mrcr.report.gate import Gate, Verdict
 from inspect_mrcr.runtime.providers.prices import Prices, read_prices
 
 EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNDECIDED: 3}

@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 
 from inspect_mrcr._util.console import shell_command
+from inspect_mrcr.analysis.comparison import NeedleComparison
+from inspect_mrcr.analysis.figures import range_label
+from inspect_mrcr.analysis.gate import QUESTIONS_PER_CHAT, Verdict
 from inspect_mrcr.commands.compare.budget import Budget
 from inspect_mrcr.commands.compare.sides import Side
 from inspect_mrcr.ledger.records import Status
 from inspect_mrcr.options.values import as_typed
-from inspect_mrcr.report.comparison import NeedleComparison
-from inspect_mrcr.report.gate import QUESTIONS_PER_CHAT, Verdict
-from inspect_mrcr.report.quoted_figures import range_label
 from inspect_mrcr.rules.bins import Bin, M, bin_of_id, count_by_bin
 
 FEWEST_GENERATED, MOST_GENERATED = 500, 10_000

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from itertools import zip_longest
 
+from inspect_mrcr.analysis.gate import QUESTIONS_PER_CHAT
 from inspect_mrcr.data.entries import Entry
-from inspect_mrcr.report.gate import QUESTIONS_PER_CHAT
 
 Lot = list[Entry]
 

@@ -8,6 +8,18 @@ from typing import NamedTuple
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.analysis.allocation import PerBin, next_step
+from inspect_mrcr.analysis.comparison import (
+    NeedleComparison,
+    check_comparable,
+    compare_rows,
+    rows_lacking,
+    sequential_gate,
+    unanswered_bins,
+    unpairable_rows,
+)
+from inspect_mrcr.analysis.figures import parse_figure, range_label
+from inspect_mrcr.analysis.gate import Gate
 from inspect_mrcr.commands.compare.lots import computed_per_row, parts_of_chats, whole_chats
 from inspect_mrcr.commands.resume.arguments import Changes
 from inspect_mrcr.commands.resume.folders import Locks
@@ -18,18 +30,6 @@ from inspect_mrcr.ledger.records import DID_NOT_FIT, LACKING, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.options import Selection
 from inspect_mrcr.options.run import CHATS_AHEAD
-from inspect_mrcr.report.allocation import PerBin, next_step
-from inspect_mrcr.report.comparison import (
-    NeedleComparison,
-    check_comparable,
-    compare_rows,
-    rows_lacking,
-    sequential_gate,
-    unanswered_bins,
-    unpairable_rows,
-)
-from inspect_mrcr.report.gate import Gate
-from inspect_mrcr.report.quoted_figures import parse_figure, range_label
 from inspect_mrcr.rules.bins import Bin, bin_of_id, count_by_bin
 from inspect_mrcr.runtime.meter import Meter
 from inspect_mrcr.runtime.outage import NO_ANSWER

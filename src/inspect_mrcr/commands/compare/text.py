@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pydantic_core import to_json
 
 from inspect_mrcr._util.console import printable
+from inspect_mrcr.analysis.comparison import BinChange, NeedleComparison
+from inspect_mrcr.analysis.gate import Verdict
+from inspect_mrcr.analysis.statistics import Estimate
 from inspect_mrcr.commands.compare import Comparison
 from inspect_mrcr.commands.compare.spent import spent_lines
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.report.comparison import BinChange, NeedleComparison
-from inspect_mrcr.report.gate import Verdict
-from inspect_mrcr.report.statistics import Estimate
 from inspect_mrcr.report.text import FOR_PEOPLE
 from inspect_mrcr.report.wording import Grid, Section, interval, joined, listed, number
 

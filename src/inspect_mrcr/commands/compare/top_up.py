@@ -4,11 +4,11 @@ from functools import partial
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.analysis.comparison import NeedleComparison
+from inspect_mrcr.analysis.gate import Verdict
 from inspect_mrcr.commands.compare.budget import Budget
 from inspect_mrcr.commands.compare.pair import Pair
 from inspect_mrcr.commands.compare.spent import SIDES, spent_by_side, spent_lines
-from inspect_mrcr.report.comparison import NeedleComparison
-from inspect_mrcr.report.gate import Verdict
 from inspect_mrcr.runtime.providers.prices import PriceBook
 
 TRIES = 2

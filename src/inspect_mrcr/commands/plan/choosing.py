@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.analysis.allocation import Allocation, PerBin, half_width
+from inspect_mrcr.analysis.figures import Figure, parse_figure, range_label
 from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.data.selection import select
-from inspect_mrcr.report.allocation import Allocation, PerBin, half_width
-from inspect_mrcr.report.quoted_figures import Figure, parse_figure, range_label
 from inspect_mrcr.rules.bins import Bin
 
 

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.analysis.allocation import detectable_difference, half_width
+from inspect_mrcr.analysis.figures import Figure
 from inspect_mrcr.commands.forecast import Forecast
 from inspect_mrcr.commands.plan.choosing import weights_of
 from inspect_mrcr.commands.plan.results import BinPlan, ModelPlan, SweepPlan
 from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.data.loading import SelectedRows
-from inspect_mrcr.report.allocation import detectable_difference, half_width
-from inspect_mrcr.report.quoted_figures import Figure
 from inspect_mrcr.runtime.providers.batches import NO_BATCHES
 from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.runtime.timing import FEWEST_TIMED_ROWS

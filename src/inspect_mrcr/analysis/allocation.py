@@ -5,8 +5,8 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from inspect_mrcr.report.gate import Gate
-from inspect_mrcr.report.statistics import Spread, Z, effective_rows, estimate_mean
+from inspect_mrcr.analysis.gate import Gate
+from inspect_mrcr.analysis.statistics import Spread, Z, effective_rows, estimate_mean
 from inspect_mrcr.rules.bins import Bin
 
 FEWEST_ROWS = 2

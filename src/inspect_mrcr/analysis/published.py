@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.tables import read_records
+from inspect_mrcr.analysis.figures import parse_figure
 from inspect_mrcr.ledger.records import Measurement
-from inspect_mrcr.report.quoted_figures import parse_figure
 from inspect_mrcr.rules.bins import Bin, K
 from inspect_mrcr.rules.protocols import DEEPMIND_DATASET, OPENAI_DATASET
 

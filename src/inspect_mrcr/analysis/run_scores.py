@@ -6,10 +6,10 @@ from collections.abc import Collection, Set
 from statistics import fmean
 from typing import NamedTuple
 
+from inspect_mrcr.analysis.figures import Figure, bin_figure
+from inspect_mrcr.analysis.statistics import Estimate, RowMean, Spread, estimate_difference, estimate_mean, spread_of
 from inspect_mrcr.ledger.records import DID_NOT_FIT, Result, Status
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.report.quoted_figures import Figure, bin_figure
-from inspect_mrcr.report.statistics import Estimate, RowMean, Spread, estimate_difference, estimate_mean, spread_of
 from inspect_mrcr.rules.bins import Bin, bin_of_id, row_weight
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import NormalDist
 
-from inspect_mrcr.report.statistics import Estimate, Spread, Z, effective_rows, estimate_difference
+from inspect_mrcr.analysis.statistics import Estimate, Spread, Z, effective_rows, estimate_difference
 from inspect_mrcr.rules.bins import Bin
 
 # For normal differences, 1.96 would hold the error rate to 5%. Flips are rare and lopsided, and need a little more.

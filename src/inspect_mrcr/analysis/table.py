@@ -8,13 +8,8 @@ from functools import cached_property
 from statistics import fmean
 
 from inspect_mrcr._util.files import joint_sha256
-from inspect_mrcr.ledger.reading import Ledger
-from inspect_mrcr.ledger.records import Measurement, Result, Status
-from inspect_mrcr.ledger.runs import Run, runs_called
-from inspect_mrcr.options import Selection
-from inspect_mrcr.report.bill import Bill
-from inspect_mrcr.report.bin_scores import Differences, EffectiveContext, RunScores
-from inspect_mrcr.report.quoted_figures import (
+from inspect_mrcr.analysis.bill import Bill
+from inspect_mrcr.analysis.figures import (
     MEAN_ALL,
     Figure,
     area_over,
@@ -22,7 +17,12 @@ from inspect_mrcr.report.quoted_figures import (
     range_label,
     report_figures,
 )
-from inspect_mrcr.report.statistics import Estimate
+from inspect_mrcr.analysis.run_scores import Differences, EffectiveContext, RunScores
+from inspect_mrcr.analysis.statistics import Estimate
+from inspect_mrcr.ledger.reading import Ledger
+from inspect_mrcr.ledger.records import Measurement, Result, Status
+from inspect_mrcr.ledger.runs import Run, runs_called
+from inspect_mrcr.options import Selection
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
 from inspect_mrcr.rules.outcomes import Outcome

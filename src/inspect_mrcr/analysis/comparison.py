@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.analysis.figures import Figure, bin_figure, parse_figure, range_label
+from inspect_mrcr.analysis.gate import Gate, Verdict
+from inspect_mrcr.analysis.run_scores import Differences, RunScores
+from inspect_mrcr.analysis.statistics import Spread
 from inspect_mrcr.ledger.records import DID_NOT_FIT, LACKING, Status
 from inspect_mrcr.ledger.runs import Run
-from inspect_mrcr.report.bin_scores import Differences, RunScores
-from inspect_mrcr.report.gate import Gate, Verdict
-from inspect_mrcr.report.quoted_figures import Figure, bin_figure, parse_figure, range_label
-from inspect_mrcr.report.statistics import Spread
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 
 # Scores closer than this are a tie: it is a stray space, and not another needle.
