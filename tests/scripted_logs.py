@@ -27,17 +27,31 @@ def _template():
     return log
 
 
-def write_log(by_bin, model="lab/model", folder="logs", config=None, status="success", found=None, **record):
-    """`by_bin` holds each row's score, a list of them for epochs, or None for a row that never finished."""
+def write_log(
+    by_bin,
+    model="lab/model",
+    folder="logs",
+    config=None,
+    status="success",
+    found=None,
+    when="2026-01-01T00:00",
+    **record,
+):
+    """`by_bin` holds each row's score, a list of them for epochs, or None for a row that never finished.
+
+    A bin's rows are evenly spread over its lengths, from the shortest to the longest.
+    """
     log, number = _template().model_copy(deep=True), next(_numbers)
     sample, log.samples, log.status = log.samples[0], [], status
     log.eval.model, log.eval.task_id, log.eval.dataset.sample_ids = model, f"task{number}", []
-    log.eval.created = f"2026-01-01T00:00:00.{number:06d}+00:00"
+    log.eval.created = f"{when}:00.{number:06d}+00:00"
     log.plan.config = log.plan.config.merge(config or {})
     sizes = {bin: len(rows) for bin, rows in by_bin.items()}
     log.eval.metadata["mrcr"] |= {"dataset": "openai/mrcr", "revision": "fixed", "source_rows": sizes} | record
     for bin, rows in by_bin.items():
+        top = 8192 << BINS.index(bin)
         for index, row in enumerate(rows):
+            lengths = {"prompt_tokens": top // 2 + top * (index + 1) // (2 * len(rows)) - 50, "answer_tokens": 50}
             log.eval.dataset.sample_ids.append(row_id := f"8needle_{bin}_{index:03d}")
             epochs = row if isinstance(row, list) else [] if row is None else [row]
             log.eval.config.epochs = max(len(epochs), log.eval.config.epochs or 1)
@@ -53,7 +67,10 @@ def write_log(by_bin, model="lab/model", folder="logs", config=None, status="suc
                     "id": row_id,
                     "epoch": epoch,
                     "scores": sample.scores | {"mrcr_scorer": score},
-                    "metadata": sample.metadata | {"bin": bin, "asked_needle": asked, "depth": (asked - 0.5) / 8},
+                    "metadata": sample.metadata
+                    | lengths
+                    | {"bin": bin, "asked_needle": asked, "depth": (asked - 0.5) / 8},
+                    "started_at": log.eval.created,
                     "model_usage": {
                         model: ModelUsage(
                             input_tokens=70, input_tokens_cache_read=30, output_tokens=5, reasoning_tokens=2

@@ -158,18 +158,19 @@ def check(format: str, **options: Any) -> None:
 @click.option("--format", default="table", help="table, md, latex, csv or json.")
 @click.option("--metric", help=f"One of: {', '.join(METRICS)}. By default official.")
 @click.option("--threshold", default=0.85, help="The mean that a bin must reach to count as effective context.")
-@click.option("--baseline", metavar="NAME", help="Add paired differences from the line with this in its name.")
+@click.option("--baseline", metavar="NAME", help="Add paired differences from this line, or this saved table.")
 @click.option("--overflow", default="unscored", help="Or zero, to count a row that overflowed as 0.")
 @click.option("--rank-by", metavar="FIGURE", help="Such as auc_to_256k or 512k-1m.")
+@click.option("--lengths", metavar="EDGES", help="Also cut the scores at these lengths, such as 32k,40k,48k.")
 @click.option("--all", "show_all", is_flag=True, help="Show every table, and not just the answer.")
 @click.option("--rows", is_flag=True, help="Print the per-row table, as CSV or JSON.")
 @click.option("--published", metavar="FILE", help="More published figures to set beside the run.")
 @window_option
 @price_options
 @click.option("--html", metavar="FILE", help="Also write a page that works offline.")
-@click.option("--figures", metavar="DIR", help="Also write the charts as SVG, PNG and PDF.")
+@click.option("--figures", metavar="DIR", help="Also write an overview and the other charts, as SVG, PNG and PDF.")
 def report(logs: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, ...], **options: Any) -> None:
-    """Report on LOGS: files, folders or bucket URLs."""
+    """Report on LOGS: files, folders, bucket URLs, or tables that --rows printed."""
     click.echo(
         inspect_mrcr.write_report(logs, windows=_by_model(windows), prices=_by_model(prices), **options), nl=False
     )

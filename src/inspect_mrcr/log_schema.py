@@ -217,6 +217,8 @@ class ScoreMetadata(_Logged):
     """Where the grade has a strict reading."""
     answer_in_reasoning: bool | None = None
     """For an empty reply."""
+    stray_opening: bool | None = None
+    """For a missing prefix: whitespace or reasoning comes first, and not the model's own words."""
     used_tools: bool = False
     """The model was given some."""
     cut_in_reasoning: bool = False
@@ -234,6 +236,8 @@ class ScoreMetadata(_Logged):
         )
         if result.strict is not None:
             found.strict = result.strict
+        if result.outcome is Outcome.MISSING_PREFIX:
+            found.stray_opening = result.has_stray_opening
         return found
 
     @classmethod

@@ -2,27 +2,36 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Set
+from typing import NamedTuple
 
 from inspect_mrcr.ledger.records import Result, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.spending import dollars_spent, start_of
-from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.runtime.providers.prices import PriceBook
 from inspect_mrcr.runtime.providers.prices.price import Price
+
+
+class Uncounted(NamedTuple):
+    attempts: int
+    """They timed out or broke off with no token count."""
+    replies: int
+    """They came with none."""
+    has_open_log: bool
+    """Requests were under way when it ended."""
 
 
 class Bill:
     def __init__(self, run: Run, prices: PriceBook) -> None:
         self._run, self._requests = run, run.requests
-        self._by_bin: dict[Bin, float] = defaultdict(float)
+        self._by_row: dict[str, float] = defaultdict(float)
         self.prices: dict[str | None, Price] = {}
         """The latest that its model was priced at, by service tier."""
         self.is_gateways = False
         """A gateway reported some or all of it."""
         for result in self._requests:
             if result.counted_attempts:
-                self._by_bin[result.bin] += dollars_spent(result, run.settings, prices)
+                self._by_row[result.row] += dollars_spent(result, run.settings, prices)
             for usage in result.counted_attempts:
                 if prices.reported_dollars(usage) is not None:
                     self.is_gateways |= usage.billed is not None
@@ -34,16 +43,20 @@ class Bill:
         if price := prices.price_of(settings.model, settings.address, start_of(result), service_tier):
             self.prices[service_tier] = price
 
-    def dollars(self, bins: Iterable[Bin] | None = None) -> float:
+    def dollars(self, rows: Set[str] | None = None) -> float:
         """It is NaN if a price is unknown, or if no usage was reported."""
-        costs = [self._by_bin[bin] for bin in bins or self._by_bin if bin in self._by_bin]
+        costs = [cost for row, cost in self._by_row.items() if rows is None or row in rows]
         return sum(costs) if costs else math.nan
 
-    def uncounted(self) -> Iterator[str]:
+    @property
+    def lacks_a_price(self) -> bool:
+        return any(map(math.isnan, self._by_row.values()))
+
+    @property
+    def uncounted(self) -> Uncounted:
         failed = [usage for result in self._requests for usage in result.attempts if not usage.is_answer]
-        if attempts := sum(usage.requests for usage in failed if not usage.is_counted):
-            yield f"attempts that timed out or broke off with no token count ({attempts:,})"
-        if replies := sum(result.status is Status.SCORED and not result.usage for result in self._requests):
-            yield f"replies that came with no token count ({replies:,})"
-        if any(log.is_open for log in self._run.logs):
-            yield "requests that were under way when its log ended"
+        return Uncounted(
+            attempts=sum(usage.requests for usage in failed if not usage.is_counted),
+            replies=sum(result.status is Status.SCORED and not result.usage for result in self._requests),
+            has_open_log=any(log.is_open for log in self._run.logs),
+        )

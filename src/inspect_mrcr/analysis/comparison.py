@@ -9,7 +9,7 @@ from statistics import fmean
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.analysis.figures import Figure, bin_figure, parse_figure, range_label
 from inspect_mrcr.analysis.gate import Gate, Verdict
-from inspect_mrcr.analysis.run_scores import Differences, RunScores
+from inspect_mrcr.analysis.run_scores import Differences, RunScores, check_has_score
 from inspect_mrcr.analysis.statistics import Spread
 from inspect_mrcr.ledger.records import DID_NOT_FIT, LACKING, Status
 from inspect_mrcr.ledger.runs import Run
@@ -91,9 +91,9 @@ class NeedleComparison:
 
 def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str) -> NeedleComparison:
     check_comparable(baseline, candidate, metric)
-    old = RunScores(baseline, metric)
+    old = RunScores.of(baseline, metric)
     # A row that no longer fits is a regression, and must not drop out of the comparison.
-    new = RunScores(candidate, metric, as_zero=DID_NOT_FIT)
+    new = RunScores.of(candidate, metric, as_zero=DID_NOT_FIT)
     figure = _figure_of_both(old, new, figure_name)
     bins = figure.bins or sorted(old.values.keys() & new.by_bin.keys())
     answered = {row for bin in bins for row in old.values[bin]}
@@ -163,8 +163,7 @@ def check_comparable(baseline: Run, candidate: Run, metric: str) -> None:
     for result in (*baseline.results.values(), *candidate.results.values()):
         if result.gold and golds.setdefault(result.row, result.gold) != result.gold:
             raise MrcrError(f"The row {result.row} has another answer on each side, so they ran on different data.")
-        if result.status is Status.SCORED and metric not in result.scores:
-            raise MrcrError(f"{result.row} has no {metric} score. Save the table again with `mrcr report LOGS --rows`.")
+        check_has_score(result, metric)
 
 
 def _figure_of_both(old: RunScores, new: RunScores, name: str | None) -> Figure:

@@ -7,18 +7,20 @@ from typing import Literal
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.options.values import BIN_EDGES
-from inspect_mrcr.rules.bins import Bin, K, M, area_weights, bins_between, short_count, span_label
+from inspect_mrcr.rules.bins import Bin, K, M, Span, area_weights, bins_between, short_count, span_label
 
 
 @dataclass(frozen=True)
 class Figure:
     name: str
     title: str
-    kind: Literal["bin", "mean", "area"]
+    kind: Literal["bin", "mean", "area", "range"]
     bins: tuple[Bin, ...] | None
     """It needs these bins. With None, it takes whichever were scored."""
     is_shared: bool = False
     """It covers only the rows that no line's range or length filter left out, so it is nobody's official figure."""
+    span: Span | None = None
+    """The lengths of a bin or a range."""
 
     def on_shared_rows(self) -> "Figure":
         return replace(self, name=f"{self.name}_shared", title=f"{self.title} (rows in range)", is_shared=True)
@@ -37,11 +39,19 @@ MEAN_ALL = Figure("mean_all", "Mean of all", "mean", None)
 
 
 def edge_title(tokens: int) -> str:
-    return short_count(tokens).replace("m", "M")
+    if tokens % K:
+        return f"{tokens:,}"
+    return f"{tokens // K}k" if tokens % M else f"{tokens // M}M"
 
 
 def bin_figure(bin: Bin) -> Figure:
-    return Figure(bin.label, bin.label, "bin", (bin,))
+    return Figure(bin.label, bin.label, "bin", (bin,), span=bin.span)
+
+
+def range_figure(span: Span, bins: Sequence[Bin]) -> Figure:
+    """The mean of the rows within some lengths, which lie in these bins."""
+    label = span._replace(low=span.low or 4 * K).label
+    return Figure(label, label, "range", tuple(bins), span=span)
 
 
 def mean_to(top: int) -> Figure:

@@ -6,25 +6,39 @@ from collections.abc import Collection, Set
 from statistics import fmean
 from typing import NamedTuple
 
+from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.analysis.figures import Figure, bin_figure
 from inspect_mrcr.analysis.statistics import Estimate, RowMean, Spread, estimate_difference, estimate_mean, spread_of
 from inspect_mrcr.ledger.records import DID_NOT_FIT, Result, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.rules.bins import Bin, bin_of_id, row_weight
 
+DEPTH_STEPS = 5
+
+
+def check_has_score(result: Result, metric: str) -> None:
+    if result.status is Status.SCORED and metric not in result.scores:
+        raise MrcrError(f"{result.row} has no {metric} score. Save the table again with `mrcr report LOGS --rows`.")
+
+
+def score_of(result: Result, metric: str) -> float:
+    """A result with no score is asked for one only where it counts as 0."""
+    return result.scores.get(metric, math.nan) if result.status is Status.SCORED else 0
+
 
 class BinRows:
-    """A run's results in one bin. Those with a status in `as_zero` count as a score of 0."""
+    """A run's results in one bin, or in a part of one. Those with a status in `as_zero` count as a score of 0."""
 
     def __init__(
         self,
         results: list[Result],
-        in_source: int,
+        in_source: float,
         as_zero: Collection[Status] = (),
         out_of_range: int = 0,
         has_unknown_rows: bool = False,
     ) -> None:
         self.results = results
+        self.as_zero = as_zero
         self.in_source = in_source
         self.in_range = in_source - out_of_range
         self.statuses = Counter(result.status for result in results)
@@ -42,14 +56,18 @@ class BinRows:
     def values(self, metric: str) -> dict[str, RowMean]:
         """Each scored row's mean over its epochs."""
         return {
-            row: RowMean(fmean([epoch.scores.get(metric, 0) for epoch in epochs]), epochs[0].transcript or row)
+            row: RowMean(fmean([score_of(epoch, metric) for epoch in epochs]), epochs[0].transcript or row)
             for row, epochs in self.scored.items()
         }
 
     @property
+    def row_weight(self) -> float:
+        return row_weight(self.in_range, self.drawn)
+
+    @property
     def stands_for(self) -> float:
         """How many of the set's rows the scored ones stand for."""
-        return len(self.scored) * row_weight(self.in_range, self.drawn) if self.scored else 0
+        return len(self.scored) * self.row_weight if self.scored else 0
 
 
 class EffectiveContext(NamedTuple):
@@ -59,22 +77,36 @@ class EffectiveContext(NamedTuple):
     is_partial: bool
 
 
+class DepthStep(NamedTuple):
+    depth: float
+    """The middle of a fifth of the text."""
+    rows: int
+    estimate: Estimate
+
+
 class RunScores:
-    def __init__(
-        self, run: Run, metric: str, as_zero: Collection[Status] = (), left_out: Set[str] = frozenset()
-    ) -> None:
-        by_bin: dict[Bin, list[Result]] = defaultdict(list)
-        for result in run.results.values():
-            if result.row not in left_out:
-                by_bin[result.bin].append(result)
-        outside = Counter(map(bin_of_id, run.out_of_range | left_out))
+    def __init__(self, run: Run, metric: str, by_bin: dict[Bin, BinRows]) -> None:
         self.run = run
-        self.by_bin = {
-            bin: BinRows(by_bin[bin], run.in_source.get(bin, 0), as_zero, outside[bin], run.has_unknown_rows)
-            for bin in sorted(by_bin)
-        }
-        self.values = {bin: rows.values(metric) for bin, rows in self.by_bin.items() if rows.scored}
+        self.metric = metric
+        self.by_bin = by_bin
+        self.values = {bin: rows.values(metric) for bin, rows in by_bin.items() if rows.scored}
         self._spreads = {bin: spread_of(list(values.values())) for bin, values in self.values.items()}
+
+    @classmethod
+    def of(
+        cls, run: Run, metric: str, as_zero: Collection[Status] = (), left_out: Set[str] = frozenset()
+    ) -> "RunScores":
+        results: dict[Bin, list[Result]] = defaultdict(list)
+        for result in run.results.values():
+            check_has_score(result, metric)
+            if result.row not in left_out:
+                results[result.bin].append(result)
+        outside = run.rows_outside | Counter(map(bin_of_id, run.out_of_range | left_out))
+        by_bin = {
+            bin: BinRows(results[bin], run.in_source.get(bin, 0), as_zero, outside[bin], run.has_unknown_rows)
+            for bin in sorted(results)
+        }
+        return cls(run, metric, by_bin)
 
     def rows_in(self, bin: Bin) -> BinRows:
         return self.by_bin.get(bin) or BinRows([], self.run.in_source.get(bin, 0))
@@ -105,6 +137,18 @@ class RunScores:
                 shares.append(fmean(known))
                 weights.append(weight)
         return fmean(shares, weights) if shares else math.nan
+
+    def by_depth(self) -> list[DepthStep]:
+        """Rows of all lengths, by the share of the text that stands before their needle."""
+        steps: dict[int, list[RowMean]] = defaultdict(list)
+        for bin, values in self.values.items():
+            for row, value in values.items():
+                if (depth := self.by_bin[bin].scored[row][0].depth) is not None:
+                    steps[min(int(depth * DEPTH_STEPS), DEPTH_STEPS - 1)].append(value)
+        return [
+            DepthStep((step + 0.5) / DEPTH_STEPS, len(rows), estimate_mean([(1, spread_of(rows))]))
+            for step, rows in sorted(steps.items())
+        ]
 
     def effective_context(self, threshold: float) -> EffectiveContext:
         reached, shows_limit = None, False

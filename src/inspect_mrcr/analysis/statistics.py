@@ -109,6 +109,14 @@ def estimate_difference(strata: Strata, z: float = Z) -> Estimate:
     return Estimate(mean, max(-1.0, min(mean, centre - half)), min(1.0, max(mean, centre + half)), is_over_questions)
 
 
+def estimate_unpaired_difference(one: Estimate, other: Estimate) -> Estimate:
+    """Newcombe's interval, for scores on different rows."""
+    mean = one.mean - other.mean
+    below = math.hypot(one.mean - one.low, other.high - other.mean)
+    above = math.hypot(one.high - one.mean, other.mean - other.low)
+    return Estimate(mean, mean - below, mean + above, one.is_over_questions or other.is_over_questions)
+
+
 def _effective_sizes(strata: Strata) -> tuple[list[float], list[float], bool]:
     """The weights as shares, each bin's rows less what sharing transcripts costs, and `Estimate.is_over_questions`."""
     total = sum(weight for weight, _ in strata)

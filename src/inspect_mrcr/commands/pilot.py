@@ -8,6 +8,7 @@ from itertools import combinations
 from statistics import fmean, mode, stdev
 from typing import NamedTuple
 
+from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.analysis.comparison import FLIP
 from inspect_mrcr.analysis.run_scores import RunScores
 from inspect_mrcr.ledger.records import Result, Status
@@ -122,7 +123,10 @@ class Pilot:
 
 def pilots_by_model(runs: list[Run]) -> dict[str, Pilot]:
     """A model's latest run, with those of its runs that are like it."""
-    live = sorted((run for run in runs if not run.settings.is_imported), key=lambda run: run.logs[-1].created)
+    for run in runs:
+        if run.saved and not run.has_settings:
+            raise MrcrError(f"{run.saved.path} has no settings or lengths. Give its logs, or save it from them again.")
+    live = sorted((run for run in runs if not run.settings.is_imported), key=lambda run: run.last_ran)
     latest = {run.settings.model: run for run in live}
     return {model: Pilot([run for run in live if _is_like(run, last)]) for model, last in latest.items()}
 
@@ -138,7 +142,8 @@ def flip_rate(groups: list[list[Run]]) -> float | None:
 
 
 def _row_scores(run: Run) -> dict[str, float]:
-    return {row: value.score for values in RunScores(run, "official").values.values() for row, value in values.items()}
+    by_bin = RunScores.of(run, "official").values
+    return {row: value.score for values in by_bin.values() for row, value in values.items()}
 
 
 def _is_like(run: Run, other: Run) -> bool:

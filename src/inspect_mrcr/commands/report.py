@@ -1,28 +1,31 @@
 """`mrcr report`, as functions."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.analysis.published import Published, built_in_figures, read_published
+from inspect_mrcr.analysis.published import built_in_figures, read_published
+from inspect_mrcr.analysis.study import study_of
 from inspect_mrcr.analysis.table import ReportOptions, Table, build_tables
-from inspect_mrcr.ledger.log_files import Logs
+from inspect_mrcr.ledger.log_files import Logs, listed_places
+from inspect_mrcr.ledger.names import by_whole_name
 from inspect_mrcr.ledger.reading import Ledger, read_ledger
-from inspect_mrcr.ledger.row_table import row_records
+from inspect_mrcr.ledger.row_records import row_records
+from inspect_mrcr.ledger.row_table import tables_and_logs
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.options.values import Typed, parse_choice, parse_size, refuse_unknown
+from inspect_mrcr.options.values import Typed, parse_choice, parse_edges, parse_size, refuse_unknown
 from inspect_mrcr.report.columns import figure_records
 from inspect_mrcr.report.latex import latex_tables
-from inspect_mrcr.report.sections import Room, full_section, short_sections
-from inspect_mrcr.report.text import FOR_PEOPLE, FOR_PROGRAMS, SCREEN_LINES
-from inspect_mrcr.runtime.providers.prices import Prices, read_prices
+from inspect_mrcr.report.sections import full_section, short_report
+from inspect_mrcr.report.text import FOR_PEOPLE, FOR_PROGRAMS
+from inspect_mrcr.runtime.providers.prices import PriceBook, Prices, read_prices
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROOMS = [Room(), Room(None, 3), Room(12, 3), Room(6, 2), Room(3, 1), Room(3, 0), Room(0, 0)]
 _WHOLE_OR_BLANK = ("rank", "shared_rank", "effective_context", "advertised_window", "window", "rows_paired")
 
 
@@ -31,6 +34,8 @@ class MoreOptions(TypedDict, total=False):
     """`unscored`, or `zero` to count a row that overflowed as 0."""
     rank_by: str | None
     """A figure's name."""
+    lengths: Typed
+    """Edges at which to cut the scores, such as `32k,40k,48k`."""
     windows: Mapping[str, Typed] | None
     prices: Prices | None
     model_cost_config: str | Path | None
@@ -48,16 +53,15 @@ def report_table(
     """A row for each line and figure, as `mrcr report --format csv` prints them.
 
     Args:
-        logs: Files, folders or bucket URLs.
+        logs: Files, folders, bucket URLs or saved per-row tables.
         metric: What `score` holds: `official`, `lenient`, `exact`, `right-needle` or `strict`.
         threshold: The mean that a bin must reach to count as effective context.
-        baseline: Any unambiguous part of the name of the line from which paired differences are taken.
-        **more: `overflow`, `rank_by`, `windows`, `prices` and `model_cost_config`.
+        baseline: The line from which paired differences are taken: any unambiguous part of its name, or its table.
+        **more: `overflow`, `rank_by`, `lengths`, `windows`, `prices` and `model_cost_config`.
     """
     import pandas as pd
 
-    options = _options(metric, threshold, baseline, more)
-    tables = build_tables(_read(logs, options), options)
+    tables = _tables(*_read(logs, _options(metric, threshold, baseline, more)))
     return pd.DataFrame(figure_records(tables)).astype(dict.fromkeys(_WHOLE_OR_BLANK, "Int64"))
 
 
@@ -67,8 +71,8 @@ def report_rows(
     """A row for each epoch of each row of each line, as `mrcr report --rows` prints them."""
     import pandas as pd
 
-    options = ReportOptions(prices=read_prices(prices, model_cost_config))
-    return pd.DataFrame(row_records(_read(logs, options).runs, options.prices))
+    ledger, options = _read(logs, ReportOptions(prices=read_prices(prices, model_cost_config)))
+    return pd.DataFrame(row_records(ledger.runs, options.prices))
 
 
 def write_report(
@@ -101,7 +105,7 @@ def write_report(
         raise MrcrError("--rows prints CSV or JSON. Leave out --format, or give one of those.")
     if html or figures:
         try:
-            from inspect_mrcr.report import page
+            from inspect_mrcr.report import charts, page
         except ModuleNotFoundError as error:
             raise MrcrError('Charts need the report extra: run `pip install ".[report]"` in the checkout.') from error
     if html and Path(html).suffix.lower() not in (".html", ".htm"):  # `--html logs/*` would overwrite a log
@@ -109,31 +113,23 @@ def write_report(
     options = _options(metric or ("official" if format in FOR_PROGRAMS else None), threshold, baseline, more)
     figures_of_labs = built_in_figures() + (read_published(Path(published).expanduser()) if published else [])
 
-    ledger = _read(logs, options)
-    tables = build_tables(ledger, options)
+    ledger, options = _read(logs, options)
+    tables = _tables(ledger, options)
+    study = study_of(tables, figures_of_labs)
     if html:
-        page.write_page(tables, figures_of_labs, ledger.notes, Path(html).expanduser())
+        page.write_page(study, ledger.notes, Path(html).expanduser())
     if figures:
-        page.write_figures(tables, Path(figures).expanduser())
+        notify(*charts.write_figures(study, Path(figures).expanduser()))
     if rows:
         notify(*filter(None, (run.gap for run in ledger.runs)))
         return FOR_PROGRAMS.get(format, FOR_PROGRAMS["csv"])(list(row_records(ledger.runs, options.prices)))
     if format in FOR_PROGRAMS:
         return FOR_PROGRAMS[format](list(figure_records(tables)))
     if format == "latex":
-        return latex_tables(tables)
+        return latex_tables(study)
     if show_all:
-        return FOR_PEOPLE[format]([full_section(table, figures_of_labs) for table in tables])
-    return _short_report(tables, figures_of_labs, format)
-
-
-def _short_report(tables: list[Table], published: list[Published], format: str) -> str:
-    """A terminal gets the most that fits one screen. The answers and the warnings are never left out."""
-    for room in _ROOMS:
-        text = FOR_PEOPLE[format](short_sections(tables, published, room))
-        if format != "table" or text.count("\n") <= SCREEN_LINES:
-            break
-    return text
+        return FOR_PEOPLE[format](list(map(full_section, study.findings)))
+    return short_report(study, format)
 
 
 def _options(metric: str | None, threshold: float, baseline: str | None, more: MoreOptions) -> ReportOptions:
@@ -146,19 +142,32 @@ def _options(metric: str | None, threshold: float, baseline: str | None, more: M
         baseline=baseline,
         overflow_is_zero=parse_choice("overflow", more.get("overflow", "unscored"), ("unscored", "zero")) == "zero",
         rank_by=more.get("rank_by"),
+        edges=parse_edges(more.get("lengths")),
         windows={model: parse_size("window", size) for model, size in (more.get("windows") or {}).items()},
         prices=read_prices(more.get("prices"), more.get("model_cost_config")),
     )
 
 
-def _read(logs: Logs, options: ReportOptions) -> Ledger:
-    ledger = read_ledger(logs)
+def _read(logs: Logs, options: ReportOptions) -> tuple[Ledger, ReportOptions]:
+    """The options come back with the models' whole names."""
+    saved_baselines, _ = tables_and_logs(options.baseline or [])
+    given_tables, _ = tables_and_logs(logs)
+    ledger = read_ledger([*listed_places(logs), *(path for path in saved_baselines if path not in given_tables)])
+    notify(*ledger.notes)
     models = {run.settings.model for run in ledger.runs}
-    if strays := [model for model in options.windows if model and model not in models]:
+    windows = by_whole_name(options.windows, models, ledger.runs)
+    prices = by_whole_name(options.prices.given, models, ledger.runs)
+    if strays := sorted(windows.keys() - models - {""}):
         raise MrcrError(
             f"{strays[0]} has a window, but no log is of that model. They are: {', '.join(sorted(models))}."
         )
-    notify(*ledger.notes)
-    if strays := sorted(options.prices.given.keys() - models - {""}):
+    if strays := sorted(prices.keys() - models - {""}):
         notify(f"A price was given for {', '.join(strays)}, but no line is of that model.")
-    return ledger
+    return ledger, replace(options, windows=windows, prices=PriceBook(prices))
+
+
+def _tables(ledger: Ledger, options: ReportOptions) -> list[Table]:
+    tables = build_tables(ledger, options)
+    if options.edges and not any(figure.kind == "range" for table in tables for figure in table.figures):
+        notify("Those lengths cut no bin that has rows, so the report is by bins.")
+    return tables

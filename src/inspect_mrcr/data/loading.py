@@ -1,6 +1,7 @@
 """From checked options to the rows that they mean. Tasks and commands all come through here."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -40,6 +41,22 @@ class SelectedRows:
     def source_counts(self) -> dict[str, int]:
         return count_by_bin(entry.bin for entry in self.in_source)
 
+    def range_remarks(self) -> Iterator[str]:
+        """Several ranges in one bin look as if each were sampled and scored by itself."""
+        for bin in sorted({entry.bin for entry in self.entries}):
+            ranges = [span for span in self.options.ranges if bin in span.bins]
+            if len(ranges) < 2:
+                continue
+            lengths = [bin.nearest_length(entry.length) for entry in self.entries if entry.bin == bin]
+            counts = ", ".join(f"{sum(map(span.holds, lengths)):,} in {span.label}" for span in ranges)
+            size = self.options.selection.size_of(bin)
+            how = f"one sample of {size:,} rows is drawn from them all" if size else "all their rows are run"
+            edges = ",".join(dict.fromkeys(edge for span in ranges for edge in span.label.split("-")))
+            yield (
+                f"bins has {len(ranges)} ranges in the bin {bin.label}, so {how} ({counts}), and they get one score. "
+                f"`mrcr report LOGS --lengths {edges}` scores them apart."
+            )
+
 
 def load_rows(options: Options) -> SelectedRows:
     store = open_store(options)
@@ -54,6 +71,8 @@ def rows_to_run(task: str, **typed: Any) -> SelectedRows:
     _check_solvable(rows)
     if in_part := count_by_bin(entry.bin for entry in rows.out_of_range):
         logger.warning(f"bins covers only part of {' and '.join(in_part)}, so that score is not the official figure.")
+    for remark in rows.range_remarks():
+        logger.warning(remark)
     return rows
 
 

@@ -183,6 +183,7 @@ def _result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
         result.diagnosis = found.outcome
         result.returned = found.returned_needle
         result.needle_visible = found.needle_visible
+        result.has_stray_opening = found.stray_opening
         result.used_tools = found.used_tools
     return result
 

@@ -1,4 +1,4 @@
-"""The runs in some files and folders, in groups that can be compared."""
+"""The runs in some logs and saved tables, in groups that can be compared."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,9 +8,11 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.ledger.joining import gather_runs, loose_parts
 from inspect_mrcr.ledger.log_files import Logs, listed_places, mended_copy_of
 from inspect_mrcr.ledger.logs import read_logs
-from inspect_mrcr.ledger.names import name_settings
-from inspect_mrcr.ledger.records import Skipped
+from inspect_mrcr.ledger.names import name_runs
+from inspect_mrcr.ledger.records import Result, Skipped, Status
+from inspect_mrcr.ledger.row_table import read_row_table, tables_and_logs
 from inspect_mrcr.ledger.runs import Run
+from inspect_mrcr.ledger.spending import start_of
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Ledger:
     @cached_property
     def notes(self) -> list[str]:
         notes = [*map(str, self.skipped), *(remark for run in self.runs for remark in run.remarks())]
-        if loose := loose_parts(sorted(self.runs, key=lambda run: run.logs[0].age)):
+        logged = [run for run in self.runs if run.logs]
+        if loose := loose_parts(sorted(logged, key=lambda run: run.logs[0].age)):
             notes.append(
                 f"{len(loose):,} runs, starting with {loose[0].name}, could be joined in several ways, and so are "
                 "kept apart. Put the logs that belong together in a folder of their own."
@@ -41,23 +44,48 @@ class Ledger:
 
 
 def read_ledger(places: Logs) -> Ledger:
-    logs, skipped = read_logs(places)
-    if not logs:
-        cause = f"No MRCR logs in {', '.join(listed_places(places))}. Give the --log-dir of a run, or its .eval files."
-        raise MrcrError("\n".join([*map(str, skipped), cause]))
-    groups = _comparable_groups(gather_runs(logs))
-    for group in groups:
-        names = name_settings([run.settings for run in group])
-        for run, name in zip(group, names, strict=True):
-            run.name, run.short_name = name
+    tables, log_places = tables_and_logs(places)
+    logs, skipped = read_logs(log_places)
+    runs = gather_runs(logs)
+    for saved in (run for path in tables for run in read_row_table(path)):
+        if original := next((run for run in runs if _was_saved_from(saved, run)), None):
+            original.saved = original.saved or saved.saved
+        else:
+            runs.append(saved)
+    if not runs:
+        cause = f"No MRCR logs in {', '.join(listed_places(places))}."
+        cure = "Give the --log-dir of a run, its .eval files, or a table that `mrcr report --rows` saved."
+        raise MrcrError("\n".join([*map(str, skipped), f"{cause} {cure}"]))
+    groups = _comparable_groups(runs)
+    name_runs(groups)
     return Ledger(groups, skipped)
+
+
+def _was_saved_from(saved: Run, run: Run) -> bool:
+    """Two runs may well have the same scores, but not also the same times."""
+    if (saved.settings.measurement, saved.settings.model) != (run.settings.measurement, run.settings.model):
+        return False
+    scored = [saved.results[key] for key in saved.keys_with(Status.SCORED)]
+    return bool(scored) and all(_are_one_reply(result, run.results.get(result.key)) for result in scored)
+
+
+def _are_one_reply(saved: Result, other: Result | None) -> bool:
+    if other is None or saved.outcome != other.outcome:
+        return False
+    if saved.started and other.started:
+        return start_of(saved) == start_of(other)
+    return saved.seconds is not None and saved.seconds == other.seconds
+
+
+def _have_one_set(run: Run, other: Run) -> bool:
+    return run.has_same_files(other) if run.logs and other.logs else run.has_same_answers(other)
 
 
 def _comparable_groups(runs: list[Run]) -> list[list[Run]]:
     by_measurement: dict[object, list[list[Run]]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.settings.measurement):
         groups = by_measurement[run.settings.measurement]
-        home = next((group for group in groups if all(map(run.has_same_files, group))), None)
+        home = next((group for group in groups if all(_have_one_set(run, other) for other in group)), None)
         if home:
             home.append(run)
         else:

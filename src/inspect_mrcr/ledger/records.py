@@ -1,15 +1,17 @@
 """The ledger's nouns."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome
-from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS
+from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS, LabProtocol
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.table import provider_of
 
@@ -56,6 +58,7 @@ class Result:
     """A short hash of the right answer tells two copies of a set apart."""
     prompt_cut: bool | None = None
     needle_visible: bool | None = None
+    has_stray_opening: bool | None = None
     used_tools: bool = False
     attempts: list[Usage] = field(default_factory=list)
     """All that may have been billed, of every model."""
@@ -114,8 +117,12 @@ class Measurement(NamedTuple):
     task_version: str
 
     @property
+    def lab_protocol(self) -> LabProtocol:
+        return PROTOCOLS[self.protocol.removesuffix(" (modified)")]
+
+    @property
     def is_deepminds(self) -> bool:
-        return self.protocol in PROTOCOLS and PROTOCOLS[self.protocol].task == DEEPMIND_TASK
+        return self.lab_protocol.task == DEEPMIND_TASK
 
 
 @dataclass(frozen=True)
@@ -190,6 +197,21 @@ class Log:
     def is_of_users_task(self) -> bool:
         """It ran `mrcr_samples` in a task of their own, which can't be rebuilt."""
         return self.record.task_version is not None
+
+
+@dataclass(frozen=True)
+class SavedTable:
+    """The per-row table that holds a run."""
+
+    path: Path
+    line: str
+    """The name that the run has there."""
+    has_settings: bool
+    """Tables up to release 0.3 don't."""
+    rows_outside: Counter[Bin] = field(default_factory=Counter)
+
+    def is_at(self, typed: str) -> bool:
+        return typed == self.path.name or Path(typed) == self.path
 
 
 class Skipped(NamedTuple):

@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.ledger.counting import counted_results
-from inspect_mrcr.ledger.records import LACKING, Key, Log, Result, Settings, Status, TopUp
+from inspect_mrcr.ledger.records import LACKING, Key, Log, Result, SavedTable, Settings, Status, TopUp
 from inspect_mrcr.options import Selection
 from inspect_mrcr.rules.answerers import Answerer, is_another_model
 from inspect_mrcr.rules.bins import Bin, bin_of_id
@@ -30,8 +29,18 @@ class Run:
     """The resumes that another model stopped."""
     top_up: TopUp | None = None
     """The latest that bought rows for it."""
+    saved: SavedTable | None = None
+    """If its logs were given too, it is read from them."""
+    # `names.py` gives these.
     name: str = ""
     short_name: str = ""
+    short_model: str = ""
+    series: str = ""
+    """A short name that it shares with the other runs of its line."""
+    date_name: str = ""
+    """What tells it from those."""
+    numbered_name: str = ""
+    """Up to release 0.3 a repeated run was `MODEL run 2`, and flags still take that."""
 
     @classmethod
     def of(cls, logs: list[Log]) -> "Run":
@@ -69,7 +78,7 @@ class Run:
     @property
     def requests(self) -> list[Result]:
         """Everything that was sent, with what failed or was replaced. Copies of one sample count once."""
-        return _requests_in(self.all_logs)
+        return _requests_in(self.all_logs) if self.logs else list(self.results.values())
 
     @property
     def top_up_requests(self) -> list[Result]:
@@ -92,6 +101,11 @@ class Run:
         own, theirs = self.files, other.files
         return all(own[name] == theirs[name] for name in own.keys() & theirs.keys())
 
+    def has_same_answers(self, other: "Run") -> bool:
+        """A saved table has no checksums of files, but it has those of its rows' right answers."""
+        golds = [(self.results[key].gold, other.results[key].gold) for key in self.results.keys() & other.results]
+        return all(own == theirs for own, theirs in golds if own and theirs)
+
     @cached_property
     def answerers(self) -> set[Answerer]:
         """Those who gave its scored replies, as far as that is recorded."""
@@ -100,6 +114,21 @@ class Run:
 
     def has_another_model_than(self, earlier: "Run") -> bool:
         return any(is_another_model(answerer, earlier.answerers) for answerer in self.answerers)
+
+    @property
+    def has_settings(self) -> bool:
+        return bool(self.logs or (self.saved and self.saved.has_settings))
+
+    @cached_property
+    def started(self) -> datetime | None:
+        """In UTC. None for a table from release 0.3 or before."""
+        times = [result.started for result in self.results.values() if result.started]
+        times = times or [log.created for log in self.logs]
+        return min(map(datetime.fromisoformat, times)).astimezone(UTC) if times else None
+
+    @property
+    def date(self) -> str | None:
+        return self.started.date().isoformat() if self.started else None
 
     @cached_property
     def last_ran(self) -> datetime:
@@ -127,7 +156,7 @@ class Run:
         """A resume from release 0.3 or before doesn't say which rows its absent logs had."""
         if not self.absent_logs or any(log.run_asked for log in self.logs):
             return False
-        in_range = Counter(self.in_source) - Counter(map(bin_of_id, self.out_of_range))
+        in_range = Counter(self.in_source) - self.rows_outside
         selected = 0
         for bin, rows in in_range.items():
             if selection := self.selection_of(bin):
@@ -185,6 +214,13 @@ class Run:
             if not any(selection.covers(bin_of_id(row), length) for selection in selections)
         }
 
+    @cached_property
+    def rows_outside(self) -> Counter[Bin]:
+        """How many those are, which is all that a saved table knows of them."""
+        if self.saved and not self.logs:
+            return self.saved.rows_outside
+        return Counter(map(bin_of_id, self.out_of_range))
+
     def remarks(self) -> Iterator[str]:
         results = self.results.values()
         for location in sorted({result.log for result in results if result.status is Status.UNGRADED}):
@@ -207,20 +243,3 @@ def _latest_top_up(logs: list[Log]) -> TopUp | None:
     if len({top_up.against for top_up in top_ups}) > 1:
         return top_ups[-1]._replace(against=None)
     return top_ups[-1]
-
-
-def runs_called(name: str, runs: list[Run], flag: str) -> list[Run]:
-    """By their full name, or else by a model, a label or any part of a name. Each group may have one such run."""
-    found = (
-        [run for run in runs if run.name == name]
-        or [run for run in runs if name in (run.settings.model, run.settings.label, run.short_name)]
-        or [run for run in runs if name.casefold() in run.name.casefold()]
-    )
-    names = "; ".join(dict.fromkeys(run.name for run in found or runs))
-    if not found:
-        raise MrcrError(f"No line is called {name}. Give {flag} one of: {names}")
-    models = {(run.settings.model, run.settings.label) for run in found}
-    measurements = {run.settings.measurement for run in found}
-    if len(models) > 1 or len(measurements) < len(found):
-        raise MrcrError(f"{name} fits several lines. Give {flag} one of: {names}")
-    return found

@@ -44,7 +44,7 @@ def may_have_replaced(later: Run, earlier: Run) -> bool:
         return False
     if later.has_another_model_than(earlier):
         return True
-    if not (later.logs and earlier.logs):  # a saved table doesn't have the settings
+    if not (later.logs and earlier.logs):  # a saved table is always fixed
         return True
     # If their requests differ, that is what is being compared. If not, only the server can have differed.
     new, old = later.settings, earlier.settings

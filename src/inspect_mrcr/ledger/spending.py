@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from inspect_mrcr.ledger.records import Result, Settings
 from inspect_mrcr.ledger.runs import Run
@@ -54,4 +54,5 @@ def address_of(usage: Usage, settings: Settings) -> str | None:
 
 
 def start_of(result: Result) -> datetime:
-    return datetime.fromisoformat(result.started)
+    """A table from release 0.3 or before has no times, and gets today's prices."""
+    return datetime.fromisoformat(result.started) if result.started else datetime.now(UTC).replace(hour=12)

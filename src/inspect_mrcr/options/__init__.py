@@ -57,9 +57,7 @@ class Selection:
         return [part for part in self.parts if part.bins == (bin,)] or [bin.span]
 
     def covers(self, bin: Bin, length: int) -> bool:
-        # A few rows lie just outside the bin that they count in.
-        length = min(max(length, bin.span.low + 1), bin.top)
-        return any(span.low < length <= span.high for span in self.spans_in(bin))
+        return any(span.holds(bin.nearest_length(length)) for span in self.spans_in(bin))
 
     def typed_bins(self) -> list[str]:
         """The value of `bins` that selects these lengths."""
@@ -111,6 +109,8 @@ class Options:
     revision: str | None
     """None if it was not given."""
     selection: Selection
+    ranges: tuple[Span, ...] = ()
+    """`bins` as it was typed. The selection has them joined."""
 
 
 def parse_options(task: str, **typed: Any) -> Options:
@@ -127,7 +127,8 @@ def parse_options(task: str, **typed: Any) -> Options:
     if commit:
         given.setdefault("revision", commit)
     revision = parse_revision(given["revision"]) if "revision" in given else None
-    return Options(protocol, data, parse_needles(given.get("needles")), revision, _parse_selection(given, protocol))
+    selection, ranges = _parse_selection(given, protocol), sorted(set(parse_spans(given.get("bins")) or []))
+    return Options(protocol, data, parse_needles(given.get("needles")), revision, selection, tuple(ranges))
 
 
 def _parse_data(data: Any) -> tuple["str | Dataset | None", str]:

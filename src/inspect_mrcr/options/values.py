@@ -17,7 +17,7 @@ from inspect_mrcr.rules.protocols import OPENAI_COMMITS
 
 Typed = str | int | float | Sequence[str | int] | Mapping[str, int] | None
 
-MAX_EPOCHS = 1000
+MAX_EPOCHS, MAX_EDGES = 1000, 50
 BIN_EDGES = [4 * K << doubling for doubling in range(15)]
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _COUNT = re.compile(r"(\d{1,3}(?:[,_ ]\d{3}){1,4}|\d{1,15}(?:\.\d+)?(?:e\+?\d)?) ?([km]?)")
@@ -131,6 +131,21 @@ def parse_spans(value: Typed) -> list[Span] | None:
             )
         spans.append(Span(low, high))
     return spans
+
+
+def parse_edges(value: Typed) -> tuple[int, ...]:
+    """Lengths at which to cut, such as `32k,40k,48k`. Ranges, as in `32k-40k,40k-48k`, give their ends."""
+    if is_unset(value):
+        return ()
+    counts = [_count(typed) for typed in re.findall(r"[^,;\s–-]+", as_typed(value))]
+    # An edge such as the 32 of `32,40k` has lost its k.
+    edges = {count for count in counts if count is not None and not 0 < count < K // 2}
+    if not counts or set(counts) != edges or len(edges) > MAX_EDGES:
+        raise MrcrError(
+            f"lengths={as_typed(value)[:200]} is not valid. Give up to {MAX_EDGES} lengths in tokens, "
+            "such as 32k,40k,48k (k is 1,024)."
+        )
+    return tuple(sorted(edges))
 
 
 def parse_bins(value: Typed) -> tuple[Bin, ...] | None:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from inspect_mrcr.analysis.table import FigureValue, Line, Table
+from inspect_mrcr.analysis.table import Line, Table
+from inspect_mrcr.analysis.values import FigureValue
 from inspect_mrcr.ledger.records import Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.options.values import as_typed
@@ -24,6 +25,8 @@ def figure_records(tables: list[Table]) -> Iterator[dict[str, Any]]:
 
 
 def selection_text(run: Run) -> str:
+    if run.saved and not run.logs:
+        return f"as saved in {run.saved.path.name}"
     parts = []
     for selection in run.selections:
         chosen = {name: value for name, value in selection.items() if value is not None}
@@ -66,9 +69,9 @@ def _record(table: Table, line: Line, value: FigureValue) -> dict[str, Any]:
         "difference_low": value.difference.low,
         "difference_high": value.difference.high,
         "rows_paired": value.rows_paired,
-        "baseline": table.baseline and table.baseline.name,
+        "baseline": table.baseline and table.baseline.run.name,
         "unfinished": bool(line.run.lacking) or line.run.has_unknown_rows,
-        "rank": line.rank,
+        "rank": line.rank and line.rank.by_score,
         "ranked_by": table.ranked_by and table.ranked_by.name,
         "threshold": table.options.threshold,
         "effective_context": context.tokens,
@@ -77,18 +80,20 @@ def _record(table: Table, line: Line, value: FigureValue) -> dict[str, Any]:
         "advertised_window": advertised_window(settings.model),
         "empty_reply": value.outcomes[Outcome.EMPTY_REPLY],
         "needle_visible": value.scores.needle_visible(value.figure),
-        "shared_rank": line.shared_rank,
+        "shared_rank": line.rank and line.rank.shared,
         "over_questions": value.estimate.is_over_questions,
         "overflow": "zero" if table.options.overflow_is_zero else "unscored",
         "window": line.window,
         "cached_tokens": value.tokens("cache_read"),
         "reasoning_tokens": value.tokens("reasoning"),
         "seconds_per_row": value.seconds_per_row,
-        "dollars": line.bill.dollars(value.figure.bins),
+        "dollars": line.dollars(value),
         "imported": settings.is_imported,
         "used_tools": line.used_tools,
         "address": settings.address,
         **{outcome: value.outcomes[outcome] for outcome in _LATER_OUTCOMES},
         "answered_by": "; ".join(sorted(map(str, line.run.answerers))) or None,
         "loop": value.outcomes[Outcome.LOOP],
+        "date": line.run.date,
+        "short_name": line.name,
     }

@@ -3,21 +3,24 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from inspect_mrcr.analysis.figures import MEAN_ALL, Figure, edge_title
+from inspect_mrcr.analysis.figures import Figure, edge_title
 from inspect_mrcr.analysis.published import Published
+from inspect_mrcr.analysis.study import Findings
 from inspect_mrcr.analysis.table import Line, Table
 from inspect_mrcr.ledger.records import Status
-from inspect_mrcr.report.wording import PARTIAL, Grid, interval, marked, money, number
+from inspect_mrcr.report.causes import causes_grid
+from inspect_mrcr.report.layout import Grid
+from inspect_mrcr.report.wording import PARTIAL, interval, marked, money, number, partial_notes, score_or_reason
 from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.outcomes import Outcome
-from inspect_mrcr.rules.protocols import PROTOCOLS
 
 OUTCOMES = [*Outcome, Status.FAILED]
 _QUOTED_FIGURES = ("mean_to_128k", "auc_to_128k", "auc_to_256k", "auc_to_1m")
 
 
-def detail_grids(table: Table) -> list[Grid]:
-    return [_aggregates(table), _costs(table), _outcomes(table), _every_figure(table)]
+def detail_grids(findings: Findings) -> list[Grid]:
+    table = findings.table
+    return [causes_grid(findings), _aggregates(table), _costs(table), _outcomes(table), _every_figure(table)]
 
 
 def _count(value: int) -> str:
@@ -35,7 +38,7 @@ def _effective_context(line: Line) -> str:
 def _quoted(table: Table) -> list[Figure]:
     """The means and areas that labs quote, and the area as far as each line went."""
     areas = [figure for figure in table.figures if figure.kind == "area"]
-    reached = ([area for area in areas if not line.values[area.name].is_blank] for line in table.lines)
+    reached = ([area for area in areas if not line.values[area].is_blank] for line in table.lines)
     longest = {each[-1] for each in reached if each}
     return [figure for figure in table.figures if figure.name in _QUOTED_FIGURES or figure in longest]
 
@@ -43,12 +46,13 @@ def _quoted(table: Table) -> list[Figure]:
 def _aggregates(table: Table) -> Grid:
     figures = _quoted(table)
     cells = [
-        [line.name, *(marked(line.values[figure.name]) for figure in figures), _effective_context(line)]
+        [line.name, *(marked(line.values[figure]) for figure in figures), _effective_context(line)]
         for line in table.lines
     ]
     note = f"Effective context is the longest length up to which a model scores {table.options.threshold} or more."
     header = ["Model", *(figure.title for figure in figures), "Effective context"]
-    return Grid("The figures that labs quote", header, cells, [note])
+    marks = partial_notes(line.values[figure] for line in table.lines for figure in (*figures, *table.bin_figures))
+    return Grid("The figures that labs quote", header, cells, [note, *marks])
 
 
 def _costs(table: Table) -> Grid:
@@ -72,17 +76,15 @@ def _cost_notes(table: Table) -> Iterator[str]:
             yield f"{line.name} is priced at {price} ({price.source}). {price.doubt or ''}".strip()
 
 
-def published_grid(table: Table, published: Sequence[Published]) -> Grid:
-    has_score = {name for line in table.lines for name, value in line.values.items() if not value.is_blank}
-    matching = [row for row in published if row.is_of(table.measurement) and row.figure in has_score]
-    if table.metric != "official" or not matching:
+def published_grid(table: Table, matching: Sequence[Published]) -> Grid:
+    if not matching:
         return Grid("", [], [], keys=0)
     figures = [figure for figure in table.figures if any(row.figure == figure.name for row in matching)]
     theirs: dict[tuple[str, str], dict[str, float]] = {}
     for row in matching:
         name = f"{row.model} ({row.settings})" if row.settings else row.model
         theirs.setdefault((name, row.publisher), {})[row.figure] = row.score
-    cells = [[line.name, "this run", *(marked(line.values[f.name]) for f in figures)] for line in table.lines]
+    cells = [[line.name, "this run", *(marked(line.values[f]) for f in figures)] for line in table.lines]
     cells += [[*key, *(number(scores.get(f.name, math.nan)) for f in figures)] for key, scores in theirs.items()]
     sources = dict.fromkeys(f"{row.publisher}, {row.source}" if row.source else row.publisher for row in matching)
     notes = [
@@ -92,6 +94,7 @@ def published_grid(table: Table, published: Sequence[Published]) -> Grid:
         notes.append(
             "The built-in ones were transcribed by a model from copies of the sources, so check before quoting."
         )
+    notes += partial_notes(line.values[figure] for line in table.lines for figure in figures)
     header = ["Model", "Figure by", *(figure.title for figure in figures)]
     return Grid("Beside published figures", header, cells, [*notes, f"Sources: {'; '.join(sources)}."], keys=2)
 
@@ -103,14 +106,12 @@ def _outcomes(table: Table) -> Grid:
         "Prompt cut",
         "Needle visible",
     ]
-    visible = {line: line.scores.needle_visible(MEAN_ALL) for line in table.lines}
-    hides_needles = any(share < 1 for share in visible.values())
     cells = [
         [
             line.name,
             *(_count(line.whole.outcomes[outcome]) for outcome in OUTCOMES),
             _count(line.whole.prompt_cut),
-            number(visible[line]) if hides_needles else "",
+            number(line.needle_visible) if table.hides_needles else "",
         ]
         for line in table.lines
     ]
@@ -118,20 +119,21 @@ def _outcomes(table: Table) -> Grid:
 
 
 def _every_figure(table: Table) -> Grid:
-    has_strict = GRADES[PROTOCOLS[table.lines[0].run.logs[0].record.protocol].grade].has_strict_reading
+    has_strict = GRADES[table.measurement.lab_protocol.grade].has_strict_reading
     header = ["Model", "Figure", "Score", "95% interval", "Rows", "Exact", "Strict", "Difference", "Its interval"]
     cells: list[list[str]] = []
     shown = None
     for line in table.lines:
         for value in line.values.values():
-            if value.is_blank and not (value.figure.kind == "bin" and value.partial):
+            if value.is_blank and not (value.figure.span and value.partial):
                 continue
-            is_compared = line.run is not table.baseline
+            is_compared = line is not table.baseline
             name = "" if shown is line else line.name
             shown = line
-            row = [name, value.figure.title, marked(value), interval(value.estimate)]
+            row = [name, value.figure.title, score_or_reason(value), interval(value.estimate)]
             row += [f"{value.rows_scored}/{value.rows_selected}", number(value.scores.side_mean("exact", value.figure))]
             row += [number(value.scores.side_mean("strict", value.figure)) if has_strict else ""]
             row += [number(value.difference.mean, "+"), interval(value.difference, "+")] if is_compared else ["", ""]
             cells.append(row)
-    return Grid("Every figure", header, cells, ["Rows are those scored, of those selected."], keys=2)
+    marks = partial_notes(value for line in table.lines for value in line.values.values())
+    return Grid("Every figure", header, cells, ["Rows are those scored, of those selected.", *marks], keys=2)

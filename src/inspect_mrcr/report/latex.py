@@ -1,110 +1,116 @@
 """The table for a paper: one for each set, with its needle counts as groups of rows."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from inspect_mrcr._util.console import printable
-from inspect_mrcr.analysis.figures import edge_title
-from inspect_mrcr.analysis.table import FigureValue, Line, Table
+from inspect_mrcr.analysis.figures import Figure, edge_title
+from inspect_mrcr.analysis.study import Study
+from inspect_mrcr.analysis.table import Line, Table
+from inspect_mrcr.analysis.values import Blank, FigureValue
 from inspect_mrcr.report.methods import methods
-from inspect_mrcr.report.wording import metric_title, not_mrcr_remarks
-from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.report.wording import column_title, metric_title, model_notes, not_mrcr_remarks
 
-LONGEST_NAME, MOST_BINS_WITH_DECIMALS = 20, 5
+MOST_COLUMNS_WITH_DECIMALS = 5
+# About this many characters fit one column of a two-column paper. A wider table takes both.
+COLUMN_WIDTH = 62
 _ESCAPES = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*"}
 _ESCAPES |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "…": r"\dots{}"}
 _TEMPLATE = r"""%% This needs the packages booktabs and graphicx.
-\begin{table}[t]
+\begin{%(environment)s}[t]
 \centering
-\caption{%s}\smallskip
+\caption{%(caption)s}
+\label{%(label)s}\smallskip
 \small\setlength{\tabcolsep}{3pt}
-\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\begin{tabular}{@{}l%s@{}}
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\begin{tabular}{@{}l%(columns)s@{}}
 \toprule
-%s
+%(rows)s
 \bottomrule
 \end{tabular}}
-\end{table}
+\end{%(environment)s}
 """
 
 
-def latex_tables(tables: list[Table]) -> str:
-    by_set: dict[object, list[Table]] = defaultdict(list)
-    for table in tables:
-        by_set[table.measurement._replace(needles=0), table.metric].append(table)
-    return "\n".join(map(_table, by_set.values()))
+def latex_tables(study: Study) -> str:
+    texts = []
+    for number, findings in enumerate(study.sets, 1):
+        label = "tab:mrcr" if number == 1 else f"tab:mrcr-{number}"
+        texts.append(_table([each.table for each in findings], label))
+    return "\n".join(texts)
 
 
-def _table(tables: list[Table]) -> str:
-    bins = sorted({bin for table in tables for line in table.lines for bin in line.scores.by_bin})
-    labels = _labels([line for table in tables for line in table.lines])
-    summaries = {"area": "AUC", "mean": "Mean", "bin": "All"}
-    rows = [_row(["Model", *(edge_title(bin.top) for bin in bins), summaries[tables[0].headline.kind]])]
+def _table(tables: list[Table], label: str) -> str:
+    lengths = sorted({figure.span for table in tables for figure in table.length_figures if figure.span})
+    # With many columns, a decimal would make the table too wide.
+    places = int(len(lengths) <= MOST_COLUMNS_WITH_DECIMALS)
+    names = list(dict.fromkeys(line.name for table in tables for line in table.lines))
+    headline_titles = dict.fromkeys(column_title(table.headline) for table in tables)
+    header = ["Model", *(edge_title(span.high) for span in lengths), "/".join(headline_titles), "95% CI"]
+    rows = [_row(list(map(_escape, header)))]
     for table in tables:
         rows.append(r"\midrule")
         if len(tables) > 1:
-            rows.append(
-                _row([rf"\multicolumn{{{len(bins) + 2}}}{{@{{}}l}}{{\emph{{{table.measurement.needles} needles}}}}"])
-            )
-        rows += _score_rows(table, bins, labels)
-    caption = " ".join(_caption(tables, labels, has_partial=any("dagger" in row for row in rows)))
-    full_names = [f"% {printable(label)} is {printable(name)}.\n" for name, label in labels.items() if label != name]
-    return "".join(full_names) + _TEMPLATE % (caption, "r" * (len(bins) + 1), "\n".join(rows))
+            rows.append(_row([rf"\multicolumn{{{len(header)}}}{{@{{}}l}}{{\emph{{{_group_title(table, tables)}}}}}"]))
+        figures = {figure.span: figure for figure in table.length_figures}
+        for line in sorted(table.lines, key=lambda line: names.index(line.name)):
+            scores = [_cell(table, line, figures.get(span), places) for span in lengths]
+            rows.append(_row([_escape(line.name), *scores, _cell(table, line, table.headline, 1), _interval(line)]))
+    width = max(map(len, names)) + len(lengths) * (4 + 2 * places) + len("100.0 [00.0, 100.0]")
+    return _TEMPLATE % {
+        "environment": "table" if width <= COLUMN_WIDTH else "table*",
+        "caption": " ".join(_caption(tables)),
+        "label": label,
+        "columns": "r" * (len(header) - 1),
+        "rows": "\n".join(rows),
+    }
 
 
-def _labels(lines: list[Line]) -> dict[str, str]:
-    """By each line's name: its label, or as much of its name as fits, or failing those a number."""
-    labels = {line.name: line.run.settings.label or _start_of(line.name) for line in lines}
-    wanted = list(labels.values())
-    unfit = [name for name, label in labels.items() if not 0 < len(label) <= LONGEST_NAME or wanted.count(label) > 1]
-    for number, name in enumerate(unfit, 1):
-        labels[name] = name if len(name) <= LONGEST_NAME else f"Model {number}"
-    return labels
+def _group_title(table: Table, tables: list[Table]) -> str:
+    headline = f", {table.headline.title}" if any(other.headline != table.headline for other in tables) else ""
+    return _escape(f"{table.measurement.needles} needles{headline}")
 
 
-def _start_of(name: str) -> str:
-    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME + 1].rpartition("-")[0]
-
-
-def _score_rows(table: Table, bins: list[Bin], labels: dict[str, str]) -> Iterator[str]:
-    columns = [
-        [line.values.get(name) for line in table.lines] for name in (*(bin.label for bin in bins), table.headline.name)
-    ]
-    # With many bins, a decimal would make the table too wide for a column.
-    decimals = [int(len(bins) <= MOST_BINS_WITH_DECIMALS)] * len(bins) + [1]
-    for place, line in enumerate(table.lines):
-        cells = [_cell(column[place], column, places) for column, places in zip(columns, decimals, strict=True)]
-        yield _row([_escape(labels[line.name]), *cells])
-
-
-def _cell(value: FigureValue | None, column: list[FigureValue | None], places: int) -> str:
-    if not value or value.is_blank:
+def _cell(table: Table, line: Line, figure: Figure | None, places: int) -> str:
+    if figure is None:
         return "--"
-    text = _percent(value, places)
-    rivals = [other for other in column if other and other.can_be_ranked]
-    if (
-        len(column) > 1
-        and value in rivals
-        and text == _percent(max(rivals, key=lambda other: other.estimate.mean), places)
-    ):
+    value = line.values[figure]
+    if value.is_blank:
+        return r"$\times$" if value.why_blank is Blank.TOO_LONG else "--"
+    text = _percent(value.estimate.mean, places)
+    rivals = [other.values[figure].estimate.mean for other in table.lines if other.values[figure].can_be_ranked]
+    if len(table.lines) > 1 and value.can_be_ranked and text == _percent(max(rivals), places):
         text = rf"\textbf{{{text}}}"
     return text + (r"\rlap{$^\dagger$}" if value.partial else "")
 
 
-def _percent(value: FigureValue, places: int) -> str:
-    return f"{100 * value.estimate.mean:.{places}f}"
+def _interval(line: Line) -> str:
+    if line.headline.is_blank:
+        return "--"
+    return f"[{_percent(line.headline.estimate.low, 1)}, {_percent(line.headline.estimate.high, 1)}]"
 
 
-def _caption(tables: list[Table], labels: dict[str, str], has_partial: bool) -> Iterator[str]:
+def _percent(share: float, places: int) -> str:
+    return f"{100 * share:.{places}f}"
+
+
+def _caption(tables: list[Table]) -> Iterator[str]:
     headlines = " or ".join(dict.fromkeys(table.headline.title for table in tables))
     yield _escape(
-        f"{metric_title(tables[0])} (%) by context length, with the best in bold. The last column is the {headlines}."
+        f"{metric_title(tables[0])} (%) by context length, up to so many tokens, with the highest in bold. "
+        f"The last columns are the {headlines} and its 95% confidence interval."
     )
-    if has_partial:
+    values = [value for table in tables for value in _values_shown(table)]
+    if any(value.partial and not value.is_blank for value in values):
         yield r"$^\dagger$Some rows are missing."
+    if any(value.why_blank is Blank.TOO_LONG for value in values):
+        yield r"$\times$ marks lengths that did not fit."
+    yield from map(_escape, model_notes([line for table in tables for line in table.lines]))
     yield _escape(methods(tables))
-    yield from (_escape(f"{label} is {name}.") for name, label in labels.items() if label not in name)
     yield from dict.fromkeys(_escape(remark) for table in tables for remark in not_mrcr_remarks(table))
+
+
+def _values_shown(table: Table) -> list[FigureValue]:
+    return [line.values[figure] for line in table.lines for figure in (*table.length_figures, table.headline)]
 
 
 def _row(cells: list[str]) -> str:

@@ -1,9 +1,9 @@
 """A sentence on how a table was measured, for a paper's methods."""
 
 from inspect_mrcr.analysis.figures import range_label
-from inspect_mrcr.analysis.table import Table
+from inspect_mrcr.analysis.table import Line, Table
 from inspect_mrcr.report.answerers import who_answered
-from inspect_mrcr.report.wording import SET_NAMES, joined
+from inspect_mrcr.report.wording import SET_NAMES, dates_of, joined
 from inspect_mrcr.rules.protocols import DEEPMIND_DATASET, OPENAI_DATASET
 
 _LABS = {OPENAI_DATASET: "OpenAI's MRCR", DEEPMIND_DATASET: "Google DeepMind's MRCR v2"}
@@ -15,9 +15,9 @@ def methods(tables: list[Table]) -> str:
     logs = [log for line in lines for log in line.run.logs]
     measured = tables[0].measurement
     if measured.dataset in SET_NAMES:
-        data = f"a {SET_NAMES[measured.dataset].lower()} in MRCR's format (SHA-256 {tables[0].sha256[:12]})"
+        data = f"a {SET_NAMES[measured.dataset].lower()} in MRCR's format{_checksums(tables)}"
     else:
-        commit = f", commit {logs[0].record.commit[:7]}" if logs[0].record.commit else ""
+        commit = f", commit {logs[0].record.commit[:7]}" if logs and logs[0].record.commit else ""
         data = f"{_LABS.get(measured.dataset, 'MRCR')} ({measured.dataset}, revision {measured.revision}{commit})"
     needles = joined([str(table.measurement.needles) for table in tables])
     rows = _span([line.whole.rows_scored for line in lines])
@@ -26,11 +26,25 @@ def methods(tables: list[Table]) -> str:
     versions = joined(sorted({log.version for log in logs if log.version}))
     named = who_answered([line.run for line in lines])
     answered = f"; by the responses, {named}" if named else ""
+    each = "model" if len(tables) == 1 else "model and needle count"
     return (
-        f"We ran {data} with {needles} needles, scoring {rows} rows per model{sampled} in the bins {lengths}, "
+        f"We ran {data} with {needles} needles{_when(lines)}, scoring {rows} rows per {each}{sampled} in the bins "
+        f"{lengths}, "
         f"{_settings(tables)}, using {f'inspect-mrcr {versions}'.strip()} (task version {measured.task_version})"
         f"{answered}."
     )
+
+
+def _checksums(tables: list[Table]) -> str:
+    hashes = list(dict.fromkeys(table.sha256[:12] for table in tables if table.sha256))
+    return f" (SHA-256 {joined(hashes)})" if hashes else ""
+
+
+def _when(lines: list[Line]) -> str:
+    dates = dates_of(lines)
+    if not dates or any(line.run.settings.is_imported for line in lines):  # an import is dated by its grading
+        return ""
+    return f" on {dates[0]}" if len(dates) == 1 else f" from {dates[0]} to {dates[1]}"
 
 
 def _settings(tables: list[Table]) -> str:
@@ -48,7 +62,7 @@ def _settings(tables: list[Table]) -> str:
         common.append("further settings that differ by model")
     if common:
         return f"requesting {joined(common)}"
-    if any(run.settings.is_imported for run in runs):
+    if any(run.settings.is_imported or not run.has_settings for run in runs):
         return "with settings that were not recorded"
     return "with the provider's default settings"
 

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from tabulate import tabulate
 
 from inspect_mrcr._util.console import plain_grid, printable, wrapped
-from inspect_mrcr.report.wording import Grid, Section
+from inspect_mrcr.report.layout import Grid, Section
 
 NARROWEST, USUAL_WIDTH, SCREEN_LINES = 40, 100, 40
 NARROWEST_NAME = 14
@@ -98,8 +98,11 @@ def _blanked(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _csv(rows: Sequence[dict[str, Any]]) -> str:
     def inert(value: object) -> object:
-        """A spreadsheet runs a cell that starts like a formula."""
-        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+        if not isinstance(value, str):
+            return value
+        text = printable(value)
+        # A spreadsheet runs a cell that starts like a formula.
+        return f"'{text}" if re.match(r"\s*[=+\-@]", text) else text
 
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")

@@ -1,58 +1,33 @@
 """The words and number formats that every form of the report shares."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
+from inspect_mrcr.analysis.figures import Figure, range_label
 from inspect_mrcr.analysis.statistics import Estimate
-from inspect_mrcr.analysis.table import FigureValue, Table
+from inspect_mrcr.analysis.table import Line, Table
+from inspect_mrcr.analysis.values import Blank, Contrast, FigureValue
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET
 
 MOST_NAMED = 4
 PARTIAL = "†"
-PARTIAL_NOTE = f"{PARTIAL} marks a score that lacks some rows, or whose prompts may have been cut."
 SET_NAMES = {CUSTOM_DATASET: "Custom set", DEMO_DATASET: "Demo set"}
-
-
-@dataclass(frozen=True)
-class Grid:
-    title: str
-    header: list[str]
-    cells: list[list[str]]
-    notes: list[str] = field(default_factory=list)
-    keys: int = 1
-    """So many of the first columns say what a row is."""
-
-    def tidied(self) -> "Grid | None":
-        """Without its empty columns, and with a note on the mark if it has any. None if nothing is left."""
-        kept = [place for place in range(len(self.header)) if any(row[place] for row in self.cells)]
-        keys = sum(place < self.keys for place in kept)
-        if len(kept) == keys:
-            return None
-        cells = [[row[place] for place in kept] for row in self.cells]
-        has_mark = any(cell.endswith(PARTIAL) for row in cells for cell in row[keys:])
-        notes = [*self.notes, PARTIAL_NOTE] if has_mark else self.notes
-        return Grid(self.title, [self.header[place] for place in kept], cells, notes, keys)
-
-
-@dataclass(frozen=True)
-class Section:
-    """Its parts are in the order in which they are read."""
-
-    title: str
-    answer: str
-    main_grids: list[Grid] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-    details: list[Grid] = field(default_factory=list)
-    record: list[str] = field(default_factory=list)
+_BLANKS = {Blank.TOO_LONG: "too long", Blank.NO_RESULT: "no result", Blank.NOT_ASKED: ""}
 
 
 def title_of(table: Table) -> str:
     measured = table.measurement
     name = SET_NAMES.get(measured.dataset, f"{measured.dataset} (revision {measured.revision})")
-    protocol = f", protocol {measured.protocol}" if measured.protocol.startswith("helm") else ""
-    return f"{name}, {measured.needles} needles{protocol}"
+    protocol = f"protocol {measured.protocol}" if measured.protocol.startswith("helm") else ""
+    return ", ".join(filter(None, [name, f"{measured.needles} needles", protocol, " to ".join(dates_of(table.lines))]))
+
+
+def dates_of(lines: Iterable[Line]) -> list[str]:
+    """The first and the last on which a run started, or the only one."""
+    dates = sorted({line.run.date for line in lines if line.run.date})
+    return dates if len(dates) < 2 else [dates[0], dates[-1]]
 
 
 def metric_title(table: Table) -> str:
@@ -60,17 +35,54 @@ def metric_title(table: Table) -> str:
     return "Score" if is_own_set and table.metric == "official" else METRICS[table.metric].title
 
 
+def column_title(figure: Figure) -> str:
+    return {"area": "AUC", "mean": "Mean"}.get(figure.kind) or range_label(figure.bins or ())
+
+
+def figure_words(table: Table, value: FigureValue) -> str:
+    words = {"area": f"the {value.figure.title}", "mean": f"the mean over {value.range}"}
+    metric = "" if table.metric == "official" else f" ({metric_title(table).lower()})"
+    return words.get(value.figure.kind, f"rows of {value.range}") + metric
+
+
 def not_mrcr_remarks(table: Table) -> Iterator[str]:
     if table.measurement.dataset in SET_NAMES:
         yield "This is not the official data, so these are not MRCR scores."
-    if any(line.run.settings.model.startswith("mrcr/") for line in table.lines):
+    if any(line.is_reference for line in table.lines):
         yield "The mrcr/ models are reference programs, not language models."
+
+
+def model_notes(lines: Sequence[Line]) -> list[str]:
+    """The models that the lines' names leave out."""
+    unnamed: dict[str, list[str]] = defaultdict(list)
+    for line in lines:
+        if line.run.short_model not in line.name:
+            unnamed[line.run.short_model].append(line.name)
+    if unnamed and len({line.name for line in lines}) > 1 and len({line.run.short_model for line in lines}) == 1:
+        return [f"Every line is {lines[0].run.short_model}."]
+    return [f"{subject(names, 'is', 'are')} {model}." for model, names in unnamed.items()]
+
+
+def partial_notes(values: Iterable[FigureValue]) -> list[str]:
+    if any(value.partial and not value.is_blank for value in values):
+        return [f"{PARTIAL} marks a score that lacks some rows, or whose prompts may have been cut."]
+    return []
 
 
 def listed(names: Sequence[str]) -> str:
     if len(names) > MOST_NAMED:
         names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} others"]
     return joined(names)
+
+
+def names_of(lines: Iterable[Line]) -> str:
+    return listed([line.name for line in lines])
+
+
+def subject(names: Sequence[str], singular: str, plural: str) -> str:
+    """The names, with the verb that fits them."""
+    distinct = list(dict.fromkeys(names))
+    return f"{listed(distinct)} {singular if len(distinct) == 1 else plural}"
 
 
 def joined(words: Sequence[str]) -> str:
@@ -89,6 +101,24 @@ def interval(estimate: Estimate, sign: str = "", places: int = 3) -> str:
 
 def marked(value: FigureValue, places: int = 3) -> str:
     return number(value.estimate.mean, places=places) + (PARTIAL if value.partial and not value.is_blank else "")
+
+
+def score_or_reason(value: FigureValue, places: int = 3) -> str:
+    return _BLANKS[value.why_blank] if value.why_blank else marked(value, places)
+
+
+def contrast_cells(contrast: Contrast) -> list[str]:
+    """Its difference, interval and verdict."""
+    if not contrast.is_known:
+        return ["", "", ""]
+    verdict = "better" if contrast.is_better else "worse" if contrast.is_worse else "can't tell"
+    return [number(contrast.difference.mean, "+"), interval(contrast.difference, "+"), verdict]
+
+
+def unpaired_notes(contrasts: dict[Line, Contrast]) -> list[str]:
+    if unpaired := [line.name for line, contrast in contrasts.items() if not contrast.is_paired]:
+        return [f"{subject(unpaired, 'has', 'have')} few of those rows, so whole scores are compared instead."]
+    return []
 
 
 def money(dollars: float) -> str:

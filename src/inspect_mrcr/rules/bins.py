@@ -31,6 +31,10 @@ class Bin:
     def span(self) -> "Span":
         return Span(self.bottom if self.top > 8 * K else 0, self.top)
 
+    def nearest_length(self, tokens: int) -> int:
+        """A few rows lie just outside the bin that they count in."""
+        return min(max(tokens, self.span.low + 1), self.top)
+
     @classmethod
     def of(cls, tokens: int) -> "Bin":
         """The bin of a row this long. A few official rows are under 4,096 and join the first."""
@@ -47,6 +51,9 @@ class Span(NamedTuple):
 
     low: int
     high: int
+
+    def holds(self, length: int) -> bool:
+        return self.low < length <= self.high
 
     @property
     def bins(self) -> tuple[Bin, ...]:
@@ -94,7 +101,7 @@ def count_by_bin(bins: Iterable[Bin]) -> dict[str, int]:
     return {bin.label: count for bin, count in sorted(Counter(bins).items())}
 
 
-def row_weight(in_source: int, drawn: int) -> float:
+def row_weight(in_source: float, drawn: int) -> float:
     """How many of a bin's rows each drawn row stands for. The panel and the report both weigh rows by this."""
     return max(in_source, drawn) / drawn
 

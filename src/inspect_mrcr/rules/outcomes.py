@@ -17,6 +17,8 @@ _REFUSAL = re.compile(
     r"I(?: can['’]?t| cannot| won['’]t|(?:['’]m| am) unable to) "
     r"(?:help|assist|comply|fulfil)"
 )
+# What a server leaves in a reply if its reasoning parser or chat template doesn't fit the model.
+_LEFT_OVER = re.compile(r"(?i)\A\s+\Z|[<\[◁]/?(?:\w+:)?(?:think|thought|reasoning)|<\|\w+\|?>|assistantfinal")
 
 
 class Ending(StrEnum):
@@ -61,6 +63,8 @@ class Assessment:
     outcome: Outcome
     returned_needle: int | None
     explanation: str
+    has_stray_opening: bool
+    """Only whitespace, or reasoning or a template's marks, stands before the prefix."""
 
 
 def assess(
@@ -95,7 +99,8 @@ def assess(
     strict = None
     if grade.has_strict_reading:
         strict = ratio if opens_with_prefix else 0.0
-    return Assessment(ratio, lenient, strict, is_exact, outcome, diagnosis.returned_needle, "\n".join(lines))
+    is_stray = prefix in reply and bool(_LEFT_OVER.search(reply.rpartition(prefix)[0]))
+    return Assessment(ratio, lenient, strict, is_exact, outcome, diagnosis.returned_needle, "\n".join(lines), is_stray)
 
 
 def _own_loop(text: str, answer: str, conversation: Conversation) -> str | None:

@@ -11,6 +11,8 @@ class ScoredReply(NamedTuple):
     ratio: float | None
     asked_needle: int | None
     returned_needle: int | None
+    has_stray_opening: bool | None
+    """None in a log from release 0.3 or before."""
 
 
 class Problem(NamedTuple):
@@ -33,9 +35,19 @@ PROBLEMS = (
         "temperature 0 for a model that is meant to be sampled.",
     ),
     Problem(
-        _is_right_but_for_the_prefix,
-        "Right answers scored 0 for not starting with the prefix, for {}",
+        lambda reply: _is_right_but_for_the_prefix(reply) and reply.has_stray_opening is True,
+        "Right answers scored 0 for whitespace or reasoning before the prefix, for {}",
         "Check the server's reasoning parser and chat template. `mrcr report LOGS --metric lenient` shows the cost.",
+    ),
+    Problem(
+        lambda reply: _is_right_but_for_the_prefix(reply) and reply.has_stray_opening is False,
+        "Right answers scored 0 because the model wrote something else first, or left out the prefix, for {}",
+        "The official score counts that as wrong, and `mrcr report LOGS --metric lenient` forgives it.",
+    ),
+    Problem(
+        lambda reply: _is_right_but_for_the_prefix(reply) and reply.has_stray_opening is None,
+        "Right answers scored 0 for not starting with the prefix, for {}",
+        "`inspect view` shows what they start with, and `mrcr report LOGS --metric lenient` what that costs.",
     ),
     Problem(
         lambda reply: reply.outcome is Outcome.OUTPUT_CUT,

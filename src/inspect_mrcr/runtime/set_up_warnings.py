@@ -42,7 +42,7 @@ class SetUpWarnings:
             )
         if found.cut_in_reasoning:  # a few of those are no fault of the set-up
             return
-        reply = ScoredReply(found.outcome, ratio, sample.asked_needle, found.returned_needle)
+        reply = ScoredReply(found.outcome, ratio, sample.asked_needle, found.returned_needle, found.stray_opening)
         for problem in PROBLEMS:
             if problem.sign(reply):
                 yield f"{problem.name.format('this model')}. {problem.cure}"

@@ -7,6 +7,7 @@ from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.analysis.comparison import NeedleComparison, compare_rows, one_look_gate, sequential_gate
 from inspect_mrcr.analysis.gate import Gate, Verdict
+from inspect_mrcr.analysis.losses import mixture_of
 from inspect_mrcr.commands.compare.advice import Advice, advise
 from inspect_mrcr.commands.compare.budget import budget_of
 from inspect_mrcr.commands.compare.pair import Buying, Pair
@@ -20,7 +21,7 @@ from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.spending import Spending
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import Typed, parse_choice, parse_list, parse_whole
-from inspect_mrcr.report.answerers import mixed_answerers
+from inspect_mrcr.report.answerers import mixture_words
 from inspect_mrcr.runtime.providers.prices import Prices, read_prices
 
 EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNDECIDED: 3}
@@ -117,7 +118,7 @@ def compare_runs(
         else:
             results = [_one_look(before, after, gate, figure, metric) for before, after in runs]
 
-    remarks += filter(None, (mixed_answerers(run, metric) for both in runs for run in both))
+    remarks += [mixture_words(run, shares) for both in runs for run in both if (shares := mixture_of(run, metric))]
     gaps = old.gaps + new.gaps
     verdicts = [result.verdict for result in results]
     if not_run or gaps:

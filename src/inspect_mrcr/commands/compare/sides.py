@@ -1,20 +1,17 @@
 """The two sides of a comparison: their runs, what they lack, and whether rows can still be bought for them."""
 
-import os
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import product
-from pathlib import Path
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.tables import TABLE_SUFFIXES
 from inspect_mrcr.commands.resume.folders import salvaged_runs
 from inspect_mrcr.commands.resume.salvage import Salvage
 from inspect_mrcr.ledger.log_files import Logs, listed_places
 from inspect_mrcr.ledger.reading import read_ledger
 from inspect_mrcr.ledger.records import Skipped
-from inspect_mrcr.ledger.row_table import read_row_table
+from inspect_mrcr.ledger.row_table import read_row_table, tables_and_logs
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.serving import answerer_of_both, may_have_replaced
 
@@ -48,14 +45,14 @@ def replaced_side(baseline: Side, candidate: Side) -> Side | None:
 
 
 def log_places(given: Logs) -> list[str]:
-    """There are none if it is a saved table."""
-    return [] if _row_table_in(given) else listed_places(given)
+    return tables_and_logs(given)[1]
 
 
 def read_side(given: Logs, role: str, to_top_up: bool) -> Side:
     gaps = []
-    if path := _row_table_in(given):
-        runs = read_row_table(path)
+    tables, logs = tables_and_logs(given)
+    if tables and not logs:
+        runs = [run for path in tables for run in read_row_table(path)]
     elif to_top_up:
         runs = _runs_to_top_up(given)
     else:
@@ -67,7 +64,7 @@ def read_side(given: Logs, role: str, to_top_up: bool) -> Side:
     by_needles = {run.settings.measurement.needles: run for run in runs}
     if len(by_needles) < len(runs):
         names = "; ".join(f"{run.name} on {run.settings.measurement.dataset}" for run in runs)
-        cure = "Save a table of one." if path else "Give each run a --log-dir of its own, and compare that folder."
+        cure = "Give each run a --log-dir of its own, and compare that folder." if logs else "Save a table of one."
         raise MrcrError(f"The {role} holds several runs ({names}). {cure}")
     return Side(role, listed_places(given), by_needles, gaps)
 
@@ -84,17 +81,6 @@ def _runs_to_top_up(logs: Logs) -> list[Run]:
         cure = "Nothing was sent. Once no run is alive, run `mrcr resume LOGS --force`, and move damaged logs away."
         raise MrcrError(" ".join([*salvage.doubts, cure]))
     return runs
-
-
-def _row_table_in(given: Logs) -> Path | None:
-    places = listed_places(given)
-    path = Path(os.path.expanduser(places[0]))  # noqa: PTH111 - `Path` raises for an unknown user
-    if len(places) > 1 or not path.is_file():
-        return None
-    if path.suffix.lower() == ".json":  # a log is an object, and a table a list
-        with path.open("rb") as file:
-            return None if file.read(100).lstrip().startswith(b"{") else path
-    return path if path.suffix.lower() in TABLE_SUFFIXES else None
 
 
 def refuse_one_model_for_both(runs: list[tuple[Run, Run]]) -> None:

@@ -11,8 +11,9 @@ from inspect_mrcr.analysis.statistics import Estimate
 from inspect_mrcr.commands.compare import Comparison
 from inspect_mrcr.commands.compare.spent import spent_lines
 from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.report.layout import Grid, Section
 from inspect_mrcr.report.text import FOR_PEOPLE
-from inspect_mrcr.report.wording import Grid, Section, interval, joined, listed, number
+from inspect_mrcr.report.wording import interval, joined, listed, number
 
 MOST_ROWS_SHOWN = 10
 

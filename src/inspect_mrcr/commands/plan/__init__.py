@@ -16,13 +16,14 @@ from inspect_mrcr.commands.plan.choosing import (
     rows_reaching,
     rows_within,
 )
-from inspect_mrcr.commands.plan.command import sweep_command
+from inspect_mrcr.commands.plan.command import report_command, sweep_command
 from inspect_mrcr.commands.plan.results import SweepPlan
 from inspect_mrcr.commands.plan.sizes import batch_rounds, sweep_plan
 from inspect_mrcr.data.entries import Entry
 from inspect_mrcr.data.loading import load_rows
 from inspect_mrcr.data.sources import task_for
 from inspect_mrcr.ledger.log_files import Logs
+from inspect_mrcr.ledger.names import by_whole_name, whole_name
 from inspect_mrcr.ledger.reading import Ledger, read_ledger
 from inspect_mrcr.options import DataOptions, parse_options
 from inspect_mrcr.options.values import (
@@ -73,7 +74,7 @@ def plan_sweep(
             for cache reads and writes. As text, tiers may follow: `2.5,15/272k:5,22.5`. They override list prices.
         model_cost_config: The file that Inspect's flag of this name reads. `prices` override it.
         model_base_url: The address of the user's own server.
-        pilot: The logs of a few finished rows. They give each model's address, settings, window, tokens and speed.
+        pilot: The logs or saved table of a few rows. They give each model's address, settings, window and speed.
         log_dir: Where the printed command logs to.
         figure: The one whose precision counts. By default the area over the bins.
         budget: Choose the rows that make it most precise for these dollars, at the top of the range for all models.
@@ -99,9 +100,11 @@ def plan_sweep(
     ledger = read_ledger(pilot) if pilot else Ledger([], [])
     notify(*ledger.notes)
     pilots = pilots_by_model(ledger.runs)
-    names = parse_list(models) or list(pilots)
-    windows, price_book = windows or {}, read_prices(prices, model_cost_config)
-    if strays := [name for name in (*windows, *(prices or ())) if name and name not in names]:
+    names = list(dict.fromkeys(whole_name(name, pilots, ledger.runs) for name in parse_list(models) or pilots))
+    windows = by_whole_name(windows or {}, names, ledger.runs)
+    prices = by_whole_name(prices or {}, names, ledger.runs)
+    price_book = read_prices(prices, model_cost_config)
+    if strays := [name for name in (*windows, *prices) if name and name not in names]:
         raise MrcrError(f"{strays[0]} has a window or a price, but is not a --model. Add it, or mend its name.")
     allowance = None if reasoning_allowance is None else parse_tokens("reasoning_allowance", reasoning_allowance)
 
@@ -131,7 +134,9 @@ def plan_sweep(
         typed |= {"bins": sets[0].options.selection.typed_bins(), "per_bin": list(per_bin.values())}
     command = sweep_command(typed, sets, forecasts or [forecast_for("MODEL")], log_dir)
     rounds = batch_rounds(sets, forecasts or [forecast_for("MODEL")], queue_limit) if queue_limit else None
-    return sweep_plan(sets, forecasts, chosen, command, flip_rate(ledger.groups), rounds)
+    notify(*dict.fromkeys(remark for rows in sets for remark in rows.range_remarks()))
+    report = report_command(log_dir, prices, model_cost_config)
+    return sweep_plan(sets, forecasts, chosen, command, report, flip_rate(ledger.groups), rounds)
 
 
 def _currency(unit: str | None, forecasts: list[Forecast]) -> Currency:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -12,7 +13,8 @@ from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.options import DataOptions
 from inspect_mrcr.options.values import as_typed
-from inspect_mrcr.rules.protocols import OPENAI_TASK, PROTOCOLS, PUBLISHED_NEEDLES
+from inspect_mrcr.rules.protocols import OPENAI_TASK, PUBLISHED_NEEDLES
+from inspect_mrcr.runtime.providers.prices import Prices
 from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME, ServerKind
 from inspect_mrcr.runtime.providers.table import provider_facts
 
@@ -46,6 +48,17 @@ def sweep_command(typed: Mapping[str, Any], sets: list[SelectedRows], forecasts:
             chosen = ["--model", ",".join(group), *model_flags, "--log-dir", folder + subfolder]
             commands.append(shell_command(["inspect", "eval-set", *tasks, *flags, *chosen]))
     return "\n".join(commands)
+
+
+def report_command(log_dir: str, prices: Prices, model_cost_config: str | Path | None) -> str | None:
+    if not (prices or model_cost_config):
+        return None
+    words = ["mrcr", "report", log_dir]
+    for model, price in prices.items():
+        words += ["--price", f"{model}={as_typed(price)}" if model else as_typed(price)]
+    if model_cost_config:
+        words += ["--model-cost-config", str(model_cost_config)]
+    return shell_command(words)
 
 
 def _task_flags(typed: Mapping[str, Any]) -> list[str]:
@@ -106,7 +119,7 @@ def _server_flags(forecast: Forecast, shares_chats: bool) -> list[str]:
 
 
 def _pilot_flags(run: Run) -> list[str]:
-    generation, protocol = run.settings.generation, PROTOCOLS[run.logs[-1].record.protocol]
+    generation, protocol = run.settings.generation, run.settings.measurement.lab_protocol
     flags = []
     for name in _PILOT_SETTINGS:
         if generation.get(name) not in (None, getattr(protocol, name, None)):

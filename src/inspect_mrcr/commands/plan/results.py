@@ -55,3 +55,5 @@ class SweepPlan:
     total_most_cost: float | None
     flip_rate: float | None
     """If the pilot has two runs, `detectable_difference` rests on the share of rows that flipped between them."""
+    report_command: str | None = None
+    """If the plan was given prices, this reports on the run at them."""

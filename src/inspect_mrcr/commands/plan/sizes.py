@@ -27,6 +27,7 @@ def sweep_plan(
     forecasts: list[Forecast],
     figure: Figure,
     command: str,
+    report_command: str | None,
     flips: float | None,
     rounds: int | None,
 ) -> SweepPlan:
@@ -40,6 +41,7 @@ def sweep_plan(
         bins=[plan for rows in sets for plan in _bin_plans(rows)],
         models=models,
         command=command,
+        report_command=report_command,
         total_cost=sum(plan.least_cost or 0 for plan in models) if all_are_priced else None,
         total_most_cost=sum(plan.most_cost or 0 for plan in models) if all_are_priced else None,
         figure=figure.name,

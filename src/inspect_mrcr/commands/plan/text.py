@@ -18,6 +18,10 @@ def plan_text(plan: SweepPlan) -> str:
     if plan.batch_rounds:
         paragraphs.append(f"Within that limit, each model's batches take about {plan.batch_rounds} rounds.")
     blocks += [wrapped(paragraph, WIDTH) for paragraph in paragraphs]
+    if plan.report_command:
+        blocks.append(
+            f"A log doesn't keep these prices, so give them to the report too:\n{printable(plan.report_command)}"
+        )
     commands = map(printable, plan.command.splitlines())
     blocks.append(
         "\n".join(["Run it with this, and then `mrcr resume` on its log folder if any rows fail:", *commands])

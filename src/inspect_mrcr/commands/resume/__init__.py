@@ -8,6 +8,7 @@ from typing import Any
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.analysis.losses import mixture_of
 from inspect_mrcr.commands.forecast import Forecast
 from inspect_mrcr.commands.resume.arguments import Changes
 from inspect_mrcr.commands.resume.folders import locked, salvaged_runs
@@ -18,7 +19,7 @@ from inspect_mrcr.ledger.records import Key, Status
 from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.ledger.serving import may_have_replaced
 from inspect_mrcr.options.values import MAX_EPOCHS, Typed, parse_whole
-from inspect_mrcr.report.answerers import mixed_answerers
+from inspect_mrcr.report.answerers import mixture_words
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.providers.prices import Prices, read_prices
 from inspect_mrcr.runtime.providers.table import provider_facts
@@ -122,8 +123,9 @@ def _send(reruns: list[Rerun], announced: list[ResumedLine]) -> list[ResumedLine
         if written:
             lacking = rerun.missing & Run.of(written).lacking
             resumed[place] = replace(resumed[place], lacking=len(lacking), log=written[-1].location)
-            if mixture := mixed_answerers(rerun.run.with_logs(written), "official"):
-                notify(mixture)
+            whole = rerun.run.with_logs(written)
+            if shares := mixture_of(whole, "official"):
+                notify(mixture_words(whole, shares))
         if was_interrupted:
             break
     if changes:

@@ -12,11 +12,15 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.commands.resume.salvage import Salvage
 from inspect_mrcr.ledger.log_files import Logs, find_logs, folder_of, listed_places
 from inspect_mrcr.ledger.logs import read_logs
+from inspect_mrcr.ledger.names import runs_called
 from inspect_mrcr.ledger.reading import read_ledger
-from inspect_mrcr.ledger.runs import Run, runs_called
+from inspect_mrcr.ledger.row_table import tables_and_logs
+from inspect_mrcr.ledger.runs import Run
 
 
 def salvaged_runs(logs: Logs, salvage: Salvage, name: str | None = None) -> list[Run]:
+    if tables := tables_and_logs(logs)[0]:
+        raise MrcrError(f"{tables[0]} is a saved table, which can't be given more rows. Give the logs of its run.")
     given = find_logs(logs)
     # Without the logs beside a file, the rows of an earlier resume would be bought again.
     places = [*listed_places(logs), *find_logs(sorted({folder_of(location) for location in given}), recursive=False)]

@@ -1,0 +1,100 @@
+"""One figure of one run, and the one rule for whether it is better than another's."""
+
+import math
+from collections import Counter
+from enum import StrEnum
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
+
+from inspect_mrcr.analysis.figures import Figure, range_label
+from inspect_mrcr.analysis.run_scores import Differences, RunScores
+from inspect_mrcr.analysis.statistics import Estimate, estimate_unpaired_difference
+from inspect_mrcr.ledger.records import DID_NOT_FIT, Result, Status
+
+
+class Blank(StrEnum):
+    """Why a figure has no value."""
+
+    TOO_LONG = "too_long"
+    NO_RESULT = "no_result"
+    NOT_ASKED = "not_asked"
+
+
+class FigureValue:
+    """One figure of one line, with the results that it rests on."""
+
+    def __init__(self, figure: Figure, scores: RunScores, differences: Differences | None = None) -> None:
+        parts = [scores.rows_in(bin) for bin in figure.bins or scores.by_bin]
+        self._parts = parts
+        self.figure = figure
+        self.scores = scores
+        self.range = figure.name if figure.kind == "range" else range_label(figure.bins or sorted(scores.values))
+        self.estimate = scores.estimate(figure)
+        self.is_blank = math.isnan(self.estimate.mean)
+        self.partial = any(part.partial for part in parts)
+        self.can_be_ranked = not self.is_blank and not any(part.lost_rows for part in parts)
+        self.sampled = any(0 < part.drawn < part.in_range for part in parts)
+        self.rows_source = round(sum(part.in_source for part in parts))
+        self.rows_selected = sum(part.drawn - part.statuses[Status.TOO_LONG] for part in parts)
+        self.rows_scored = sum(len(part.scored) for part in parts)
+        self.results: list[Result] = [result for part in parts for result in part.results]
+        self.difference = differences.estimate(figure) if differences else Estimate()
+        self.rows_paired = differences.rows(figure) if differences else None
+
+    @property
+    def why_blank(self) -> Blank | None:
+        if not self.is_blank:
+            return None
+        statuses = {status for part in self._parts if not part.scored for status in part.statuses}
+        if statuses.intersection(DID_NOT_FIT):
+            return Blank.TOO_LONG
+        return Blank.NO_RESULT if statuses else Blank.NOT_ASKED
+
+    @cached_property
+    def rows(self) -> set[str]:
+        return {result.row for result in self.results}
+
+    @cached_property
+    def outcomes(self) -> Counter[str]:
+        return Counter(result.outcome for result in self.results)
+
+    @property
+    def prompt_cut(self) -> int:
+        return sum(bool(result.prompt_cut) for result in self.results)
+
+    @property
+    def seconds_per_row(self) -> float:
+        seconds = [result.seconds for result in self.results if result.scores and result.seconds is not None]
+        return fmean(seconds) if seconds else math.nan
+
+    def tokens(self, kind: str) -> int:
+        """`kind` is a field of `Usage`."""
+        return sum(getattr(usage, kind) for result in self.results for usage in result.usage)
+
+
+class Contrast(NamedTuple):
+    """One line minus another. The answer, the ranks and every verdict of a report come from this."""
+
+    difference: Estimate
+    is_paired: bool
+
+    @classmethod
+    def of(cls, value: FigureValue, other: FigureValue) -> "Contrast":
+        paired = Differences(value.scores, other.scores)
+        ran_other_rows = 2 * paired.rows(value.figure) < min(value.rows_scored, other.rows_scored)
+        if ran_other_rows and value.range == other.range and not (value.is_blank or other.is_blank):
+            return cls(estimate_unpaired_difference(value.estimate, other.estimate), is_paired=False)
+        return cls(paired.estimate(value.figure), is_paired=True)
+
+    @property
+    def is_known(self) -> bool:
+        return not math.isnan(self.difference.mean)
+
+    @property
+    def is_better(self) -> bool:
+        return self.difference.low > 0
+
+    @property
+    def is_worse(self) -> bool:
+        return self.difference.high < 0

@@ -1,0 +1,93 @@
+"""The grids of the short report."""
+
+from collections.abc import Iterator
+
+from inspect_mrcr.analysis.figures import edge_title
+from inspect_mrcr.analysis.study import Findings
+from inspect_mrcr.analysis.table import Line, Table
+from inspect_mrcr.analysis.values import FigureValue
+from inspect_mrcr.report.answerers import who_answered
+from inspect_mrcr.report.layout import Grid
+from inspect_mrcr.report.wording import (
+    column_title,
+    contrast_cells,
+    interval,
+    metric_title,
+    model_notes,
+    money,
+    partial_notes,
+    score_or_reason,
+    unpaired_notes,
+)
+
+
+def by_length(findings: Findings, lines: list[Line]) -> Grid:
+    table, costs = findings.table, findings.costs
+    bins = [figure for figure in table.bin_figures if figure != table.headline]
+    quotes_100_rows = findings.answer.by_cost and costs.are_for_100_rows and not findings.only_history
+    cells = []
+    for line in lines:
+        row = [_rank(findings, line), line.name, *(score_or_reason(line.values[figure], places=2) for figure in bins)]
+        row += [score_or_reason(line.headline), interval(line.headline.estimate, places=2), money(line.bill.dollars())]
+        cells.append([*row, money(costs.dollars.get(line, 0)) if quotes_100_rows else ""])
+    edges = [edge_title(bin.top) for figure in bins for bin in figure.bins or ()]
+    header = ["#", "Model", *edges, column_title(table.headline), "95% interval", "Cost", "100 rows"]
+    title = f"{metric_title(table)} by the length of the chat, in tokens up to:" if bins else metric_title(table)
+    values = [line.values[figure] for line in lines for figure in (*bins, table.headline)]
+    return Grid(title, header, cells, [*_notes(findings, lines), *partial_notes(values)], keys=2)
+
+
+def _rank(findings: Findings, line: Line) -> str:
+    if not line.rank or len(findings.table.lines) == 1 or findings.only_history:
+        return ""
+    return f"{line.rank.shared}{'=' if _is_tied(findings.table, line) else ''}"
+
+
+def _is_tied(table: Table, line: Line) -> bool:
+    ranks = [other.rank.shared for other in table.lines if other.rank]
+    return line.rank is not None and ranks.count(line.rank.shared) > 1
+
+
+def _notes(findings: Findings, lines: list[Line]) -> Iterator[str]:
+    table = findings.table
+    if len(lines) < len(table.lines) and not findings.only_history:
+        yield f"These are the first {len(lines)} of {len(table.lines)} models."
+    yield from model_notes(lines)
+    if table.headline.kind == "area":
+        yield "AUC is the area under the curve of these scores, so long chats count the most."
+    if any(_is_tied(table, line) for line in lines) and not findings.only_history:
+        yield "= marks a tie."
+    # A mixture is among the warnings.
+    if named := who_answered([line.run for line in lines if line not in findings.mixtures]):
+        yield f"By their responses, {named}."
+
+
+def by_range(table: Table, lines: list[Line]) -> Grid:
+    figures = [figure for figure in table.length_figures if figure.kind == "range"]
+    cells = [[line.name, *(_with_rows(line.values[figure]) for figure in figures)] for line in lines]
+    notes = partial_notes(line.values[figure] for line in lines for figure in figures)
+    title = f"{metric_title(table)} between the lengths that you chose, with the number of rows:"
+    return Grid(title, ["Model", *(figure.title for figure in figures)], cells, notes)
+
+
+def _with_rows(value: FigureValue) -> str:
+    return score_or_reason(value, places=2) + ("" if value.is_blank else f" ({value.rows_scored:,})")
+
+
+def against_baseline(findings: Findings, lines: list[Line]) -> Grid:
+    """The runs of a history are compared in its own grid."""
+    table = findings.table
+    in_histories = {line for history in findings.histories for line in history.runs}
+    contrasts = {
+        line: contrast
+        for line, contrast in findings.against_baseline.items()
+        if line in lines and line not in in_histories
+    }
+    cells = []
+    for line, contrast in contrasts.items():
+        needle_sent = f"{line.needle_visible:.0%}" if table.hides_needles and line.needle_visible >= 0 else ""
+        cells.append([line.name, *contrast_cells(contrast), needle_sent])
+    name = table.baseline.name if table.baseline else ""
+    header = ["Model", "Difference", "95% interval", "Verdict", "Needle sent"]
+    title = f"{table.headline.title} against {name}, on the rows that both scored:"
+    return Grid(title, header, cells, unpaired_notes(contrasts))
