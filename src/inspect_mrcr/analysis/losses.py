@@ -43,14 +43,29 @@ class Share(NamedTuple):
     mean: float
 
 
-def losses_of(table: Table) -> dict[Loss | Problem, Counter[Line]]:
-    """How many replies of each line each kind struck."""
-    counts: dict[Loss | Problem, Counter[Line]] = {kind: Counter() for kind in (*Loss, *PROBLEMS)}
-    for line in table.lines:
-        for result in line.whole.results:
-            for kind in _kinds(result):
-                counts[kind][line] += 1
-    return {kind: struck for kind, struck in counts.items() if struck}
+class Struck(NamedTuple):
+    lines: list[Line]
+    """They have one name, in the tables where it was struck."""
+    replies: int
+    asked: int
+
+
+Losses = dict[Loss | Problem, list[Struck]]
+"""Hardest struck first."""
+
+
+def losses_of(tables: list[Table]) -> Losses:
+    """A line's needle counts are counted together."""
+    by_name: dict[str, list[Line]] = defaultdict(list)
+    for line in (line for table in tables for line in table.lines):
+        by_name[line.name].append(line)
+    losses: Losses = {kind: [] for kind in (*Loss, *PROBLEMS)}
+    for lines in by_name.values():
+        asked = sum(len(line.run.asked) for line in lines)
+        counts = {line: Counter(kind for result in line.whole.results for kind in _kinds(result)) for line in lines}
+        for kind, replies in sum(counts.values(), Counter()).items():
+            losses[kind].append(Struck([line for line in lines if counts[line][kind]], replies, asked))
+    return {kind: sorted(struck, key=lambda each: -each.replies) for kind, struck in losses.items() if struck}
 
 
 def _kinds(result: Result) -> Iterator[Loss | Problem]:

@@ -1,6 +1,6 @@
 """All that a report says, worked out once. Each of its formats only renders this."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,11 +8,10 @@ from inspect_mrcr.analysis.answer import Answer, Costs, answer_of, costs_of
 from inspect_mrcr.analysis.bounds import Ceiling, ceiling_of, chance_of
 from inspect_mrcr.analysis.causes import LostPoints, lost_points
 from inspect_mrcr.analysis.history import History, checkpoints_of, histories_of
-from inspect_mrcr.analysis.losses import Loss, Share, losses_of, mixture_of
+from inspect_mrcr.analysis.losses import Losses, Share, losses_of, mixture_of
 from inspect_mrcr.analysis.published import Published
 from inspect_mrcr.analysis.table import Line, Table
 from inspect_mrcr.analysis.values import Contrast
-from inspect_mrcr.rules.problems import Problem
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
 
 
@@ -27,7 +26,7 @@ class Findings:
     histories: list[History]
     checkpoints: list[dict[Line, float]]
     lost_points: dict[Line, LostPoints]
-    losses: dict[Loss | Problem, Counter[Line]]
+    losses: Losses
     mixtures: dict[Line, list[Share]]
     chance: float | None
     """What a needle picked at random scores, if that is known."""
@@ -51,12 +50,14 @@ class Study:
     """Those of one set differ only in their needles."""
     line_names: list[str]
     """In an order that no score changes."""
+    losses: Losses
+    """Over all the tables."""
 
 
 def study_of(tables: list[Table], published: Sequence[Published]) -> Study:
     findings = [_findings(table, published) for table in tables]
     names = sorted({line.name for table in tables for line in table.lines})
-    return Study(findings, _sets(findings), names)
+    return Study(findings, _sets(findings), names, losses_of(tables))
 
 
 def _findings(table: Table, published: Sequence[Published]) -> Findings:
@@ -70,7 +71,7 @@ def _findings(table: Table, published: Sequence[Published]) -> Findings:
         histories=histories,
         checkpoints=checkpoints_of(table, histories),
         lost_points={line: lost_points(line) for line in table.lines},
-        losses=losses_of(table),
+        losses=losses_of([table]),
         mixtures={line: shares for line, shares in mixtures.items() if shares},
         chance=chance_of(table),
         ceiling=ceiling_of(table),

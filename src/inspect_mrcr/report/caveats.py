@@ -1,15 +1,13 @@
 """What could change a table's answer, each with its cure."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from inspect_mrcr.analysis.bill import Uncounted
-from inspect_mrcr.analysis.losses import Loss
+from inspect_mrcr.analysis.losses import Loss, Losses, Struck
 from inspect_mrcr.analysis.study import Findings
-from inspect_mrcr.analysis.table import Line, Table
+from inspect_mrcr.analysis.table import Table
 from inspect_mrcr.report.answerers import mixture_words
 from inspect_mrcr.report.wording import listed, names_of, not_mrcr_remarks
-from inspect_mrcr.rules.problems import Problem
 
 # A fault of the set-up that costs fewer of a model's rows than this can't move its score by much.
 SMALL_SHARE = 0.02
@@ -31,15 +29,11 @@ _CAUSES_AND_CURES = {
 _LACKING = (Loss.NO_RESULT, Loss.NOT_OWN, Loss.INVALIDATED)
 
 
-def caveats(findings: Findings, include_small: bool) -> Iterator[str]:
+def caveats(findings: Findings) -> Iterator[str]:
+    """Those that are not about losses."""
     table = findings.table
     yield from filter(None, (line.run.gap for line in table.lines))
     yield from (mixture_words(line.run, shares) for line, shares in findings.mixtures.items())
-    for kind, counts in findings.losses.items():
-        if isinstance(kind, Loss):
-            yield from _loss_words(table, kind, counts)
-        else:
-            yield from _problem_words(kind, counts, 0 if include_small else SMALL_SHARE)
     if table.has_near_identical_needles:
         advice = "That is why this shows" if table.metric == "right-needle" else "Add --metric right-needle to see"
         yield f"The needles are near-identical, so even a wrong one scores highly. {advice} the right-needle share."
@@ -61,25 +55,28 @@ def caveats(findings: Findings, include_small: bool) -> Iterator[str]:
         yield remarks
 
 
-def _loss_words(table: Table, loss: Loss, counts: Counter[Line]) -> Iterator[str]:
-    # A run's gap says to find its other logs first.
-    lines = [line for line, _ in counts.most_common() if not (loss in _LACKING and line.run.gap)]
-    if not lines:
+def loss_caveats(losses: Losses, overflow_is_zero: bool, include_small: bool) -> Iterator[str]:
+    for kind, struck in losses.items():
+        if isinstance(kind, Loss):
+            yield from _loss_words(kind, struck, overflow_is_zero)
+        elif shown := [each for each in struck if include_small or each.replies > SMALL_SHARE * each.asked]:
+            yield f"{kind.name.format(_with_counts(shown))}. {kind.cure}"
+
+
+def _loss_words(loss: Loss, struck: list[Struck], overflow_is_zero: bool) -> Iterator[str]:
+    if loss in _LACKING:  # a run's gap says to find its other logs first
+        struck = [each for each in struck if not all(line.run.gap for line in each.lines)]
+    if not struck:
         return
     cause, cure = _CAUSES_AND_CURES[loss]
-    if loss is not Loss.EXCLUDED and all(line.run.settings.is_imported for line in lines):
+    if loss is not Loss.EXCLUDED and all(each.lines[0].run.settings.is_imported for each in struck):
         cure = "Get new replies to those rows, and grade the file again."
-    fate = "count as 0" if table.options.overflow_is_zero else "have no score"
-    yield f"{cause.format(lines=_with_counts(lines, counts), fate=fate)}. {cure}"
+    fate = "count as 0" if overflow_is_zero else "have no score"
+    yield f"{cause.format(lines=_with_counts(struck), fate=fate)}. {cure}"
 
 
-def _problem_words(problem: Problem, counts: Counter[Line], least_share: float) -> Iterator[str]:
-    if lines := [line for line, count in counts.most_common() if count > least_share * len(line.run.asked)]:
-        yield f"{problem.name.format(_with_counts(lines, counts))}. {problem.cure}"
-
-
-def _with_counts(lines: list[Line], counts: Counter[Line]) -> str:
-    return listed([f"{line.name} ({counts[line]:,} of {len(line.run.asked):,})" for line in lines])
+def _with_counts(struck: list[Struck]) -> str:
+    return listed([f"{each.lines[0].name} ({each.replies:,} of {each.asked:,})" for each in struck])
 
 
 def _cost_caveats(table: Table) -> Iterator[str]:

@@ -12,7 +12,7 @@ from inspect_mrcr.analysis.study import Findings, Study
 from inspect_mrcr.ledger.records import Measurement
 from inspect_mrcr.report import cell_charts, score_charts
 from inspect_mrcr.report.drawing import BARS, Marks, marks_of
-from inspect_mrcr.report.wording import SET_NAMES, not_mrcr_remarks
+from inspect_mrcr.report.wording import SET_NAMES, not_mrcr_remarks, set_name
 
 VEGA_LITE = ".".join(alt.SCHEMA_VERSION.split(".")[:2])
 
@@ -71,12 +71,11 @@ def _write(spec: Spec, folder: Path, stem: str) -> None:
 
 def _overview_words(of_one_set: list[Findings], path: Path) -> str:
     tables = [findings.table for findings in of_one_set]
-    dataset = tables[0].measurement.dataset
     facts = [BARS]
     if any(line.whole.partial for table in tables for line in table.lines):
         facts.append("Hollow points lack some rows.")
     if any(findings.chance for findings in of_one_set):
         facts.append("The dashed line is a needle picked at random.")
     facts += dict.fromkeys(remark for table in tables for remark in not_mrcr_remarks(table))
-    name = f"the {dataset} set" if dataset in SET_NAMES else dataset
+    name = set_name(tables[0])
     return f"The overview of {name} is {path}. It has no title, so its caption should say: {' '.join(facts)}"

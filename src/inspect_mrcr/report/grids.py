@@ -17,6 +17,7 @@ from inspect_mrcr.report.wording import (
     money,
     partial_notes,
     score_or_reason,
+    set_name,
     unpaired_notes,
 )
 
@@ -91,3 +92,23 @@ def against_baseline(findings: Findings, lines: list[Line]) -> Grid:
     header = ["Model", "Difference", "95% interval", "Verdict", "Needle sent"]
     title = f"{table.headline.title} against {name}, on the rows that both scored:"
     return Grid(title, header, cells, unpaired_notes(contrasts))
+
+
+def by_needles(tables: list[Table], names: list[str]) -> Grid:
+    """The headlines of one set's tables, for the lines that have these names."""
+    headlines = [{line.name: line.headline for line in table.lines} for table in tables]
+    cells = [[name, *(_with_interval(values.get(name)) for values in headlines)] for name in names]
+    lines = [line for table in tables for line in table.lines]
+    shown = [line for line in lines if line.name in names]
+    notes = [*model_notes(shown), *partial_notes(line.headline for line in shown)]
+    if len(names) < (count := len({line.name for line in lines})):
+        notes.insert(0, f"These are {len(names)} of the {count} lines.")
+    figures = " or ".join(dict.fromkeys(table.headline.title for table in tables))
+    title = f"{figures} on {set_name(tables[0])}, with its 95% interval:"
+    return Grid(title, ["Model", *(f"{table.measurement.needles} needles" for table in tables)], cells, notes)
+
+
+def _with_interval(value: FigureValue | None) -> str:
+    if value is None:
+        return ""
+    return score_or_reason(value) + ("" if value.is_blank else f" ({interval(value.estimate, places=2)})")

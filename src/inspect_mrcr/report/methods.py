@@ -2,6 +2,7 @@
 
 from inspect_mrcr.analysis.figures import range_label
 from inspect_mrcr.analysis.table import Line, Table
+from inspect_mrcr.ledger.runs import Run
 from inspect_mrcr.report.answerers import who_answered
 from inspect_mrcr.report.wording import SET_NAMES, dates_of, joined
 from inspect_mrcr.rules.protocols import DEEPMIND_DATASET, OPENAI_DATASET
@@ -49,6 +50,8 @@ def _when(lines: list[Line]) -> str:
 
 def _settings(tables: list[Table]) -> str:
     runs = [line.run for table in tables for line in table.lines]
+    if not all(run.has_settings for run in runs):
+        return "with settings that were not all recorded"
     common = [
         f"{name.replace('_', ' ')} {value}"
         for name, value in runs[0].settings.generation.items()
@@ -58,13 +61,19 @@ def _settings(tables: list[Table]) -> str:
         common.append(f"{epochs} replies to each row")
     if tables[0].measurement.protocol.startswith("helm"):
         common.append(f"the protocol {tables[0].measurement.protocol}")
-    if any(run.settings.generation != runs[0].settings.generation for run in runs):
-        common.append("further settings that differ by model")
+    if differing := _differing_settings(runs):
+        common.append(f"settings that differ by line ({', '.join(differing)})")
     if common:
         return f"requesting {joined(common)}"
-    if any(run.settings.is_imported or not run.has_settings for run in runs):
+    if any(run.settings.is_imported for run in runs):
         return "with settings that were not recorded"
     return "with the provider's default settings"
+
+
+def _differing_settings(runs: list[Run]) -> list[str]:
+    names = dict.fromkeys(name for run in runs for name in run.settings.generation)
+    values = {name: {repr(run.settings.generation.get(name)) for run in runs} for name in names}
+    return [name.replace("_", " ") for name in names if len(values[name]) > 1]
 
 
 def _span(counts: list[int]) -> str:

@@ -41,7 +41,7 @@ def _part(findings: Findings, marks: Marks) -> dict[str, Any]:
             main_chart = "best-by-length"
             specs[main_chart] = best.to_dict()
     first_charts = ["over-time"] if findings.only_history else [main_chart, "over-time"]
-    whole, sheet = full_section(findings), short_section(findings, FIRST_SHEET)
+    whole, sheet = full_section(findings), short_section(findings, FIRST_SHEET, findings.losses)
     return {
         "sheet": sheet,
         "first_charts": [name for name in first_charts if name in specs],

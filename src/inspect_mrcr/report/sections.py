@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from inspect_mrcr.analysis.losses import Losses
 from inspect_mrcr.analysis.study import Findings, Study
 from inspect_mrcr.analysis.table import Line, Table
 from inspect_mrcr.report.answer import answer
 from inspect_mrcr.report.causes import cause_words
-from inspect_mrcr.report.caveats import caveats
+from inspect_mrcr.report.caveats import caveats, loss_caveats
 from inspect_mrcr.report.columns import selection_text
 from inspect_mrcr.report.details import detail_grids, published_grid
-from inspect_mrcr.report.grids import against_baseline, by_length, by_range
+from inspect_mrcr.report.grids import against_baseline, by_length, by_needles, by_range
 from inspect_mrcr.report.history import history_grid
 from inspect_mrcr.report.layout import Grid, Section
 from inspect_mrcr.report.methods import methods
@@ -29,6 +30,8 @@ class Room(NamedTuple):
     """So many models get a sentence on where their points went."""
     runs: int | None = None
     """In a history."""
+    has_bins: bool = True
+    """Otherwise a set's needle counts share one grid, of their headlines."""
 
 
 _ROOMS = [
@@ -38,9 +41,14 @@ _ROOMS = [
     Room(6, 2, 8),
     Room(3, 1, 6),
     Room(3, 0, 4),
-    Room(0, 0, 3),
-    Room(0, 0, 0),
+    Room(12, 0, 4, has_bins=False),
+    Room(6, 0, 3, has_bins=False),
+    Room(3, 0, 3, has_bins=False),
+    Room(3, 0, 0, has_bins=False),
+    Room(0, 0, 0, has_bins=False),
 ]
+# The user asked for the ranges of --lengths, so this many lines have them however little room there is.
+FEWEST_WITH_RANGES = 3
 
 
 def short_report(study: Study, format: str) -> str:
@@ -55,21 +63,24 @@ def short_report(study: Study, format: str) -> str:
 def full_section(findings: Findings) -> Section:
     table, history = findings.table, findings.only_history
     lines = list(dict.fromkeys([history.baseline, *history.runs])) if history else table.lines
+    losses = loss_caveats(findings.losses, table.options.overflow_is_zero, include_small=True)
     return Section(
         title=title_of(table),
         answer=answer(findings),
-        main_grids=_main_grids(findings, lines, most_runs=None),
-        remarks=list(caveats(findings, include_small=True)),
+        main_grids=_main_grids(findings, lines, Room()),
+        remarks=[*losses, *caveats(findings)],
         details=_tidied([*detail_grids(findings), published_grid(table, findings.published)]),
         record=list(_record(table)),
     )
 
 
-def short_section(findings: Findings, room: Room) -> Section:
-    lines = foremost_lines(findings, room.models)
+def short_section(findings: Findings, room: Room, losses: Losses) -> Section:
+    table, lines = findings.table, foremost_lines(findings, room.models)
     causes = list(filter(None, (cause_words(line, findings.lost_points[line]) for line in lines)))
-    remarks = [*causes[: room.causes], *caveats(findings, include_small=False)]
-    return Section(title_of(findings.table), answer(findings), _main_grids(findings, lines, room.runs), remarks)
+    remarks = [*causes[: room.causes], *_large_losses(losses, table), *caveats(findings)]
+    users_figures = published_grid(table, [row for row in findings.published if not row.is_built_in])
+    grids = _main_grids(findings, lines, room) + _tidied([users_figures])
+    return Section(title_of(table), answer(findings), grids, remarks)
 
 
 def foremost_lines(findings: Findings, most: int | None) -> list[Line]:
@@ -79,26 +90,41 @@ def foremost_lines(findings: Findings, most: int | None) -> list[Line]:
     return findings.table.lines[:most]
 
 
+def _large_losses(losses: Losses, table: Table) -> list[str]:
+    return list(loss_caveats(losses, table.options.overflow_is_zero, include_small=False))
+
+
 def _short_sections(study: Study, room: Room) -> list[Section]:
-    """What holds for every table is said once, after the last."""
-    sections = [short_section(findings, room) for findings in study.findings]
+    """What holds for all the tables is said once."""
+    if len(study.findings) == 1:
+        section = short_section(study.findings[0], room._replace(has_bins=True), study.losses)
+        return [replace(section, remarks=[*section.remarks, MORE])]
+    sections = [short_section(findings, room, losses={}) for findings in study.findings]
     of_all = [remark for remark in sections[0].remarks if all(remark in section.remarks for section in sections)]
     said: set[str] = set()
-    for place, (findings, section) in enumerate(zip(study.findings, sections, strict=True)):
-        users_figures = [row for row in findings.published if not row.is_built_in]
+    for place, section in enumerate(sections):
         grids = []
-        for grid in section.main_grids + _tidied([published_grid(findings.table, users_figures)]):
+        for grid in section.main_grids:
             title, notes = "" if grid.title in said else grid.title, [note for note in grid.notes if note not in said]
             grids.append(replace(grid, title=title, notes=notes))
             said |= {grid.title, *grid.notes}
         sections[place] = replace(section, main_grids=grids, remarks=[r for r in section.remarks if r not in of_all])
-    return [*sections, Section("In every table" if of_all and len(sections) > 1 else "", "", remarks=[*of_all, MORE])]
+    shared_grids = [] if room.has_bins else _tidied([_headlines(each, room) for each in study.sets])
+    losses = _large_losses(study.losses, study.findings[0].table)
+    return [*sections, Section("In all the tables", "", shared_grids, [*losses, *of_all, MORE])]
 
 
-def _main_grids(findings: Findings, lines: list[Line], most_runs: int | None) -> list[Grid]:
+def _headlines(of_one_set: list[Findings], room: Room) -> Grid:
+    names = dict.fromkeys(line.name for findings in of_one_set for line in foremost_lines(findings, None))
+    return by_needles([findings.table for findings in of_one_set], list(names)[: room.models])
+
+
+def _main_grids(findings: Findings, lines: list[Line], room: Room) -> list[Grid]:
     table = findings.table
-    grids = [by_length(findings, lines), by_range(table, lines), against_baseline(findings, lines)]
-    histories = [history_grid(table, history, most_runs) for history in findings.histories]
+    grids = [by_range(table, lines or foremost_lines(findings, FEWEST_WITH_RANGES))]
+    if room.has_bins:
+        grids = [by_length(findings, lines), *grids, against_baseline(findings, lines)]
+    histories = [history_grid(table, history, room.runs) for history in findings.histories]
     return _tidied([*histories, *grids] if findings.only_history else [*grids, *histories])
 
 

@@ -33,7 +33,11 @@ def _plain(sections: Sequence[Section]) -> str:
     blocks = []
     for section in sections:
         remarks = [_bullet(remark, min(width, USUAL_WIDTH)) for remark in section.remarks]
-        blocks += [paragraphs(section.title, section.answer), *map(drawn, section.main_grids), "\n".join(remarks)]
+        heading = paragraphs(section.title, section.answer)
+        if section.answer or section.main_grids:
+            blocks += [heading, *map(drawn, section.main_grids), "\n".join(remarks)]
+        else:
+            blocks.append("\n".join(filter(None, [heading, *remarks])))
         blocks += [*map(drawn, section.details), paragraphs(*section.record)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

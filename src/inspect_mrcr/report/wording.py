@@ -24,6 +24,11 @@ def title_of(table: Table) -> str:
     return ", ".join(filter(None, [name, f"{measured.needles} needles", protocol, " to ".join(dates_of(table.lines))]))
 
 
+def set_name(table: Table) -> str:
+    dataset = table.measurement.dataset
+    return f"the {dataset} set" if dataset in SET_NAMES else dataset
+
+
 def dates_of(lines: Iterable[Line]) -> list[str]:
     """The first and the last on which a run started, or the only one."""
     dates = sorted({line.run.date for line in lines if line.run.date})
@@ -59,7 +64,7 @@ def model_notes(lines: Sequence[Line]) -> list[str]:
         if line.run.short_model not in line.name:
             unnamed[line.run.short_model].append(line.name)
     if unnamed and len({line.name for line in lines}) > 1 and len({line.run.short_model for line in lines}) == 1:
-        return [f"Every line is {lines[0].run.short_model}."]
+        return [f"The model is {lines[0].run.short_model} throughout."]
     return [f"{subject(names, 'is', 'are')} {model}." for model, names in unnamed.items()]
 
 

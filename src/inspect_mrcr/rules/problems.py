@@ -41,8 +41,8 @@ PROBLEMS = (
     ),
     Problem(
         lambda reply: _is_right_but_for_the_prefix(reply) and reply.has_stray_opening is False,
-        "Right answers scored 0 because the model wrote something else first, or left out the prefix, for {}",
-        "The official score counts that as wrong, and `mrcr report LOGS --metric lenient` forgives it.",
+        "Right answers scored 0 because the model's own words, and not the prefix, came first, for {}",
+        "`mrcr report LOGS --metric lenient` forgives that.",
     ),
     Problem(
         lambda reply: _is_right_but_for_the_prefix(reply) and reply.has_stray_opening is None,
