@@ -25,8 +25,8 @@ from inspect_mrcr.cli import main
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(bash|console|python[^\n]*)\n(.*?)^```$")
 ELISION = "…"
-# A price is dated, and names the version of its table.
-VARYING = re.compile(r"genai-prices[\s\d.]+,|as\s+of\s+[\d-]+")
+# A run and a price are dated, and a price names the version of its table.
+VARYING = re.compile(r"genai-prices[\s\d.]+,|\d{4}-\d\d-\d\d(\s+to\s+\d{4}-\d\d-\d\d)?")
 
 
 def with_fresh_output(page):

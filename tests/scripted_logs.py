@@ -35,6 +35,7 @@ def write_log(
     status="success",
     found=None,
     when="2026-01-01T00:00",
+    first_row=0,
     **record,
 ):
     """`by_bin` holds each row's score, a list of them for epochs, or None for a row that never finished.
@@ -52,7 +53,7 @@ def write_log(
         top = 8192 << BINS.index(bin)
         for index, row in enumerate(rows):
             lengths = {"prompt_tokens": top // 2 + top * (index + 1) // (2 * len(rows)) - 50, "answer_tokens": 50}
-            log.eval.dataset.sample_ids.append(row_id := f"8needle_{bin}_{index:03d}")
+            log.eval.dataset.sample_ids.append(row_id := f"8needle_{bin}_{first_row + index:03d}")
             epochs = row if isinstance(row, list) else [] if row is None else [row]
             log.eval.config.epochs = max(len(epochs), log.eval.config.epochs or 1)
             for epoch, value in enumerate(epochs, 1):

@@ -16,7 +16,7 @@ from inspect_mrcr.cli import main
 
 SELECTION = "bins per_bin seed max_row_tokens"
 VARIANT = f"{SELECTION} data revision label protocol max_words merge_user_turns slim_log chats_ahead batch_tokens"
-REPORT = "metric threshold baseline overflow rank_by windows prices model_cost_config"
+REPORT = "metric threshold baseline overflow rank_by lengths windows prices model_cost_config"
 ROWS = f"{SELECTION} task data revision protocol max_words"
 # Those before the bar may be passed by position, in this order.
 PARAMETERS = {
@@ -62,7 +62,7 @@ FLAGS = {
     "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run force price "
     "model-cost-config",
     "check": f"{SOURCE} format",
-    "report": "format metric threshold baseline html figures overflow rank-by rows published window price all "
+    "report": "format metric threshold baseline html figures overflow rank-by rows published window price all lengths "
     "model-cost-config",
     "export": f"{SOURCE} protocol per-bin seed max-row-tokens max-words merge-user-turns force flat for model "
     "max-tokens temperature batch-tokens",
@@ -79,7 +79,14 @@ COLUMNS = """
     output_tokens difference difference_low difference_high rows_paired baseline unfinished rank ranked_by threshold
     effective_context effective_context_at_least effective_context_partial advertised_window empty_reply needle_visible
     shared_rank over_questions overflow window cached_tokens reasoning_tokens seconds_per_row dollars
-    imported used_tools address excluded invalidated not_own answered_by loop
+    imported used_tools address excluded invalidated not_own answered_by loop date short_name
+"""
+ROW_COLUMNS = """
+    dataset protocol needles revision task_version line model label id bin epoch outcome official lenient exact
+    right_needle strict asked_needle returned_needle depth needle_visible prompt_cut input_tokens cached_tokens
+    output_tokens reasoning_tokens seconds dollars transcript gold rows_source format answered_by upstream_host
+    loaded_model address started top_up_pool top_up_against rows_in_line date length log answer_tokens rows_in_range
+    settings model_args stray_opening used_tools batched seconds_with_waits server window
 """
 
 
@@ -114,6 +121,7 @@ def test_metrics_and_columns():
     for metric in ("official", "lenient", "exact", "right-needle", "strict"):
         table = inspect_mrcr.report_table("logs", metric=metric)
         assert set(COLUMNS.split()) <= set(table.columns)
+    assert list(inspect_mrcr.report_rows("logs").columns) == ROW_COLUMNS.split()
     assert {"4k-8k", "mean_to_128k", "auc_to_128k", "auc_to_1m", "mean_all"} <= set(table["figure"])
 
 

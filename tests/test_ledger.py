@@ -258,7 +258,7 @@ def test_any_mix_of_servers_swaps_caches_failures_damage_and_resumes_agrees_with
         steps.insert(rng.randrange(steps.index(damage_a_log) + 1), resume_on_a_swapped_server)
         for step in [*steps, failing.clear, lambda: resume_runs("logs")]:
             step()
-            assert report_rows(shuffled_copy()).equals(report_rows("logs"))
+            assert report_rows(shuffled_copy()).drop(columns="log").equals(report_rows("logs").drop(columns="log"))
             rows = report_rows("logs").dropna(subset="official")
             for server, shift in shifts.items():
                 own = rows[rows["line"].str.contains(f":{server.server_port}")]

@@ -37,6 +37,8 @@ def test_the_page_works_offline_and_shows_names_as_text(models):
         sheets = pypdf.PdfReader(io.BytesIO(page.pdf(format="Letter"))).pages
         assert len(sheets) == 2  # one for each needle count
         assert "Rows were too long" in sheets[1].extract_text()
+        expect(page.locator("h1").last).to_contain_text("2026-01-01")
+        expect(page.locator("td", has_text="too long").first).to_be_visible()
         page.get_by_text("More charts").last.click()
 
         heat_map = page.locator("[data-chart=heat-map]")
@@ -56,7 +58,8 @@ def test_figures_are_written_as_svg_png_and_pdf():
     drawings = {
         path.stem: "".join(ElementTree.parse(path).getroot().itertext()) for path in Path("charts").glob("*.svg")
     }
-    assert len(drawings) == 5
+    assert len(drawings) == 6
+    assert "1-openai-mrcr-revision-fixed-8-needles-protocol-openai-score-by-length" in drawings
     assert all("<b>&" in text and "8 needles" in text for text in drawings.values())
     assert all(Path(f"charts/{stem}.png").read_bytes().startswith(b"\x89PNG") for stem in drawings)
     assert all(Path(f"charts/{stem}.pdf").read_bytes().startswith(b"%PDF") for stem in drawings)
@@ -66,8 +69,8 @@ def test_figures_are_written_as_svg_png_and_pdf():
 def test_without_the_extra_there_is_a_one_line_hint(monkeypatch):
     write_log({BINS[0]: [1]})
     monkeypatch.setitem(sys.modules, "altair", None)
-    monkeypatch.delitem(sys.modules, "inspect_mrcr.report.page", raising=False)
-    monkeypatch.delattr(inspect_mrcr.report, "page", raising=False)
+    monkeypatch.delitem(sys.modules, "inspect_mrcr.report.charts", raising=False)
+    monkeypatch.delattr(inspect_mrcr.report, "charts", raising=False)
     [hint] = mrcr_command("report", "logs", "--html", "report.html").stderr.splitlines()
     assert '".[report]"' in hint
     assert mrcr_command("report", "logs").exit_code == 0
@@ -78,4 +81,4 @@ def test_charts_of_differences_cost_and_checkpoints_appear_when_they_have_someth
         write_log({bin: [step / 2000, 0.25] for bin in BINS[:2]}, label=f"step-{step}")
     write_report("logs", figures="charts", baseline="500", prices={"": (2, 8)})
     titles = "".join(path.read_text("utf-8") for path in Path("charts").glob("*.svg"))
-    assert all(title in titles for title in ("Difference from model [step-500]", "against cost", "by checkpoint"))
+    assert all(title in titles for title in ("Difference from step-500", "against cost", "by checkpoint"))

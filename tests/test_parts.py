@@ -150,7 +150,7 @@ def test_a_bin_in_which_the_baseline_failed_holds_the_verdict(long_rows):
         result = mrcr_command("compare", baseline, "new", "--margin", 0.9)
         assert result.exit_code == 3
         assert LONG in result.stdout.splitlines()[0]
-    assert compare_runs("old", "new", margin=0.9).command == "mrcr resume old"
+    assert compare_runs("old", "new", margin=0.9).advice[0].command == "mrcr resume old"
     assert compare_runs("old", "new", margin=0.9, figure=SHORT).verdict == "pass"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import boto3
 import pytest
 import yaml
-from helpers import make_row, mrcr_command, rows_in_bins, shell, start, wait_until, write_rows
+from helpers import make_row, mrcr_command, rows_in_bins, run, shell, start, wait_until, write_rows
 from moto.server import ThreadedMotoServer
 from servers import HANG, Failure
 
@@ -45,6 +45,7 @@ def test_the_printed_plan():
     assert one[1] == "16,384"
     assert re.fullmatch(r"\$[\d.]+ to \$[\d.]+", " ".join(one[-3:]))
     assert two[-1] == "unknown"
+    assert "mrcr report logs/sweep --price 'a/one=$1000,0'" in lines
     assert lines[-1] == (
         "inspect eval-set inspect_mrcr/mrcr_2needle inspect_mrcr/mrcr_8needle -T data=demo -T per_bin=2 "
         "-T slim_log=true --retry-attempts 1 --no-retry-immediate --model a/one,a/two --log-dir logs/sweep"
@@ -64,6 +65,17 @@ def test_bad_plans(flags, message):
     result = mrcr_command("plan", "--data", "demo", "--model", "a/one", *flags)
     assert result.exit_code == 1
     assert message in result.stderr
+
+
+def test_a_plan_takes_the_short_names_that_a_report_prints(server):
+    run(mrcr(data="demo", bins="4k-8k", label="ours"), **server.model(name="qwen"))
+    for name in ("qwen", "ours"):
+        [model] = plan_sweep([name], data="demo", pilot="logs", prices={name: "2,8"}, windows={name: "16k"}).models
+        assert model.model == "openai-api/local/qwen"
+        assert model.window == 16_384
+        assert model.least_cost > 0
+    with pytest.raises(MrcrError, match="fits several models"):
+        plan_sweep(["a/one", "b/one"], data="demo", prices={"one": "2,8"})
 
 
 def test_a_price_file_in_the_wrong_form():

@@ -1,11 +1,22 @@
 """Any range of lengths."""
 
 import random
+from pathlib import Path
 
 import pytest
-from helpers import ids, make_row, panel, run, write_rows
+from helpers import ids, make_row, mrcr_command, panel, run, write_rows
+from scripted_logs import OVERFLOW, write_log
 
-from inspect_mrcr import MrcrError, compare_runs, generate_set, mrcr, plan_sweep, report_table, resume_runs
+from inspect_mrcr import (
+    MrcrError,
+    compare_runs,
+    generate_set,
+    mrcr,
+    plan_sweep,
+    report_table,
+    resume_runs,
+    write_report,
+)
 
 SIZES = [0, 5000, 7000, 9000, 11_000, 13_000, 15_000, 18_000]
 
@@ -15,8 +26,8 @@ def data():
     return write_rows("rows.jsonl", [make_row(n, tokens=size) for n, size in enumerate(SIZES)])
 
 
-def figures(line=""):
-    table = report_table("logs")
+def figures(line="", **options):
+    table = report_table("logs", **options)
     return table[table["line"].str.contains(line)].set_index("figure")
 
 
@@ -72,3 +83,57 @@ def test_the_run_and_the_gate_say_that_a_bin_is_covered_in_part(data, warnings):
     run(mrcr(data=data, bins="4k-12k"), log_dir="part")
     assert warnings("only part of 8k-16k") == 1
     assert compare_runs("whole", "part").by_needles[0].bins_in_part == "8k-16k"
+
+
+def test_several_ranges_in_one_bin_say_how_they_are_sampled(data, warnings):
+    mrcr(data=data, bins="4k-8k,8k-16k", per_bin=3)
+    mrcr(data=data, bins="8k-12k,12k-16k", per_bin=3)
+    assert warnings("ranges in the bin") == 1
+    assert warnings("one sample of 3 rows is drawn from them all") == 1
+    assert warnings("--lengths 8k,12k,16k") == 1
+    assert "(2 in 8k-12k, 2 in 12k-16k)" in mrcr_command("plan", "--data", data, "--bins", "8k-12k,12k-16k").stderr
+
+
+def test_lengths_show_a_cliff_and_leave_the_official_figures_alone():
+    write_log({"16k-32k": [1] * 4, "32k-64k": [1] * 6 + [0] * 10})  # the last right row has 44k tokens
+    official, cut = figures(), figures(lengths="32k,40k,48k,56k,64k")
+    ranges = ["32k-40k", "40k-48k", "48k-56k", "56k-64k"]
+    assert cut.drop(index=ranges).equals(official)
+    assert cut["score"][ranges].tolist() == [1, 0.5, 0, 0]
+    assert cut["rows_scored"][ranges].tolist() == [4] * 4
+    text = write_report("logs", lengths="32k-40k,40k-48k", figures="charts")
+    assert "model 1.00 (4) 0.50 (4) 0.00 (8)" in " ".join(text.split())
+    assert "Model & 32k & 44k & 64k & AUC" in write_report("logs", lengths=[45_056], format="latex")
+    for chart in ("overview", "*score-by-length", "*heat-map", "*outcomes"):
+        assert "48k<" in next(Path("charts").glob(f"{chart}.svg")).read_text("utf-8")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_ranges_are_the_weighted_means_of_their_rows(seed):
+    rng = random.Random(seed)
+    rows = {bin: [rng.random() for _ in range(8)] for bin in ("4k-8k", "8k-16k", "16k-32k")}
+    write_log(rows, source_rows={"4k-8k": 8, "8k-16k": 80, "16k-32k": 24})
+    edges = sorted(rng.sample(range(5000, 32_000), 3))
+    found = figures(lengths=["4k", *edges, "32k"])
+    ranges = found.iloc[list(found.index).index("mean_all") + 1 :]
+    assert ranges["rows_scored"].sum() == 24
+    assert (ranges["score"] * ranges["rows_source"]).sum() / 112 == pytest.approx(found["score"]["mean_all"])
+
+
+def test_a_range_is_marked_if_it_may_lack_rows():
+    write_log({"32k-64k": [1, 1, 1, OVERFLOW]}, "lab/overflowed")
+    assert figures(lengths="48k")["partial"][["32k-48k", "48k-64k"]].tolist() == [False, True]
+    alone = write_log({"32k-64k": [1, 1, 1, None]}, "lab/stopped")
+    assert figures("stopped", lengths="48k")["partial"][["32k-48k", "48k-64k"]].tolist() == [False, True]
+    assert report_table(alone, lengths="48k")["partial"].tolist()[-2:] == [True, True]
+
+
+@pytest.mark.parametrize("lengths", ["32,40k", "32,000", "wide", ",", ",".join(f"{n}k" for n in range(1, 60))])
+def test_bad_lengths(lengths):
+    with pytest.raises(MrcrError, match="such as 32k,40k,48k"):
+        report_table("logs", lengths=lengths)
+
+
+def test_lengths_that_cut_nothing_say_so():
+    write_log({"4k-8k": [1]})
+    assert "cut no bin that has rows" in mrcr_command("report", "logs", "--lengths", "32k,40k").stderr

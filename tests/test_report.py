@@ -140,13 +140,13 @@ def test_lines_are_named_by_what_differs_and_only_disjoint_parts_merge():
     write_log({"4k-8k": [1]}, config={"max_connections": 3})
     part = write_log({"8k-16k": [1]})
     shutil.copy(part, "logs/copy.eval")
-    write_log({"4k-8k": [0]}, folder="logs/again")
+    write_log({"4k-8k": [0]}, folder="logs/again", when="2026-01-02T00:00")
     write_log({"4k-8k": [0]}, config={"reasoning_effort": "high"})
     write_log({"4k-8k": [0]}, "lab/other", config={"temperature": 1})
     assert sorted(lines("line", "rows_scored")) == [
         ["lab/model (reasoning_effort=high)", 1],
-        ["lab/model run 1", 2],
-        ["lab/model run 2", 1],
+        ["lab/model 2026-01-01", 2],
+        ["lab/model 2026-01-02", 1],
         ["lab/other (temperature=1.0)", 1],
     ]
 
@@ -208,7 +208,7 @@ def test_formats_hold_the_same_unrounded_rows_and_names_stay_text():
     assert as_csv[1]["score"] == ""
     assert as_csv[0]["rank"] == "1"
     assert as_json[0]["line"] == name
-    assert as_csv[0]["line"] == f"'{name}"
+    assert as_csv[0]["line"] == "'" + name.replace("\n\x1b", r"\n\x1b")
     html = MarkdownIt().enable("table").render(write_report("logs", format="md", show_all=True))
     assert "=cmd|' /C x'!A0 &lt;b&gt;*hi*&lt;/b&gt; [a](http://x) _y_\\n\\x1b[31m" in html
     assert "\x1b" not in write_report("logs")
@@ -271,7 +271,7 @@ def test_the_report_opens_with_its_finding_and_shows_ties():
     write_log({"4k-8k": [1] * 10 + [0] * 40}, "lab/weak", found={"outcome": "output_cut"})
     assert lines("rank", "shared_rank") == [[1, 1], [2, 1], [3, 3]]
     title, finding, *rest = write_report("logs", format="md").split("\n\n")
-    assert title == "## openai/mrcr (revision fixed), 8 needles"
+    assert title == "## openai/mrcr (revision fixed), 8 needles, 2026-01-01"
     assert finding.startswith("**best (0.800) and close (0.780) tie for the lead on rows of 4k-8k")
     assert "cut off replies of weak (50 of 50). Start a new run with a higher --max-tokens" in "".join(rest)
 

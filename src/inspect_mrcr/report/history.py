@@ -25,6 +25,8 @@ def trend_words(table: Table, history: History) -> str:
     course = "has fallen" if trend.is_worse else "has risen" if trend.is_better else "shows no sure trend"
     ends = "its first run to its last" if count == 1 else f"its first {count} runs to its last {count}"
     figure = figure_words(table, history.runs[-1].headline)
+    if table.headline.kind == "bin":
+        figure = f"the score on {figure}"
     return f"{history.name} {course}: from {ends}, {figure} moved by {_change(trend)}."
 
 
