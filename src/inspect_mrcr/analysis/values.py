@@ -43,6 +43,11 @@ class FigureValue:
         self.rows_paired = differences.rows(figure) if differences else None
 
     @property
+    def is_marked(self) -> bool:
+        """It has a value, which lacks some rows."""
+        return self.partial and not self.is_blank
+
+    @property
     def why_blank(self) -> Blank | None:
         if not self.is_blank:
             return None

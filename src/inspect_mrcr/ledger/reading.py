@@ -62,11 +62,14 @@ def read_ledger(places: Logs) -> Ledger:
 
 
 def _was_saved_from(saved: Run, run: Run) -> bool:
-    """Two runs may well have the same scores, but not also the same times."""
-    if (saved.settings.measurement, saved.settings.model) != (run.settings.measurement, run.settings.model):
+    """Two runs may well have the same scores, but not also the same times. A resume may have added to the logs."""
+    own, theirs = saved.settings, run.settings
+    if (own.measurement, own.model) != (theirs.measurement, theirs.model):
         return False
-    scored = [saved.results[key] for key in saved.keys_with(Status.SCORED)]
-    return bool(scored) and all(_are_one_reply(result, run.results.get(result.key)) for result in scored)
+    answered = saved.keys_with(Status.SCORED) or saved.keys_with(Status.OVERFLOW)
+    if not answered:
+        return own.label == theirs.label and saved.lacking == run.lacking == run.results.keys()
+    return all(_are_one_reply(saved.results[key], run.results.get(key)) for key in answered)
 
 
 def _are_one_reply(saved: Result, other: Result | None) -> bool:

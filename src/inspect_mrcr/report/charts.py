@@ -72,7 +72,8 @@ def _write(spec: Spec, folder: Path, stem: str) -> None:
 def _overview_words(of_one_set: list[Findings], path: Path) -> str:
     tables = [findings.table for findings in of_one_set]
     facts = [BARS]
-    if any(line.whole.partial for table in tables for line in table.lines):
+    points = [line.values[figure] for table in tables for line in table.lines for figure in table.length_figures]
+    if any(value.is_marked for value in points):
         facts.append("Hollow points lack some rows.")
     if any(findings.chance for findings in of_one_set):
         facts.append("The dashed line is a needle picked at random.")

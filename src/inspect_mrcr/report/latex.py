@@ -100,7 +100,7 @@ def _caption(tables: list[Table]) -> Iterator[str]:
         f"The last columns are the {headlines} and its 95% confidence interval."
     )
     values = [value for table in tables for value in _values_shown(table)]
-    if any(value.partial and not value.is_blank for value in values):
+    if any(value.is_marked for value in values):
         yield r"$^\dagger$Some rows are missing."
     if any(value.why_blank is Blank.TOO_LONG for value in values):
         yield r"$\times$ marks lengths that did not fit."

@@ -95,23 +95,27 @@ def _large_losses(losses: Losses, table: Table) -> list[str]:
 
 
 def _short_sections(study: Study, room: Room) -> list[Section]:
-    """What holds for all the tables is said once."""
     if len(study.findings) == 1:
         section = short_section(study.findings[0], room._replace(has_bins=True), study.losses)
-        return [replace(section, remarks=[*section.remarks, MORE])]
+        return _each_note_once([replace(section, remarks=[*section.remarks, MORE])])
     sections = [short_section(findings, room, losses={}) for findings in study.findings]
     of_all = [remark for remark in sections[0].remarks if all(remark in section.remarks for section in sections)]
-    said: set[str] = set()
-    for place, section in enumerate(sections):
-        grids = []
-        for grid in section.main_grids:
-            title, notes = "" if grid.title in said else grid.title, [note for note in grid.notes if note not in said]
-            grids.append(replace(grid, title=title, notes=notes))
-            said |= {grid.title, *grid.notes}
-        sections[place] = replace(section, main_grids=grids, remarks=[r for r in section.remarks if r not in of_all])
+    sections = [replace(each, remarks=[remark for remark in each.remarks if remark not in of_all]) for each in sections]
     shared_grids = [] if room.has_bins else _tidied([_headlines(each, room) for each in study.sets])
     losses = _large_losses(study.losses, study.findings[0].table)
-    return [*sections, Section("In all the tables", "", shared_grids, [*losses, *of_all, MORE])]
+    return _each_note_once([*sections, Section("In all the tables", "", shared_grids, [*losses, *of_all, MORE])])
+
+
+def _each_note_once(sections: list[Section]) -> list[Section]:
+    said: set[str] = set()
+
+    def unsaid(grid: Grid) -> Grid:
+        title = "" if grid.title in said else grid.title
+        notes = [note for note in grid.notes if note not in said]
+        said.update([grid.title, *grid.notes])
+        return replace(grid, title=title, notes=notes)
+
+    return [replace(section, main_grids=list(map(unsaid, section.main_grids))) for section in sections]
 
 
 def _headlines(of_one_set: list[Findings], room: Room) -> Grid:

@@ -69,7 +69,7 @@ def model_notes(lines: Sequence[Line]) -> list[str]:
 
 
 def partial_notes(values: Iterable[FigureValue]) -> list[str]:
-    if any(value.partial and not value.is_blank for value in values):
+    if any(value.is_marked for value in values):
         return [f"{PARTIAL} marks a score that lacks some rows, or whose prompts may have been cut."]
     return []
 
@@ -105,7 +105,7 @@ def interval(estimate: Estimate, sign: str = "", places: int = 3) -> str:
 
 
 def marked(value: FigureValue, places: int = 3) -> str:
-    return number(value.estimate.mean, places=places) + (PARTIAL if value.partial and not value.is_blank else "")
+    return number(value.estimate.mean, places=places) + (PARTIAL if value.is_marked else "")
 
 
 def score_or_reason(value: FigureValue, places: int = 3) -> str:
