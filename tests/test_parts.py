@@ -207,6 +207,13 @@ def test_a_table_that_is_cut_at_any_lines_end_is_refused():
     assert compare_runs("chosen.csv", "logs").by_needles[0].rows == 2
 
 
+def test_a_row_whose_dataset_was_retyped_is_not_lost_from_its_run():
+    write_log({SHORT: [1, 1, 0]})
+    Path("edited.csv").write_text(write_report("logs", rows=True).replace("openai/mrcr", "OpenAI/MRCR", 1), "utf-8")
+    with pytest.raises(MrcrError, match="only 1 of the 3 rows"):
+        write_report("edited.csv")
+
+
 def test_a_table_whose_whole_numbers_were_saved_as_decimals_is_the_same_table():
     stored = ROOT / "tests" / "stored" / "top-up"
     save(stored / "baseline", "rows.csv")

@@ -204,13 +204,14 @@ def _usage(details: _Details, model: str) -> Usage:
 
 
 def _refuse_if_cut(rows: list[_SavedRow], path: Path) -> None:
-    found = Counter(row.line for row in rows)
+    sizes = Counter((row.line, row.dataset) for row in rows)
     for row in rows:
-        if found[row.line] < row.rows_in_line:
+        found = sizes[row.line, row.dataset]
+        if found < row.rows_in_line:
             raise MrcrError(
-                f"{path} has only {found[row.line]:,} of the {row.rows_in_line:,} rows of {row.line}, so it may have "
-                "been cut off. Save it again with `mrcr report LOGS --rows`. If you took rows out on purpose, delete "
-                "its column rows_in_line."
+                f"{path} has only {found:,} of the {row.rows_in_line:,} rows of {row.line} on {row.dataset}, so it "
+                "may have been cut off or edited. Save it again with `mrcr report LOGS --rows`. If you took rows out "
+                "on purpose, delete its column rows_in_line."
             )
 
 
