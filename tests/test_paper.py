@@ -53,6 +53,13 @@ def test_a_short_name_is_what_sets_a_line_apart_in_the_whole_report(runs, names)
     assert short_names() == names
 
 
+def test_a_caveat_about_the_same_models_is_said_once_however_they_rank():
+    for needles, ranking in ((2, "ab"), (8, "ba")):
+        for rank, model in enumerate(ranking):
+            write_log({BINS[0]: [1 - rank] * 2}, f"lab/{model}", needles=needles)
+    assert write_report("logs").count("No price is known") == 1
+
+
 def test_a_sets_needle_counts_share_one_table():
     write_study()
     text = write_report("logs", format="latex")

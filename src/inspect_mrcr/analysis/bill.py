@@ -46,7 +46,7 @@ class Bill:
     def dollars(self, rows: Set[str] | None = None) -> float:
         """It is NaN if a price is unknown, or if no usage was reported."""
         costs = [cost for row, cost in self._by_row.items() if rows is None or row in rows]
-        return sum(costs) if costs else math.nan
+        return math.fsum(costs) if costs else math.nan
 
     @property
     def lacks_a_price(self) -> bool:

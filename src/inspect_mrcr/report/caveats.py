@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from inspect_mrcr.analysis.bill import Uncounted
 from inspect_mrcr.analysis.losses import Loss, Losses, Struck
 from inspect_mrcr.analysis.study import Findings
-from inspect_mrcr.analysis.table import Table
+from inspect_mrcr.analysis.table import Line, Table
 from inspect_mrcr.report.answerers import mixture_words
 from inspect_mrcr.report.wording import listed, names_of, not_mrcr_remarks
 
@@ -32,6 +32,7 @@ _LACKING = (Loss.NO_RESULT, Loss.NOT_OWN, Loss.INVALIDATED)
 def caveats(findings: Findings) -> Iterator[str]:
     """Those that are not about losses."""
     table = findings.table
+    lines = sorted(table.lines, key=lambda line: line.name)  # so that a study's tables word a shared caveat alike
     yield from filter(None, (line.run.gap for line in table.lines))
     yield from (mixture_words(line.run, shares) for line, shares in findings.mixtures.items())
     if table.has_near_identical_needles:
@@ -41,16 +42,16 @@ def caveats(findings: Findings) -> Iterator[str]:
         yield "Some bins were run only in part, so the headline covers just the rows in every model's range."
     if any(line.headline.estimate.is_over_questions for line in table.lines):
         yield "There are too few chats to show how much chats differ, so the intervals may be too narrow."
-    if with_tools := [line for line in table.lines if line.used_tools]:
+    if with_tools := [line for line in lines if line.used_tools]:
         yield f"{names_of(with_tools)} had tools, which makes this a much easier task than recall from the chat itself."
-    if imported := [line for line in table.lines if line.run.settings.is_imported]:
+    if imported := [line for line in lines if line.run.settings.is_imported]:
         yield f"The replies of {names_of(imported)} were made elsewhere, so their prompts and settings are unverified."
     if ceiling := findings.ceiling:
         yield (
             f"A top score may be about {ceiling.score:.2f}. The official answer looks unfair in {len(ceiling.rows)} of "
             f"these rows, such as {ceiling.rows[0]}, and they stay in every score."
         )
-    yield from _cost_caveats(table)
+    yield from _cost_caveats(lines)
     if remarks := " ".join(not_mrcr_remarks(table)):
         yield remarks
 
@@ -79,11 +80,11 @@ def _with_counts(struck: list[Struck]) -> str:
     return listed([f"{each.lines[0].name} ({each.replies:,} of {each.asked:,})" for each in struck])
 
 
-def _cost_caveats(table: Table) -> Iterator[str]:
-    if unpriced := [line for line in table.lines if line.bill.lacks_a_price and not line.is_reference]:
+def _cost_caveats(lines: list[Line]) -> Iterator[str]:
+    if unpriced := [line for line in lines if line.bill.lacks_a_price and not line.is_reference]:
         models = listed(list(dict.fromkeys(line.run.short_model for line in unpriced)))
         yield f"No price is known for {models}. `--price [MODEL=]IN,OUT` adds the cost, as it does in `mrcr plan`."
-    priced = [line for line in table.lines if line.bill.dollars() > 0]
+    priced = [line for line in lines if line.bill.dollars() > 0]
     if doubted := [line for line in priced if any(price.doubt for price in line.bill.prices.values())]:
         yield f"The list price of {names_of(doubted)} has changed lately. Check it, and give your own with --price."
     for line in priced:
