@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from inspect_mrcr.analysis.bill import Uncounted
 from inspect_mrcr.analysis.losses import Loss, Losses, Struck
 from inspect_mrcr.analysis.study import Findings
-from inspect_mrcr.analysis.table import Line, Table
+from inspect_mrcr.analysis.table import Line
 from inspect_mrcr.report.answerers import mixture_words
 from inspect_mrcr.report.wording import listed, names_of, not_mrcr_remarks
 
