@@ -17,11 +17,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from inspect_mrcr.analysis.allocation import next_step
-from inspect_mrcr.analysis.figures import area_to
-from inspect_mrcr.analysis.gate import QUESTIONS_PER_CHAT, Gate, Verdict
-from inspect_mrcr.analysis.statistics import RowMean, Spread, spread_of
 from inspect_mrcr.rules.bins import Bin, K
+from inspect_mrcr.toolbox.analysis.aggregates import area_to
+from inspect_mrcr.toolbox.analysis.allocation import next_step
+from inspect_mrcr.toolbox.analysis.gate import QUESTIONS_PER_CHAT, Gate, Verdict
+from inspect_mrcr.toolbox.analysis.statistics import RowMean, Spread, spread_of
 
 TRIALS, BIN_MARGIN = 1000, 0.15
 SHARED_CHATS, OFFICIAL_ROWS = 25, 100

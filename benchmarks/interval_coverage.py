@@ -13,13 +13,13 @@ from itertools import combinations
 
 import numpy as np
 
-from inspect_mrcr.analysis.figures import area_to, bin_figure, mean_to
-from inspect_mrcr.analysis.statistics import Spread, estimate_difference, estimate_mean
 from inspect_mrcr.rules.bins import Bin, K
+from inspect_mrcr.toolbox.analysis.aggregates import area_to, bin_aggregate, mean_to
+from inspect_mrcr.toolbox.analysis.statistics import Spread, estimate_difference, estimate_mean
 
 # The published files lie in blocks of 100 rows, nearly all of a block in one bin.
 BLOCK_BINS = [Bin(top * K) for top in (256, 32, 512, 64, 8, 1024, 128, 16)]
-FIGURES = [bin_figure(Bin(64 * K)), mean_to(128 * K), area_to(128 * K)]
+FIGURES = [bin_aggregate(Bin(64 * K)), mean_to(128 * K), area_to(128 * K)]
 BINS = FIGURES[-1].bins
 TRIALS, CLOSE = 400, 0.03
 rng = np.random.default_rng(0)

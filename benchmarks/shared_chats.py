@@ -5,7 +5,7 @@ python benchmarks/shared_chats.py
 
 import numpy as np
 
-from inspect_mrcr.analysis.statistics import RowMean, estimate_mean, spread_of
+from inspect_mrcr.toolbox.analysis.statistics import RowMean, estimate_mean, spread_of
 
 QUESTIONS, TRIALS = 10, 2000
 RECALLS = [0.9, 0.8, 0.65, 0.5, 0.35]  # in the five bins to 128k

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import tiktoken
-from servers import Failure, Reply
+from api_bodies import Failure, Reply
 
 FRAMING_TOKENS, SLOW_TOKENS = 4, 300_000
 

@@ -7,7 +7,7 @@ from billing import LABS
 from genai_prices import types
 from genai_prices.data_snapshot import DataSnapshot, set_custom_snapshot
 
-from inspect_mrcr.runtime.providers.prices.listed import listed_price
+from inspect_mrcr.runtime.providers.prices import listed_price
 
 RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 

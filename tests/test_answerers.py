@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from api_bodies import chat_completion
+from api_bodies import Failure, Reply, chat_completion
 from helpers import ROOT, make_row, mrcr_command, row_of, run, write_rows
-from servers import Failure, ModelServer, Raw, Reply
+from servers import ModelServer, Raw
 
 from inspect_mrcr import (
     MrcrError,

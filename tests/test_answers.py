@@ -6,12 +6,13 @@ import threading
 from collections import Counter
 
 import pytest
+from api_bodies import Failure, Reply
 from helpers import ROOT, make_row, mrcr_command, panel, results, rows_in_bins, run, write_rows
 from inspect_ai import eval_retry, score
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.model import ModelCost, ModelInfo, set_model_info
 from inspect_ai.solver import generate
-from servers import HANG, Failure, Raw, Reply
+from servers import HANG, Raw
 
 from inspect_mrcr import mrcr, mrcr_scorer, report_table
 

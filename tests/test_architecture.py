@@ -7,7 +7,7 @@ from helpers import ROOT
 import inspect_mrcr
 
 PACKAGE = ROOT / "src" / "inspect_mrcr"
-TOOLBOX = ["cli", "commands", "report", "analysis", "ledger", "synthesis"]
+TOOLBOX = ["cli", "toolbox"]
 LAYERS = [*TOOLBOX, "tasks", "dataset", "outcome_scorer", "scorer", "runtime", "metrics", "data"]
 LAYERS += ["log_schema", "options", "rules", "_util"]
 PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "math", "re", "statistics", "typing"}
@@ -49,7 +49,7 @@ def files_reached_from(name):
 
 
 def test_only_tasks_knows_of_a_live_run():
-    live = {PACKAGE / "runtime" / "watch.py", PACKAGE / "runtime" / "referee.py"}
+    live = {PACKAGE / "runtime" / "watch.py", PACKAGE / "runtime" / "retries.py"}
     benchmark = ["tasks.py", "dataset.py", "scorer.py", "outcome_scorer.py", "metrics.py"]
     assert [name for name in benchmark if live & files_reached_from(name)] == ["tasks.py"]
 

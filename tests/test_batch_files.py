@@ -10,13 +10,14 @@ import anthropic
 import api_bodies
 import openai
 import pytest
+from api_bodies import Failure, Reply
 from google import genai
 from helpers import ids, make_row, mrcr_command, run, write_rows
 from pandas.testing import assert_frame_equal
-from servers import Failure, Raw, Reply
+from servers import Raw
 
 from inspect_mrcr import MrcrError, export_rows, grade_replies, mrcr, report_rows
-from inspect_mrcr.commands.export.batch_files import BATCH_APIS
+from inspect_mrcr.toolbox.replies.batch_files import BATCH_APIS
 
 ROWS = [make_row(n) for n in range(8)]
 WAYS = [

@@ -1,9 +1,9 @@
 """`--batch`, through the real clients."""
 
 import pytest
+from api_bodies import Failure
 from helpers import make_row, results, run, write_rows
 from inspect_ai.model import BatchConfig
-from servers import Failure
 
 from inspect_mrcr import mrcr, resume_runs
 

@@ -5,8 +5,8 @@ import threading
 
 import pyarrow.parquet as pq
 import pytest
+from api_bodies import Failure, Reply
 from helpers import deepmind_row, make_row, panel, run, write_rows
-from servers import Failure, Reply
 
 from inspect_mrcr import deepmind_mrcr_v2, generate_set, mrcr
 

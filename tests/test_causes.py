@@ -4,9 +4,9 @@ import random
 import re
 
 import pytest
+from api_bodies import Reply
 from helpers import make_row, run, task_of, write_rows
 from scripted_logs import BINS, OVERFLOW, write_log
-from servers import Reply
 
 from inspect_mrcr import mrcr, report_table, write_report
 

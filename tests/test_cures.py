@@ -6,17 +6,18 @@ import shlex
 from inspect import signature
 
 import pytest
+from api_bodies import Failure, Reply
 from helpers import ROOT, mrcr_command, results, run, task_of
 from inspect_ai._cli.eval import eval_command
-from servers import HANG, Failure, Raw, Reply, stream_of
+from servers import HANG, Raw, stream_of
 
 from inspect_mrcr import mrcr, report_rows
 from inspect_mrcr.cli import main
-from inspect_mrcr.commands.resume.arguments import Changes
-from inspect_mrcr.ledger.settings import TRANSPORT_ARGS
 from inspect_mrcr.rules.problems import PROBLEMS
 from inspect_mrcr.runtime import faults
 from inspect_mrcr.runtime.providers.table import _PROVIDERS
+from inspect_mrcr.toolbox.ledger.settings import TRANSPORT_ARGS
+from inspect_mrcr.toolbox.resuming.arguments import Changes
 
 
 def apply_cure(message, monkeypatch):

@@ -14,6 +14,7 @@ from pathlib import Path
 import huggingface_hub.constants
 import pytest
 import tiktoken
+from api_bodies import Failure
 from conftest import VOCABULARY_URL
 from datasets import Dataset, DatasetDict
 from helpers import (
@@ -31,7 +32,7 @@ from helpers import (
     write_rows,
 )
 from inspect_ai import eval_retry
-from servers import COMMIT, Failure, FileServer
+from servers import COMMIT, FileServer
 
 from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, prepare_data, report_table
 from inspect_mrcr._util import text

@@ -7,8 +7,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from api_bodies import Failure
 from helpers import band_name, deepmind_row, ids, make_row, panel, run, scores, write_rows
-from servers import Failure, FileServer
+from servers import FileServer
 
 from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, prepare_data, report_table, write_report
 

@@ -3,9 +3,9 @@
 import json
 import re
 
+from api_bodies import Reply
 from helpers import ROOT, make_row, panel, run, write_rows
 from inspect_ai.solver import SolverSpec
-from servers import Reply
 
 from inspect_mrcr import mrcr, report_table, write_report
 

@@ -7,10 +7,11 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from api_bodies import Failure
 from helpers import make_row, panel, rows_in_bins, run, scores, start, wait_until, write_rows
 from inspect_ai import eval_retry, eval_set
 from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_summaries
-from servers import DROP, HANG, Failure
+from servers import DROP, HANG
 
 from inspect_mrcr import mrcr, report_table
 

@@ -2,8 +2,9 @@
 
 import api_bodies
 import pytest
+from api_bodies import Reply
 from helpers import make_row, results, row_of, run, task_of, write_rows
-from servers import Raw, Reply, stream_of
+from servers import Raw, stream_of
 
 from inspect_mrcr import grade_replies, report_rows
 

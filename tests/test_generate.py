@@ -10,12 +10,12 @@ from pathlib import Path
 import datasets
 import pyarrow.parquet as pq
 import pytest
+from api_bodies import Failure, Reply
 from helpers import ROOT, mrcr_command, panel, prose, run, turns_of, write_rows
-from servers import Failure, Reply
 
 from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, write_report
-from inspect_mrcr.commands.demo import write_demo
 from inspect_mrcr.data.sources.openai_mrcr import DEMO_FOLDER
+from inspect_mrcr.toolbox.synthesis.demo import write_demo
 
 SMALL = {"needles": 2, "bins": "4k-8k", "per_bin": 2}
 

@@ -8,6 +8,7 @@ from zipfile import ZipFile
 import anyio
 import inspect_ai
 import pytest
+from api_bodies import Failure, Reply
 from helpers import make_row, panel, run, shell, start, task_of, wait_until, write_rows
 from inspect_ai import Task, task_with
 from inspect_ai.dataset import Sample
@@ -16,25 +17,26 @@ from inspect_ai.model import Model, ModelOutput, get_model
 from inspect_ai.solver import solver
 from inspect_ai.util import EarlyStop
 from inspect_ai.util._concurrency import concurrency_status_display, init_concurrency
-from servers import DROP, HANG, Failure, ModelServer, Reply
+from servers import DROP, HANG, ModelServer
 
 from inspect_mrcr import mrcr_samples, mrcr_scorer
 from inspect_mrcr.metrics import side_grades
-from inspect_mrcr.runtime.inspect_adapter.annotated_dataset import AnnotatedDataset
 from inspect_mrcr.runtime.inspect_adapter.attempts import (
     AttemptError,
     check_interception,
-    chosen_cache_lifetime,
-    for_an_hour,
     intercept_attempts,
     provider_client,
+)
+from inspect_mrcr.runtime.inspect_adapter.live_log import join_tables, list_package, messages_after_setup, tag_unscored
+from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive, read_summaries
+from inspect_mrcr.runtime.inspect_adapter.provider_settings import (
+    ATTRIBUTES,
+    chosen_cache_lifetime,
+    for_an_hour,
     stop_client_retries,
 )
-from inspect_mrcr.runtime.inspect_adapter.loaded_model import ATTRIBUTES
-from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive, read_summaries
 from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
-from inspect_mrcr.runtime.inspect_adapter.screens import join_tables, list_package, tag_unscored
-from inspect_mrcr.runtime.inspect_adapter.setup_event import messages_after_setup
+from inspect_mrcr.runtime.inspect_adapter.task_parts import AnnotatedDataset
 
 
 def rows_whole():

@@ -2,11 +2,11 @@
 
 import pytest
 
-from inspect_mrcr.runtime.judge import Rejection, Reply, judge
+from inspect_mrcr.runtime.classify import Rejection, Reply, classify_response
 
 
 def verdict(response, **evidence):
-    found = judge(response, **evidence)
+    found = classify_response(response, **evidence)
     return found.kind.name if hasattr(found, "kind") else found.value
 
 

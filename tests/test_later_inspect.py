@@ -52,7 +52,7 @@ def test_logs_can_still_be_read():
 
 
 def test_a_report_needs_no_more_of_inspect_than_its_logs():
-    files = files_reached_from("commands/report.py") | files_reached_from("report/page.py")
+    files = files_reached_from("toolbox/report/reports.py") | files_reached_from("toolbox/report/page.py")
     imports = [node for path in files for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ImportFrom)]
     needed = {alias.name for node in imports if node.module.startswith("inspect_ai") for alias in node.names}
     readers = {name for name in needed if name.startswith("read_eval_log")}

@@ -9,11 +9,12 @@ from pathlib import Path
 from zipfile import is_zipfile
 
 import pytest
+from api_bodies import Failure, Reply
 from helpers import ROOT, make_row, mrcr_command, panel, row_of, rows_in_bins, run, write_rows
 from inspect_ai import score
 from inspect_ai.log import ProvenanceData, exclude_samples, invalidate_samples, read_eval_log, write_eval_log
 from inspect_ai.model import ModelFallback, ModelOutput, get_model
-from servers import Failure, ModelServer, Reply
+from servers import ModelServer
 
 from inspect_mrcr import (
     MrcrError,

@@ -4,11 +4,12 @@ import random
 import shutil
 
 import pytest
+from api_bodies import Failure, Reply
 from helpers import ROOT, make_row, panel, prose, results, row_of, run, scores, task_of
-from servers import Failure, Reply, stream_of
+from servers import stream_of
 
 from inspect_mrcr import grade, report_table, resume_runs, write_report
-from inspect_mrcr.rules.loops import final_loop
+from inspect_mrcr.rules.outcomes import final_loop
 
 CAP = 40_960
 

@@ -7,11 +7,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from api_bodies import Reply
 from billing import count
 from helpers import make_row, mrcr_command, row_of, run, write_rows
 from inspect_ai.model import ModelAPI
 from inspect_ai.solver import SolverSpec
-from servers import DROP, Reply
+from servers import DROP
 from tenacity import wait_none
 
 from inspect_mrcr import compare_runs, mrcr, report_table

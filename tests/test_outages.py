@@ -4,8 +4,9 @@ import logging
 from collections import Counter
 
 import pytest
+from api_bodies import Failure
 from helpers import make_row, mrcr_command, results, row_of, rows_in_bins, run, write_rows
-from servers import DROP, Failure, ModelServer
+from servers import DROP, ModelServer
 
 from inspect_mrcr import mrcr, report_rows, resume_runs
 

@@ -4,9 +4,9 @@ import json
 import random
 
 import pytest
+from api_bodies import Reply
 from helpers import make_row, panel, prose, rows_in_bins, run, scores, write_rows
 from inspect_ai import score
-from servers import Reply
 
 from inspect_mrcr import mrcr, mrcr_scorer, write_report
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import openai
 import pyarrow.parquet as pq
 import pytest
+from api_bodies import Failure, Reply
 from helpers import deepmind_row, ids, mrcr_command, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
-from servers import Failure, Reply
 
 from inspect_mrcr import (
     MrcrError,

@@ -6,10 +6,11 @@ import threading
 from types import SimpleNamespace
 
 import pytest
+from api_bodies import Reply
 from helpers import make_row, mrcr_command, panel, results, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai.model import ModelAPI, ModelOutput, ModelUsage
 from inspect_ai.solver import solver
-from servers import TRICKLE, Raw, Reply
+from servers import TRICKLE, Raw
 
 from inspect_mrcr import guarded_generate, mrcr, plan_sweep, report_rows, report_table, resume_runs
 from inspect_mrcr.runtime.providers.servers.transformers import window_in
@@ -172,7 +173,7 @@ def test_inspects_own_providers_are_asked_however_their_address_is_given(server,
 
 
 def test_a_server_that_never_finishes_its_answer_is_asked_nothing_more(server, monkeypatch):
-    monkeypatch.setattr("inspect_mrcr.runtime.providers.servers.PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("inspect_mrcr.runtime.providers.servers.discovery.PATIENCE_SECONDS", 1)
     server.pages = {"/v1/models": TRICKLE}
     assert results(run(rows_of(3), **server.model())) == ["right_needle"]
     assert server.pages_asked == ["/v1/models"]

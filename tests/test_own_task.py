@@ -6,13 +6,13 @@ from difflib import SequenceMatcher
 from importlib.metadata import version
 
 import pytest
+from api_bodies import Failure, Reply
 from helpers import deepmind_row, make_row, mrcr_command, panel, rows_in_bins, run, scores, write_rows
 from inspect_ai import Task, score, task_with
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
 from inspect_ai.model import ChatMessageAssistant, ChatMessageUser, GenerateConfig
 from inspect_ai.solver import generate, solver
-from servers import Failure, Reply
 
 from inspect_mrcr import (
     compare_runs,

@@ -11,7 +11,7 @@ from helpers import chromium_path, mrcr_command
 from playwright.sync_api import expect, sync_playwright
 from scripted_logs import BINS, OVERFLOW, write_log
 
-import inspect_mrcr.report
+import inspect_mrcr.toolbox.report
 from inspect_mrcr import write_report
 
 HOSTILE = "</script><img/src=x/onerror=alert(1)>'\"/"
@@ -69,8 +69,8 @@ def test_figures_are_written_as_svg_png_and_pdf():
 def test_without_the_extra_there_is_a_one_line_hint(monkeypatch):
     write_log({BINS[0]: [1]})
     monkeypatch.setitem(sys.modules, "altair", None)
-    monkeypatch.delitem(sys.modules, "inspect_mrcr.report.charts", raising=False)
-    monkeypatch.delattr(inspect_mrcr.report, "charts", raising=False)
+    monkeypatch.delitem(sys.modules, "inspect_mrcr.toolbox.report.charts", raising=False)
+    monkeypatch.delattr(inspect_mrcr.toolbox.report, "charts", raising=False)
     [hint] = mrcr_command("report", "logs", "--html", "report.html").stderr.splitlines()
     assert '".[report]"' in hint
     assert mrcr_command("report", "logs").exit_code == 0

@@ -8,10 +8,11 @@ from zipfile import ZipFile
 
 import pandas as pd
 import pytest
+from api_bodies import Failure, Reply
 from helpers import ROOT, make_row, mrcr_command, row_of, rows_in_bins, run, start, wait_until, write_rows
 from inspect_ai.log import read_eval_log, write_eval_log
 from scripted_logs import OVERFLOW, write_log
-from servers import HANG, Failure, ModelServer, Reply
+from servers import HANG, ModelServer
 
 from inspect_mrcr import MrcrError, compare_runs, mrcr, report_rows, report_table, resume_runs, write_report
 

@@ -8,9 +8,10 @@ from pathlib import Path
 import boto3
 import pytest
 import yaml
+from api_bodies import Failure
 from helpers import make_row, mrcr_command, rows_in_bins, run, shell, start, wait_until, write_rows
 from moto.server import ThreadedMotoServer
-from servers import HANG, Failure
+from servers import HANG
 
 from inspect_mrcr import MrcrError, mrcr, plan_sweep, report_table
 

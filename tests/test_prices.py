@@ -9,9 +9,10 @@ import api_bodies
 import genai_prices
 import price_table
 import pytest
+from api_bodies import Failure, Reply
 from billing import LABS, Biller
 from helpers import band_name, deepmind_row, make_row, mrcr_command, rows_in_bins, run, task_of, write_rows
-from servers import HANG, Failure, Raw, Reply, stream_of
+from servers import HANG, Raw, stream_of
 
 from inspect_mrcr import (
     MrcrError,
@@ -25,7 +26,7 @@ from inspect_mrcr import (
     write_report,
 )
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.providers.prices import PriceBook
+from inspect_mrcr.runtime.providers.price_book import PriceBook
 
 LIST = {"": "list"}
 TIERED = {"": "1000,0/10k:3000,0"}

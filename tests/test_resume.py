@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from api_bodies import Failure, Reply
 from helpers import (
     ROOT,
     band_name,
@@ -25,7 +26,7 @@ from helpers import (
 from inspect_ai import Task, task
 from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
 from inspect_ai.solver import SolverSpec, generate, system_message
-from servers import HANG, Failure, ModelServer, Reply
+from servers import HANG, ModelServer
 
 from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, report_table, resume_runs
 

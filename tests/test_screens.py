@@ -3,12 +3,12 @@
 import shutil
 
 import pytest
+from api_bodies import Failure
 from helpers import ROOT, make_row, panel, prose, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai import eval_retry, score
 from inspect_ai.analysis import evals_df
 from inspect_ai.log import read_eval_log, recompute_metrics
 from inspect_ai.solver import solver
-from servers import Failure
 
 from inspect_mrcr import mrcr, mrcr_outcome, mrcr_scorer, report_table, resume_runs
 

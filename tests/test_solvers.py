@@ -1,13 +1,13 @@
 """A solver may do anything to the messages."""
 
 import pytest
+from api_bodies import Failure, Reply
 from helpers import make_row, panel, prose, results, run, scores, write_rows
 from inspect_ai import score
 from inspect_ai.agent import react
 from inspect_ai.log import read_eval_log
 from inspect_ai.model import get_model
 from inspect_ai.solver import generate, solver, system_message
-from servers import Failure, Reply
 
 from inspect_mrcr import guarded_generate, mrcr, mrcr_scorer, report_table
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from inspect_mrcr.analysis.statistics import RowMean, estimate_difference, estimate_mean, spread_of
+from inspect_mrcr.toolbox.analysis.statistics import RowMean, estimate_difference, estimate_mean, spread_of
 
 AREA_WEIGHTS = np.array([4, 12, 24, 48, 32]) / 120  # the trapezoid rule's, at 8, 16, 32, 64 and 128
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
+from api_bodies import Failure
 from helpers import ROOT, ids, make_row, panel, prose, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai import Epochs, eval, score
 from inspect_ai.log import list_eval_logs, read_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, system_message
-from servers import Failure
 
 from inspect_mrcr import (
     MrcrError,

@@ -9,13 +9,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from api_bodies import Failure, Reply
 from helpers import ROOT, deepmind_row, make_row, mrcr_command, run, write_rows
-from servers import Failure, ModelServer, Reply
+from servers import ModelServer
 
 from inspect_mrcr import MrcrError, compare_runs, deepmind_mrcr_v2, generate_set, mrcr
-from inspect_mrcr.analysis.gate import Gate
-from inspect_mrcr.analysis.statistics import RowMean, Spread, spread_of
 from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.toolbox.analysis.gate import Gate
+from inspect_mrcr.toolbox.analysis.statistics import RowMean, Spread, spread_of
 
 PLENTY = {"top_up": True, "budget_tokens": "1m"}
 

@@ -7,23 +7,24 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.runtime.inspect_adapter.versions import changes_explained, register_refusing_tasks
 
 if TYPE_CHECKING:
-    from inspect_mrcr.commands.check import check_data
-    from inspect_mrcr.commands.compare import compare_runs
-    from inspect_mrcr.commands.export import export_rows, mrcr_dataset
-    from inspect_mrcr.commands.generate import generate_set
-    from inspect_mrcr.commands.grade import grade_replies
-    from inspect_mrcr.commands.grade.reply import grade
-    from inspect_mrcr.commands.plan import plan_sweep
-    from inspect_mrcr.commands.prepare import prepare_data
-    from inspect_mrcr.commands.report import report_rows, report_table, write_report
-    from inspect_mrcr.commands.resume import resume_runs
     from inspect_mrcr.dataset import mrcr_samples
     from inspect_mrcr.metrics import score_metrics
     from inspect_mrcr.outcome_scorer import mrcr_outcome, outcome_metrics
-    from inspect_mrcr.runtime.guard import guarded_generate
     from inspect_mrcr.runtime.inspect_adapter.typed_paths import TypedPath
+    from inspect_mrcr.runtime.safeguards import guarded_generate
     from inspect_mrcr.scorer import mrcr_scorer
     from inspect_mrcr.tasks import deepmind_mrcr_v2, mrcr, mrcr_2needle, mrcr_4needle, mrcr_8needle
+    from inspect_mrcr.toolbox.checking import check_data
+    from inspect_mrcr.toolbox.comparing.compare import compare_runs
+    from inspect_mrcr.toolbox.planning.plan import plan_sweep
+    from inspect_mrcr.toolbox.preparing import prepare_data
+    from inspect_mrcr.toolbox.replies.exporting import export_rows
+    from inspect_mrcr.toolbox.replies.hf_dataset import mrcr_dataset
+    from inspect_mrcr.toolbox.replies.importing import grade_replies
+    from inspect_mrcr.toolbox.report.reports import report_rows, report_table, write_report
+    from inspect_mrcr.toolbox.resuming.resume import resume_runs
+    from inspect_mrcr.toolbox.reward import grade
+    from inspect_mrcr.toolbox.synthesis.generate import generate_set
 
 __all__ = [
     "MrcrError",
@@ -59,25 +60,25 @@ _TASKS = ("mrcr", "mrcr_2needle", "mrcr_4needle", "mrcr_8needle", "deepmind_mrcr
 _MODULES = {
     **dict.fromkeys(_TASKS, "tasks"),
     "TypedPath": "runtime.inspect_adapter.typed_paths",
-    "check_data": "commands.check",
-    "compare_runs": "commands.compare",
-    "export_rows": "commands.export",
-    "generate_set": "commands.generate",
-    "grade": "commands.grade.reply",
-    "grade_replies": "commands.grade",
-    "guarded_generate": "runtime.guard",
-    "mrcr_dataset": "commands.export",
+    "check_data": "toolbox.checking",
+    "compare_runs": "toolbox.comparing.compare",
+    "export_rows": "toolbox.replies.exporting",
+    "generate_set": "toolbox.synthesis.generate",
+    "grade": "toolbox.reward",
+    "grade_replies": "toolbox.replies.importing",
+    "guarded_generate": "runtime.safeguards",
+    "mrcr_dataset": "toolbox.replies.hf_dataset",
     "mrcr_outcome": "outcome_scorer",
     "mrcr_samples": "dataset",
     "mrcr_scorer": "scorer",
     "outcome_metrics": "outcome_scorer",
-    "plan_sweep": "commands.plan",
-    "prepare_data": "commands.prepare",
-    "report_rows": "commands.report",
-    "report_table": "commands.report",
-    "resume_runs": "commands.resume",
+    "plan_sweep": "toolbox.planning.plan",
+    "prepare_data": "toolbox.preparing",
+    "report_rows": "toolbox.report.reports",
+    "report_table": "toolbox.report.reports",
+    "resume_runs": "toolbox.resuming.resume",
     "score_metrics": "metrics",
-    "write_report": "commands.report",
+    "write_report": "toolbox.report.reports",
 }
 
 

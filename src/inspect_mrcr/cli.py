@@ -1,8 +1,11 @@
 """The `mrcr` command: flags in, one function called, its result printed."""
 
 import json
+import os
 import sys
+import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -10,40 +13,87 @@ import click
 from dotenv import find_dotenv, load_dotenv
 
 import inspect_mrcr
+from inspect_mrcr._util.console import use_utf8_output
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.commands import wording
-from inspect_mrcr.commands.exit_status import Commands
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.options import SELECTION_OPTIONS
 from inspect_mrcr.options.values import parse_list, parse_switch, parse_yaml
 from inspect_mrcr.runtime.inspect_adapter.versions import changes_explained
 
 Command = Callable[..., None]
+ANSWERING = ("compare", "resume", "check")
 
 
-def source_options(command: Command) -> Command:
-    for option in (
-        click.option("--revision", help="fixed (the default), original or a commit."),
-        click.option("--needles", help="2, 4 or 8, or what a local set holds. By default 8, or the only count."),
-        click.option("--data", help="demo, a file or folder, or a Hub dataset. By default the published set."),
-        click.option("--task", help="mrcr or deepmind_mrcr_v2. By default the one that --data fits."),
-    ):
-        command = option(command)
-    return command
+class Commands(click.Group):
+    """Status 1 is an answer of some commands, such as "the candidate is worse". So a fault in those exits with 2."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        use_utf8_output()
+        try:
+            return super().invoke(ctx)
+        except (click.exceptions.Exit, click.UsageError):
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            if ctx.invoked_subcommand not in ANSWERING:
+                raise
+            with suppress(OSError):
+                _show(error)
+            _drop_unwritten_output()
+            sys.exit(2)
 
 
-def selection_options(command: Command) -> Command:
-    for option in reversed(SELECTION_OPTIONS):
-        command = click.option(f"--{option.name.replace('_', '-')}", help=option.metadata["help"])(command)
-    return click.option("--protocol", help="openai (the default) or helm.")(command)
+def _show(error: BaseException) -> None:
+    if isinstance(error, click.ClickException):
+        error.show()
+    elif isinstance(error, OSError):
+        MrcrError(f"{error}. Check the path and the free space.").show()
+    elif isinstance(error, KeyboardInterrupt | click.Abort):
+        MrcrError("Stopped. The same command goes on from here.").show()
+    else:
+        traceback.print_exception(error)
 
 
-def price_options(command: Command) -> Command:
-    per_million = "Dollars a million tokens, in place of the list price. With a tier: 2.5,15/272k:5,22.5."
-    command = click.option("--model-cost-config", metavar="FILE", help="Prices, in Inspect's file of them.")(command)
-    return click.option("--price", "prices", multiple=True, metavar="[MODEL=]IN,OUT", help=per_million)(command)
+def _drop_unwritten_output() -> None:
+    """Python would try to write it again as it exits, and then change the status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def add_to(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add_to
+
+
+source_options = _together(
+    click.option("--task", help="mrcr or deepmind_mrcr_v2. By default the one that --data fits."),
+    click.option("--data", help="demo, a file or folder, or a Hub dataset. By default the published set."),
+    click.option("--needles", help="2, 4 or 8, or what a local set holds. By default 8, or the only count."),
+    click.option("--revision", help="fixed (the default), original or a commit."),
+)
+selection_options = _together(
+    click.option("--protocol", help="openai (the default) or helm."),
+    click.option("--bins", help="Any lengths: 4k-128k, 100k-400k."),
+    click.option("--per-bin", help="A seeded sample of so many rows from each bin: 10, or by bin 4k-32k:20,32k-64k:5."),
+    click.option("--seed", help="The seed of that sample."),
+    click.option("--max-row-tokens", help="Leave out longer rows: 131072, 128k, 1m."),
+    click.option("--max-words", help="Leave out rows whose prompt has more words."),
+)
+price_options = _together(
+    click.option(
+        "--price",
+        "prices",
+        multiple=True,
+        metavar="[MODEL=]IN,OUT",
+        help="Dollars a million tokens, in place of the list price. With a tier: 2.5,15/272k:5,22.5.",
+    ),
+    click.option("--model-cost-config", metavar="FILE", help="Prices, in Inspect's file of them."),
+)
 window_option = click.option("--window", "windows", multiple=True, metavar="[MODEL=]TOKENS", help="As served.")
 bins_option = click.option("--bins", help="Labels or spans, such as 4k-8k or 4k-128k.")
 
@@ -76,7 +126,7 @@ def main() -> None:
 def plan(models: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, ...], **options: Any) -> None:
     """Print the size, cost and time of a sweep, and its command. --needles may be a list: 2,4,8."""
     with changes_explained():
-        from inspect_mrcr.commands.plan.text import plan_text
+        from inspect_mrcr.toolbox.planning.text import plan_text
 
     sweep = inspect_mrcr.plan_sweep(models, windows=_by_model(windows), prices=_by_model(prices), **options)
     click.echo(plan_text(sweep))
@@ -137,9 +187,12 @@ def resume(
 @click.option("--to", metavar="DIR", help="Also write a folder to carry over and use as data=DIR.")
 def prepare(needles: str | None, **options: Any) -> None:
     """Download and index data, so that a run needs no network but the model's. --needles may be a list."""
+    with changes_explained():
+        from inspect_mrcr.toolbox.preparing import prepared_text
+
     counts: list[str | None] = [*parse_list(needles or "")]
     for count in counts or [None]:
-        click.echo(wording.prepared_text(inspect_mrcr.prepare_data(needles=count, **options), options["to"]))
+        click.echo(prepared_text(inspect_mrcr.prepare_data(needles=count, **options), options["to"]))
 
 
 @main.command()
@@ -148,8 +201,11 @@ def prepare(needles: str | None, **options: Any) -> None:
 @click.option("--format", type=click.Choice(["text", "json"]), default="text")
 def check(format: str, **options: Any) -> None:
     """Solve each row from its text and list what is wrong. Exits 0 if clean, 1 on findings, 2 if unreadable."""
+    with changes_explained():
+        from inspect_mrcr.toolbox.checking import audit_text
+
     audit = inspect_mrcr.check_data(**options)
-    click.echo(json.dumps(asdict(audit), indent=1) if format == "json" else wording.audit_text(audit))
+    click.echo(json.dumps(asdict(audit), indent=1) if format == "json" else audit_text(audit))
     sys.exit(1 if audit.findings else 0)
 
 
@@ -197,8 +253,8 @@ def compare(baseline: str, candidate: str, format: str, prices: tuple[str, ...],
     Exits 0 if the candidate is within the margin, 1 if it is worse, 3 if the rows can't tell, 2 on an error.
     """
     with changes_explained():
-        from inspect_mrcr.commands.compare import EXIT_CODES
-        from inspect_mrcr.commands.compare.text import comparison_text
+        from inspect_mrcr.toolbox.comparing.compare import EXIT_CODES
+        from inspect_mrcr.toolbox.comparing.text import comparison_text
 
     comparison = inspect_mrcr.compare_runs(baseline, candidate, prices=_by_model(prices), **options)
     click.echo(comparison_text(comparison, format), nl=False)
@@ -226,9 +282,12 @@ def compare(baseline: str, candidate: str, format: str, prices: tuple[str, ...],
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 def generate(out: str, yes: bool, **options: Any) -> None:
     """Write a fresh set to OUT, a Parquet file in OpenAI's format."""
+    with changes_explained():
+        from inspect_mrcr.toolbox.synthesis.generate import generated_text
+
     asks = sys.stdin.isatty() and not yes
     confirm = (lambda calls: click.confirm("Go ahead?", err=True)) if asks else None
-    click.echo(wording.generated_text(inspect_mrcr.generate_set(out, confirm=confirm, **options)))
+    click.echo(generated_text(inspect_mrcr.generate_set(out, confirm=confirm, **options)))
 
 
 @main.command()

@@ -5,17 +5,15 @@ from typing import Any, Unpack
 from inspect_ai.dataset import Dataset, MemoryDataset, Sample
 from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser
 
-from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows, rows_to_run
 from inspect_mrcr.data.run_record import record_in_samples, run_record, with_shares
 from inspect_mrcr.data.selection import with_leaders_ahead
-from inspect_mrcr.data.sources import task_for
 from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, SampleMetadata
-from inspect_mrcr.options import DataOptions
-from inspect_mrcr.options.run import parse_run_options
+from inspect_mrcr.options.task_options import DataOptions, parse_run_options
 from inspect_mrcr.options.values import Typed
 from inspect_mrcr.rules.conversation import merge_opening_turns
-from inspect_mrcr.runtime.inspect_adapter.annotated_dataset import AnnotatedDataset
+from inspect_mrcr.runtime.inspect_adapter.task_parts import AnnotatedDataset
 
 _MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
     "user": ChatMessageUser,
@@ -37,7 +35,7 @@ def mrcr_samples(
     They are all held in memory. With `task="deepmind_mrcr_v2"`, they are from DeepMind's set.
     """
     options = parse_run_options(label=label, merge_user_turns=merge_user_turns)
-    rows = rows_to_run(task or task_for(selection.get("data")), needles=needles, **selection)
+    rows = rows_to_run(task, needles=needles, **selection)
     record = run_record(rows, options)
     carried = record_in_samples(record)
     samples = [

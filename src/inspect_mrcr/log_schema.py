@@ -88,7 +88,7 @@ class RunRecord(_Logged):
     merge_user_turns: bool
     near_identical_needles: bool = False
     out_of_range: dict[str, int] = {}
-    """In a bin that `bins` covers only in part, these are the other rows' lengths, by their ids."""
+    """The lengths of the other rows of a bin that `bins` covers only in part, by id."""
     package_version: str | None = None
     task_version: int | None = None
     """Only on samples, whose `Task` has a version of its own."""
@@ -107,7 +107,7 @@ class ResumeRecord(_Logged):
     selections: list[dict[str, Any]] = []
     """How the whole run's rows are chosen, since each bin may have a selection of its own."""
     top_up_pool: dict[str, int] = {}
-    """If `mrcr compare --top-up` wrote it, this is how many rows of each bin it could draw on."""
+    """How many rows of each bin `mrcr compare --top-up` could draw on, if it wrote the log."""
     top_up_against: str | None = None
     """The first task id of that comparison's other side, unless it was a saved table."""
     asked: dict[str, list[int]] = {}
@@ -128,7 +128,7 @@ class Attempts(_Logged):
     broken_off: int = 0
     broken_off_usage: ModelUsage | None = None
     unknown: int = 0
-    """These may have been billed, but no usage came back."""
+    """Perhaps billed, but no usage came back."""
     cache_lasts_an_hour: bool = False
 
     @classmethod
@@ -174,7 +174,7 @@ class SampleMetadata(_Logged):
     transcript: str | None = None
     """Shared by rows that ask different questions of one conversation."""
     weight: float = 1
-    """In a sample of a bin, a row stands for this many of the set's rows."""
+    """How many of the set's rows it stands for, in a sample of a bin."""
     rows_selected: dict[str, int] | None = None
     """The run's, by bin."""
     selection_id: str | None = None
@@ -183,18 +183,18 @@ class SampleMetadata(_Logged):
     """The server's address, where it came from the environment, since Inspect doesn't log that."""
     server: str | None = None
     window: int | None = None
-    """These two are what the server said that it is, and how many tokens it serves."""
+    """In tokens, as the server said."""
     answered_by: str | None = None
     upstream_host: str | None = None
     loaded_model: str | None = None
-    """These three are the fields of an `Answerer`."""
+    """With the two above, the fields of an `Answerer`."""
     attempt_usage: list[Usage] | None = None
     """All that the row put on the meter."""
     attempts: Attempts | None = None
-    """It is left out for a row that took one plain request."""
+    """Left out for a row that took one plain request."""
     imported_usage: ModelUsage | None = None
     imported_seconds: float | None = None
-    """These two are what the file of an imported reply said."""
+    """With the usage, as the imported file gave it."""
 
     @property
     def answerer(self) -> Answerer | None:

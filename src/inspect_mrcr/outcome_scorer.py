@@ -1,9 +1,10 @@
-"""The second scorer, which grades nothing. It gives the viewer its columns, and counts what became of each row."""
+"""What `inspect view` shows of each row, from a second scorer that grades nothing and counts what became of it."""
 
 from collections import defaultdict
 
 from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value, metric, scorer
 from inspect_ai.solver import TaskState
+from inspect_ai.viewer import ScoreColorScale, TaskSamplesColumn, TaskSamplesSort, TaskSamplesView, ViewerConfig
 
 from inspect_mrcr.log_schema import NOT_OWN, OLD_SELECTED_KEY, SCORER, fact_in
 from inspect_mrcr.metrics import NOTHING, count_rows, rows_by_bin, selected_rows, weight_of
@@ -76,3 +77,31 @@ def mrcr_outcome() -> Scorer:
         return Score(value=shown, metadata={"selected": selected, "prompt_cut": found.get("prompt_cut")})
 
     return score
+
+
+def viewer_config() -> ViewerConfig:
+    zero_to_one = ScoreColorScale(palette="good-high", min=0, max=1)
+    samples = TaskSamplesView(
+        name="MRCR",
+        columns=[
+            TaskSamplesColumn(id="sampleStatus"),
+            TaskSamplesColumn(id="sampleId"),
+            TaskSamplesColumn.score("mrcr_outcome", "bin"),
+            TaskSamplesColumn.score("mrcr_outcome", "length"),  # bins' labels don't sort by length
+            TaskSamplesColumn.score("mrcr_outcome", "score"),
+            TaskSamplesColumn.score("mrcr_outcome", "outcome"),
+            TaskSamplesColumn(id="input"),
+            TaskSamplesColumn(id="answer"),
+            TaskSamplesColumn(id="tokens"),
+            TaskSamplesColumn(id="duration"),
+            TaskSamplesColumn.score(SCORER),  # last, since it shows every digit and a score's column can't be hidden
+            TaskSamplesColumn(id="target", visible=False),
+        ],
+        multiline=False,
+        sort=[TaskSamplesSort.score("mrcr_outcome", "length")],
+        # A column's width follows its label's length, so the spaces make room for the values and the sorting arrow.
+        score_labels={"bin": "length bin", "length": "length     ", "outcome": "outcome      ", SCORER: "full score"},
+        score_color_scales={"score": zero_to_one, SCORER: zero_to_one},
+    )
+    # Plain text: rendered as Markdown, a miscopy would look like its original.
+    return ViewerConfig(trust_content=False, task_samples_view=samples)

@@ -17,8 +17,8 @@ from inspect_mrcr.log_schema import (
 from inspect_mrcr.metrics import score_metrics
 from inspect_mrcr.rules.grades import GRADES, Grade
 from inspect_mrcr.rules.outcomes import Ending, Outcome, assess
+from inspect_mrcr.runtime.classify import QUOTED_LENGTH
 from inspect_mrcr.runtime.evidence import NoAnswer, find_answer, row_conversation
-from inspect_mrcr.runtime.judge import QUOTED_LENGTH
 from inspect_mrcr.runtime.request_checks import check_request
 
 # Enough to recognise a reply by. The sample's output has all of it.

@@ -20,16 +20,13 @@ from inspect_mrcr.data.loading import SelectedRows, rows_to_run
 from inspect_mrcr.data.run_record import run_record
 from inspect_mrcr.dataset import chat_messages, question_samples
 from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RECORD_KEY, TASK_VERSION
-from inspect_mrcr.options import Data
-from inspect_mrcr.options.run import CHATS_AHEAD, RunOptions, TaskOptions, parse_run_options
+from inspect_mrcr.options.task_options import CHATS_AHEAD, Data, RunOptions, TaskOptions, parse_run_options
 from inspect_mrcr.options.values import Typed, refuse_unknown
-from inspect_mrcr.outcome_scorer import mrcr_outcome
-from inspect_mrcr.rules.protocols import DEEPMIND_TASK, OPENAI_TASK
-from inspect_mrcr.runtime.guard import guarded_generate
+from inspect_mrcr.outcome_scorer import mrcr_outcome, viewer_config
+from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import guess_path
 from inspect_mrcr.runtime.inspect_adapter.versions import changes_explained
-from inspect_mrcr.runtime.safeguards import start_row, with_safeguards
-from inspect_mrcr.runtime.viewer import display_name, viewer_config
+from inspect_mrcr.runtime.safeguards import guarded_generate, start_row, with_safeguards
 from inspect_mrcr.scorer import mrcr_scorer
 
 
@@ -47,7 +44,7 @@ def _mrcr_task(name: str, options: RunOptions, data: Data, **selection: Any) -> 
         config=GenerateConfig(temperature=protocol.temperature, max_tokens=protocol.max_tokens),
         version=TASK_VERSION,
         metadata={RECORD_KEY: run_record(rows, options).logged()},
-        display_name=display_name(rows),
+        display_name=_display_name(rows),
         viewer=viewer_config(),
     )
     return with_safeguards(benchmark, rows, options, guess)
@@ -172,3 +169,9 @@ def _variant(needles: int, options: Any) -> Task:
 
 def _refuse_unknown(names: Iterable[str], task: Callable[..., Task], fixed: str = "") -> None:
     refuse_unknown(names, [name for name in inspect.signature(task).parameters if name not in ("unknown", fixed)])
+
+
+def _display_name(rows: SelectedRows) -> str | None:
+    """Only a published set goes by the task's bare name."""
+    dataset = rows.store.provenance.dataset
+    return f"mrcr ({dataset} set, {rows.needles} needles)" if dataset in (DEMO_DATASET, CUSTOM_DATASET) else None

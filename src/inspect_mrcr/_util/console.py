@@ -67,3 +67,16 @@ def plain_grid(header: Sequence[str], cells: Sequence[Sequence[str]], widest_cel
     # The header goes in as a row, since tabulate would make each column two wider than its heading.
     rule, heading, *lines, _ = str(tabulate([header, *rows], disable_numparse=True)).splitlines()
     return "\n".join([heading, rule, *lines])
+
+
+def counts_grid(rows_by_bin: dict[str, int]) -> str:
+    counts = rows_by_bin | {"all": sum(rows_by_bin.values())}
+    return plain_grid(["Bin", "Rows"], [[bin, f"{count:,}"] for bin, count in counts.items()])
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:,.1f} h"

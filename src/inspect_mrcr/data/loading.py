@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 from inspect_ai.util import warn_once
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.row_store import RowStore
 from inspect_mrcr.data.selection import out_of_range, select
-from inspect_mrcr.data.sources import LABS, find_source
+from inspect_mrcr.data.sources.labs import LABS, find_source, task_for
 from inspect_mrcr.data.sources.source import choose_needles
-from inspect_mrcr.options import Options, parse_options
+from inspect_mrcr.options.task_options import Options, parse_options
 from inspect_mrcr.rules.bins import count_by_bin
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, OPENAI_DATASET
 
@@ -65,9 +65,14 @@ def load_rows(options: Options) -> SelectedRows:
     return SelectedRows(store, options, needles, in_source, *select(in_source, options.selection))
 
 
-def rows_to_run(task: str, **typed: Any) -> SelectedRows:
+def rows_for(task: str | None, **typed: Any) -> SelectedRows:
+    """With no task, it is the one that the data fits."""
+    return load_rows(parse_options(task or task_for(typed.get("data")), **typed))
+
+
+def rows_to_run(task: str | None, **typed: Any) -> SelectedRows:
     """The rows that these options select, with a warning of whatever would spoil their scores."""
-    rows = load_rows(parse_options(task, **typed))
+    rows = rows_for(task, **typed)
     _check_solvable(rows)
     if in_part := count_by_bin(entry.bin for entry in rows.out_of_range):
         logger.warning(f"bins covers only part of {' and '.join(in_part)}, so that score is not the official figure.")

@@ -14,8 +14,7 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import cache_folder, cache_lock, replacing, text_sha256
 from inspect_mrcr._util.memory import collector_paused
 from inspect_mrcr._util.tables import parquet_footer
-from inspect_mrcr.data.entries import Entry
-from inspect_mrcr.data.indexing import index_rows
+from inspect_mrcr.data.indexing import Entry, index_rows
 from inspect_mrcr.data.provenance import Provenance, as_damaged, identify
 from inspect_mrcr.data.sources.source import Lab, Source, parse_messages
 from inspect_mrcr.rules.conversation import Message

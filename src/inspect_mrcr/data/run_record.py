@@ -11,7 +11,7 @@ from inspect_ai.dataset import Sample
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.log_schema import FORMAT, PACKAGE, RECORD_KEY, TASK_VERSION, RunRecord
-from inspect_mrcr.options.run import RunOptions
+from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.rules.bins import Bin, bin_of_id, count_by_bin, row_weight
 from inspect_mrcr.rules.conversation import read_conversation
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL

@@ -5,8 +5,8 @@ from itertools import groupby, zip_longest
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
-from inspect_mrcr.data.entries import Entry
-from inspect_mrcr.options import Selection
+from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.bins import Bin, count_by_bin
 
 

@@ -1,5 +1,6 @@
 """Why a reply scored what it did. Nothing here changes the official ratio."""
 
+import math
 import re
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -8,7 +9,6 @@ from enum import StrEnum
 from inspect_mrcr.rules.conversation import Conversation, Turn, ordinal
 from inspect_mrcr.rules.copies import find_original
 from inspect_mrcr.rules.grades import Grade, after_last_prefix, exact_match
-from inspect_mrcr.rules.loops import final_loop
 
 DIFFERENCES_SHOWN, DIFFERENCE_WIDTH, WORDS_COMPARED = 3, 40, 2000
 _CHANGES = {"replace": "Miscopied {old} as {new}", "delete": "Left out {old}", "insert": "Added {new}"}
@@ -19,6 +19,7 @@ _REFUSAL = re.compile(
 )
 # What a server leaves in a reply if its reasoning parser or chat template doesn't fit the model.
 _LEFT_OVER = re.compile(r"(?i)\A\s+\Z|[<\[◁]/?(?:\w+:)?(?:think|thought|reasoning)|<\|\w+\|?>|assistantfinal")
+LEAST_REPEATS, LEAST_LENGTH, LONGEST_PIECE = 4, 400, 8000
 
 
 class Ending(StrEnum):
@@ -109,6 +110,16 @@ def _own_loop(text: str, answer: str, conversation: Conversation) -> str | None:
     if not loop or loop in answer or any(loop in turn.text for turn in conversation.turns):
         return None
     return loop
+
+
+def final_loop(text: str, least_repeats: int = LEAST_REPEATS, least_length: int = LEAST_LENGTH) -> str | None:
+    """The end of the text, if that is one piece over and over. All whitespace counts as the same."""
+    tail = re.sub(r"\s", " ", text[-LONGEST_PIECE * least_repeats :])
+    for size in range(1, len(tail) // least_repeats + 1):
+        repeats = max(least_repeats, math.ceil(least_length / size))
+        if tail.endswith(tail[-size:] * repeats):
+            return text[-size * repeats :]
+    return None
 
 
 def diagnose(reply: str, answer: str, prefix: str, conversation: Conversation) -> Diagnosis:

@@ -15,9 +15,9 @@ from inspect_mrcr.log_schema import ENDING_KEY, NOT_OWN, OTHER_MODEL_KEY, fact_i
 from inspect_mrcr.rules.conversation import Conversation, Message, read_conversation
 from inspect_mrcr.rules.grades import exact_match
 from inspect_mrcr.rules.outcomes import Ending
+from inspect_mrcr.runtime.classify import classify_response
 from inspect_mrcr.runtime.faults import UNEXPLAINED, Fault
-from inspect_mrcr.runtime.inspect_adapter.setup_event import messages_after_setup
-from inspect_mrcr.runtime.judge import judge
+from inspect_mrcr.runtime.inspect_adapter.live_log import messages_after_setup
 from inspect_mrcr.runtime.responses import read_output, reasoning_text, reply_text
 
 
@@ -28,7 +28,7 @@ class Answer:
     """The reply, or the server's words about an overflow."""
     reasoning: str
     request: ModelEvent | None
-    """This is the last request. A solver may answer without any."""
+    """The last one. A solver may answer without any."""
     had_tools: bool
 
 
@@ -95,7 +95,7 @@ def _is_from_the_row(message: ChatMessage) -> bool:
 
 
 def ending_of(output: ModelOutput, call: ModelCall | None, model: str, gold: str) -> Ending | Fault:
-    """The referee's verdict, or for an output that it never saw, a verdict on what the log still has."""
+    """The ending that the run wrote on the output, or else one from what the log still has."""
     if ending := (output.metadata or {}).get(ENDING_KEY):
         return Ending(ending)
     response = read_output(output, call)
@@ -103,7 +103,7 @@ def ending_of(output: ModelOutput, call: ModelCall | None, model: str, gold: str
     is_unexplained = call is None and not output.empty and output.stop_reason == "unknown"
     if is_unexplained and not model.startswith("hf/") and not exact_match(reply_text(output), gold):
         return Fault(UNEXPLAINED, "the stop reason `unknown`")
-    return judge(response)
+    return classify_response(response)
 
 
 def _last_request_and_interruption() -> tuple[ModelEvent | None, Event | None]:

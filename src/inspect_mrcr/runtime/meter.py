@@ -15,9 +15,10 @@ from inspect_ai.util import suspend_working_limit
 from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError
+from inspect_mrcr.runtime.providers.dialects import Json
 from inspect_mrcr.runtime.providers.model_facts import token_ratio
-from inspect_mrcr.runtime.providers.reported_usage import Json, counted_prompt_tokens, with_counts, with_terms
-from inspect_mrcr.runtime.providers.servers.output_cap import DEFAULT_OUTPUT_CAP
+from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens, with_counts, with_terms
+from inspect_mrcr.runtime.providers.servers.server import DEFAULT_OUTPUT_CAP
 
 BUDGET_SPENT = "The top-up's budget is spent. A larger one goes on from here."
 
@@ -114,7 +115,7 @@ class Tab:
             self._count(replace(usage, is_answer=is_answer))
 
     def close(self) -> None:
-        """Adds the row's calls to other models, such as a solver's helper, which no referee saw."""
+        """Adds the row's calls to other models, such as a solver's helper, which no retry policy saw."""
         calls = [event for event in transcript().events if isinstance(event, ModelEvent) and event.cache != "read"]
         for call in calls:
             sent = counted_prompt_tokens(call.output.usage)

@@ -6,9 +6,9 @@ from collections import Counter
 from inspect_ai.util import display_counter, display_type
 from rich.markup import escape
 
-from inspect_mrcr._util.console import notify, printable
-from inspect_mrcr.data.entries import Entry
-from inspect_mrcr.runtime.timing import Work, duration, fit_timing
+from inspect_mrcr._util.console import duration, notify, printable
+from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.runtime.timing import Work, fit_timing
 
 SECONDS_BETWEEN_UPDATES, SECONDS_BETWEEN_LINES = 2, 60
 

@@ -1,14 +1,19 @@
-"""When a row may start: after its chat's prefix is cached, and while a batch has room for it."""
+"""When a row may start: after its chat's prefix is cached, and if it is long, when Inspect is idle."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import anyio
 from anyio.lowlevel import RunVar
 
-from inspect_mrcr.runtime.providers.model_facts import token_ratio
-
 Release = Callable[[], None]
+LONG_ROW_TOKENS = 16_384
+TICK_SECONDS, IDLE_TICKS = 0.005, 2
+# A loop that is never idle, as on an overloaded machine, must not hold a row back for ever.
+MOST_TICKS = 40
+
+_turn: RunVar[anyio.Lock] = RunVar("mrcr_turn")  # one for each event loop
 
 
 @dataclass
@@ -64,28 +69,18 @@ class ChatQueue:
             self._room.release()
 
 
-class _Enqueued:
-    def __init__(self) -> None:
-        self.tokens, self.turn, self.freed = 0, anyio.Lock(), anyio.Event()
+async def wait_for_idle_moment() -> None:
+    """Inspect spends seconds of CPU on each long conversation, so long rows start one at a time.
 
-
-# By model, since the limit is the account's and several tasks may run at once.
-_enqueued: RunVar[dict[str, _Enqueued]] = RunVar("mrcr_enqueued")
-
-
-async def wait_for_batch_room(model: str, tokens: int, limit: int, releases: list[Release]) -> None:
-    """Keep the tokens that wait at the provider within its limit. A row above the limit goes alone."""
-    if (by_model := _enqueued.get(None)) is None:
-        _enqueued.set(by_model := {})
-    queue = by_model.setdefault(model, _Enqueued())
-    async with queue.turn:
-        while queue.tokens and (queue.tokens + tokens) * token_ratio(model)[1] > limit:
-            queue.freed = anyio.Event()
-            await queue.freed.wait()
-        queue.tokens += tokens
-
-    def release() -> None:
-        queue.tokens -= tokens
-        queue.freed.set()
-
-    releases.append(release)
+    Started together, they would all be in memory before the first was sent. Their requests still overlap fully.
+    """
+    if (turn := _turn.get(None)) is None:
+        _turn.set(turn := anyio.Lock())
+    async with turn:
+        idle = 0
+        for _ in range(MOST_TICKS):
+            before = time.monotonic()
+            await anyio.sleep(TICK_SECONDS)
+            idle = idle + 1 if time.monotonic() - before < 4 * TICK_SECONDS else 0
+            if idle == IDLE_TICKS:
+                break

@@ -1,11 +1,11 @@
-"""What Inspect's providers return or raise, in the judge's terms."""
+"""What Inspect's providers return or raise, in the terms of `classify_response`."""
 
 from typing import Any
 
 from inspect_ai.model import ContentReasoning, ContentText, ModelCall, ModelOutput
 
-from inspect_mrcr.rules.loops import final_loop
-from inspect_mrcr.runtime.judge import Rejection, Reply
+from inspect_mrcr.rules.outcomes import final_loop
+from inspect_mrcr.runtime.classify import Rejection, Reply
 from inspect_mrcr.runtime.providers.dialects import hidden_finish_reason
 from inspect_mrcr.runtime.providers.reported_usage import counted_output_tokens
 

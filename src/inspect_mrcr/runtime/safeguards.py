@@ -5,20 +5,23 @@ from functools import partial
 
 from inspect_ai import Task, task_with
 from inspect_ai.model import ChatMessage, ChatMessageUser, GenerateConfig, get_model
-from inspect_ai.solver import TaskState
+from inspect_ai.solver import Generate, Solver, TaskState, solver
+from inspect_ai.util import LimitExceededError
 from pydantic import TypeAdapter
 
-from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.log_schema import FOLDERS_KEY, RETRY_KEY, Attempts
-from inspect_mrcr.options.run import RunOptions
+from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.rules.usage import Usage, summed
-from inspect_mrcr.runtime.inspect_adapter.guarded_task import keeping_safeguards
+from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError
+from inspect_mrcr.runtime.inspect_adapter.task_parts import keeping_safeguards
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess, likely_folders
 from inspect_mrcr.runtime.meter import Tab
 from inspect_mrcr.runtime.providers.model_facts import address_from_environment
-from inspect_mrcr.runtime.referee import referee_calls
-from inspect_mrcr.runtime.watch import LiveRun, RunWatch, current_run
+from inspect_mrcr.runtime.request_history import RequestHistory
+from inspect_mrcr.runtime.retries import RetryPolicy, apply_policy, current_policy
+from inspect_mrcr.runtime.watch import LiveRun, RunWatch, current_run, note_fault, warn_once_a_run
 
 # With Inspect's doubling waits, about 13 minutes. Its own default is to retry for ever.
 MAX_RETRIES = 8
@@ -44,7 +47,7 @@ def with_safeguards(task: Task, rows: SelectedRows, options: RunOptions, guess: 
 
 
 def start_row(state: TaskState, entry: Entry, messages: list[ChatMessage]) -> None:
-    """Has the row's requests refereed, and writes on its sample what the scorer and metrics need of the run."""
+    """Gives the row's requests their retry policy, and writes on its sample what the scorer and metrics need."""
     if not (run := current_run()):
         return
     state.metadata |= run.shares[entry.bin]
@@ -53,9 +56,36 @@ def start_row(state: TaskState, entry: Entry, messages: list[ChatMessage]) -> No
         state.metadata["address"] = address
     run.progress.start(entry.id, state.epoch)
     characters = sum(len(message.text) for message in messages)
-    referee = run.dispatcher.referee(entry, state.epoch, characters)
-    referee.on_answerer = partial(run.answerers.note_reply, entry.id, state.epoch)
-    referee_calls(get_model(), referee)
+    policy = run.scheduler.retry_policy(entry, state.epoch, characters)
+    policy.on_answerer = partial(run.answerers.note_reply, entry.id, state.epoch)
+    apply_policy(get_model(), policy)
+
+
+@solver
+def guarded_generate() -> Solver:
+    """Call the model. A failure is a short error that names its cure, and one that would hit every row stops the run.
+
+    `--solver` replaces this, so end your own chain of solvers with it in place of `generate()`.
+    """
+
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        # In another task, no setup has made one.
+        policy = current_policy() or apply_policy(
+            get_model(), RetryPolicy(str(state.model), RequestHistory(warn_once_a_run))
+        )
+        try:
+            return await generate(state)
+        except LimitExceededError:
+            raise
+        except Exception:
+            if policy.last_fault is None:
+                raise
+            fault = policy.last_fault
+        note_fault(state, fault)
+        # Raised out here, so that the provider's error, which may quote the conversation, isn't chained to it.
+        raise AttemptError(fault.message)
+
+    return solve
 
 
 async def _finish_row(state: TaskState, slim_log: bool) -> None:
@@ -68,7 +98,7 @@ async def _finish_row(state: TaskState, slim_log: bool) -> None:
 
 
 def _note_the_ending(state: TaskState, run: LiveRun) -> None:
-    _note_usage(state, run.dispatcher.release(str(state.sample_id), state.epoch))
+    _note_usage(state, run.scheduler.release(str(state.sample_id), state.epoch))
     state.metadata |= asdict(run.answerers.release(str(state.sample_id), state.epoch))
     was_answered = not state.output.empty and state.output.stop_reason != "model_length"
     run.progress.finish(str(state.sample_id), state.epoch, was_answered)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from inspect_mrcr.data.entries import Entry
+from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.log_schema import SampleMetadata, ScoreMetadata
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.problems import PROBLEMS, ScoredReply

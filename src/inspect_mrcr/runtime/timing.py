@@ -9,7 +9,7 @@ from typing import NamedTuple
 FEWEST_TIMED_ROWS = 3
 # How many requests a server may work on at a time.
 SLOTS = (1, 2, 4, 8, 1024)
-Span = tuple[float, float]
+Period = tuple[float, float]
 """A start and an end, in seconds."""
 
 
@@ -54,13 +54,13 @@ def fit_timing(timed: Sequence[tuple[Work, float]]) -> Timing | None:
     return _best(fits)
 
 
-def fit_overlapping(spans: Sequence[Span], known_work: Mapping[int, Work]) -> Timing | None:
-    """A request's span includes its wait for the others. Logs don't show how a server queues, so the best fit decides.
+def fit_overlapping(periods: Sequence[Period], known_work: Mapping[int, Work]) -> Timing | None:
+    """A request's time includes its wait for others. Logs don't show how a server queues, so the best fit decides.
 
-    `known_work` is by place in `spans`. The times that it foresees add up to the time of a whole run.
+    `known_work` is by place in `periods`. The times that it foresees add up to the time of a whole run.
     """
-    readings = [_shared_equally(spans), *(_queued(spans, slots) for slots in SLOTS)]
-    busy = busy_seconds(spans)
+    readings = [_shared_equally(periods), *(_queued(periods, slots) for slots in SLOTS)]
+    busy = busy_seconds(periods)
     fits = []
     for seconds in readings:
         overlap = sum(seconds) / busy
@@ -72,35 +72,27 @@ def _best(fits: Iterable[Timing | None]) -> Timing | None:
     return min(filter(None, fits), key=lambda timing: timing.misfit, default=None)
 
 
-def _queued(spans: Sequence[Span], slots: int) -> list[float]:
+def _queued(periods: Sequence[Period], slots: int) -> list[float]:
     """Each request's own seconds, if it had to wait for one of so many slots."""
-    turns = sorted(range(len(spans)), key=lambda place: spans[place][1])
-    slot_freed = {place: spans[before][1] for before, place in zip(turns, turns[slots:], strict=False)}
-    return [end - max(start, slot_freed.get(place, start)) for place, (start, end) in enumerate(spans)]
+    turns = sorted(range(len(periods)), key=lambda place: periods[place][1])
+    slot_freed = {place: periods[before][1] for before, place in zip(turns, turns[slots:], strict=False)}
+    return [end - max(start, slot_freed.get(place, start)) for place, (start, end) in enumerate(periods)]
 
 
-def _shared_equally(spans: Sequence[Span]) -> list[float]:
+def _shared_equally(periods: Sequence[Period]) -> list[float]:
     """Each request's own seconds, if all that were under way slowed each other down."""
-    changes = sorted([(start, 1) for start, _ in spans] + [(end, -1) for _, end in spans])
+    changes = sorted([(start, 1) for start, _ in periods] + [(end, -1) for _, end in periods])
     share_until, under_way = {changes[0][0]: 0.0}, 0
     for (time, change), (next_time, _) in pairwise(changes):
         under_way += change
         share_until[next_time] = share_until[time] + (next_time - time) / max(1, under_way)
-    return [share_until[end] - share_until[start] for start, end in spans]
+    return [share_until[end] - share_until[start] for start, end in periods]
 
 
-def busy_seconds(spans: Iterable[Span]) -> float:
+def busy_seconds(periods: Iterable[Period]) -> float:
     """How long at least one of these was under way."""
     busy, last_end = 0.0, -math.inf
-    for start, end in sorted(spans):
+    for start, end in sorted(periods):
         busy += max(0, end - max(start, last_end))
         last_end = max(last_end, end)
     return busy
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    if seconds < 90 * 60:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:,.1f} h"

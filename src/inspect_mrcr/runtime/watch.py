@@ -29,23 +29,23 @@ from inspect_mrcr.log_schema import (
     ScoreMetadata,
 )
 from inspect_mrcr.metrics import side_grades
-from inspect_mrcr.options.run import RunOptions
+from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.runtime.answerers import AnswererWatch
-from inspect_mrcr.runtime.dispatch import Dispatcher
+from inspect_mrcr.runtime.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.inspect_adapter.attempts import check_interception
-from inspect_mrcr.runtime.inspect_adapter.screens import join_tables, list_package, tag_unscored
+from inspect_mrcr.runtime.inspect_adapter.live_log import join_tables, list_package, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.runtime.liveness import mark_as_running
 from inspect_mrcr.runtime.meter import BUDGET_SPENT, Meter
 from inspect_mrcr.runtime.progress import Progress
-from inspect_mrcr.runtime.providers.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
 from inspect_mrcr.runtime.providers.model_facts import advertised_window
-from inspect_mrcr.runtime.providers.servers import find_server
+from inspect_mrcr.runtime.providers.servers.discovery import find_server
 from inspect_mrcr.runtime.providers.servers.server import Server
 from inspect_mrcr.runtime.providers.table import provider_of
+from inspect_mrcr.runtime.scheduling import Scheduler
 from inspect_mrcr.runtime.set_up_warnings import SetUpWarnings
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class LiveRun:
     resume: ResumeRecord | None
     server: Server
     answerers: AnswererWatch
-    dispatcher: Dispatcher
+    scheduler: Scheduler
     progress: Progress
     set_up: SetUpWarnings
     end: Callable[[], None]
@@ -81,9 +81,9 @@ class LiveRun:
 
     @property
     def stop_reason(self) -> str | None:
-        if self.dispatcher.meter.has_refused:
+        if self.scheduler.meter.has_refused:
             return BUDGET_SPENT
-        outage = self.dispatcher.outage.stop_reason
+        outage = self.scheduler.outage.stop_reason
         return self.answerers.change or self.fatal_fault or (outage and f"{outage}\n{_GO_ON}")
 
 
@@ -128,7 +128,7 @@ class RunWatch:
         self._options = options
         self._scorers = scorers
         self.model_change: str | None = None
-        """If another model stopped the run, this tells the command that started it."""
+        """For the command that started the run, if another model stopped it."""
         self.outage: Fault | None = None
         """The fault of a server that is down. A command can set this before the run, and read it after."""
         self.meter: Meter | None = None
@@ -166,17 +166,17 @@ class RunWatch:
             resume=resume,
             server=server,
             answerers=AnswererWatch(resume.expects if resume else [], server.loaded, warn_once_a_run),
-            dispatcher=Dispatcher(task, self._entries, requests, self._options, server, meter, warn_once_a_run),
+            scheduler=Scheduler(task, self._entries, requests, self._options, server, meter, warn_once_a_run),
             progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
             set_up=SetUpWarnings(server),
             end=mark_as_running(task.eval_id),
             on_warning=self.on_warning,
         )
-        run.dispatcher.outage.lasting_fault = self.outage
+        run.scheduler.outage.lasting_fault = self.outage
         _run.set(run)
         for warning in run.set_up.at_start(entries, window):
             warn_once_a_run(warning)
-        if run.dispatcher.is_batched:
+        if run.scheduler.is_batched:
             await check_batch_key(get_model())
             warn_once_a_run(BATCH_OUTLIVES_US)
         elif task.model_generate_config.batch:
@@ -189,13 +189,13 @@ class RunWatch:
             raise broken_assumption("lets a row see the run that it belongs to")
         if run.resume and epoch not in run.resume.epochs[str(id)]:
             return EarlyStop(id=id, epoch=epoch, reason="An earlier log has its result.")
-        if not (run.stop_reason or run.dispatcher.is_batched):
+        if not (run.stop_reason or run.scheduler.is_batched):
             await run.answerers.wait_for_first_reply()
         if not run.stop_reason:
-            await run.dispatcher.wait_for_turn(str(id), epoch)
+            await run.scheduler.wait_for_turn(str(id), epoch)
         if run.stop_reason:
             # Skipping the rest, and failing only at the end, lets the requests under way finish and be kept.
-            run.dispatcher.release(str(id), epoch)
+            run.scheduler.release(str(id), epoch)
             return EarlyStop(id=id, epoch=epoch)
         return None
 
@@ -222,7 +222,7 @@ class RunWatch:
         if run := _run.get():
             run.end()
             self.model_change = run.answerers.change
-            self.outage = run.dispatcher.outage.lasting_fault
+            self.outage = run.scheduler.outage.lasting_fault
             if run.has_answers:  # with --no-score or another scorer, nothing is known
                 tag_unscored(run.spec, len(run.rows) - len(run.scored_rows))
             if run.stop_reason:

@@ -23,7 +23,7 @@ from inspect_mrcr.data.sources.source import (
     published_needles,
     text_cell,
 )
-from inspect_mrcr.options import Options
+from inspect_mrcr.options.task_options import Options
 from inspect_mrcr.rules.bins import Bin, K, M, bins_between
 from inspect_mrcr.rules.conversation import Message
 from inspect_mrcr.rules.protocols import DEEPMIND_DATASET, DEEPMIND_TASK
@@ -96,7 +96,7 @@ def _published(options: Options) -> Source:
     }
 
     def fetch() -> list[Path]:
-        from inspect_mrcr._util.download import download
+        from inspect_mrcr.data.sources.downloads import download
 
         folder = cache_folder() / "deepmind" / text_sha256(bucket)[:8]
         cure = "Check the network, or pass a local copy, or a folder from `mrcr prepare --to DIR`, as data=."

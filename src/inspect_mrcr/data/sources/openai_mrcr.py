@@ -22,7 +22,7 @@ from inspect_mrcr.data.sources.source import (
     published_needles,
     text_cell,
 )
-from inspect_mrcr.options import Options
+from inspect_mrcr.options.task_options import Options
 from inspect_mrcr.rules.protocols import OPENAI_COMMITS, OPENAI_DATASET, OPENAI_TASK
 
 FIXED = Origin(OPENAI_DATASET, "fixed", OPENAI_COMMITS["fixed"])
@@ -77,7 +77,7 @@ def _download(origin: Origin, needles: int) -> list[Path]:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    from inspect_mrcr.data.sources.hub import hub_errors
+    from inspect_mrcr.data.sources.downloads import hub_errors
 
     def fetch(*names: str) -> list[Path]:
         return [Path(hf_hub_download(OPENAI_DATASET, n, repo_type="dataset", revision=origin.commit)) for n in names]

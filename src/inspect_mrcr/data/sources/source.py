@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.tables import Cells
-from inspect_mrcr.options import Options
+from inspect_mrcr.options.task_options import Options
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.conversation import Message
 from inspect_mrcr.rules.protocols import PUBLISHED_NEEDLES
@@ -63,7 +63,7 @@ class Source:
     bands: dict[str, Bin] = field(default_factory=dict)
     """By file name, where each file is one band and can be used without the others."""
     is_publishers: bool = False
-    """It comes straight from its publisher, so a surprise in it is ours to live with."""
+    """Straight from its publisher, so a surprise in it is ours to live with."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Attempt:
     tools: list[ToolInfo]
     tool_choice: ToolChoice
     generate: Callable[..., Awaitable[Response]]
-    """This is the provider's own."""
+    """The provider's own."""
 
     @property
     def request(self) -> str | None:
@@ -67,22 +67,6 @@ class Attempt:
         api = copy(model.api)
         vars(api).update(attributes)
         return replace(self, generate=partial(type(api).generate, api))
-
-
-def for_an_hour(attempt: Attempt, model: Model) -> Attempt:
-    """Has Anthropic keep its cache for an hour, unless the user chose its lifetime."""
-    return attempt if chosen_cache_lifetime(model) else attempt.with_provider(model, cache_ttl="1h")
-
-
-def chosen_cache_lifetime(model: Model) -> str | None:
-    lifetime = getattr(model.api, "cache_ttl", None)
-    return lifetime if lifetime in ("5m", "1h") else None
-
-
-def stop_client_retries(model: Model) -> None:
-    """OpenAI's and Anthropic's clients would send an attempt up to three times, unseen. Inspect's retries remain."""
-    if hasattr(client := provider_client(model), "max_retries"):
-        client.max_retries = 0
 
 
 class AttemptError(RuntimeError):
@@ -162,7 +146,7 @@ def _keep_to_its_address(model: Model) -> None:
 
 
 async def check_interception() -> None:
-    """Try it on a model that costs nothing, so that a run whose replies we couldn't judge never starts."""
+    """Try it on a model that costs nothing, so that a run whose replies we couldn't check never starts."""
     seen = []
 
     async def answer(attempt: Attempt) -> Response:

@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 from inspect_ai.model import ModelUsage
 
 from inspect_mrcr.rules.answerers import as_name
 from inspect_mrcr.rules.prompt_cuts import SHARE_OF_OUR_COUNT
 from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.providers.dialects import Json
 
-Json = dict[str, Any]
 # These are the providers' names for the ordinary price. A batch's discount is known from the request.
 _STANDARD_TIERS = {"default", "standard", "auto", "on_demand", "unspecified", "batch"}
 

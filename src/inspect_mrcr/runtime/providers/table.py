@@ -6,20 +6,20 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Provider:
     timeout_arg: str | None = None
-    """This `-M` argument sets how many seconds its client waits for a reply."""
+    """The `-M` argument for the seconds that its client waits."""
     stream_arg: str | None = None
-    """This `-M` argument turns streaming off."""
+    """The `-M` argument that turns streaming off."""
     reads_timeout_variable: bool = False
-    """It has no argument for the timeout, but reads `TIMEOUT_VARIABLE`."""
+    """`TIMEOUT_VARIABLE`, in place of an argument."""
     is_self_hosted: bool = False
     takes_any_server: bool = False
     """Given an address, it may be talking to the user's own server."""
     price_list: str | None = None
-    """This is its name in genai-prices."""
+    """Its name in genai-prices."""
     batch_share: float | None = None
-    """If Inspect can send it batches, they cost this share of the price."""
+    """The share of the price that a batch costs. None if Inspect can't send it batches."""
     routing_header: str | None = None
-    """Requests with one value of this header go to one machine, and so share its cache."""
+    """The header that sends requests to one machine, and so to one cache."""
     takes_service_tier: bool = False
     """As a `-M` argument."""
 

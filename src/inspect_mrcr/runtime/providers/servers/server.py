@@ -1,15 +1,22 @@
 """A model's server, as far as it says what it is."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from inspect_ai.model import ModelOutput
+from inspect_ai.model import GenerateConfig, ModelOutput
 
-from inspect_mrcr.log_schema import MAYBE_CUT_KEY
+from inspect_mrcr.log_schema import DEFAULT_CAP_KEY, MAYBE_CUT_KEY
+from inspect_mrcr.rules.outcomes import Ending
+from inspect_mrcr.runtime.classify import Rejection, Reply, classify_response
+from inspect_mrcr.runtime.faults import OTHER, OUTPUT_CAP_REFUSED, SETTING_REFUSED, Fault
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response, output_and_call
 from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
-from inspect_mrcr.runtime.providers.servers.output_cap import send_with_cap, window_ends_sooner
+from inspect_mrcr.runtime.responses import read_error, read_response
+
+# Room for long reasoning, and at 25 tokens a second it still ends within a client's half hour.
+DEFAULT_OUTPUT_CAP = 40_960
+MOST_CHARACTERS_PER_TOKEN = 6
 
 
 class ServerKind(StrEnum):
@@ -92,7 +99,7 @@ def output_of(response: Response) -> ModelOutput | None:
 
 
 def overflow(model: str, evidence: str) -> ModelOutput:
-    """This is the form in which Inspect's providers give an overflow."""
+    """In the form in which Inspect's providers give one."""
     return ModelOutput.from_content(model, evidence, "model_length")
 
 
@@ -100,3 +107,35 @@ def marked_as_maybe_cut(response: Response) -> Response:
     if output := output_of(response):
         output.metadata = {**(output.metadata or {}), MAYBE_CUT_KEY: True}
     return response
+
+
+def window_ends_sooner(attempt: Attempt, window: int | None) -> bool:
+    return window is not None and window - attempt.characters // MOST_CHARACTERS_PER_TOKEN <= DEFAULT_OUTPUT_CAP
+
+
+async def send_with_cap(attempt: Attempt) -> Response:
+    """Without a cap, a loop would run to the end of the window.
+
+    The cap goes on the request and is no setting of the run, so runs with and without it resume and compare as one.
+    Many servers refuse a request if the prompt and the cap don't fit together. Then the window is the cap.
+    """
+    capped = replace(attempt, config=attempt.config.merge(GenerateConfig(max_tokens=DEFAULT_OUTPUT_CAP)))
+    try:
+        response = await capped.send()
+    except Exception as error:
+        if not _may_be_for_the_cap(read_error(error)):
+            raise
+        return await attempt.send()
+    output, call = output_and_call(response)
+    if _may_be_for_the_cap(read_response(output, call)):
+        return await attempt.send()
+    if isinstance(output, ModelOutput):
+        output.metadata = {**(output.metadata or {}), DEFAULT_CAP_KEY: DEFAULT_OUTPUT_CAP}
+    return response
+
+
+def _may_be_for_the_cap(response: Reply | Rejection) -> bool:
+    verdict = classify_response(response)
+    if isinstance(verdict, Fault):
+        return verdict.kind in (OUTPUT_CAP_REFUSED, SETTING_REFUSED, OTHER)
+    return verdict is Ending.OVERFLOW

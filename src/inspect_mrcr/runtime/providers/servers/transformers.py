@@ -6,7 +6,7 @@ from typing import Any
 from inspect_ai.model import GenerateConfig, Model
 
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response
-from inspect_mrcr.runtime.inspect_adapter.loaded_model import LoadedModel
+from inspect_mrcr.runtime.inspect_adapter.provider_settings import LoadedModel
 from inspect_mrcr.runtime.providers.servers.address import as_window
 from inspect_mrcr.runtime.providers.servers.server import Server, ServerKind, output_of, overflow
 

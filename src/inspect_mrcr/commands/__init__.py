@@ -1,1 +1,0 @@
-"""A file for each `mrcr` command. Each is a function that a notebook can call."""

@@ -1,0 +1,90 @@
+"""What we assume of a `Task` and its dataset as Inspect changes them."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, overload
+
+from inspect_ai import Task
+from inspect_ai.dataset import Dataset, MemoryDataset, Sample
+from inspect_ai.log import EvalSpec
+from inspect_ai.scorer import SampleScore
+from inspect_ai.solver import TaskState
+from inspect_ai.util import EarlyStop, EarlyStopping
+
+Cleanup = Callable[[TaskState], Awaitable[None]]
+Annotate = Callable[[list[Sample]], list[Sample]]
+
+
+def keeping_safeguards(task: Task) -> Task:
+    """`task_with` assigns to a task's attributes. Those assignments are caught, so the user's part runs beside ours."""
+    vars(task)["_ours"] = {name: getattr(task, name) for name in ("early_stopping", "cleanup", "metadata")}
+    task.__class__ = _GuardedTask
+    return task
+
+
+class _GuardedTask(Task):
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self)["_ours"]:
+            ours = vars(self)["_ours"][name]
+            if value in (None, ours):
+                value = ours
+            elif name == "metadata":
+                value = ours | value
+            elif name == "cleanup":
+                value = partial(_both_cleanups, ours, value)
+            else:
+                value = _BothManagers(ours, value)
+        super().__setattr__(name, value)
+
+
+async def _both_cleanups(ours: Cleanup, theirs: Cleanup, state: TaskState) -> None:
+    try:
+        await theirs(state)
+    finally:
+        await ours(state)
+
+
+@dataclass
+class _BothManagers:
+    ours: EarlyStopping
+    theirs: EarlyStopping
+
+    async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
+        await self.ours.start_task(task, samples, epochs)
+        return await self.theirs.start_task(task, samples, epochs)
+
+    async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
+        return await self.theirs.schedule_sample(id, epoch) or await self.ours.schedule_sample(id, epoch)
+
+    async def complete_sample(self, id: str | int, epoch: int, scores: dict[str, SampleScore]) -> None:
+        await self.ours.complete_sample(id, epoch, scores)
+        await self.theirs.complete_sample(id, epoch, scores)
+
+    async def complete_task(self) -> dict[str, Any]:
+        await self.ours.complete_task()
+        return await self.theirs.complete_task()
+
+
+class AnnotatedDataset(MemoryDataset):
+    """Its samples know which of them run. To Inspect, `--limit` is a slice and `--sample-id` a filter."""
+
+    def __init__(self, samples: list[Sample], name: str | None, annotate: Annotate, shuffled: bool = False) -> None:
+        """`annotate` returns copies of the samples. It is applied anew to each part that is taken."""
+        super().__init__(annotate(samples), name, shuffled=shuffled)
+        self._annotate = annotate
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Dataset: ...
+
+    def __getitem__(self, index: int | slice) -> Sample | Dataset:
+        if isinstance(index, slice):
+            return AnnotatedDataset(self.samples[index], self.name, self._annotate, self.shuffled)
+        return self.samples[index]
+
+    def filter(self, predicate: Callable[[Sample], bool], name: str | None = None) -> MemoryDataset:
+        kept = [sample for sample in self.samples if predicate(sample)]
+        return AnnotatedDataset(kept, name or self.name, self._annotate, self.shuffled)

@@ -1,0 +1,170 @@
+"""Sends a run's rows so that what they repeat is read from the provider's cache, and nothing else is written to it."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import anyio
+from inspect_ai.log import EvalSpec
+from inspect_ai.model import ModelOutput, get_model
+
+from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.options.task_options import RunOptions
+from inspect_mrcr.rules.prompt_cuts import tokens_of_part
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.batches import wait_for_batch_room
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt
+from inspect_mrcr.runtime.inspect_adapter.provider_settings import (
+    chosen_cache_lifetime,
+    for_an_hour,
+    stop_client_retries,
+)
+from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
+from inspect_mrcr.runtime.meter import Meter, Tab
+from inspect_mrcr.runtime.providers.caching import Caching, Reuse, caching_of, cure_for_unasked_writes, mark_for_cache
+from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME, Server, ServerKind
+from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.runtime.queueing import LONG_ROW_TOKENS, ChatQueue, Release, wait_for_idle_moment
+from inspect_mrcr.runtime.request_checks import PromptCounts
+from inspect_mrcr.runtime.request_history import RequestHistory
+from inspect_mrcr.runtime.retries import RetryPolicy
+
+# Where Inspect's adaptive concurrency starts.
+USUAL_CONNECTIONS = 20
+MISSES_BEFORE_WARNING = 3
+
+
+@dataclass
+class _Turn:
+    releases: list[Release] = field(default_factory=list)
+    expects_hit: bool = False
+    tab: Tab = field(default_factory=Tab)
+
+
+class Scheduler:
+    def __init__(
+        self,
+        task: EvalSpec,
+        entries: dict[str, Entry],
+        requests: dict[str, int],
+        options: RunOptions,
+        server: Server,
+        meter: Meter,
+        warn: Callable[[str], None],
+    ) -> None:
+        """`requests` is how many epochs each selected row has to run."""
+        config = task.model_generate_config
+        goes_singly = server.kind in ONE_AT_A_TIME and not config.max_connections
+        connections = 1 if goes_singly else config.max_connections or USUAL_CONNECTIONS
+        self._only_slot = anyio.Semaphore(1) if goes_singly else None
+        self._server = server
+        self.meter = meter
+        self.is_batched = bool(config.batch and provider_facts(task.model).batch_share)
+        self._entries = entries
+        self._batch_tokens = options.batch_tokens
+        self._history = RequestHistory(warn)
+        self.outage = self._history.outage
+        self._prompt_counts = PromptCounts()
+        self._turns: dict[tuple[str, int], _Turn] = {}
+        self._hits = self._misses = 0
+        self._questions = Counter(entries[row].chat for row in requests)
+        has_one_chat_open = options.chats_ahead == 0 and len(self._questions) < len(requests)
+        self._queue = ChatQueue(most_open=1 if has_one_chat_open else connections)
+
+        # Inspect starts every row's first epoch before any row's second, by when a cache has long forgotten it.
+        total = sum(requests.values())
+        all_start_at_once = (task.config.max_samples or 0) >= total
+        epochs_are_close = len(requests) <= 2 * connections or all_start_at_once
+        # In a batch, a second round would take longer than the cache lasts.
+        can_wait = not self.is_batched
+        self._repeated_rows = {row for row, count in requests.items() if count > 1 and epochs_are_close and can_wait}
+        # Then the queue is all that bounds the conversations in memory.
+        self._queues_every_row = all_start_at_once and bool(self._repeated_rows)
+        self._advice = None
+        if total > len(requests) and can_wait and not epochs_are_close:
+            self._advice = f"To have a row's later epochs read from the cache, run with --max-samples {total}."
+
+    async def wait_for_turn(self, row: str, epoch: int) -> None:
+        """`release` must follow, whatever happens."""
+        if (row, epoch) in self._turns:
+            return
+        if self._advice:
+            self._history.warn(self._advice)
+        entry = self._entries[row]
+        turn = self._turns[row, epoch] = _Turn()
+        if self._batch_tokens:
+            await wait_for_batch_room(str(get_model()), entry.prompt_tokens, self._batch_tokens, turn.releases)
+        if self._is_queued(entry):
+            turn.expects_hit = await self._queue.enter(entry.chat, turn.releases)
+        if self._only_slot:
+            await self._only_slot.acquire()
+            turn.releases.append(self._only_slot.release)
+        if entry.prompt_tokens > LONG_ROW_TOKENS:
+            await wait_for_idle_moment()
+
+    def release(self, row: str, epoch: int) -> Tab:
+        """Ends the row's turn, and returns what it took."""
+        turn = self._turns.pop((row, epoch), _Turn())
+        for release in turn.releases:
+            release()
+        return turn.tab
+
+    def retry_policy(self, entry: Entry, epoch: int, characters: int) -> RetryPolicy:
+        if not (turn := self._turns.get((entry.id, epoch))):
+            raise broken_assumption("asks before it starts each row")
+        has_other_questions = self._questions[entry.chat] > 1
+        # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
+        is_repeated = (has_other_questions and not self.is_batched) or entry.id in self._repeated_rows
+        reuse = Reuse(entry.chat, entry.question, characters, is_repeated, has_other_questions)
+        model = get_model()
+        caching = caching_of(str(model), entry.prompt_tokens, is_one_message=False)
+        wants_an_hour = is_repeated and caching is Caching.SURE_FOR_AN_HOUR
+
+        def prepare(attempt: Attempt) -> Attempt:
+            messages, config = mark_for_cache(model, reuse, attempt.messages, attempt.config)
+            attempt = replace(attempt, messages=messages, config=config)
+            return for_an_hour(attempt, model) if wants_an_hour else attempt
+
+        lifetime = chosen_cache_lifetime(model)
+        lasts_an_hour = lifetime == "1h" if lifetime else wants_an_hour
+        terms = Usage(str(model), is_batched=self.is_batched, cache_lasts_an_hour=lasts_an_hour)
+        turn.tab = Tab(self.meter, terms, tokens_per_character=entry.prompt_tokens / max(1, characters))
+        if self.meter.has_budget:
+            stop_client_retries(model)
+        return RetryPolicy(
+            model=str(model),
+            history=self._history,
+            server=self._server,
+            answer_tokens=entry.answer_tokens,
+            prepare=prepare,
+            tab=turn.tab,
+            on_reply=partial(self._note_reply, entry, reuse, turn.expects_hit),
+        )
+
+    def _is_queued(self, entry: Entry) -> bool:
+        shares_chat = self._questions[entry.chat] > 1 and not self.is_batched
+        return shares_chat or entry.id in self._repeated_rows or self._queues_every_row
+
+    def _note_reply(self, entry: Entry, reuse: Reuse, expects_hit: bool, attempt: Attempt, output: ModelOutput) -> None:
+        tokens = tokens_of_part(attempt.characters, reuse.characters, entry.prompt_tokens)
+        self._prompt_counts.note(output, attempt.characters, tokens, has_tools=bool(attempt.tools))
+        if self._is_queued(entry):
+            self._queue.note_cached(entry.chat)
+        if not (usage := output.usage):
+            return
+        reports_hits = self._server.kind not in (ServerKind.OLLAMA, ServerKind.TRANSFORMERS)
+        if expects_hit and reports_hits and get_model().config.cache_prompt is not False:
+            self._hits += bool(usage.input_tokens_cache_read)
+            self._misses += not usage.input_tokens_cache_read
+            if self._misses >= MISSES_BEFORE_WARNING and not self._hits:
+                self._history.warn(
+                    "The server reports no cache hits, so each repeat of a chat may be paid for in full. Turn on its "
+                    "prefix cache (vLLM reports hits only with --enable-prompt-tokens-details)."
+                )
+        is_unasked = not reuse.is_repeated and not get_model().config.cache_prompt
+        if is_unasked and 2 * (usage.input_tokens_cache_write or 0) > entry.prompt_tokens:
+            self._history.warn(
+                "The provider is writing whole prompts to its cache, which may cost a quarter more, and none is sent "
+                f"twice. {cure_for_unasked_writes(get_model())}"
+            )

@@ -1,1 +1,0 @@
-"""Fresh sets: writings from a model, from the user or from the built-in writer become conversations."""

@@ -1,0 +1,245 @@
+"""A candidate against a baseline, on the rows that both ran."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.rules.bins import Bin, bin_of_id
+from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, bin_aggregate, parse_aggregate, range_label
+from inspect_mrcr.toolbox.analysis.gate import Gate, Verdict
+from inspect_mrcr.toolbox.analysis.run_scores import Differences, RunScores, check_has_score
+from inspect_mrcr.toolbox.analysis.statistics import Spread
+from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LACKING, Status
+from inspect_mrcr.toolbox.ledger.runs import Run
+
+# Scores closer than this are a tie: it is a stray space, and not another needle.
+TIE = 0.01
+# A row has flipped if its score moved by more than this, from about right to about wrong or back.
+FLIP = 0.5
+
+
+@dataclass(frozen=True)
+class BinChange:
+    bin: str
+    rows: int
+    baseline: float
+    candidate: float
+    difference: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class RowChange:
+    id: str
+    baseline: float
+    candidate: float
+    baseline_outcome: str
+    candidate_outcome: str
+
+
+@dataclass(frozen=True)
+class NeedleComparison:
+    needles: int
+    figure: str
+    figure_title: str
+    verdict: Verdict
+    rows: int
+    baseline: float
+    candidate: float
+    difference: float
+    low: float
+    high: float
+    recovery: float | None
+    """The candidate's figure as a percentage of the baseline's."""
+    wins: int
+    losses: int
+    ties: int
+    bins: list[BinChange]
+    regressions: list[RowChange]
+    """The worst first."""
+    rows_counted_zero: int
+    """Answered by the baseline, and too long for the candidate."""
+    rows_lacking: int
+    """Answered by the baseline, and not yet by the candidate."""
+    rows_needed: int | None
+    """About how many would decide it, if it is undecided and any number would."""
+    per_bin_needed: dict[str, int] | None
+    """The rows in each bin that give those, if the set has as many."""
+    bins_left_out: str
+    """Those that only the baseline ran."""
+    over_questions: bool
+    rows_excluded: int
+    """Taken out of the candidate's log by the user."""
+    flipped: float | None
+    """The share of the rows that flipped, either way."""
+    collapsed_bins: list[str]
+    """Surely worse by more than the bin margin."""
+    is_sequential: bool
+    """The interval allows for all the looks of a top-up."""
+    bins_in_part: str
+    """Covered only in part by one side's range of lengths."""
+    bins_compared: str
+    bins_not_compared: str
+    """Run by one side or both, and not in the figure."""
+    bins_unanswered: str
+    """Run by the candidate, with most of the baseline's rows lacking. Any of these prevents a pass."""
+
+
+def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str) -> NeedleComparison:
+    check_comparable(baseline, candidate, metric)
+    old = RunScores.of(baseline, metric)
+    # A row that no longer fits is a regression, and must not drop out of the comparison.
+    new = RunScores.of(candidate, metric, as_zero=DID_NOT_FIT)
+    aggregate = _aggregate_of_both(old, new, figure_name)
+    bins = aggregate.bins or sorted(old.values.keys() & new.by_bin.keys())
+    answered = {row for bin in bins for row in old.values[bin]}
+    lacking = rows_lacking(candidate, answered)
+    differences = Differences(new, old)
+    weights, spreads = aggregate.weights(differences.stands_for), differences.spreads
+    if not (weights or lacking):
+        raise MrcrError(f"A bin of {aggregate.name} has no row that both scored. Give both the same seed, or --top-up.")
+
+    pairs = {bin: _pairs(old, new, bin) for bin in spreads}
+    changes = {bin: _bin_change(bin, rows, differences) for bin, rows in pairs.items()}
+    before = fmean([changes[bin].baseline for bin in weights], list(weights.values())) if weights else math.nan
+    gate = replace(gate, baseline_score=before)
+    estimate, verdict = gate.estimate(weights, spreads), gate.verdict(weights, spreads)
+    unanswered = unanswered_bins(baseline, candidate, figure_name)
+    if (lacking or unanswered) and verdict is Verdict.PASS:
+        verdict = Verdict.UNDECIDED
+    rows = [row for bin in bins for row in pairs.get(bin, [])]
+    lost = [row for row in rows if row.candidate < row.baseline - TIE]
+    wins = sum(row.candidate > row.baseline + TIE for row in rows)
+    needs_more_pairs = verdict is Verdict.UNDECIDED and not (lacking or unanswered)
+    needed = _rows_needed(gate, weights, spreads) if needs_more_pairs else {}
+    has_enough = needed and all(count <= candidate.in_source[bin] for bin, count in needed.items())
+    collapsed = gate.collapsed_bins(spreads)
+    return NeedleComparison(
+        needles=baseline.settings.measurement.needles,
+        figure=aggregate.name,
+        figure_title=aggregate.title,
+        verdict=verdict,
+        rows=len(rows),
+        baseline=before,
+        candidate=before + estimate.mean,
+        difference=estimate.mean,
+        low=estimate.low,
+        high=estimate.high,
+        recovery=100 * (before + estimate.mean) / before if before > 0 else None,
+        wins=wins,
+        losses=len(lost),
+        ties=len(rows) - wins - len(lost),
+        bins=[change for bin, change in changes.items() if bin in bins or bin in collapsed],
+        regressions=sorted(lost, key=lambda row: (row.candidate - row.baseline, row.id)),
+        rows_counted_zero=len(answered & candidate.rows_with(*DID_NOT_FIT)),
+        rows_lacking=len(lacking),
+        rows_needed=sum(needed.values()) or None,
+        per_bin_needed={bin.label: count for bin, count in needed.items()} if has_enough else None,
+        bins_left_out=range_label(sorted(old.values.keys() - new.by_bin.keys())),
+        over_questions=estimate.is_over_questions,
+        rows_excluded=len(answered & candidate.rows_with(Status.EXCLUDED)),
+        flipped=fmean(abs(row.candidate - row.baseline) > FLIP for row in rows) if rows else None,
+        collapsed_bins=[bin.label for bin in collapsed],
+        bins_in_part=range_label(
+            sorted(set(map(bin_of_id, baseline.out_of_range | candidate.out_of_range)) & set(bins))
+        ),
+        is_sequential=gate.available is not None,
+        bins_compared=range_label(bins),
+        bins_not_compared=range_label(sorted((old.by_bin.keys() | new.by_bin.keys()) - set(bins))),
+        bins_unanswered=range_label(unanswered),
+    )
+
+
+def check_comparable(baseline: Run, candidate: Run, metric: str) -> None:
+    before, after = baseline.settings.measurement, candidate.settings.measurement
+    if before != after:
+        changed = [f"{name} ({a} and {b})" for name, a, b in zip(before._fields, before, after, strict=True) if a != b]
+        raise MrcrError(f"The two sides differ in {', '.join(changed)}, so their scores can't be compared.")
+    golds: dict[str, str] = {}
+    for result in (*baseline.results.values(), *candidate.results.values()):
+        if result.gold and golds.setdefault(result.row, result.gold) != result.gold:
+            raise MrcrError(f"The row {result.row} has another answer on each side, so they ran on different data.")
+        check_has_score(result, metric)
+
+
+def _aggregate_of_both(old: RunScores, new: RunScores, name: str | None) -> Aggregate:
+    if not old.run.rows_with(Status.SCORED) & new.run.rows:
+        raise MrcrError(
+            "The candidate ran none of the rows that the baseline scored. Give both the same bins and seed."
+        )
+    both_ran = old.values.keys() & new.by_bin.keys()
+    aggregate = parse_aggregate(name, both_ran)
+    if absent := sorted(set(aggregate.bins or ()) - both_ran):
+        if failed := sorted(set(absent) & set(map(bin_of_id, old.run.rows_with(*LACKING)))):
+            raise MrcrError(f"The baseline has no result in {range_label(failed)}. Finish it with `mrcr resume`.")
+        raise MrcrError(
+            f"{aggregate.name} needs {range_label(absent)}, which the two did not both run. Give another --figure."
+        )
+    return aggregate
+
+
+def rows_lacking(candidate: Run, answered: set[str]) -> set[str]:
+    """Of the rows that the baseline answered, these hold the verdict."""
+    lacking = answered & candidate.rows_with(*LACKING)
+    if candidate.is_import_of_every_row:
+        lacking |= answered - candidate.rows
+    return lacking
+
+
+def unanswered_bins(baseline: Run, candidate: Run, figure_name: str | None) -> list[Bin]:
+    """The bins in which the baseline's failures would hide a broken candidate."""
+    ran = candidate.rows
+    bins = set(map(bin_of_id, ran))
+    aggregate = parse_aggregate(figure_name, bins)
+    scored = baseline.rows_with(Status.SCORED)
+    failed = baseline.rows_with(*LACKING) - scored
+    pairs, lost_pairs = Counter(map(bin_of_id, scored & ran)), Counter(map(bin_of_id, failed & ran))
+    empty = set(map(bin_of_id, failed)) - set(map(bin_of_id, scored))
+    return [bin for bin in sorted(aggregate.bins or bins) if bin in empty or lost_pairs[bin] > pairs[bin]]
+
+
+def unpairable_rows(baseline: Run, candidate: Run) -> set[str]:
+    """No request can make a pair of these."""
+    old = baseline.rows_with(Status.OVERFLOW, Status.EXCLUDED) - baseline.rows_with(Status.SCORED)
+    return old | (candidate.rows_with(Status.EXCLUDED) - candidate.rows_with(Status.SCORED))
+
+
+def one_look_gate(gate: Gate, baseline: Run) -> Gate:
+    """DeepMind's few chats are the whole of its set, so a verdict there is about those alone."""
+    shares_chats = any(result.transcript for result in baseline.results.values())
+    return replace(gate, draws_chats=shares_chats and not baseline.settings.measurement.is_deepminds)
+
+
+def sequential_gate(gate: Gate, pool: Mapping[str, int], baseline: Run, candidate: Run) -> Gate:
+    """`pool` is how many rows a top-up may draw on, by bin."""
+    lost = Counter(map(bin_of_id, unpairable_rows(baseline, candidate)))
+    available = Counter({Bin.named(label): rows for label, rows in pool.items()}) - lost
+    return replace(one_look_gate(gate, baseline), available=available)
+
+
+def _pairs(old: RunScores, new: RunScores, bin: Bin) -> list[RowChange]:
+    def outcome(side: RunScores, row: str) -> str:
+        return ", ".join(dict.fromkeys(result.outcome for result in side.by_bin[bin].scored[row]))
+
+    before, after = old.values[bin], new.values[bin]
+    shared = [row for row in after if row in before]
+    return [RowChange(row, before[row].score, after[row].score, outcome(old, row), outcome(new, row)) for row in shared]
+
+
+def _bin_change(bin: Bin, rows: list[RowChange], differences: Differences) -> BinChange:
+    before, after = fmean(row.baseline for row in rows), fmean(row.candidate for row in rows)
+    estimate = differences.estimate(bin_aggregate(bin))
+    return BinChange(bin.label, len(rows), before, after, estimate.mean, estimate.low, estimate.high)
+
+
+def _rows_needed(gate: Gate, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> dict[Bin, int]:
+    """The rows in each bin that would decide it, if the new ones were like these."""
+    for step in range(1, 76):  # up to about a thousand times as many
+        larger = {bin: spreads[bin].times(1.1**step) for bin in weights}
+        if gate.verdict(weights, larger) is not Verdict.UNDECIDED:
+            return {bin: math.ceil(spread.rows) for bin, spread in larger.items()}
+    return {}

@@ -1,0 +1,127 @@
+"""All that a report says, worked out once. Each of its formats only renders this."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from inspect_mrcr.rules.protocols import CUSTOM_DATASET
+from inspect_mrcr.toolbox.analysis.answer import Answer, Costs, answer_of, costs_of
+from inspect_mrcr.toolbox.analysis.bounds import Ceiling, ceiling_of, chance_of
+from inspect_mrcr.toolbox.analysis.causes import LostPoints, lost_points
+from inspect_mrcr.toolbox.analysis.history import History, checkpoints_of, histories_of
+from inspect_mrcr.toolbox.analysis.losses import Losses, Share, losses_of, mixture_of
+from inspect_mrcr.toolbox.analysis.published import Published
+from inspect_mrcr.toolbox.analysis.ranks import Contrast
+from inspect_mrcr.toolbox.analysis.table import Line, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """Of one table."""
+
+    table: Table
+    answer: Answer
+    costs: Costs
+    against_baseline: dict[Line, Contrast]
+    histories: list[History]
+    checkpoints: list[dict[Line, float]]
+    lost_points: dict[Line, LostPoints]
+    losses: Losses
+    mixtures: dict[Line, list[Share]]
+    chance: float | None
+    """What a needle picked at random scores, if that is known."""
+    ceiling: Ceiling | None
+    published: list[Published]
+    """The figures of others that are of this same measurement."""
+
+    @property
+    def only_history(self) -> History | None:
+        """If there is nothing else in the table but its baseline, the question is how it moved, and not who is best."""
+        if len(self.histories) != 1:
+            return None
+        [history] = self.histories
+        return history if set(self.table.lines) <= {*history.runs, history.baseline} else None
+
+
+@dataclass(frozen=True)
+class Study:
+    findings: list[Findings]
+    sets: list[list[Findings]]
+    """Those of one set differ only in their needles."""
+    line_names: list[str]
+    """In an order that no score changes."""
+    losses: Losses
+    """Over all the tables."""
+
+
+def study_of(tables: list[Table], published: Sequence[Published]) -> Study:
+    findings = [_findings(table, published) for table in tables]
+    names = sorted({line.name for table in tables for line in table.lines})
+    return Study(findings, _sets(findings), names, losses_of(tables))
+
+
+def _findings(table: Table, published: Sequence[Published]) -> Findings:
+    costs, histories = costs_of(table), histories_of(table)
+    mixtures = {line: mixture_of(line.run, table.metric) for line in table.lines}
+    return Findings(
+        table=table,
+        answer=answer_of(table, costs),
+        costs=costs,
+        against_baseline=_against_baseline(table),
+        histories=histories,
+        checkpoints=checkpoints_of(table, histories),
+        lost_points={line: lost_points(line) for line in table.lines},
+        losses=losses_of([table]),
+        mixtures={line: shares for line, shares in mixtures.items() if shares},
+        chance=chance_of(table),
+        ceiling=ceiling_of(table),
+        published=_published_for(table, published),
+    )
+
+
+def _against_baseline(table: Table) -> dict[Line, Contrast]:
+    if not (baseline := table.baseline):
+        return {}
+    contrasts = {line: Contrast.of(line.headline, baseline.headline) for line in table.lines if line is not baseline}
+    return {line: contrast for line, contrast in contrasts.items() if contrast.is_known}
+
+
+def _published_for(table: Table, published: Sequence[Published]) -> list[Published]:
+    if table.metric != "official":
+        return []
+    has_score = {
+        aggregate.name for line in table.lines for aggregate, value in line.values.items() if not value.is_blank
+    }
+    return [row for row in published if row.is_of(table.measurement) and row.figure in has_score]
+
+
+def _sets(findings: list[Findings]) -> list[list[Findings]]:
+    sets = _grouped(findings, _set_of)
+    sets = _split_where_a_count_repeats(sets, _typed_data)
+    return _split_where_a_count_repeats(sets, id)
+
+
+def _split_where_a_count_repeats(sets: list[list[Findings]], key: Callable[[Findings], object]) -> list[list[Findings]]:
+    split = []
+    for each in sets:
+        counts = {findings.table.measurement.needles for findings in each}
+        split += [each] if len(counts) == len(each) else _grouped(each, key)
+    return split
+
+
+def _set_of(findings: Findings) -> object:
+    measured = findings.table.measurement._replace(needles=0)
+    if measured.dataset == CUSTOM_DATASET:  # it has a file, and so a revision, for each needle count
+        measured = measured._replace(revision="")
+    return measured, findings.table.metric
+
+
+def _typed_data(findings: Findings) -> object:
+    return min((log.typed_data for line in findings.table.lines for log in line.run.logs), default="")
+
+
+def _grouped(findings: list[Findings], key: Callable[[Findings], object]) -> list[list[Findings]]:
+    groups: dict[object, list[Findings]] = defaultdict(list)
+    for each in findings:
+        groups[key(each)].append(each)
+    return list(groups.values())

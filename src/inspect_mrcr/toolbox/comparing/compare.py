@@ -1,0 +1,205 @@
+"""`mrcr compare`: is a candidate within a margin of its baseline?"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.options.values import Typed, parse_choice, parse_list, parse_whole
+from inspect_mrcr.runtime.providers.price_book import Prices, read_prices
+from inspect_mrcr.toolbox.analysis.comparison import NeedleComparison, compare_rows, one_look_gate, sequential_gate
+from inspect_mrcr.toolbox.analysis.gate import Gate, Verdict
+from inspect_mrcr.toolbox.analysis.losses import mixture_of
+from inspect_mrcr.toolbox.comparing.advice import Advice, advise
+from inspect_mrcr.toolbox.comparing.budget import budget_of, spent_by_side
+from inspect_mrcr.toolbox.comparing.pair import Buying, Pair
+from inspect_mrcr.toolbox.comparing.sides import Side, read_side, refuse_one_model_for_both, replaced_side
+from inspect_mrcr.toolbox.comparing.top_up import TopUpLoop
+from inspect_mrcr.toolbox.ledger.places import Logs, tables_and_logs
+from inspect_mrcr.toolbox.ledger.records import TopUp
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.spending import Spending
+from inspect_mrcr.toolbox.report.wording import mixture_words
+from inspect_mrcr.toolbox.resuming.locks import locked
+
+EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNDECIDED: 3}
+MARGIN, BIN_MARGIN = 0.03, 0.15
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Verdict
+    """`pass`, `fail` or `undecided`: the worst of the needle counts'."""
+    margin: float
+    metric: str
+    baseline: str
+    candidate: str
+    by_needles: list[NeedleComparison]
+    needles_not_run: list[int]
+    """Counts that only the baseline has. Any of these prevents a pass."""
+    command: str | None
+    """The one that adds the rows which an undecided comparison needs."""
+    bin_margin: float
+    advice: list[Advice]
+    """The ways on from an undecided comparison."""
+    gaps: list[str]
+    """Logs that are damaged or absent. Any of these prevents a pass."""
+    remarks: list[str]
+    """A side that stayed fixed, or that several models or hosts answered."""
+    spent: dict[str, Spending] = field(default_factory=dict)
+    """What all top-ups have taken, under `baseline` and `candidate`."""
+
+
+def compare_runs(
+    baseline: Logs,
+    candidate: Logs,
+    *,
+    margin: float = MARGIN,
+    bin_margin: float = BIN_MARGIN,
+    figure: str | None = None,
+    metric: str = "official",
+    needles: Typed = None,
+    top_up: bool = False,
+    budget: float | None = None,
+    budget_tokens: Typed = None,
+    budget_time: str | None = None,
+    prices: Prices | None = None,
+    model_cost_config: str | Path | None = None,
+    force: bool = False,
+) -> Comparison:
+    """Compare two lines on the rows that both ran.
+
+    Args:
+        baseline: The logs of one line, or a per-row table that `mrcr report --rows` printed.
+        candidate: The same.
+        margin: How far the candidate's figure may fall.
+        bin_margin: How far any one bin may fall. 1 turns that check off.
+        figure: By default the area over the bins that both ran, or their only bin.
+        metric: As for `report_table`.
+        needles: Only these counts.
+        top_up: Run more rows until there is a verdict, or the budget is spent.
+        budget: The dollars that top-ups may spend on each side, earlier calls included.
+        budget_tokens: The same, in prompt tokens sent.
+        budget_time: The same, in time, such as `30m`. The two sides run in turn.
+        prices: As for `plan_sweep`.
+        model_cost_config: As for `plan_sweep`.
+        force: Go on although one model seems to have answered both sides, or a side's model has changed.
+
+    Raises:
+        MrcrError: A side could not be read, or the two can't be compared.
+    """
+    metric = parse_choice("metric", metric.replace("_", "-"), METRICS)
+    if not (0 <= margin < 1 and 0 <= bin_margin <= 1):
+        raise MrcrError("A margin is not valid. Give a difference of scores from 0 to 1, such as 0.03.")
+    gate = Gate(margin, bin_margin)
+    price_book = read_prices(prices, model_cost_config)
+    allowance = budget_of(top_up, budget, budget_tokens, budget_time, price_book)
+
+    folders_to_lock = tables_and_logs(baseline).logs + tables_and_logs(candidate).logs if top_up else []
+    with locked(folders_to_lock) as locks:
+        old, new = read_side(baseline, "baseline", top_up), read_side(candidate, "candidate", top_up)
+        counts, not_run = _needle_counts(old, new, needles)
+        runs = [(old.runs[count], new.runs[count]) for count in counts]
+        if not force:
+            refuse_one_model_for_both(runs)
+        replaced = replaced_side(old, new)
+        remarks, is_short_of_budget = [], False
+        if allowance:
+            remarks = [_stays_fixed(replaced)] if replaced else []
+            notify(*remarks)
+            buying = Buying(locks, replaced.role if replaced else None, force)
+            pairs = [Pair(before, after, gate, figure, metric, buying) for before, after in runs]
+            is_short_of_budget = TopUpLoop(pairs, allowance, price_book).run()
+            results = [look for pair in pairs if (look := pair.look())]
+            runs = [pair.both for pair in pairs]
+            if not force:
+                refuse_one_model_for_both(runs)  # a side may have had no reply until now
+        else:
+            results = [_one_look(before, after, gate, figure, metric) for before, after in runs]
+
+    gaps = old.gaps + new.gaps
+    verdict = _worst_verdict(results, is_whole=not (not_run or gaps))
+    advice = []
+    if verdict is Verdict.UNDECIDED and not gaps:
+        flags = _flags_to_repeat(gate, figure, metric, needles, force)
+        advice = advise(old, new, replaced, flags, results, allowance, is_short_of_budget)
+    return Comparison(
+        verdict=verdict,
+        margin=margin,
+        metric=metric,
+        baseline=old.runs[counts[0]].name,
+        candidate=new.runs[counts[0]].name,
+        by_needles=results,
+        needles_not_run=not_run,
+        command=next((each.command for each in advice if each.adds_rows), None),
+        bin_margin=bin_margin,
+        advice=advice,
+        gaps=gaps,
+        remarks=remarks + _mixtures(runs, metric),
+        spent=spent_by_side(runs, price_book),
+    )
+
+
+def _worst_verdict(results: list[NeedleComparison], is_whole: bool) -> Verdict:
+    verdicts = [result.verdict for result in results]
+    if not is_whole:
+        verdicts.append(Verdict.UNDECIDED)
+    return max(verdicts, key=list(Verdict).index)
+
+
+def _flags_to_repeat(gate: Gate, figure: str | None, metric: str, needles: Typed, force: bool) -> dict[str, object]:
+    """For the commands in the advice. A default is left out."""
+    flags: dict[str, object] = {"figure": figure, "needles": needles}
+    if gate.margin != MARGIN:
+        flags["margin"] = gate.margin
+    if gate.bin_margin != BIN_MARGIN:
+        flags["bin-margin"] = gate.bin_margin
+    if metric != "official":
+        flags["metric"] = metric
+    if force:
+        flags["force"] = True
+    return flags
+
+
+def _mixtures(runs: list[tuple[Run, Run]], metric: str) -> list[str]:
+    shares = {run: mixture_of(run, metric) for both in runs for run in both}
+    return [mixture_words(run, own) for run, own in shares.items() if own]
+
+
+def _needle_counts(old: Side, new: Side, needles: Typed) -> tuple[list[int], list[int]]:
+    """Those to compare, and those that the candidate has not run."""
+    wanted = {parse_whole("needles", count, 1) for count in parse_list(needles or "")} or set(old.runs)
+    counts = sorted(wanted & new.runs.keys())
+    if not counts or wanted - old.runs.keys():
+        raise MrcrError(
+            f"The baseline has the needle counts {sorted(old.runs)} and the candidate {sorted(new.runs)}. Run the same."
+        )
+    return counts, sorted(wanted - new.runs.keys())
+
+
+def _stays_fixed(side: Side) -> str:
+    return (
+        f"The {side.role} stays fixed, because the other side ran later at the same address and would answer in its "
+        f"place. Only that side is topped up, within the {side.role}'s rows."
+    )
+
+
+def _one_look(baseline: Run, candidate: Run, gate: Gate, figure: str | None, metric: str) -> NeedleComparison:
+    """After a top-up this is one look among many, so it must give the top-up's verdict."""
+    top_ups = [candidate.top_up] if candidate.top_up else []
+    if baseline.top_up and _may_be_against(baseline.top_up, candidate):
+        top_ups.append(baseline.top_up)
+    if top_ups:
+        latest = max(top_ups, key=lambda top_up: top_up.created)
+        gate = sequential_gate(gate, latest.pool, baseline, candidate)
+    else:
+        gate = one_look_gate(gate, baseline)
+    return compare_rows(baseline, candidate, gate, figure, metric)
+
+
+def _may_be_against(top_up: TopUp, candidate: Run) -> bool:
+    """A baseline serves many candidates, and the looks at one of them don't count against the next."""
+    if not (top_up.against and candidate.logs):
+        return True
+    return any(top_up.against in (log.task_id, *log.continues) for log in candidate.logs)

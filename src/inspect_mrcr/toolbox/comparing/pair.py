@@ -1,0 +1,228 @@
+"""The two runs that a top-up adds to: which rows come next, and buying them on both sides."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
+from itertools import zip_longest
+from typing import NamedTuple
+
+from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.data.selection import fits, in_drawing_order
+from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.options.task_options import CHATS_AHEAD
+from inspect_mrcr.rules.bins import Bin, bin_of_id, count_by_bin
+from inspect_mrcr.runtime.meter import Meter
+from inspect_mrcr.runtime.request_history import NO_ANSWER
+from inspect_mrcr.toolbox.analysis.aggregates import parse_aggregate, range_label
+from inspect_mrcr.toolbox.analysis.allocation import PerBin, next_step
+from inspect_mrcr.toolbox.analysis.comparison import (
+    NeedleComparison,
+    check_comparable,
+    compare_rows,
+    rows_lacking,
+    sequential_gate,
+    unanswered_bins,
+    unpairable_rows,
+)
+from inspect_mrcr.toolbox.analysis.gate import QUESTIONS_PER_CHAT, Gate
+from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LACKING, Status
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.resuming.arguments import Changes
+from inspect_mrcr.toolbox.resuming.locks import Locks
+from inspect_mrcr.toolbox.resuming.rebuild import missing_of, rerun_of
+from inspect_mrcr.toolbox.resuming.run_source import RunSource, load_source
+
+Lot = list[Entry]
+"""Rows that are bought together, because a server reads their chat only once."""
+
+
+class Buying(NamedTuple):
+    locks: Locks
+    replaced: str | None
+    """The side whose address the other has taken over. It stays fixed."""
+    force: bool
+
+
+class Pair:
+    """The two sides' runs of one needle count, and the rows that they could still pair."""
+
+    def __init__(
+        self, baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str, buying: Buying
+    ) -> None:
+        check_comparable(baseline, candidate, metric)
+        self.runs = {"baseline": baseline, "candidate": candidate}
+        self.needles = baseline.settings.measurement.needles
+        self._gate, self._figure_name, self._metric, self._buying = gate, figure_name, metric, buying
+        live = {side: run for side, run in self.runs.items() if run.can_be_rebuilt and side != buying.replaced}
+        bins = _selected_bins(baseline, "baseline" in live) & _selected_bins(candidate, "candidate" in live)
+        if not bins:
+            raise MrcrError("The two sides have no bin in common. Give both the same bins.")
+        self._sources = {side: load_source(run, Changes(), bins) for side, run in live.items()}
+        if not self._sources:
+            raise MrcrError(
+                "Neither side can be topped up. That takes the logs of one of our tasks, with a model that was the "
+                "last to run at its address. Compare them without --top-up."
+            )
+        rows = next(iter(self._sources.values())).rows
+        self._entries = {entry.id: entry for entry in rows.in_source}
+        seed = Selection.from_json(live.get("candidate", baseline).selections[-1]).seed
+        self._pool = [
+            entry for entry in in_drawing_order(rows.in_source, seed) if entry.bin in bins and self._may_use(entry)
+        ]
+        self._announced: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
+
+    def _may_use(self, entry: Entry) -> bool:
+        for side, run in self.runs.items():
+            if side not in self._sources:
+                if (result := run.results.get((entry.id, 1))) is None or result.status in (*LACKING, Status.TOO_LONG):
+                    return False
+            elif entry.id in run.out_of_range:
+                return False
+            elif not fits(entry, run.selection_of(entry.bin) or Selection()):
+                if side == "candidate":  # leaving such rows out would hide that it can't take them
+                    raise MrcrError(
+                        "The candidate has a length filter that the baseline hasn't. "
+                        "Lift it with `mrcr resume LOGS -T max_row_tokens=none`, or give both the same."
+                    )
+                return False
+        return True
+
+    @property
+    def gate(self) -> Gate:
+        return sequential_gate(self._gate, count_by_bin(entry.bin for entry in self._pool), *self.both)
+
+    @property
+    def both(self) -> tuple[Run, Run]:
+        return self.runs["baseline"], self.runs["candidate"]
+
+    def look(self) -> NeedleComparison | None:
+        """There is nothing to see until every bin has a pair."""
+        if not all(self._paired_by_bin().values()):
+            return None
+        return compare_rows(*self.both, self.gate, self._figure_name, self._metric)
+
+    def _paired(self) -> set[str]:
+        baseline, candidate = self.both
+        answered = candidate.rows_with(Status.SCORED, *DID_NOT_FIT) - candidate.rows_with(*LACKING)
+        return baseline.rows_with(Status.SCORED) & answered
+
+    def _weights(self) -> dict[Bin, float]:
+        baseline = self.runs["baseline"]
+        scored = set(map(bin_of_id, baseline.rows_with(Status.SCORED)))
+        beyond_window = set(map(bin_of_id, baseline.rows_with(Status.OVERFLOW))) - scored
+        bins = {entry.bin for entry in self._pool} - beyond_window
+        if not bins:
+            raise MrcrError("The baseline has no row that fits its window. Run both on shorter bins.")
+        aggregate = parse_aggregate(self._figure_name, bins)
+        if absent := sorted(set(aggregate.bins or ()) - bins):
+            raise MrcrError(f"{aggregate.name} needs {range_label(absent)}, which the two can't both run.")
+        return aggregate.weights({bin: baseline.in_source[bin] for bin in bins})
+
+    def _paired_by_bin(self) -> PerBin:
+        paired = [self._entries[row].bin for row in self._paired()]
+        return {bin: paired.count(bin) for bin in self._weights()}
+
+    def next_rows(self, is_affordable: Callable[[set[str]], bool], has_passed: bool) -> set[str]:
+        """`has_passed` says that only lacking rows still hold the verdict."""
+        baseline, candidate = self.both
+        weights, had = self._weights(), self._paired_by_bin()
+        owed = rows_lacking(candidate, baseline.rows_with(Status.SCORED))
+        unanswered = unanswered_bins(baseline, candidate, self._figure_name)
+        owed |= {row for row in baseline.rows_with(*LACKING) if bin_of_id(row) in unanswered}
+        used = self._paired() | unpairable_rows(baseline, candidate)
+        unused = [entry for entry in self._pool if entry.id not in used and entry.bin in weights]
+        unused.sort(key=self._urgency(owed))
+        lots_of = parts_of_chats if baseline.settings.measurement.is_deepminds else whole_chats
+        lots = {bin: lots_of([entry for entry in unused if entry.bin == bin]) for bin in weights}
+        waiting = {bin: [entry.id for lot in lots[bin] for entry in lot] for bin in weights}
+
+        def added(per_bin: PerBin) -> set[str]:
+            return {row for bin in weights for row in waiting[bin][: per_bin[bin] - had[bin]]}
+
+        row_costs = {bin: computed_per_row(lots[bin]) for bin in weights}
+        sizes = {bin: list(map(len, lots[bin])) for bin in weights}
+        step = next_step(self.gate, weights, row_costs, had, sizes, lambda per_bin: is_affordable(added(per_bin)))
+        if added(step) and not has_passed:
+            return added(step)
+        owed &= {entry.id for entry in unused}
+        return owed if is_affordable(owed) else set()
+
+    def _urgency(self, owed: set[str]) -> Callable[[Entry], tuple[bool, ...]]:
+        """A row that one side has costs half as much, and a chat that has been begun may still be cached."""
+        held = {row for run in self.both for row in run.rows_with(Status.SCORED)}
+        begun = {self._entries[row].chat for row in held & self._entries.keys()}
+        return lambda entry: (entry.id not in owed, entry.id not in held, entry.chat not in begun)
+
+    def to_buy(self, side: str, rows: set[str]) -> list[Entry]:
+        if side not in self._sources:
+            return []
+        missing = missing_of(self.runs[side], rows - unpairable_rows(*self.both))
+        return [self._entries[row] for row, _ in missing]
+
+    def buy(self, side: str, rows: set[str], meter: Meter) -> None:
+        run = self.runs[side]
+        self._buying.locks.check_writable(run)
+        [other] = (each for name, each in self.runs.items() if name != side)
+        recorded = {
+            "top_up_pool": count_by_bin(entry.bin for entry in self._pool),
+            "top_up_against": other.logs[0].task_id if other.logs else None,
+        }
+        source = self._sources[side]
+        changes = Changes(task_args={"chats_ahead": _chats_ahead(source)}, takes_any_model=self._buying.force)
+        missing = missing_of(run, rows)
+        rerun = rerun_of(run, missing, source, changes, [], selections=run.selections, **recorded)
+        if side not in self._announced:
+            self._announced.add(side)
+            notify(f"Topping up the {side}.", *(f"  {fact}" for fact in rerun.facts))
+        with redirect_stdout(sys.stderr):
+            sent = rerun.send(show_warning=partial(self._say_once, side), meter=meter)
+        if sent.was_interrupted:
+            raise KeyboardInterrupt
+        if sent.outage:
+            raise MrcrError(
+                f"Stopped the {side}, because {NO_ANSWER}. {sent.outage.message}\n"
+                "The answers so far are kept, and the same command goes on from here."
+            )
+        self.runs[side] = run.with_logs(sent.logs)
+
+    def _say_once(self, side: str, warning: str) -> None:
+        if (side, warning) not in self._warned:
+            self._warned.add((side, warning))
+            notify(f"The {side}: {warning}")
+
+
+def _chats_ahead(source: RunSource) -> int:
+    """Unless the user chose otherwise, one chat goes at a time, since a small cache forgets it as it reads the next."""
+    logged: int = source.header.eval.task_args.get("chats_ahead", CHATS_AHEAD)
+    return 0 if logged == CHATS_AHEAD else logged
+
+
+def _selected_bins(run: Run, is_live: bool) -> set[Bin]:
+    return run.selected_bins if is_live else {result.bin for result in run.results.values()}
+
+
+def whole_chats(rows: list[Entry]) -> list[Lot]:
+    """In the order of their first rows."""
+    chats: dict[str, Lot] = defaultdict(list)
+    for entry in rows:
+        chats[entry.chat].append(entry)
+    return list(chats.values())
+
+
+def parts_of_chats(rows: list[Entry]) -> list[Lot]:
+    """A bin of DeepMind's set has so few chats that one of them may be all of it. They take turns."""
+    size = QUESTIONS_PER_CHAT
+    parts = [[chat[start : start + size] for start in range(0, len(chat), size)] for chat in whole_chats(rows)]
+    return [lot for turn in zip_longest(*parts) for lot in turn if lot]
+
+
+def computed_per_row(lots: list[Lot]) -> float:
+    """The tokens that a server must read or write for one of these rows, on average."""
+    rows = [entry for lot in lots for entry in lot]
+    tokens = sum(lot[0].prompt_tokens for lot in lots) + sum(entry.answer_tokens for entry in rows)
+    return tokens / max(1, len(rows))

@@ -1,0 +1,154 @@
+"""Reads a log from its header and its samples' summaries."""
+
+from collections import defaultdict
+from typing import Any
+
+from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_eval_log_samples
+
+from inspect_mrcr._util.errors import MrcrError, check_format
+from inspect_mrcr._util.memory import collector_paused
+from inspect_mrcr.log_schema import (
+    FORMAT,
+    PACKAGE,
+    RECORD_KEY,
+    RESUME_KEY,
+    SCORER,
+    ResumeRecord,
+    RunRecord,
+    fact_in,
+)
+from inspect_mrcr.rules.answerers import is_another_model
+from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
+from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
+from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Skipped, Status, TopUp
+from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS, read_result
+from inspect_mrcr.toolbox.ledger.settings import settings_of
+
+
+def read_logs(places: Logs) -> tuple[list[Log], list[Skipped]]:
+    """The MRCR logs in these files, folders and bucket URLs, oldest first, and the files that were passed over."""
+    with collector_paused():
+        found = [_read_or_skip(location) for location in find_logs(places)]
+    logs = [log for log in found if isinstance(log, Log)]
+    logs.sort(key=lambda log: log.age)
+    _date_disputed_copies(logs)
+    return logs, [skipped for skipped in found if isinstance(skipped, Skipped)]
+
+
+def _read_or_skip(location: str) -> Log | Skipped:
+    try:
+        header = read_eval_log(location, header_only=True)
+        record = (header.eval.metadata or {}).get(RECORD_KEY)
+        if isinstance(record, dict) and "format" in record:
+            return _read(location, header, _checked(record), read_summaries(location))
+        if _has_our_scorer(header):
+            return _read_users_task(location, header)
+        return Skipped(location, "it is not a log of this package's tasks.", may_hold_results=False)
+    except MrcrError as error:
+        return Skipped(location, error.message)
+    except Exception as error:  # a damaged file fails in zip, zstd, JSON or validation code
+        return Skipped(location, f"it can't be read as an Inspect log ({type(error).__name__}).", is_damaged=True)
+
+
+def _checked(record: dict[str, Any]) -> RunRecord:
+    check_format(record["format"], FORMAT, "it")
+    return RunRecord(**record)
+
+
+def _has_our_scorer(header: EvalLog) -> bool:
+    return any(scorer.name.rpartition("/")[2] == SCORER for scorer in header.eval.scorers or [])
+
+
+def _read_users_task(location: str, header: EvalLog) -> Log | Skipped:
+    """Its record is on its samples, and not in its header."""
+    summaries = read_summaries(location)
+    if reason := _why_not_one_selection(summaries):
+        return Skipped(location, reason, may_hold_results=False)
+    first = read_eval_log_sample(location, summaries[0]["id"], summaries[0]["epoch"], exclude_fields=BULKY_FIELDS)
+    return _read(location, header, _checked(first.metadata[RECORD_KEY]), summaries)
+
+
+def _why_not_one_selection(summaries: list[dict[str, Any]]) -> str | None:
+    """The log of a user's own task can be read if all its samples are from one call of `mrcr_samples`."""
+    selections = {fact_in(summary["metadata"], "selection_id", str) for summary in summaries}
+    if not selections:
+        return "it holds no samples."
+    if None in selections:
+        return "its samples don't say which set they are from. Use mrcr_samples(), or import it with `mrcr grade`."
+    if len(selections) > 1:
+        return "it joins several calls of mrcr_samples(). Give each its own Task, or import each with `mrcr grade`."
+    return None
+
+
+def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dict[str, Any]]) -> Log:
+    spec = header.eval
+    if header.status == "success" and not summaries:
+        raise MrcrError("it holds no samples. Run without --no-log-samples.")
+    results = [read_result(summary, location, header) for summary in summaries if summary.get("completed")]
+    if header.invalidated:
+        _mark_invalidated(results, location)
+    address = next((summary["metadata"]["address"] for summary in summaries if "address" in summary["metadata"]), None)
+    resume = _resume_record(header)
+    return Log(
+        location=location,
+        task_id=spec.task_id,
+        eval_id=spec.eval_id,
+        created=spec.created,
+        version=spec.packages.get(PACKAGE) or record.package_version,
+        is_open=header.status == "started",
+        record=record,
+        typed_data=str(spec.task_args.get("data")),
+        settings=settings_of(header, record, address),
+        selections=resume.selections or [record.selection],
+        to_send=_keys(resume.epochs),
+        unanswered=_keys(resume.unanswered),
+        continues=resume.continues,
+        run_asked=_keys(resume.asked),
+        top_up=TopUp(resume.top_up_pool, resume.top_up_against, spec.created) if resume.top_up_pool else None,
+        results=results,
+        was_refused=_was_refused(header, resume, results),
+    )
+
+
+def _resume_record(header: EvalLog) -> ResumeRecord:
+    """An ordinary log has none. It continues nothing, and sends every epoch of its rows."""
+    if logged := (header.eval.metadata or {}).get(RESUME_KEY):
+        check_format(logged.get("format"), FORMAT, "it")
+        return ResumeRecord(**logged)
+    epochs = list(range(1, (header.eval.config.epochs or 1) + 1))
+    rows = map(str, header.eval.dataset.sample_ids or [])
+    return ResumeRecord(format=FORMAT, continues=[], epochs=dict.fromkeys(rows, epochs))
+
+
+def _keys(epochs_by_row: dict[str, list[int]]) -> set[Key]:
+    return {(row, epoch) for row, epochs in epochs_by_row.items() for epoch in epochs}
+
+
+def _mark_invalidated(results: list[Result], location: str) -> None:
+    samples = read_eval_log_samples(location, all_samples_required=False, exclude_fields=BULKY_FIELDS)
+    invalidated = {(str(sample.id), sample.epoch) for sample in samples if sample.invalidation}
+    for result in results:
+        if result.key in invalidated:
+            result.status, result.scores, result.diagnosis = Status.INVALIDATED, {}, None
+
+
+def _was_refused(header: EvalLog, resume: ResumeRecord, results: list[Result]) -> bool:
+    if not resume.expects or any(result.status is Status.SCORED for result in results):
+        return False
+    if not results:
+        return header.status == "error"
+    return any(result.answerer and is_another_model(result.answerer, resume.expects) for result in results)
+
+
+def _date_disputed_copies(logs: list[Log]) -> None:
+    """Where two copies of a sample were graded differently, their events show which grade is the later."""
+    copies: dict[tuple[Key, str, str], list[Result]] = defaultdict(list)
+    for log in logs:
+        for result in log.results:
+            if result.status is not Status.UNGRADED:
+                copies[result.key, result.request, log.task_id].append(result)
+    for first, *others in copies.values():
+        if any(other.outcome != first.outcome or other.scores != first.scores for other in others):
+            for result in (first, *others):
+                events = read_eval_log_sample(result.log, result.row, result.epoch).events
+                result.edited = max((event.timestamp.isoformat() for event in events), default="")

@@ -1,0 +1,205 @@
+"""What runs are called. A line is named by what sets it apart, and has that name with every set and needle count."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from inspect_mrcr._util.console import printable
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import text_sha256
+from inspect_mrcr.log_schema import IMPORTED_PROVIDER
+from inspect_mrcr.runtime.providers.table import provider_of
+from inspect_mrcr.toolbox.ledger.dates import date_names_of
+from inspect_mrcr.toolbox.ledger.records import Settings
+from inspect_mrcr.toolbox.ledger.runs import Run
+
+LONGEST_SETTING, LONGEST_SHORT_SETTING = 60, 40
+_SHORT_FORMS = {"reasoning_effort": "{} effort", "effort": "{} effort", "solver": "{}"}
+# As in the label `nightly-2026-12-29`, or `candidate-20261229-031500`.
+_DATE_STAMP = re.compile(r"[-_ ]?(?<!\d)20\d\d-?[01]\d-?[0-3]\d(?:[-_T ]?\d\d(?:[-:]?\d\d){1,2})?$")
+_USUAL = object()
+
+Value = TypeVar("Value")
+
+
+class _Setting(NamedTuple):
+    full: str
+    short: str
+
+
+class _Line(NamedTuple):
+    """What sets a line apart from those beside it."""
+
+    model: str
+    label: str | None
+    settings: tuple[_Setting, ...]
+    address: str | None
+
+    @property
+    def shown(self) -> list[_Setting]:
+        return [*self.settings, _setting(f"at {self.address}")] if self.address else [*self.settings]
+
+    @property
+    def name(self) -> str:
+        words = ", ".join(setting.full for setting in self.shown)
+        return self.model + _label(self.label) + (f" ({words})" if words else "")
+
+    @property
+    def over_time(self) -> "_Line":
+        """A label may hold the night's date, and a labelled server may have another address each night."""
+        if not self.label:
+            return self
+        return self._replace(label=_DATE_STAMP.sub("", self.label) or None, address=None)
+
+
+def name_runs(groups: list[list[Run]]) -> None:
+    """The runs of one group can be compared with each other."""
+    known = list({repr(run.settings): run.settings for group in groups for run in group if run.has_settings}.values())
+    lines = {run: _line_of(run, known) for group in groups for run in group}
+    short_names = _short_names(lines.values())
+    series_names = _short_names([line.over_time for line in lines.values()])
+    for run, line in lines.items():
+        run.short_model = printable(_short_model(line.model, lines.values()))
+        run.series = series_names[line.over_time] or run.short_model
+    dates = date_names_of(groups)
+
+    repeated = {name for group in groups for name in _repeated([printable(lines[run].name) for run in group])}
+    for group in groups:
+        seen: Counter[str] = Counter()
+        for run in group:
+            line = lines[run]
+            seen[line.name] += 1
+            run.name, run.short_name, run.date_name = line.name, short_names[line] or run.short_model, dates[run]
+            if printable(line.name) in repeated:
+                run.name = f"{line.name} {dates[run]}"
+                run.short_name = f"{short_names[line]} {dates[run]}".strip()
+                run.numbered_name = f"{line.name} run {seen[line.name]}"
+
+
+def _repeated(names: list[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def _line_of(run: Run, known: list[Settings]) -> _Line:
+    settings = run.settings
+    if run.saved and not run.has_settings:  # the name that it was saved under is all that is known of them
+        rest = run.saved.line.removeprefix(settings.model).removeprefix(_label(settings.label))
+        words = re.sub(r"[()]", "", rest).strip()
+        return _Line(settings.model, settings.label, (_setting(words),) if words else (), None)
+
+    namesakes = [other for other in known if (other.model, other.label) == (settings.model, settings.label)]
+    shown: dict[str, Any] = {}
+    for name, value in settings.generation.items():
+        choice = _choice(settings, name)
+        if any(_choice(other, name) != choice for other in (namesakes if choice is _USUAL else known)):
+            shown[name] = value
+    # Models differ in these as a matter of course, so they are shown only where nothing else would do.
+    twins = [other for other in namesakes if other.generation == settings.generation]
+    for name, value in settings.model_args.items():
+        if any(other.model_args.get(name) != value for other in twins):
+            shown[name] = value
+    address = None
+    if settings.address and _are_on_several_servers(twins):
+        address = settings.address.partition("://")[2].removesuffix("/v1")
+    return _Line(settings.model, settings.label, tuple(_named_setting(*each) for each in shown.items()), address)
+
+
+def _are_on_several_servers(twins: list[Settings]) -> bool:
+    """A server that moved between two needle counts is still one line."""
+    places = {(twin.measurement, twin.address) for twin in twins}
+    return len(places) > len({twin.measurement for twin in twins})
+
+
+def _choice(settings: Settings, name: str) -> object:
+    """Each lab has its own usual values, which don't make another line of a model."""
+    protocol = settings.measurement.lab_protocol
+    usual = {"temperature": protocol.temperature, "max_tokens": protocol.max_tokens}
+    value = settings.generation.get(name)
+    return _USUAL if value == usual.get(name) else value
+
+
+def _label(label: str | None) -> str:
+    return f" [{label}]" if label else ""
+
+
+def _named_setting(name: str, value: object) -> _Setting:
+    full = f"{name}={value}"
+    return _setting(full, _SHORT_FORMS[name].format(value) if name in _SHORT_FORMS else full)
+
+
+def _setting(full: str, short: str | None = None) -> _Setting:
+    return _Setting(_shortened(full, LONGEST_SETTING), _shortened(short or full, LONGEST_SHORT_SETTING))
+
+
+def _shortened(setting: str, length: int) -> str:
+    """Two long prompts may differ only at their ends, so a hash stands for what is cut."""
+    return setting if len(setting) <= length else f"{setting[: length - 7]}… {text_sha256(setting)[:5]}"
+
+
+def _short_names(lines: Collection[_Line]) -> dict[_Line, str]:
+    """A name is empty if nothing sets its line apart."""
+    names = {line: printable(_short_name(line, lines)) for line in lines}
+    shown = {printable(line.name): name or _short_model(line.model, lines) for line, name in names.items()}
+    taken_twice = _repeated(list(shown.values()))
+    for line in names:
+        if shown[printable(line.name)] in taken_twice:
+            names[line] = printable(line.name)
+    return names
+
+
+def _short_name(line: _Line, lines: Collection[_Line]) -> str:
+    models_by_label: dict[str | None, set[str]] = defaultdict(set)
+    for other in lines:
+        models_by_label[other.label].add(other.model)
+    if line.label and len(models_by_label[line.label]) == 1:
+        start = line.label
+    elif any(other.model != line.model for other in lines):
+        start = _short_model(line.model, lines) + _label(line.label)
+    else:
+        start = ""
+    namesakes = {other.name for other in lines if (other.model, other.label) == (line.model, line.label)}
+    if line.label and len(namesakes) == 1:
+        return start
+    words = ", ".join(setting.short for setting in line.shown)
+    return f"{start} ({words})" if start and words else start or words
+
+
+def _short_model(model: str, lines: Collection[_Line]) -> str:
+    short = model.rpartition("/")[2]
+    alike = {line.model for line in lines if line.model.rpartition("/")[2] == short}
+    is_clear = short and len(alike) == 1 and provider_of(model) not in ("mrcr", IMPORTED_PROVIDER)
+    return short if is_clear else model
+
+
+def runs_called(name: str, runs: list[Run], flag: str) -> list[Run]:
+    """By a whole name, or else by any part of a full one. Each group may have one such run."""
+    found = (
+        [run for run in runs if name in (run.name, run.numbered_name) or (run.saved and run.saved.is_at(name))]
+        or [run for run in runs if name in (run.settings.model, run.settings.label, run.short_name)]
+        or [run for run in runs if name.casefold() in run.name.casefold()]
+        or [run for run in runs if name.casefold() in run.numbered_name.casefold()]
+    )
+    names = printable("; ".join(dict.fromkeys(run.name for run in found or runs)))
+    if not found:
+        raise MrcrError(f"No line is called {name}. Give {flag} one of: {names}")
+    models = {(run.settings.model, run.settings.label) for run in found}
+    measurements = {run.settings.measurement for run in found}
+    if len(models) > 1 or len(measurements) < len(found):
+        raise MrcrError(f"{name} fits several lines. Give {flag} one of: {names}")
+    return found
+
+
+def whole_name(name: str, models: Collection[str], runs: Collection[Run]) -> str:
+    """That of a model which a report has called by a short one. Any other name is returned as it is."""
+    if not name or name in models:
+        return name
+    found = {model for model in models if model.casefold().endswith(f"/{name.casefold()}")}
+    found = found or {run.settings.model for run in runs if name in (run.name, run.short_name, run.series)}
+    if len(found) > 1:
+        raise MrcrError(f"{name} fits several models. Give one of: {', '.join(sorted(found))}.")
+    return found.pop() if found else name
+
+
+def by_whole_name(by_model: Mapping[str, Value], models: Collection[str], runs: Collection[Run]) -> dict[str, Value]:
+    return {whole_name(name, models, runs): value for name, value in by_model.items()}

@@ -1,0 +1,71 @@
+"""Finds logs and saved tables in files, folders and buckets."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fsspec.core import url_to_fs
+from inspect_ai.log import list_eval_logs
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.tables import TABLE_SUFFIXES
+
+Logs = str | Path | Sequence[str | Path]
+
+
+def find_logs(places: Logs, recursive: bool = True) -> list[str]:
+    return sorted({location for place in listed_places(places) for location in _find(place, recursive)})
+
+
+def folder_of(location: str) -> str:
+    return location.rpartition("/")[0]
+
+
+def mended_copy_of(location: str) -> str:
+    """Where `mrcr resume` puts what it can read of a damaged log."""
+    return f"{location.removesuffix('.eval')}-mended.eval"
+
+
+def listed_places(places: Logs) -> list[str]:
+    return [str(places)] if isinstance(places, str | Path) else list(map(str, places))
+
+
+def _find(place: str, recursive: bool) -> list[str]:
+    try:
+        system, path = url_to_fs(place)
+        system.invalidate_cache()
+        location = path if "file" in system.protocol else place
+        if system.info(path)["type"] != "directory":
+            return [location]
+        return [log.name.removeprefix("file://") for log in list_eval_logs(location, recursive=recursive)]
+    except FileNotFoundError as error:
+        raise MrcrError(f"There is no file or folder at {place}. Give the --log-dir of a run.") from error
+    except Exception as error:  # each bucket's client has errors of its own
+        raise MrcrError(f"Could not list {place}: {str(error)[:200]}. Check the address and credentials.") from error
+
+
+class Places(NamedTuple):
+    tables: list[Path]
+    logs: list[str]
+    """Files, folders and bucket URLs."""
+
+
+def tables_and_logs(given: Logs) -> Places:
+    places = Places([], [])
+    for place in listed_places(given):
+        path = Path(os.path.expanduser(place))  # noqa: PTH111 - `Path` raises for an unknown user
+        if _is_table(path):
+            places.tables.append(path)
+        else:
+            places.logs.append(place)
+    return places
+
+
+def _is_table(path: Path) -> bool:
+    if not os.path.isfile(path):  # noqa: PTH113 - `Path` raises for a name that is too long
+        return False
+    if path.suffix.lower() == ".json":  # a log is an object, and a table a list
+        with path.open("rb") as file:
+            return not file.read(100).lstrip().startswith(b"{")
+    return path.suffix.lower() in TABLE_SUFFIXES

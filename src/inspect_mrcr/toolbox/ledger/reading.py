@@ -1,0 +1,96 @@
+"""The runs in some logs and saved tables, in groups that can be compared."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.toolbox.ledger.joining import gather_runs, loose_parts
+from inspect_mrcr.toolbox.ledger.logs import read_logs
+from inspect_mrcr.toolbox.ledger.names import name_runs
+from inspect_mrcr.toolbox.ledger.places import Logs, listed_places, mended_copy_of, tables_and_logs
+from inspect_mrcr.toolbox.ledger.records import Result, Skipped, Status
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.spending import start_of
+from inspect_mrcr.toolbox.ledger.table_reader import read_row_table
+
+
+@dataclass(frozen=True)
+class Ledger:
+    groups: list[list[Run]]
+    """The runs of one group can be compared with each other."""
+    skipped: list[Skipped]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for group in self.groups for run in group]
+
+    @cached_property
+    def notes(self) -> list[str]:
+        notes = [*map(str, self.skipped), *(remark for run in self.runs for remark in run.remarks())]
+        logged = [run for run in self.runs if run.logs]
+        if loose := loose_parts(sorted(logged, key=lambda run: run.logs[0].age)):
+            notes.append(
+                f"{len(loose):,} runs, starting with {loose[0].name}, could be joined in several ways, and so are "
+                "kept apart. Put the logs that belong together in a folder of their own."
+            )
+        return notes
+
+    @property
+    def unread(self) -> list[Skipped]:
+        """The files that may hold rows of which no run knows."""
+        read = {log.location for run in self.runs for log in run.all_logs}
+        return [each for each in self.skipped if each.may_hold_results and mended_copy_of(each.location) not in read]
+
+
+def read_ledger(places: Logs) -> Ledger:
+    tables, log_places = tables_and_logs(places)
+    logs, skipped = read_logs(log_places)
+    runs = gather_runs(logs)
+    for saved in (run for path in tables for run in read_row_table(path)):
+        if original := next((run for run in runs if _was_saved_from(saved, run)), None):
+            original.saved = original.saved or saved.saved
+        else:
+            runs.append(saved)
+    if not runs:
+        cause = f"No MRCR logs in {', '.join(listed_places(places))}."
+        cure = "Give the --log-dir of a run, its .eval files, or a table that `mrcr report --rows` saved."
+        raise MrcrError("\n".join([*map(str, skipped), f"{cause} {cure}"]))
+    groups = _comparable_groups(runs)
+    name_runs(groups)
+    return Ledger(groups, skipped)
+
+
+def _was_saved_from(saved: Run, run: Run) -> bool:
+    """Two runs may well have the same scores, but not also the same times. A resume may have added to the logs."""
+    own, theirs = saved.settings, run.settings
+    if (own.measurement, own.model) != (theirs.measurement, theirs.model):
+        return False
+    answered = saved.keys_with(Status.SCORED) or saved.keys_with(Status.OVERFLOW)
+    if not answered:
+        return own.label == theirs.label and saved.lacking == run.lacking == run.results.keys()
+    return all(_are_one_reply(saved.results[key], run.results.get(key)) for key in answered)
+
+
+def _are_one_reply(saved: Result, other: Result | None) -> bool:
+    if other is None or saved.outcome != other.outcome:
+        return False
+    if saved.started and other.started:
+        return start_of(saved) == start_of(other)
+    return saved.seconds is not None and saved.seconds == other.seconds
+
+
+def _have_one_set(run: Run, other: Run) -> bool:
+    return run.has_same_files(other) if run.logs and other.logs else run.has_same_answers(other)
+
+
+def _comparable_groups(runs: list[Run]) -> list[list[Run]]:
+    by_measurement: dict[object, list[list[Run]]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.settings.measurement):
+        groups = by_measurement[run.settings.measurement]
+        home = next((group for group in groups if all(_have_one_set(run, other) for other in group)), None)
+        if home:
+            home.append(run)
+        else:
+            groups.append([run])
+    return [group for groups in by_measurement.values() for group in groups]

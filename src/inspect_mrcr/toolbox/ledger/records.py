@@ -1,0 +1,226 @@
+"""The ledger's nouns."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
+from inspect_mrcr.rules.answerers import Answerer
+from inspect_mrcr.rules.bins import Bin, bin_of_id
+from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS, LabProtocol
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.providers.table import provider_of
+
+Key = tuple[str, int]
+"""A row's id, and an epoch."""
+
+
+class Status(StrEnum):
+    """What became of one epoch of a row. The values are those of the per-row table's `outcome` column."""
+
+    SCORED = "scored"
+    OVERFLOW = "context_overflow"
+    TOO_LONG = "too_long"  # a length filter left it out
+    EXCLUDED = "excluded"
+    FAILED = "error"
+    UNGRADED = "ungraded"
+    INVALIDATED = "invalidated"
+    NOT_OWN = "not_own"  # the reply came from Inspect's cache or from another model
+    NOT_RUN = "not_run"
+
+
+DID_NOT_FIT = (Status.OVERFLOW, Status.TOO_LONG)
+LACKING = (Status.FAILED, Status.UNGRADED, Status.INVALIDATED, Status.NOT_OWN, Status.NOT_RUN)
+
+
+@dataclass(slots=True)
+class Result:
+    """What one run has for one epoch of one row."""
+
+    row: str
+    epoch: int
+    status: Status
+    scores: dict[str, float] = field(default_factory=dict)
+    """By metric, for a scored row."""
+    diagnosis: Outcome | None = None
+    asked: int | None = None
+    returned: int | None = None
+    depth: float | None = None
+    prompt_tokens: int = 0
+    answer_tokens: int = 0
+    """Both by the bins' count."""
+    transcript: str | None = None
+    gold: str | None = None
+    """A short hash of the right answer, to tell two copies of a set apart."""
+    prompt_cut: bool | None = None
+    needle_visible: bool | None = None
+    has_stray_opening: bool | None = None
+    used_tools: bool = False
+    attempts: list[Usage] = field(default_factory=list)
+    """All that may have been billed, of every model."""
+    is_batched: bool = False
+    seconds: float | None = None
+    seconds_with_waits: float = 0
+    server: str | None = None
+    window: int | None = None
+    answerer: Answerer | None = None
+    """None if its log didn't record that."""
+    limit: str | None = None
+    """The one of Inspect's limits that the row ran into."""
+    log: str = ""
+    request: str = ""
+    """Inspect's id of the sample, which every copy of it keeps."""
+    started: str = ""
+    edited: str = ""
+    """When it was last graded or edited. Read only where two copies disagree."""
+    may_be_broken_off: bool = False
+    """Graded by release 0.1, which took a reply that the server broke off for an answer."""
+
+    @property
+    def key(self) -> Key:
+        return self.row, self.epoch
+
+    @property
+    def bin(self) -> Bin:
+        return bin_of_id(self.row)
+
+    @property
+    def counted_attempts(self) -> list[Usage]:
+        return [usage for usage in self.attempts if usage.is_counted]
+
+    @property
+    def usage(self) -> list[Usage]:
+        """What its answers used, as far as the server said."""
+        return [usage for usage in self.counted_attempts if usage.is_answer]
+
+    @property
+    def length(self) -> int:
+        return self.prompt_tokens + self.answer_tokens
+
+    @property
+    def outcome(self) -> str:
+        """The diagnosis of a scored reply, or else the status."""
+        return (self.diagnosis or self.status).value
+
+
+class Measurement(NamedTuple):
+    """Scores are comparable only if all of this is the same."""
+
+    dataset: str
+    protocol: str
+    needles: int
+    revision: str
+    task_version: str
+
+    @property
+    def lab_protocol(self) -> LabProtocol:
+        return PROTOCOLS[self.protocol.removesuffix(" (modified)")]
+
+    @property
+    def is_deepminds(self) -> bool:
+        return self.lab_protocol.task == DEEPMIND_TASK
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Two runs measure the same thing only if all of this is the same."""
+
+    measurement: Measurement
+    model: str
+    label: str | None = None
+    address: str | None = None
+    generation: dict[str, Any] = field(default_factory=dict)
+    """The generation settings, the solver and the models in its roles."""
+    model_args: dict[str, Any] = field(default_factory=dict)
+    """Only those that may change the model's answers."""
+
+    @property
+    def is_imported(self) -> bool:
+        return provider_of(self.model) == IMPORTED_PROVIDER
+
+
+class TopUp(NamedTuple):
+    """The comparison that bought some of a run's rows."""
+
+    pool: dict[str, int]
+    """How many rows of each bin it could draw on."""
+    against: str | None
+    """A task id of its other side, if that is known and there was only one."""
+    created: str = ""
+
+
+@dataclass(frozen=True)
+class Log:
+    location: str
+    task_id: str
+    """A retry keeps the task id of the log that it resumes."""
+    eval_id: str
+    created: str
+    version: str | None
+    """This package's, if it was recorded."""
+    is_open: bool
+    """Its run is still going, or was killed."""
+    record: RunRecord
+    typed_data: str
+    """The task's `data` option."""
+    settings: Settings
+    selections: list[dict[str, Any]]
+    to_send: set[Key]
+    unanswered: set[Key]
+    """Selected for an import, with no reply in its file."""
+    continues: list[str]
+    """The task ids of its run's earlier logs, if `mrcr resume` wrote it."""
+    run_asked: set[Key]
+    """All that its run had asked for by then. Resumes up to release 0.3 didn't record this."""
+    top_up: TopUp | None
+    results: list[Result]
+    was_refused: bool
+    """A resume that met another model before any score, and so adds nothing to its run but its bill."""
+
+    @cached_property
+    def age(self) -> tuple[str, int, str, str]:
+        """A log's own time is in whole seconds, so the rest of this breaks ties from its content."""
+        first_start = min((result.started for result in self.results), default="")
+        return self.created, len(self.continues), first_start, self.task_id
+
+    @property
+    def shows_address(self) -> bool:
+        """An address from the environment is only on the samples, and a run may be killed before any has ended."""
+        ended = (result.answerer is not None or result.status is not Status.FAILED for result in self.results)
+        return bool(self.settings.address) or any(ended)
+
+    @property
+    def is_of_users_task(self) -> bool:
+        """It ran `mrcr_samples` in a task of their own, which can't be rebuilt."""
+        return self.record.task_version is not None
+
+
+@dataclass(frozen=True)
+class SavedTable:
+    """The per-row table that holds a run."""
+
+    path: Path
+    line: str
+    """The name that the run has there."""
+    has_settings: bool
+    """Tables up to release 0.3 don't."""
+    rows_outside: Counter[Bin] = field(default_factory=Counter)
+
+    def is_at(self, typed: str) -> bool:
+        return typed == self.path.name or Path(typed) == self.path
+
+
+class Skipped(NamedTuple):
+    """A file that was passed over."""
+
+    location: str
+    reason: str
+    may_hold_results: bool = True
+    is_damaged: bool = False
+
+    def __str__(self) -> str:
+        return f"Skipped {self.location}: {self.reason}"

@@ -1,0 +1,249 @@
+"""A run is an Inspect task id, with the logs that continue or regrade it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.rules.answerers import Answerer, is_another_model
+from inspect_mrcr.rules.bins import Bin, bin_of_id
+from inspect_mrcr.toolbox.ledger.counting import counted_results
+from inspect_mrcr.toolbox.ledger.records import LACKING, Key, Log, Result, SavedTable, Settings, Status, TopUp
+
+_NEVER = datetime.min.replace(tzinfo=UTC)
+
+
+@dataclass(eq=False)
+class Run:
+    settings: Settings
+    results: dict[Key, Result]
+    """The result that counts, for each epoch of each row that was selected."""
+    in_source: dict[Bin, int]
+    """How many rows the set has in each bin."""
+    logs: list[Log] = field(default_factory=list)
+    """Oldest first. A saved table has none."""
+    refused: list[Log] = field(default_factory=list)
+    """The resumes that another model stopped."""
+    top_up: TopUp | None = None
+    """The latest that bought rows for it."""
+    saved: SavedTable | None = None
+    """The table that holds it. Its logs count instead, if they were given too."""
+    # `names.py` gives these.
+    name: str = ""
+    short_name: str = ""
+    short_model: str = ""
+    series: str = ""
+    """A short name that it shares with the other runs of its line."""
+    date_name: str = ""
+    """What tells it from those."""
+    numbered_name: str = ""
+    """Up to release 0.3 a repeated run was `MODEL run 2`, and flags still take that."""
+
+    @classmethod
+    def of(cls, logs: list[Log]) -> "Run":
+        refused = [log for log in logs if log.was_refused]
+        if len(refused) == len(logs):
+            refused = []
+        logs = [log for log in logs if log not in refused]
+        in_source = {Bin.named(label): rows for log in logs for label, rows in log.record.source_rows.items()}
+        latest = next((log for log in reversed(logs) if log.shows_address), logs[-1])
+        return cls(latest.settings, counted_results(logs), in_source, logs, refused, _latest_top_up(logs))
+
+    def with_logs(self, logs: list[Log]) -> "Run":
+        whole = Run.of(sorted(self.all_logs + logs, key=lambda log: log.age))
+        return replace(whole, name=self.name, short_name=self.short_name)
+
+    def keys_with(self, *statuses: Status) -> set[Key]:
+        return {key for key, result in self.results.items() if result.status in statuses}
+
+    def rows_with(self, *statuses: Status) -> set[str]:
+        return {row for row, _ in self.keys_with(*statuses)}
+
+    @property
+    def rows(self) -> set[str]:
+        return {row for row, _ in self.results}
+
+    @cached_property
+    def asked(self) -> set[Key]:
+        return self.results.keys() - self.keys_with(Status.TOO_LONG)
+
+    @cached_property
+    def sent(self) -> set[Key]:
+        """What it set out to get replies to, which for an import is only what its file had."""
+        return {key for log in self.logs for key in log.to_send | log.run_asked}
+
+    @property
+    def lacking(self) -> set[Key]:
+        return self.keys_with(*LACKING)
+
+    @property
+    def requests(self) -> list[Result]:
+        """Everything that was sent, with what failed or was replaced. Copies of one sample count once."""
+        return _requests_in(self.all_logs) if self.logs else list(self.results.values())
+
+    @property
+    def top_up_requests(self) -> list[Result]:
+        return _requests_in([log for log in self.all_logs if log.top_up])
+
+    @property
+    def all_logs(self) -> list[Log]:
+        return sorted([*self.logs, *self.refused], key=lambda log: log.age)
+
+    @property
+    def epochs(self) -> int:
+        return max((epoch for _, epoch in self.results), default=1)
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {name: sha256 for log in self.logs for name, sha256 in log.record.files.items()}
+
+    def has_same_files(self, other: "Run") -> bool:
+        """DeepMind's bands have no published checksums, so two copies of one may differ."""
+        own, theirs = self.files, other.files
+        return all(own[name] == theirs[name] for name in own.keys() & theirs.keys())
+
+    def has_same_answers(self, other: "Run") -> bool:
+        """A saved table has no checksums of files, but it has those of its rows' right answers."""
+        golds = [(self.results[key].gold, other.results[key].gold) for key in self.results.keys() & other.results]
+        return all(own == theirs for own, theirs in golds if own and theirs)
+
+    @cached_property
+    def answerers(self) -> set[Answerer]:
+        """Those who gave its scored replies, as far as that is recorded."""
+        scored = [result for result in self.results.values() if result.status is Status.SCORED]
+        return {result.answerer for result in scored if result.answerer}
+
+    def has_another_model_than(self, earlier: "Run") -> bool:
+        return any(is_another_model(answerer, earlier.answerers) for answerer in self.answerers)
+
+    @property
+    def has_settings(self) -> bool:
+        return bool(self.logs or (self.saved and self.saved.has_settings))
+
+    @cached_property
+    def started(self) -> datetime | None:
+        """In UTC. None for a table from release 0.3 or before."""
+        times = [result.started for result in self.results.values() if result.started]
+        times = times or [log.created for log in self.logs]
+        return min(map(datetime.fromisoformat, times)).astimezone(UTC) if times else None
+
+    @property
+    def date(self) -> str | None:
+        return self.started.date().isoformat() if self.started else None
+
+    @cached_property
+    def last_ran(self) -> datetime:
+        times = [result.started for result in self.results.values()]
+        times += [log.created for log in self.logs if not log.continues]
+        return max((datetime.fromisoformat(time) for time in times if time), default=_NEVER)
+
+    @property
+    def can_be_rebuilt(self) -> bool:
+        return bool(self.logs) and not self.settings.is_imported and not self.logs[-1].is_of_users_task
+
+    @property
+    def is_import_of_every_row(self) -> bool:
+        """Early releases didn't record the rows that an imported file lacked, but its selection shows them."""
+        return self.settings.is_imported and not any(selection["per_bin"] for selection in self.selections)
+
+    @property
+    def absent_logs(self) -> list[str]:
+        """The task ids of the logs that it continues, and that were not found."""
+        continued = {task_id for log in self.logs for task_id in log.continues}
+        return sorted(continued - {log.task_id for log in self.logs})
+
+    @cached_property
+    def has_unknown_rows(self) -> bool:
+        """A resume from release 0.3 or before doesn't say which rows its absent logs had."""
+        if not self.absent_logs or any(log.run_asked for log in self.logs):
+            return False
+        in_range = Counter(self.in_source) - self.rows_outside
+        selected = 0
+        for bin, rows in in_range.items():
+            if selection := self.selection_of(bin):
+                selected += min(rows, selection.size_of(bin) or rows)
+        return bool(self.top_up) or len(self.rows) < selected
+
+    @property
+    def gap(self) -> str | None:
+        """What is missing, if it is a part of a run whose earlier logs were not found."""
+        if not (absent := set(self.absent_logs)):
+            return None
+        asked_since = {key for log in self.logs if absent & set(log.continues) for key in log.to_send}
+        not_here = self.lacking - asked_since
+        if not (not_here or self.has_unknown_rows):
+            return None
+        rows = "some of its rows" if self.has_unknown_rows else f"{len(not_here):,} of its {len(self.asked):,} rows"
+        return (
+            f"{self.short_name} is only a part of a run: {rows} are in earlier logs that are not here. Put the logs "
+            f"with {' or '.join(self.absent_logs)} in their names beside it."
+        )
+
+    @property
+    def selections(self) -> list[dict[str, Any]]:
+        """How its rows were chosen. A resume's selections cover all those before it."""
+        last_resume = max((place for place, log in enumerate(self.logs) if log.continues), default=0)
+        return [selection for log in self.logs[last_resume:] for selection in log.selections]
+
+    def selection_of(self, bin: Bin) -> Selection | None:
+        return next((each for each in map(Selection.from_json, self.selections) if each.has(bin)), None)
+
+    @property
+    def selected_bins(self) -> set[Bin]:
+        return {bin for bin in self.in_source if self.selection_of(bin)}
+
+    @property
+    def server(self) -> str | None:
+        return self._latest().server
+
+    @property
+    def window(self) -> int | None:
+        """The window that its server last said that it serves."""
+        return self._latest().window
+
+    def _latest(self) -> Result:
+        return max(self.results.values(), key=lambda result: result.started, default=Result("", 1, Status.NOT_RUN))
+
+    @cached_property
+    def out_of_range(self) -> set[str]:
+        """The rows that `bins` leaves out of a bin that it covers in part."""
+        selections = list(map(Selection.from_json, self.selections))
+        lengths = {row: length for log in self.logs for row, length in log.record.out_of_range.items()}
+        return {
+            row
+            for row, length in lengths.items()
+            if not any(selection.covers(bin_of_id(row), length) for selection in selections)
+        }
+
+    @cached_property
+    def rows_outside(self) -> Counter[Bin]:
+        """How many those are, which is all that a saved table knows of them."""
+        if self.saved and not self.logs:
+            return self.saved.rows_outside
+        return Counter(map(bin_of_id, self.out_of_range))
+
+    def remarks(self) -> Iterator[str]:
+        results = self.results.values()
+        for location in sorted({result.log for result in results if result.status is Status.UNGRADED}):
+            yield f"{location} has replies with no grade, as after --no-score. `mrcr resume` grades them for nothing."
+        if not any(log.continues for log in self.logs):
+            for location in sorted({result.log for result in results if result.may_be_broken_off}):
+                yield (
+                    f"{location} was graded by release 0.1, which scored replies that a server broke off. "
+                    "Regrading with `inspect score` takes any out, and `mrcr resume` runs them again."
+                )
+
+
+def _requests_in(logs: list[Log]) -> list[Result]:
+    return list({(result.key, result.request): result for log in logs for result in log.results}.values())
+
+
+def _latest_top_up(logs: list[Log]) -> TopUp | None:
+    if not (top_ups := [log.top_up for log in logs if log.top_up]):
+        return None
+    if len({top_up.against for top_up in top_ups}) > 1:
+        return top_ups[-1]._replace(against=None)
+    return top_ups[-1]

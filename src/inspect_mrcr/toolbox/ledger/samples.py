@@ -1,0 +1,148 @@
+"""A logged sample as a `Result`. It is read from its summary, and opened only where that leaves a doubt."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from inspect_ai.log import EvalLog, read_eval_log_sample
+from inspect_ai.model import ModelUsage
+
+from inspect_mrcr._util.files import text_sha256
+from inspect_mrcr.log_schema import (
+    IMPORTED_PROVIDER,
+    METRICS,
+    NOT_OWN,
+    SCORER,
+    Attempts,
+    SampleMetadata,
+    ScoreMetadata,
+)
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens, with_counts
+from inspect_mrcr.runtime.providers.table import provider_of
+from inspect_mrcr.toolbox.ledger.records import Result, Status
+
+BULKY_FIELDS = {"messages", "events", "events_data", "attachments", "store"}
+# `inspect score` can append a regrade under a numbered name.
+_SCORER_NAME = re.compile(rf"{SCORER}\d*")
+
+
+def read_result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
+    sample = SampleMetadata(**_whole_metadata(summary, location))
+    grades = [score for name, score in (summary.get("scores") or {}).items() if _SCORER_NAME.fullmatch(name)]
+    grade = grades[-1] if grades else {}
+    result = Result(
+        row=str(summary["id"]),
+        epoch=summary["epoch"],
+        status=_status(summary, grade),
+        asked=sample.asked_needle,
+        depth=sample.depth,
+        prompt_tokens=sample.prompt_tokens,
+        answer_tokens=sample.answer_tokens,
+        server=sample.server,
+        window=sample.window,
+        answerer=sample.answerer,
+        transcript=sample.transcript,
+        gold="g" + text_sha256(str(summary["target"]))[:7],  # with a letter, or a spreadsheet may make it a number
+        is_batched=bool(header.plan.config.batch),
+        seconds=summary.get("working_time"),
+        seconds_with_waits=summary.get("total_time") or 0,
+        limit=summary.get("limit"),
+        log=location,
+        request=summary.get("uuid") or header.eval.eval_id,
+        started=summary.get("started_at") or header.eval.created,
+    )
+    totals = {model: ModelUsage(**used) for model, used in summary.get("model_usage", {}).items()}
+    if provider_of(header.eval.model) == IMPORTED_PROVIDER:
+        totals = {header.eval.model: sample.imported_usage} if sample.imported_usage else {}
+        result.seconds = sample.imported_seconds
+    terms = Usage(header.eval.model, is_batched=result.is_batched)
+    result.attempts = attempts_of(sample, totals, terms, was_scored=result.status is Status.SCORED)
+    if result.status not in (Status.SCORED, Status.OVERFLOW):
+        return result
+    if _came_from_cache(result, header):
+        result.status = Status.NOT_OWN
+        return result
+    found = ScoreMetadata(**grade["metadata"])
+    result.may_be_broken_off = found.is_from_first_release and not found.exact_match
+    result.prompt_cut = bool(found.prompt_cut)
+    if result.status is Status.SCORED:
+        result.scores = {name: float(metric.read(grade["value"], found)) for name, metric in METRICS.items()}
+        result.diagnosis = found.outcome
+        result.returned = found.returned_needle
+        result.needle_visible = found.needle_visible
+        result.has_stray_opening = found.stray_opening
+        result.used_tools = found.used_tools
+    return result
+
+
+def _whole_metadata(summary: dict[str, Any], location: str) -> dict[str, Any]:
+    """A summary has a notice in place of a value that is too long for it."""
+    if not isinstance(summary["metadata"].get("attempt_usage"), str):
+        return dict(summary["metadata"])
+    return read_eval_log_sample(location, summary["id"], summary["epoch"], exclude_fields=BULKY_FIELDS).metadata
+
+
+def _status(summary: dict[str, Any], grade: dict[str, Any]) -> Status:
+    reason = grade.get("reason")
+    if reason == "excluded":
+        return Status.EXCLUDED
+    if summary.get("error"):
+        return Status.FAILED
+    if reason == NOT_OWN or summary.get("model_fallbacks"):
+        return Status.NOT_OWN
+    if grade.get("metadata"):
+        return Status.OVERFLOW if math.isnan(grade["value"]) else Status.SCORED
+    # Release 0.1 left a reply that crossed a token or cost limit without a grade.
+    crossed_limit = summary.get("limit") in ("token", "cost") and summary.get("model_usage")
+    if not grade or (reason == "no_response" and crossed_limit):
+        return Status.UNGRADED
+    return Status.FAILED
+
+
+def _came_from_cache(result: Result, header: EvalLog) -> bool:
+    """Earlier releases scored such replies. They use no tokens, so only rows with no usage need a look."""
+    if result.usage or not (header.plan.config.cache or header.eval.model_generate_config.cache):
+        return False
+    events = read_eval_log_sample(result.log, result.row, result.epoch).events
+    return any(event.event == "model" and event.cache == "read" for event in events)
+
+
+def attempts_of(sample: SampleMetadata, totals: dict[str, ModelUsage], terms: Usage, was_scored: bool) -> list[Usage]:
+    """`totals` are Inspect's, by model, and `terms` are those of the run's own model."""
+    attempts = sample.attempt_usage
+    if attempts is None:
+        attempts = list(_unmetered(sample, totals, terms, was_scored))
+    return [_with_logged_cost(usage, attempts, totals.get(usage.model)) for usage in attempts]
+
+
+def _unmetered(
+    sample: SampleMetadata, totals: dict[str, ModelUsage], terms: Usage, was_scored: bool
+) -> Iterator[Usage]:
+    """Of an import, a task of the user's own, or a run of release 0.3 or before."""
+    noted = sample.attempts or Attempts()
+
+    def requests(count: int, is_answer: bool) -> Usage:
+        sent = count * sample.prompt_tokens
+        hour = noted.cache_lasts_an_hour
+        return replace(terms, sent=sent, requests=count, is_answer=is_answer, cache_lasts_an_hour=hour)
+
+    if was_scored or terms.model in totals:
+        yield with_counts(requests(noted.answered or 1, is_answer=True), totals.get(terms.model))
+    for model, counts in totals.items():
+        if model != terms.model:
+            yield with_counts(Usage(model, counted_prompt_tokens(counts)), counts)
+    if noted.broken_off_usage:
+        yield with_counts(requests(noted.broken_off, is_answer=False), noted.broken_off_usage)
+    if noted.unknown:
+        yield requests(noted.unknown, is_answer=False)
+
+
+def _with_logged_cost(usage: Usage, attempts: list[Usage], total: ModelUsage | None) -> Usage:
+    """Inspect logs one cost for all of a model's answers. Each attempt takes its share by its tokens."""
+    answered = sum(each.prompt + each.output for each in attempts if each.is_answer and each.model == usage.model)
+    if total is None or total.total_cost is None or not (answered and usage.is_counted):
+        return usage
+    return replace(usage, logged_cost=total.total_cost * (usage.prompt + usage.output) / answered)

@@ -1,0 +1,68 @@
+"""What the logs show of the model behind an address: who answered a run, and whether another has taken its place."""
+
+import re
+
+from inspect_ai.log import read_eval_log_sample
+
+from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
+from inspect_mrcr.runtime.providers.servers.server import ServerKind
+from inspect_mrcr.runtime.providers.table import name_at_provider, provider_of
+from inspect_mrcr.toolbox.ledger.records import Result, Status
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS
+
+_THIS_MACHINE = re.compile(r"(?<=//)(?:localhost|0\.0\.0\.0|\[::1\])(?=[:/]|$)")
+
+
+def known_answerers(run: Run) -> list[Answerer]:
+    """A log that didn't record them still has the model's name in each sample, so its shortest is opened."""
+    unrecorded = [result for result in run.results.values() if result.status is Status.SCORED and result.log]
+    unrecorded = [result for result in unrecorded if result.answerer is None]
+    shortest = {result.log: result for result in sorted(unrecorded, key=lambda result: -result.length)}
+    return sorted(filter(None, run.answerers | set(map(_named_in_sample, shortest.values()))), key=str)
+
+
+def _named_in_sample(result: Result) -> Answerer:
+    sample = read_eval_log_sample(result.log, result.row, result.epoch, exclude_fields=BULKY_FIELDS)
+    return Answerer(as_name(sample.output.model))
+
+
+def answerer_of_both(one: Run, other: Run) -> Answerer | None:
+    """A model that answered for both, although they asked one server for different ones."""
+    if not _share_a_server(one, other) or _name(one) == _name(other):
+        return None
+    theirs = known_answerers(other)
+    return next((own for own in known_answerers(one) if any(are_the_same(own, each) for each in theirs)), None)
+
+
+def may_have_replaced(later: Run, earlier: Run) -> bool:
+    """Whether the earlier run's requests, if they were sent now, might reach the later run's model."""
+    if not _share_a_server(later, earlier):
+        return False
+    takes_any_name = later.server == ServerKind.LLAMA_CPP and any(each.loaded_model for each in later.answerers)
+    if _name(later) != _name(earlier) and not takes_any_name:
+        return False
+    if later.has_another_model_than(earlier):
+        return True
+    if not (later.logs and earlier.logs):  # a saved table is always fixed
+        return True
+    # If their requests differ, that is what is being compared. If not, only the server can have differed.
+    new, old = later.settings, earlier.settings
+    return new.generation == old.generation and new.model_args == old.model_args
+
+
+def _share_a_server(one: Run, other: Run) -> bool:
+    if one.settings.is_imported or provider_of(one.settings.model) == "mrcr":
+        return False
+    return _place(one) == _place(other)
+
+
+def _place(run: Run) -> str:
+    """Its address, or the provider whose usual one it used."""
+    if not (address := run.settings.address):
+        return run.settings.model.removesuffix(_name(run))
+    return _THIS_MACHINE.sub("127.0.0.1", address.lower()).removesuffix("/v1")
+
+
+def _name(run: Run) -> str:
+    return name_at_provider(run.settings.model)

@@ -1,0 +1,240 @@
+"""Saved per-row tables, read back as runs."""
+
+import json
+import re
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
+
+from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.errors import MrcrError, check_format
+from inspect_mrcr._util.tables import Record, read_records
+from inspect_mrcr._util.text import read_lines
+from inspect_mrcr.rules.answerers import Answerer
+from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.toolbox.ledger.records import Measurement, Result, SavedTable, Settings, Status, TopUp
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.table_writer import ROW_TABLE_FORMAT, SCORE_COLUMNS
+
+_CURE = "It must be a per-row table as `mrcr report LOGS --rows` prints it."
+_WHOLE_NUMBERS = {
+    "needles", "revision", "task_version", "epoch", "rows_source", "format", "top_up_pool", "rows_in_line",
+}  # fmt: skip
+_DECIMALS = {"depth", "seconds", "seconds_with_waits", "dollars"}
+_NAMES = {"line", "model", "label"}
+
+
+class _SavedRow(BaseModel):
+    """The columns that a score rests on."""
+
+    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
+
+    dataset: str
+    protocol: str = Field(pattern=rf"^({'|'.join(PROTOCOLS)})( \(modified\))?$")
+    needles: int
+    revision: str
+    task_version: str
+    line: str
+    model: str = ""
+    id: str = Field(pattern=r"^\d+needle_\d+[km]-\d+[km]_\d+(_from_\d+[km]-\d+[km])?$")
+    epoch: int
+    outcome: Status | Outcome = Field(union_mode="left_to_right")
+    rows_source: int
+    transcript: str | None = None
+    gold: str | None = None
+    scores: dict[str, float]
+    # Tables up to release 0.3 have none of the rest.
+    answered_by: str | None = None
+    upstream_host: str | None = None
+    loaded_model: str | None = None
+    address: str | None = None
+    started: datetime | None = None
+    top_up_pool: int | None = None
+    top_up_against: str | None = None
+    rows_in_line: int = 0
+
+
+class _Details(BaseModel):
+    """The other columns. One that a spreadsheet has spoilt is left out, since a gate can do without it."""
+
+    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    label: str | None = None
+    asked_needle: int | None = Field(None, ge=1, le=9999)
+    returned_needle: int | None = Field(None, ge=1, le=9999)
+    depth: float | None = Field(None, ge=0, le=1)
+    needle_visible: bool | None = None
+    prompt_cut: bool | None = None
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    seconds: float | None = None
+    dollars: float | None = None
+    # Tables up to release 0.3 have none of the rest.
+    date: str = ""
+    length: int = 0
+    log: str = ""
+    answer_tokens: int = 0
+    rows_in_range: int | None = None
+    settings: Json[dict[str, Any]] | None = None
+    model_args: Json[dict[str, Any]] | None = None
+    stray_opening: bool | None = None
+    used_tools: bool = False
+    batched: bool = False
+    seconds_with_waits: float = 0
+    server: str | None = None
+    window: int | None = None
+
+
+def read_row_table(path: Path) -> list[Run]:
+    runs: dict[tuple[Measurement, str, str], Run] = {}
+    rows = []
+    spoilt: set[str] = set()
+    for record in _records(path):
+        cells = _filled(record)
+        row, details = _checked(cells, record.where), _details(cells, spoilt)
+        measurement = Measurement(row.dataset, row.protocol, row.needles, row.revision, row.task_version)
+        if (key := (measurement, row.line, details.date)) not in runs:
+            runs[key] = _empty_run(path, measurement, row, details)
+        _add(runs[key], row, details, record.where)
+        rows.append(row)
+    if not rows:
+        raise MrcrError(f"{path} has no rows. {_CURE}")
+    _refuse_if_cut(rows, path)
+    if spoilt:
+        notify(f"{path} has cells that can't be read in {', '.join(sorted(spoilt))}, so they are taken as empty.")
+    return list(runs.values())
+
+
+def _empty_run(path: Path, measurement: Measurement, row: _SavedRow, details: _Details) -> Run:
+    generation, model_args = details.settings or {}, details.model_args or {}
+    settings = Settings(measurement, row.model or row.line, details.label, row.address, generation, model_args)
+    saved = SavedTable(path, row.line, has_settings=details.settings is not None)
+    return Run(settings, results={}, in_source={}, saved=saved, name=row.line, short_name=row.line)
+
+
+def _add(run: Run, row: _SavedRow, details: _Details, where: str) -> None:
+    result = _result(row, details, run.settings.model)
+    if result.key in run.results:
+        raise MrcrError(f"{where} repeats {row.id}, as if it held several runs. Give the rows of one.")
+    run.results[result.key] = result
+    run.in_source[result.bin] = row.rows_source
+    if run.saved and details.rows_in_range:
+        run.saved.rows_outside[result.bin] = max(0, row.rows_source - details.rows_in_range)
+    if row.top_up_pool:
+        run.top_up = run.top_up or TopUp({}, row.top_up_against)
+        run.top_up.pool[result.bin.label] = row.top_up_pool
+
+
+def _result(row: _SavedRow, details: _Details, model: str) -> Result:
+    result = Result(
+        row.id,
+        row.epoch,
+        Status.SCORED,
+        asked=details.asked_needle,
+        returned=details.returned_needle,
+        depth=details.depth,
+        prompt_tokens=max(0, details.length - details.answer_tokens),
+        answer_tokens=details.answer_tokens if details.length else 0,
+        transcript=row.transcript,
+        gold=row.gold,
+        prompt_cut=details.prompt_cut,
+        needle_visible=details.needle_visible,
+        has_stray_opening=details.stray_opening,
+        used_tools=details.used_tools,
+        is_batched=details.batched,
+        seconds=details.seconds,
+        seconds_with_waits=details.seconds_with_waits,
+        server=details.server,
+        window=details.window,
+        answerer=Answerer(row.answered_by, row.upstream_host, row.loaded_model),
+        log=details.log,
+        request=f"{row.id} {row.epoch} {row.started}",
+    )
+    if (usage := _usage(details, model)).is_counted:
+        result.attempts = [usage]
+    if row.started:
+        result.started = row.started.replace(tzinfo=row.started.tzinfo or UTC).isoformat()
+    if isinstance(row.outcome, Status):
+        result.status = row.outcome
+    else:
+        result.diagnosis, result.scores = row.outcome, row.scores
+    return result
+
+
+def _usage(details: _Details, model: str) -> Usage:
+    return Usage(
+        model,
+        fresh=details.input_tokens - details.cached_tokens,
+        cache_read=details.cached_tokens,
+        output=details.output_tokens,
+        reasoning=details.reasoning_tokens,
+        is_batched=details.batched,
+        logged_cost=details.dollars,
+    )
+
+
+def _refuse_if_cut(rows: list[_SavedRow], path: Path) -> None:
+    sizes = Counter((row.line, row.dataset) for row in rows)
+    for row in rows:
+        found = sizes[row.line, row.dataset]
+        if found < row.rows_in_line:
+            raise MrcrError(
+                f"{path} has only {found:,} of the {row.rows_in_line:,} rows of {row.line} on {row.dataset}, so it "
+                "may have been cut off or edited. Save it again with `mrcr report LOGS --rows`. If you took rows out "
+                "on purpose, delete its column rows_in_line."
+            )
+
+
+def _records(path: Path) -> list[Record]:
+    if path.suffix.lower() != ".json":
+        return list(read_records(path, _SavedRow.model_fields))
+    try:
+        rows = json.loads("".join(read_lines(path)))
+        return [Record(f"{path}, row {number}", dict(row)) for number, row in enumerate(rows)]
+    except (ValueError, TypeError) as error:
+        raise MrcrError(f"{path} is not a JSON list of rows. {_CURE}") from error
+
+
+def _filled(record: Record) -> dict[str, Any]:
+    """Its cells that aren't empty, with what a spreadsheet or a data frame does to them undone."""
+    cells = {name: cell for name, cell in record.cells.items() if str(cell).strip().lower() not in ("", "none", "nan")}
+    for name in cells.keys() & _WHOLE_NUMBERS:
+        cells[name] = re.sub(r"^(\d+)[.,]0+$", r"\1", str(cells[name]).strip())
+    for name in cells.keys() & {*_DECIMALS, *SCORE_COLUMNS.values()}:
+        cells[name] = str(cells[name]).replace(",", ".")
+    for name in cells.keys() & _NAMES:  # the quote that kept it from being taken for a formula
+        cells[name] = re.sub(r"^'(?=\s*[=+\-@])", "", str(cells[name]))
+    return cells
+
+
+def _checked(cells: dict[str, Any], where: str) -> _SavedRow:
+    try:
+        if "id" in cells:  # a spreadsheet's row of totals has a sum in this column
+            check_format(int(cells.get("format", ROW_TABLE_FORMAT)), ROW_TABLE_FORMAT, where)
+        scores = {metric: float(cells[column]) for metric, column in SCORE_COLUMNS.items() if column in cells}
+        row = _SavedRow.model_validate(cells | {"scores": scores})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise MrcrError(f"{where}: {problem['loc'][0]}: {problem['msg']}. {_CURE}") from error
+    except ValueError as error:
+        raise MrcrError(f"{where}: {error}. {_CURE}") from error
+    if not all(0 <= score <= 1 for score in scores.values()):
+        raise MrcrError(f"{where} has a score outside 0 to 1. {_CURE}")
+    return row
+
+
+def _details(cells: dict[str, Any], spoilt: set[str]) -> _Details:
+    """The columns that it can't read are added to `spoilt`."""
+    try:
+        return _Details.model_validate(cells)
+    except ValidationError as error:
+        columns = {str(problem["loc"][0]) for problem in error.errors()}
+        spoilt |= columns
+        return _Details.model_validate({name: cell for name, cell in cells.items() if name not in columns})

@@ -1,0 +1,82 @@
+"""The per-row table: a record for each epoch of each row. No column may move or change its meaning."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.rules.answerers import Answerer
+from inspect_mrcr.runtime.providers.price_book import PriceBook
+from inspect_mrcr.toolbox.ledger.records import Result, TopUp
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.spending import dollars_spent
+
+ROW_TABLE_FORMAT = 1
+SCORE_COLUMNS = {metric: metric.replace("-", "_") for metric in METRICS}
+
+
+def row_records(runs: list[Run], prices: PriceBook) -> Iterator[dict[str, Any]]:
+    # A line's needle counts are counted together, so that a table which is cut between two of them shows it.
+    sizes = Counter((run.name, run.settings.measurement.dataset) for run in runs for _ in run.results)
+    for run in runs:
+        for result in sorted(run.results.values(), key=lambda result: (result.bin, result.key)):
+            yield _record(run, result, prices, sizes[run.name, run.settings.measurement.dataset])
+
+
+def _record(run: Run, result: Result, prices: PriceBook, rows_in_line: int) -> dict[str, Any]:
+    top_up = run.top_up or TopUp({}, None)
+    in_source = run.in_source.get(result.bin, 0)
+    return {
+        **run.settings.measurement._asdict(),
+        "line": run.name,
+        "model": run.settings.model,
+        "label": run.settings.label,
+        "id": result.row,
+        "bin": result.bin.label,
+        "epoch": result.epoch,
+        "outcome": result.outcome,
+        **{column: result.scores.get(metric, math.nan) for metric, column in SCORE_COLUMNS.items()},
+        "asked_needle": result.asked,
+        "returned_needle": result.returned,
+        "depth": result.depth,
+        "needle_visible": result.needle_visible,
+        "prompt_cut": result.prompt_cut,
+        "input_tokens": sum(usage.prompt for usage in result.usage),
+        "cached_tokens": sum(usage.cache_read for usage in result.usage),
+        "output_tokens": sum(usage.output for usage in result.usage),
+        "reasoning_tokens": sum(usage.reasoning for usage in result.usage),
+        "seconds": result.seconds,
+        "dollars": dollars_spent(result, run.settings, prices),
+        "transcript": result.transcript,
+        "gold": result.gold,
+        "rows_source": in_source,
+        "format": ROW_TABLE_FORMAT,
+        **vars(result.answerer or Answerer()),
+        "address": run.settings.address,
+        "started": result.started or None,
+        "top_up_pool": top_up.pool.get(result.bin.label),
+        "top_up_against": top_up.against,
+        "rows_in_line": rows_in_line,
+        "date": run.date,
+        "length": result.length or None,
+        "log": _from_here(result.log) or None,
+        "answer_tokens": result.answer_tokens or None,
+        "rows_in_range": in_source - run.rows_outside[result.bin],
+        "settings": json.dumps(run.settings.generation) if run.has_settings else None,
+        "model_args": json.dumps(run.settings.model_args) if run.has_settings else None,
+        "stray_opening": result.has_stray_opening,
+        "used_tools": result.used_tools,
+        "batched": result.is_batched,
+        "seconds_with_waits": result.seconds_with_waits or None,
+        "server": result.server,
+        "window": result.window,
+    }
+
+
+def _from_here(location: str) -> str:
+    """A table is kept in git, and read on other machines."""
+    path = Path(location)
+    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else location

@@ -1,0 +1,157 @@
+"""What some rows would take of one model: tokens, dollars and time. Plans, resumes and top-ups all ask this."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.providers.caching import Caching, caching_of, has_explicit_mode, writes_unasked
+from inspect_mrcr.runtime.providers.model_facts import may_reason, token_ratio
+from inspect_mrcr.runtime.providers.price_book import PriceBook
+from inspect_mrcr.runtime.providers.prices import Price
+from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.runtime.timing import Work
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.planning.pilot import Pilot, Range
+
+# With no pilot, a model that can reason is allowed this many tokens of it for each row, on average.
+REASONING_ALLOWANCE = 8000
+# A pilot's token ratio is taken to be this good, and two tokenizers that are neither OpenAI's to differ this much.
+PILOT_RATIO_DOUBT, TOKENIZER_SPREAD = 0.02, 0.1
+# A repeat of a chat ends in up to this many tokens that are not cached: the last turn and the question.
+UNCACHED_TAIL = 1000
+
+
+@dataclass(frozen=True)
+class Forecast:
+    model: str
+    address: str | None
+    price: Price | None
+    pilot: Pilot | None
+    is_deepminds: bool
+    """That set's rows are each one message, and their lengths are in Gemini's tokens."""
+    window: int | None = None
+    epochs: int = 1
+    wants_batches: bool = False
+    reasoning_allowance: int | None = None
+
+    @classmethod
+    def for_more_of(cls, run: Run, prices: PriceBook, wants_batches: bool | None = None) -> "Forecast":
+        """The run is its own pilot. Its rows are then given once for each request."""
+        model, address = run.settings.model, run.settings.address
+        is_deepminds = run.settings.measurement.is_deepminds
+        if wants_batches is None:
+            wants_batches = any(result.is_batched for result in run.logs[-1].results)
+        pilot = Pilot([run])
+        price = prices.price_of(model, address, service_tier=pilot.service_tier) or pilot.billed_price
+        return cls(model, address, price, pilot, is_deepminds, wants_batches=wants_batches)
+
+    @property
+    def batch_share(self) -> float | None:
+        return provider_facts(self.model).batch_share if self.wants_batches else None
+
+    @cached_property
+    def ratio(self) -> Range:
+        """The model's tokens for each of the bins'."""
+        if self.pilot and self.pilot.token_ratio:
+            return Range.around(self.pilot.token_ratio, PILOT_RATIO_DOUBT)
+        least, most = token_ratio(self.model)
+        spread = TOKENIZER_SPREAD if self.is_deepminds else 0
+        return Range.between(least * (1 - spread), most * (1 + spread))
+
+    @cached_property
+    def reasoning(self) -> int:
+        if self.reasoning_allowance is not None:
+            return self.reasoning_allowance
+        return REASONING_ALLOWANCE if may_reason(self.model) else 0
+
+    def output(self, entry: Entry) -> Range:
+        measured = self.pilot.output_in(entry.bin) if self.pilot else None
+        if measured:
+            return measured._replace(most=max(measured.most, self.reasoning_allowance or 0))
+        # A wrong needle may be half or twice as long as the right one.
+        least, most = self.ratio.least * entry.answer_tokens / 2, self.ratio.most * entry.answer_tokens * 2
+        return Range.between(least, most + self.reasoning)
+
+    def fits(self, entry: Entry, ratio: float) -> bool:
+        return entry.length * ratio <= (self.window or math.inf)
+
+    def tokens(self, entries: list[Entry]) -> Usage:
+        """By the bins' count, with every cache hit that can be hoped for."""
+        fresh = read = written = output = 0
+        for entry, requests in self._chats(entries, ratio=1):
+            if self._caching(entry, requests) is Caching.NONE:
+                fresh += requests * entry.prompt_tokens
+            else:
+                written += entry.prompt_tokens
+                read += (requests - 1) * entry.prompt_tokens
+            output += requests * entry.answer_tokens
+        return Usage(self.model, fresh=fresh, cache_read=read, cache_write=written, output=output)
+
+    def cost(self, entries: list[Entry]) -> Range | None:
+        if self.price is None:
+            return None
+
+        def total(price: Price, case: str, fit_ratio: float) -> float:
+            return sum(self._chat_cost(price, *chat, case) for chat in self._chats(entries, fit_ratio))
+
+        # The least leaves out each row that may not fit. The most pays for each that may, at the dearest price.
+        prices = [price for price in (self.price, self.price.earlier, self.price.peak) if price]
+        return Range(
+            least=total(self.price, "least", self.ratio.most),
+            expected=total(self.price, "expected", self.ratio.expected),
+            most=max(total(price, "most", self.ratio.least) for price in prices),
+        )
+
+    def seconds(self, entries: list[Entry]) -> float | None:
+        if not (self.pilot and self.pilot.timing) or self.batch_share:
+            return None
+        total = 0.0
+        for entry, requests in self._chats(entries, self.ratio.expected):
+            measured = self.pilot.output_in(entry.bin)
+            output = measured.expected if measured else entry.answer_tokens
+            cached = 0 if self._caching(entry, requests) is Caching.NONE else entry.prompt_tokens
+            total += self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output))
+            total += (requests - 1) * self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output, cached))
+        return total
+
+    def _chats(self, entries: list[Entry], ratio: float) -> list[tuple[Entry, int]]:
+        """A row of each chat that fits the window at this ratio, and how often that chat is sent."""
+        fitting = [entry for entry in entries if self.fits(entry, ratio)]
+        # Each needle count is a set of its own, and their chats may have the same names.
+        chats: dict[tuple[int, str], list[Entry]] = defaultdict(list)
+        for entry in fitting:
+            chats[entry.needles, entry.chat].append(entry)
+        return [(rows[-1], len(rows) * self.epochs) for rows in chats.values()]
+
+    def _caching(self, entry: Entry, requests: int) -> Caching:
+        # A batch's requests run in any order, so its cache hits can't be counted on.
+        if requests == 1 or self.batch_share:
+            return Caching.NONE
+        return caching_of(self.model, entry.prompt_tokens, self.is_deepminds)
+
+    def _chat_cost(self, price: Price, entry: Entry, requests: int, case: str) -> float:
+        """`case` is a field of `Range`."""
+        prompt = round(min(entry.prompt_tokens * getattr(self.ratio, case), self.window or math.inf))
+        reply = Usage(self.model, output=round(getattr(self.output(entry), case)), is_batched=self.wants_batches)
+        caching = self._caching(entry, requests)
+        if caching is Caching.NONE:
+            is_written = writes_unasked(self.model) and not has_explicit_mode(self.model)
+            each = replace(reply, cache_write=prompt) if is_written else replace(reply, fresh=prompt)
+            return requests * price.dollars(each)
+        read = round(prompt * getattr(self._cached_share(caching, prompt), case))
+        first = replace(reply, cache_write=prompt, cache_lasts_an_hour=caching is Caching.SURE_FOR_AN_HOUR)
+        repeat = replace(reply, cache_read=read, cache_write=prompt - read)
+        if caching is not Caching.LIKELY:  # its tail lies after the mark, and so isn't written
+            repeat = replace(reply, cache_read=read, fresh=prompt - read)
+        return price.dollars(first) + (requests - 1) * price.dollars(repeat)
+
+    def _cached_share(self, caching: Caching, prompt: float) -> Range:
+        """The costs rise as this falls, so its `least` is the largest."""
+        surely = 0 if caching is Caching.LIKELY else max(0, 1 - UNCACHED_TAIL / prompt)
+        seen = self.pilot.cached_share if self.pilot else None
+        if seen is None:
+            return Range(1, max(0, 1 - UNCACHED_TAIL / 2 / prompt), surely)
+        return Range(1, seen, min(seen, surely))

@@ -1,0 +1,136 @@
+"""`mrcr plan`: the size, cost and time of a sweep, before any model is called."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.loading import load_rows
+from inspect_mrcr.data.sources.labs import task_for
+from inspect_mrcr.options.task_options import DataOptions, parse_options
+from inspect_mrcr.options.values import (
+    MAX_EPOCHS,
+    Typed,
+    parse_list,
+    parse_seconds,
+    parse_size,
+    parse_tokens,
+    parse_whole,
+)
+from inspect_mrcr.rules.protocols import DEEPMIND_TASK
+from inspect_mrcr.runtime.providers.model_facts import address_variable, advertised_window
+from inspect_mrcr.runtime.providers.price_book import Prices, read_prices
+from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.toolbox.ledger.names import by_whole_name, whole_name
+from inspect_mrcr.toolbox.ledger.places import Logs
+from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
+from inspect_mrcr.toolbox.planning.choosing import aggregate_within, choose_rows, narrowed
+from inspect_mrcr.toolbox.planning.command import report_command, sweep_command
+from inspect_mrcr.toolbox.planning.forecast import Forecast
+from inspect_mrcr.toolbox.planning.pilot import flip_rate, pilots_by_model
+from inspect_mrcr.toolbox.planning.results import SweepPlan, batch_rounds, sweep_plan
+
+
+def plan_sweep(
+    models: Sequence[str] = (),
+    *,
+    task: str | None = None,
+    needles: Typed = None,
+    epochs: Typed = 1,
+    windows: Mapping[str, Typed] | None = None,
+    prices: Prices | None = None,
+    model_cost_config: str | Path | None = None,
+    model_base_url: str | None = None,
+    pilot: Logs | None = None,
+    log_dir: str = "logs/sweep",
+    figure: str | None = None,
+    budget: float | None = None,
+    budget_tokens: Typed = None,
+    budget_time: str | None = None,
+    precision: float | None = None,
+    reasoning_allowance: Typed = None,
+    batch: bool = False,
+    batch_tokens: Typed = None,
+    **selection: Unpack[DataOptions],
+) -> SweepPlan:
+    """Size up a sweep. The selection's options are the task's, and `needles` may list several counts.
+
+    Args:
+        models: Inspect model names. By default they are the pilot's.
+        epochs: How many times each row is run.
+        windows: By model, in tokens. They override Inspect's model information.
+        prices: By model: dollars for a million input tokens, for a million output tokens, and optionally
+            for cache reads and writes. As text, tiers may follow: `2.5,15/272k:5,22.5`. They override list prices.
+        model_cost_config: The file that Inspect's flag of this name reads. `prices` override it.
+        model_base_url: The address of the user's own server.
+        pilot: The logs or saved table of a few rows. They give each model's address, settings, window and speed.
+        log_dir: Where the printed command logs to.
+        figure: The one whose precision counts. By default the area over the bins.
+        budget: Choose the rows that make it most precise for these dollars, at the top of the range for all models.
+        budget_tokens: The same, for these prompt tokens that each model must compute.
+        budget_time: The same, for a time such as `2h` or `45m`. It needs a pilot.
+        precision: Choose the cheapest rows that bring its interval within this, either way.
+        reasoning_allowance: The tokens of reasoning that the top of the range allows for a row, on average.
+        batch: Price and run it through the providers' batch APIs.
+        batch_tokens: The account's limit on enqueued tokens. It implies `batch`.
+    """
+    repeats = parse_whole("epochs", epochs, 1, MAX_EPOCHS)
+    queue_limit = parse_size("batch_tokens", batch_tokens)
+    wants_batches = batch or queue_limit is not None
+    task = task or task_for(selection.get("data"))
+    counts: Sequence[str | None] = [None] if needles is None else parse_list(needles) or [""]
+    checked = [parse_options(task, needles=count, **selection) for count in counts]
+    budgets = {
+        "dollars": budget,
+        "tokens": parse_size("budget_tokens", budget_tokens),
+        "time": parse_seconds("budget_time", budget_time),
+    }
+    ways_to_choose = [*budgets.values(), precision, checked[0].selection.per_bin]
+    if sum(way is not None for way in ways_to_choose) > 1:
+        raise MrcrError("A budget, --precision and --per-bin each choose the rows. Give one of them.")
+
+    ledger = read_ledger(pilot) if pilot else Ledger([], [])
+    notify(*ledger.notes)
+    pilots = pilots_by_model(ledger.runs)
+    names = list(dict.fromkeys(whole_name(name, pilots, ledger.runs) for name in parse_list(models) or pilots))
+    windows = by_whole_name(windows or {}, names, ledger.runs)
+    prices = by_whole_name(prices or {}, names, ledger.runs)
+    price_book = read_prices(prices, model_cost_config)
+    if strays := [name for name in (*windows, *prices) if name and name not in names]:
+        raise MrcrError(f"{strays[0]} has a window or a price, but is not a --model. Add it, or mend its name.")
+    allowance = None if reasoning_allowance is None else parse_tokens("reasoning_allowance", reasoning_allowance)
+
+    def forecast_for(model: str) -> Forecast:
+        own = pilots.get(model)
+        address = model_base_url or (own.runs[-1].settings.address if own else None)
+        tier = own.service_tier if own and provider_facts(model).takes_service_tier else None
+        price = price_book.price_of(model, address or address_variable(model), service_tier=tier)
+        price = price or (own.billed_price if own else None)
+        window = parse_size("window", windows.get(model) or windows.get("")) or (own.window if own else None)
+        window = window or advertised_window(model) or (price.window if price else None)
+        return Forecast(model, address, price, own, task == DEEPMIND_TASK, window, repeats, wants_batches, allowance)
+
+    forecasts = list(map(forecast_for, names))
+    # With no model, the command names a placeholder.
+    to_run = forecasts or [forecast_for("MODEL")]
+    sets = [load_rows(options) for options in checked]
+    smallest_window = min((forecast.window for forecast in forecasts if forecast.window), default=math.inf)
+    aggregate = aggregate_within(smallest_window, figure, sets[0])
+    typed: dict[str, Any] = {**selection, "batch_tokens": queue_limit}
+    if per_bin := choose_rows(budgets, precision, to_run, sets, aggregate):
+        sets = [narrowed(rows, per_bin) for rows in sets]
+        typed |= {"bins": sets[0].options.selection.typed_bins(), "per_bin": list(per_bin.values())}
+
+    rounds = batch_rounds(sets, to_run, queue_limit) if queue_limit else None
+    notify(*dict.fromkeys(remark for rows in sets for remark in rows.range_remarks()))
+    return sweep_plan(
+        sets,
+        forecasts,
+        aggregate,
+        command=sweep_command(typed, sets, to_run, log_dir),
+        report_command=report_command(log_dir, prices, model_cost_config),
+        flips=flip_rate(ledger.groups),
+        rounds=rounds,
+    )

@@ -1,0 +1,79 @@
+"""Saved responses as Inspect's outputs. Inspect's own converters read each provider's form."""
+
+from collections.abc import Awaitable, Callable
+
+from inspect_ai.model import (
+    ModelOutput,
+    model_output_from_anthropic,
+    model_output_from_google,
+    model_output_from_openai,
+    model_output_from_openai_responses,
+)
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.runtime.classify import Rejection
+from inspect_mrcr.runtime.providers.dialects import Json, in_openai_form
+
+Saved = Json | Rejection
+"""An API's response, or its error."""
+
+
+def is_response(body: object) -> bool:
+    return isinstance(body, dict) and converter_of(body) is not None
+
+
+def as_chat_completion(text: str, finish_reason: str | None, usage: Json | None = None) -> Json:
+    """A bare reply, in the form in which a server would have sent it."""
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish_reason}
+    return {"id": "", "choices": [choice], "usage": usage}
+
+
+def converter_of(body: Json) -> Callable[[Json], Awaitable[ModelOutput]] | None:
+    if isinstance(body.get("choices"), list):
+        return _from_chat
+    if body.get("object") == "response":
+        return _from_responses_api
+    if body.get("type") == "message":
+        return _from_anthropic
+    if body.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
+        return _from_google
+    return None
+
+
+# Each client builds its objects without validating them, so that a server's own finish reason gets through.
+async def _from_chat(body: Json) -> ModelOutput:
+    from openai.types.chat import ChatCompletion
+
+    # The older completions endpoint has `text` in place of a message.
+    choices = [{"message": {"role": "assistant", "content": choice.get("text")}} | choice for choice in body["choices"]]
+    completion: Json = in_openai_form({"model": "", **body, "choices": choices})
+    return await model_output_from_openai(ChatCompletion.construct(**completion))
+
+
+async def _from_responses_api(body: Json) -> ModelOutput:
+    from openai.types.responses import Response
+
+    # NeMo Gym passes on the usage of the chat completion behind it.
+    if (usage := body.get("usage")) and "prompt_tokens" in usage:
+        renamed = {
+            name.replace("prompt_", "input_").replace("completion_", "output_"): count for name, count in usage.items()
+        }
+        body = body | {"usage": renamed}
+    return await model_output_from_openai_responses(Response.construct(**body))
+
+
+async def _from_anthropic(body: Json) -> ModelOutput:
+    try:
+        from anthropic.types import Message
+    except ModuleNotFoundError as error:
+        raise MrcrError("Anthropic's responses are read with its own library. Run `pip install anthropic`.") from error
+    return await model_output_from_anthropic(Message.construct(**body))
+
+
+async def _from_google(body: Json) -> ModelOutput:
+    try:
+        from google.genai.types import GenerateContentResponse
+    except ModuleNotFoundError as error:
+        raise MrcrError("Gemini's responses are read with its own library. Run `pip install google-genai`.") from error
+    # Vertex adds fields that the library doesn't know, and it refuses those unless told otherwise.
+    return await model_output_from_google(GenerateContentResponse.model_validate(body, extra="ignore"))

@@ -1,0 +1,67 @@
+"""A table's answer, in sentences."""
+
+from collections.abc import Iterator
+
+from inspect_mrcr.toolbox.analysis.aggregates import edge_title
+from inspect_mrcr.toolbox.analysis.answer import BestUpTo
+from inspect_mrcr.toolbox.analysis.study import Findings
+from inspect_mrcr.toolbox.report.history import latest_run_words, trend_words
+from inspect_mrcr.toolbox.report.wording import aggregate_words, interval, listed, money, names_of, subject
+
+
+def answer(findings: Findings) -> str:
+    trends = [trend_words(findings.table, history) for history in findings.histories]
+    if history := findings.only_history:
+        return " ".join([*trends, latest_run_words(history)]).strip()
+    sentences = [*_leader(findings), *map(_best_up_to, findings.answer.best_within_window)]
+    if rivals := [line.name for line in findings.answer.unfinished_rivals]:
+        sentences.append(f"That may change once {subject(rivals, 'is', 'are')} finished.")
+    return " ".join([*sentences, *trends])
+
+
+def _leader(findings: Findings) -> Iterator[str]:
+    table, found = findings.table, findings.answer
+    with_scores = [line for line in table.lines if not line.headline.is_blank]
+    if not with_scores:
+        yield f"No model has a score for {table.headline.title}, so none is ranked."
+        return
+    first = with_scores[0]
+    aggregate = aggregate_words(table, first.headline)
+    score = f"{first.headline.estimate.mean:.3f} (95% interval {interval(first.headline.estimate)})"
+    if not found.leaders and len(table.lines) > 1:
+        yield f"No model has a result for every row of {aggregate}, so none is ranked."
+    elif not found.leaders:
+        yield f"{first.name} scores {score} on {aggregate}, over the rows that have a result."
+    elif len(table.lines) == 1:
+        yield f"{first.name} scores {score} on {aggregate}."
+    elif len(found.leaders) > 1:
+        yield from _tie(findings, aggregate)
+    elif not found.beaten:
+        yield f"{first.name} is the only model with a result for every row of {aggregate}, and scores {score}."
+    else:
+        yield f"{first.name} is the best: it scores {score} on {aggregate}, clearly ahead of {found.beaten[0].name}."
+        if found.not_beaten:
+            yield f"These rows can't tell it from {names_of(found.not_beaten)}, which another model beats."
+
+
+def _tie(findings: Findings, aggregate: str) -> Iterator[str]:
+    found, costs = findings.answer, findings.costs
+    scores = [f"{line.name} ({line.headline.estimate.mean:.3f})" for line in found.leaders]
+    yield f"{listed(scores)} tie for the lead on {aggregate}: these rows can't tell them apart."
+    if found.more_rows_may_help:
+        yield "More rows might, and `mrcr resume LOGS -T per_bin=N` adds them."
+    if found.by_cost:
+        cheapest, second = found.by_cost
+        bought = "100 rows" if costs.are_for_100_rows else "its run"
+        yield (
+            f"On cost, choose {cheapest.name}: {bought} cost {money(costs.dollars.get(cheapest, 0)) or 'nothing'}, "
+            f"against {money(costs.dollars[second])} for {second.name}."
+        )
+
+
+def _best_up_to(best: BestUpTo) -> str:
+    standing = "is the best" if best.is_better else "ties for the lead"
+    return (
+        f"{best.line.name} can't take all the longer rows, but {standing} up to {edge_title(best.tokens)}, "
+        f"with {best.own.estimate.mean:.3f} against {best.rival.estimate.mean:.3f}."
+    )

@@ -1,0 +1,106 @@
+"""What could change a table's answer, each with its cure."""
+
+from collections.abc import Iterator
+
+from inspect_mrcr.toolbox.analysis.bill import Uncounted
+from inspect_mrcr.toolbox.analysis.losses import Loss, Losses, Struck
+from inspect_mrcr.toolbox.analysis.study import Findings
+from inspect_mrcr.toolbox.analysis.table import Line
+from inspect_mrcr.toolbox.report.wording import listed, mixture_words, names_of, not_mrcr_remarks
+
+# A fault of the set-up that costs fewer of a model's rows than this can't move its score by much.
+SMALL_SHARE = 0.02
+_RESUME = "`mrcr resume LOGS` runs them."
+_CAUSES_AND_CURES = {
+    Loss.OVERFLOW: (
+        "Rows were too long for the window of {lines}, and {fate}",
+        "On a larger window, `mrcr resume LOGS --overflow` runs them.",
+    ),
+    Loss.PROMPT_CUT: (
+        "The server probably cut the prompts of {lines}",
+        "Raise its window, and run `mrcr resume LOGS --overflow`.",
+    ),
+    Loss.NO_RESULT: ("Rows failed or have not run yet for {lines}", _RESUME),
+    Loss.NOT_OWN: ("Inspect's cache or another model answered in place of {lines}", _RESUME),
+    Loss.INVALIDATED: ("Results were invalidated for {lines}", _RESUME),
+    Loss.EXCLUDED: ("Rows were excluded from the log of {lines}", "They stay out."),
+}
+_LACKING = (Loss.NO_RESULT, Loss.NOT_OWN, Loss.INVALIDATED)
+
+
+def caveats(findings: Findings) -> Iterator[str]:
+    """Those that are not about losses."""
+    table = findings.table
+    lines = sorted(table.lines, key=lambda line: line.name)  # so that a study's tables word a shared caveat alike
+    yield from filter(None, (line.run.gap for line in table.lines))
+    yield from (mixture_words(line.run, shares) for line, shares in findings.mixtures.items())
+    if table.has_near_identical_needles:
+        advice = "That is why this shows" if table.metric == "right-needle" else "Add --metric right-needle to see"
+        yield f"The needles are near-identical, so even a wrong one scores highly. {advice} the right-needle share."
+    if table.headline.is_shared:
+        yield "Some bins were run only in part, so the headline covers just the rows in every model's range."
+    if any(line.headline.estimate.is_over_questions for line in table.lines):
+        yield "There are too few chats to show how much chats differ, so the intervals may be too narrow."
+    if with_tools := [line for line in lines if line.used_tools]:
+        yield f"{names_of(with_tools)} had tools, which makes this a much easier task than recall from the chat itself."
+    if imported := [line for line in lines if line.run.settings.is_imported]:
+        yield f"The replies of {names_of(imported)} were made elsewhere, so their prompts and settings are unverified."
+    if ceiling := findings.ceiling:
+        yield (
+            f"A top score may be about {ceiling.score:.2f}. The official answer looks unfair in {len(ceiling.rows)} of "
+            f"these rows, such as {ceiling.rows[0]}, and they stay in every score."
+        )
+    yield from _cost_caveats(lines)
+    if remarks := " ".join(not_mrcr_remarks(table)):
+        yield remarks
+
+
+def loss_caveats(losses: Losses, overflow_is_zero: bool, include_small: bool) -> Iterator[str]:
+    for kind, struck in losses.items():
+        if isinstance(kind, Loss):
+            yield from _loss_words(kind, struck, overflow_is_zero)
+        elif shown := [each for each in struck if include_small or each.replies > SMALL_SHARE * each.asked]:
+            yield f"{kind.name.format(_with_counts(shown))}. {kind.cure}"
+
+
+def _loss_words(loss: Loss, struck: list[Struck], overflow_is_zero: bool) -> Iterator[str]:
+    if loss in _LACKING:  # a run's gap says to find its other logs first
+        struck = [each for each in struck if not all(line.run.gap for line in each.lines)]
+    if not struck:
+        return
+    cause, cure = _CAUSES_AND_CURES[loss]
+    if loss is not Loss.EXCLUDED and all(each.lines[0].run.settings.is_imported for each in struck):
+        cure = "Get new replies to those rows, and grade the file again."
+    fate = "count as 0" if overflow_is_zero else "have no score"
+    yield f"{cause.format(lines=_with_counts(struck), fate=fate)}. {cure}"
+
+
+def _with_counts(struck: list[Struck]) -> str:
+    return listed([f"{each.lines[0].name} ({each.replies:,} of {each.asked:,})" for each in struck])
+
+
+def _cost_caveats(lines: list[Line]) -> Iterator[str]:
+    if unpriced := [line for line in lines if line.bill.lacks_a_price and not line.is_reference]:
+        models = listed(list(dict.fromkeys(line.run.short_model for line in unpriced)))
+        yield f"No price is known for {models}. `--price [MODEL=]IN,OUT` adds the cost, as it does in `mrcr plan`."
+    priced = [line for line in lines if line.bill.dollars() > 0]
+    if doubted := [line for line in priced if any(price.doubt for price in line.bill.prices.values())]:
+        yield f"The list price of {names_of(doubted)} has changed lately. Check it, and give your own with --price."
+    for line in priced:
+        if tiers := [price.unpriced_tier for price in line.bill.prices.values() if price.unpriced_tier]:
+            yield (
+                f"{line.name} was answered at the service tier {listed(tiers)}, which has no list price, so its cost "
+                "is at the standard rates. Give the right ones with --price."
+            )
+    if incomplete := [line for line in priced if any(line.bill.uncounted)]:
+        kinds = list(_uncounted_words([line.bill.uncounted for line in incomplete]))
+        yield f"The cost of {names_of(incomplete)} leaves out {listed(kinds)}."
+
+
+def _uncounted_words(uncounted: list[Uncounted]) -> Iterator[str]:
+    if attempts := sum(each.attempts for each in uncounted):
+        yield f"attempts that timed out or broke off with no token count ({attempts:,})"
+    if replies := sum(each.replies for each in uncounted):
+        yield f"replies that came with no token count ({replies:,})"
+    if any(each.has_open_log for each in uncounted):
+        yield "requests that were under way when its log ended"

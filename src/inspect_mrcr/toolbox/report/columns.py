@@ -1,0 +1,128 @@
+"""The report for programs: a record for each line and figure. No column may move or change its meaning."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from inspect_mrcr._util.console import printable
+from inspect_mrcr.options.values import as_typed
+from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.runtime.providers.model_facts import advertised_window
+from inspect_mrcr.toolbox.analysis.table import Line, Table
+from inspect_mrcr.toolbox.analysis.values import AggregateValue
+from inspect_mrcr.toolbox.ledger.records import Status
+from inspect_mrcr.toolbox.ledger.runs import Run
+
+_PLACED_APART = (Outcome.EMPTY_REPLY, Outcome.LOOP)
+_FIRST_OUTCOMES = [outcome.value for outcome in (*Outcome, Status.FAILED) if outcome not in _PLACED_APART]
+_LATER_OUTCOMES = [Status.EXCLUDED.value, Status.INVALIDATED.value, Status.NOT_OWN.value]
+
+
+def aggregate_records(tables: list[Table]) -> Iterator[dict[str, Any]]:
+    for table in tables:
+        for line in table.lines:
+            for value in line.values.values():
+                yield _record(table, line, value)
+
+
+def selection_text(run: Run) -> str:
+    if run.saved and not run.logs:
+        return f"as saved in {run.saved.path.name}"
+    parts = []
+    for selection in run.selections:
+        chosen = {name: value for name, value in selection.items() if value is not None}
+        if "per_bin" not in chosen:
+            del chosen["seed"]
+        if run.epochs > 1:
+            chosen["epochs"] = run.epochs
+        parts.append(" ".join(f"{name}={as_typed(value)}" for name, value in chosen.items()) or "all rows")
+    return "; ".join(dict.fromkeys(parts))
+
+
+def _record(table: Table, line: Line, value: AggregateValue) -> dict[str, Any]:
+    settings, context = line.run.settings, line.effective_context
+    return {
+        **table.measurement._asdict(),
+        "sha256": table.sha256,
+        "metric": table.metric,
+        "line": line.run.name,
+        "model": settings.model,
+        "label": settings.label,
+        "settings": json.dumps(settings.generation, sort_keys=True),
+        "selection": selection_text(line.run),
+        "figure": value.aggregate.name,
+        "range": value.range,
+        "score": value.estimate.mean,
+        "low": value.estimate.low,
+        "high": value.estimate.high,
+        "exact_match": value.scores.side_mean("exact", value.aggregate),
+        "strict": value.scores.side_mean("strict", value.aggregate),
+        "partial": value.partial,
+        "sampled": value.sampled,
+        "rows_source": value.rows_source,
+        "rows_selected": value.rows_selected,
+        "rows_scored": value.rows_scored,
+        **{outcome: value.outcomes[outcome] for outcome in _FIRST_OUTCOMES},
+        "prompt_cut": value.prompt_cut,
+        "input_tokens": value.tokens("prompt"),
+        "output_tokens": value.tokens("output"),
+        "difference": value.difference.mean,
+        "difference_low": value.difference.low,
+        "difference_high": value.difference.high,
+        "rows_paired": value.rows_paired,
+        "baseline": table.baseline and table.baseline.run.name,
+        "unfinished": bool(line.run.lacking) or line.run.has_unknown_rows,
+        "rank": line.rank and line.rank.by_score,
+        "ranked_by": table.ranked_by and table.ranked_by.name,
+        "threshold": table.options.threshold,
+        "effective_context": context.tokens,
+        "effective_context_at_least": bool(context.tokens and context.is_lower_bound),
+        "effective_context_partial": context.is_partial,
+        "advertised_window": advertised_window(settings.model),
+        "empty_reply": value.outcomes[Outcome.EMPTY_REPLY],
+        "needle_visible": value.scores.needle_visible(value.aggregate),
+        "shared_rank": line.rank and line.rank.shared,
+        "over_questions": value.estimate.is_over_questions,
+        "overflow": "zero" if table.options.overflow_is_zero else "unscored",
+        "window": line.window,
+        "cached_tokens": value.tokens("cache_read"),
+        "reasoning_tokens": value.tokens("reasoning"),
+        "seconds_per_row": value.seconds_per_row,
+        "dollars": line.dollars(value),
+        "imported": settings.is_imported,
+        "used_tools": line.used_tools,
+        "address": settings.address,
+        **{outcome: value.outcomes[outcome] for outcome in _LATER_OUTCOMES},
+        "answered_by": "; ".join(sorted(map(str, line.run.answerers))) or None,
+        "loop": value.outcomes[Outcome.LOOP],
+        "date": line.run.date,
+        "short_name": line.name,
+    }
+
+
+def _blanked(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{name: None if isinstance(v, float) and math.isnan(v) else v for name, v in row.items()} for row in rows]
+
+
+def _csv(rows: Sequence[dict[str, Any]]) -> str:
+    def inert(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        text = printable(value)
+        # A spreadsheet runs a cell that starts like a formula.
+        return f"'{text}" if re.match(r"\s*[=+\-@]", text) else text
+
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerows([*map(list, rows[:1]), *(map(inert, row.values()) for row in _blanked(rows))])
+    return out.getvalue()
+
+
+FOR_PROGRAMS: dict[str, Callable[[Sequence[dict[str, Any]]], str]] = {
+    "csv": _csv,
+    "json": lambda rows: json.dumps(_blanked(rows), indent=1) + "\n",
+}

@@ -1,0 +1,176 @@
+"""`mrcr report`, as functions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.options.values import Typed, parse_choice, parse_edges, parse_size, refuse_unknown
+from inspect_mrcr.runtime.providers.price_book import PriceBook, Prices, read_prices
+from inspect_mrcr.toolbox.analysis.published import built_in_figures, read_published
+from inspect_mrcr.toolbox.analysis.study import Study, study_of
+from inspect_mrcr.toolbox.analysis.table import ReportOptions, Table, build_tables
+from inspect_mrcr.toolbox.ledger.names import by_whole_name
+from inspect_mrcr.toolbox.ledger.places import Logs, listed_places, tables_and_logs
+from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
+from inspect_mrcr.toolbox.ledger.table_writer import row_records
+from inspect_mrcr.toolbox.report.columns import FOR_PROGRAMS, aggregate_records
+from inspect_mrcr.toolbox.report.latex import latex_tables
+from inspect_mrcr.toolbox.report.layout import FOR_PEOPLE
+from inspect_mrcr.toolbox.report.sections import full_section, short_report
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_WHOLE_OR_BLANK = ("rank", "shared_rank", "effective_context", "advertised_window", "window", "rows_paired")
+
+
+class MoreOptions(TypedDict, total=False):
+    overflow: str
+    """`unscored`, or `zero` to count a row that overflowed as 0."""
+    rank_by: str | None
+    """A figure's name."""
+    lengths: Typed
+    """Edges at which to cut the scores, such as `32k,40k,48k`."""
+    windows: Mapping[str, Typed] | None
+    prices: Prices | None
+    model_cost_config: str | Path | None
+    """With the two above, as for `plan_sweep`."""
+
+
+def report_table(
+    logs: Logs,
+    *,
+    metric: str = "official",
+    threshold: float = 0.85,
+    baseline: str | None = None,
+    **more: Unpack[MoreOptions],
+) -> "pd.DataFrame":
+    """A row for each line and figure, as `mrcr report --format csv` prints them.
+
+    Args:
+        logs: Files, folders, bucket URLs or saved per-row tables.
+        metric: What `score` holds: `official`, `lenient`, `exact`, `right-needle` or `strict`.
+        threshold: The mean that a bin must reach to count as effective context.
+        baseline: The line from which paired differences are taken: any unambiguous part of its name, or its table.
+        **more: `overflow`, `rank_by`, `lengths`, `windows`, `prices` and `model_cost_config`.
+    """
+    import pandas as pd
+
+    tables = _tables(*_read(logs, _options(metric, threshold, baseline, more)))
+    return pd.DataFrame(aggregate_records(tables)).astype(dict.fromkeys(_WHOLE_OR_BLANK, "Int64"))
+
+
+def report_rows(
+    logs: Logs, *, prices: Prices | None = None, model_cost_config: str | Path | None = None
+) -> "pd.DataFrame":
+    """A row for each epoch of each row of each line, as `mrcr report --rows` prints them."""
+    import pandas as pd
+
+    ledger, options = _read(logs, ReportOptions(prices=read_prices(prices, model_cost_config)))
+    return pd.DataFrame(row_records(ledger.runs, options.prices))
+
+
+def write_report(
+    logs: Logs,
+    *,
+    format: str = "table",
+    html: str | Path | None = None,
+    figures: str | Path | None = None,
+    metric: str | None = None,
+    threshold: float = 0.85,
+    baseline: str | None = None,
+    show_all: bool = False,
+    rows: bool = False,
+    published: str | Path | None = None,
+    **more: Unpack[MoreOptions],
+) -> str:
+    """Return the report as text, and write its page and charts. The other arguments are `report_table`'s.
+
+    Args:
+        format: `table`, `md`, `latex`, `csv` or `json`.
+        html: Where to write the page.
+        figures: A folder for the charts, as SVG, PNG and PDF.
+        metric: By default `official`, but people are shown `right-needle` where needles are near-identical.
+        show_all: Give people every table, and not just the answer.
+        rows: Return the per-row table, as CSV or JSON.
+        published: A file of published figures, to add to the built-in ones.
+    """
+    format = parse_choice("format", format, [*FOR_PEOPLE, "latex", *FOR_PROGRAMS])
+    if rows and format not in ("table", *FOR_PROGRAMS):
+        raise MrcrError("--rows prints CSV or JSON. Leave out --format, or give one of those.")
+    if html or figures:
+        try:
+            from inspect_mrcr.toolbox.report import charts, page
+        except ModuleNotFoundError as error:
+            raise MrcrError('Charts need the report extra: run `pip install ".[report]"` in the checkout.') from error
+    if html and Path(html).suffix.lower() not in (".html", ".htm"):  # `--html logs/*` would overwrite a log
+        raise MrcrError(f"{html} is not the name of a page. Give --html one that ends in .html.")
+    options = _options(metric or ("official" if format in FOR_PROGRAMS else None), threshold, baseline, more)
+    figures_of_labs = built_in_figures() + (read_published(Path(published).expanduser()) if published else [])
+
+    ledger, options = _read(logs, options)
+    tables = _tables(ledger, options)
+    study = study_of(tables, figures_of_labs)
+    if html:
+        page.write_page(study, ledger.notes, Path(html).expanduser())
+    if figures:
+        notify(*charts.write_figures(study, Path(figures).expanduser()))
+    if rows:
+        notify(*filter(None, (run.gap for run in ledger.runs)))
+        return FOR_PROGRAMS.get(format, FOR_PROGRAMS["csv"])(list(row_records(ledger.runs, options.prices)))
+    if format in FOR_PROGRAMS:
+        return FOR_PROGRAMS[format](list(aggregate_records(tables)))
+    return _for_people(study, format, show_all)
+
+
+def _for_people(study: Study, format: str, show_all: bool) -> str:
+    if format == "latex":
+        return latex_tables(study)
+    if show_all:
+        return FOR_PEOPLE[format](list(map(full_section, study.findings)))
+    return short_report(study, format)
+
+
+def _options(metric: str | None, threshold: float, baseline: str | None, more: MoreOptions) -> ReportOptions:
+    refuse_unknown(more, list(MoreOptions.__annotations__))
+    if not 0 < threshold <= 1:
+        raise MrcrError(f"threshold={threshold} is not valid. Give a score above 0 and up to 1, such as 0.85.")
+    return ReportOptions(
+        metric=metric and parse_choice("metric", metric.replace("_", "-"), METRICS),
+        threshold=threshold,
+        baseline=baseline,
+        overflow_is_zero=parse_choice("overflow", more.get("overflow", "unscored"), ("unscored", "zero")) == "zero",
+        rank_by=more.get("rank_by"),
+        edges=parse_edges(more.get("lengths")),
+        windows={model: parse_size("window", size) for model, size in (more.get("windows") or {}).items()},
+        prices=read_prices(more.get("prices"), more.get("model_cost_config")),
+    )
+
+
+def _read(logs: Logs, options: ReportOptions) -> tuple[Ledger, ReportOptions]:
+    """The options come back with the models' whole names."""
+    saved_baselines = tables_and_logs(options.baseline or []).tables
+    given_tables = tables_and_logs(logs).tables
+    ledger = read_ledger([*listed_places(logs), *(path for path in saved_baselines if path not in given_tables)])
+    notify(*ledger.notes)
+    models = {run.settings.model for run in ledger.runs}
+    windows = by_whole_name(options.windows, models, ledger.runs)
+    prices = by_whole_name(options.prices.given, models, ledger.runs)
+    if strays := sorted(windows.keys() - models - {""}):
+        raise MrcrError(
+            f"{strays[0]} has a window, but no log is of that model. They are: {', '.join(sorted(models))}."
+        )
+    if strays := sorted(prices.keys() - models - {""}):
+        notify(f"A price was given for {', '.join(strays)}, but no line is of that model.")
+    return ledger, replace(options, windows=windows, prices=PriceBook(prices))
+
+
+def _tables(ledger: Ledger, options: ReportOptions) -> list[Table]:
+    tables = build_tables(ledger, options)
+    if options.edges and not any(each.kind == "range" for table in tables for each in table.aggregates):
+        notify("Those lengths cut no bin that has rows, so the report is by bins.")
+    return tables

@@ -1,0 +1,149 @@
+"""A run's model and solver, as arguments of Inspect's `eval`.
+
+A log is data. Code is loaded from it only as a solver, which is announced first, and a key never is.
+"""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from inspect_ai.log import EvalLog, EvalSpec
+from inspect_ai.model import ModelCost, get_model
+from inspect_ai.solver import SolverSpec
+from inspect_ai.util import TokenLimit, registry_create
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.runtime.providers.price_book import PriceBook
+from inspect_mrcr.toolbox.ledger.settings import REDACTED, TRANSPORT_ARGS, is_secret
+from inspect_mrcr.toolbox.resuming.widening import WIDENING
+
+SENDING = ("batch_tokens", "chats_ahead")
+_LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What the user asked for."""
+
+    model_args: dict[str, Any] = field(default_factory=dict)
+    model_base_url: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    task_args: dict[str, Any] = field(default_factory=dict)
+    epochs: int | None = None
+    lift_limits: bool = False
+    takes_any_model: bool = False
+    prices: PriceBook = field(default_factory=PriceBook)
+
+    def __post_init__(self) -> None:
+        if others := [name for name in self.task_args if name not in (*WIDENING, *SENDING, "data")]:
+            raise MrcrError(
+                f"-T {others[0]} can't be given here: it would make another measurement, or is no option. "
+                f"-T {', '.join(WIDENING)} widen a line, and -T data says where its data has moved."
+            )
+
+
+def model_arguments(header: EvalLog, address: str | None, changes: Changes, facts: list[str]) -> dict[str, Any]:
+    spec = header.eval
+    for name, value in changes.model_args.items():
+        logged = spec.model_args.get(name)
+        if name not in TRANSPORT_ARGS and not is_secret(name, logged) and logged != value:
+            raise MrcrError(
+                f"-M {name} may change what the model answers, so its rows can't join this line. Start a new run for "
+                f"that. These can be changed: {', '.join(sorted(TRANSPORT_ARGS))}."
+            )
+    address = changes.model_base_url or address
+    if address and REDACTED in address:
+        raise MrcrError(f"The address of {spec.model} held a key, which is not logged. Give it with --model-base-url.")
+
+    model_args = {name: value for name, value in spec.model_args.items() if not is_secret(name, value)}
+    model_args |= changes.model_args
+    shown = [
+        f" -M {name}={value}" for name, value in model_args.items() if not is_secret(name, spec.model_args.get(name))
+    ]
+    facts.append(f"Model: {spec.model} at {address or 'its usual address'}{''.join(shown)}")
+    if dropped := spec.model_args.keys() - model_args.keys():
+        facts.append(f"Not taken from the log, as it may hold a key: {', '.join(sorted(dropped))}. Give it with -M.")
+    config = _generation_settings(header) | changes.config
+    if header.plan.config.batch and header.status in ("cancelled", "started"):
+        facts.append("Its last batch may still be running at the provider. Cancel it there, or it is billed too.")
+    return config | {"model": spec.model, "model_base_url": address, "model_args": model_args}
+
+
+def _generation_settings(header: EvalLog) -> dict[str, Any]:
+    config = header.eval.model_generate_config.merge(header.plan.config)
+    left_out = {"cache", "fallback_models"}  # only the model's own answers count
+    if header.eval.model_generate_config.cache_prompt is None:
+        left_out.add("cache_prompt")  # it was the task's default, and would now pass for a flag
+    given = {name: value for name, value in config if value is not None and name not in left_out}
+    return {name: value for name, value in given.items() if REDACTED not in str(value)}
+
+
+def solver_arguments(header: EvalLog, folders: list[Path], changes: Changes, facts: list[str]) -> dict[str, Any]:
+    spec, steps = header.eval, header.plan.steps[1:]
+    limits = {name: value for name in _LIMITS if (value := getattr(spec.config, name)) is not None}
+    if [(step.solver, step.params_passed) for step in steps] == [("inspect_mrcr/guarded_generate", {})]:
+        if limits:  # with one request a row, a limit that stopped it once would only stop it again
+            facts.append(f"Lifted: {', '.join(limits)}")
+        return {}
+
+    solver = _solver_in_file(spec, folders, facts) or _registered_solvers(header, facts)
+    arguments: dict[str, Any] = {"solver": solver, "model_roles": _roles(spec, facts)}
+    if limits and not changes.lift_limits:
+        facts.append(f"Limits, which --lift-limits drops: {', '.join(f'{n}={v}' for n, v in limits.items())}")
+        arguments |= limits
+        if spec.config.token_limit and spec.config.token_limit_type:
+            arguments["token_limit"] = TokenLimit(tokens=spec.config.token_limit, type=spec.config.token_limit_type)
+        if "cost_limit" in limits and (price := changes.prices.price_of(spec.model, spec.model_base_url)):
+            tier = price.tiers[0]  # Inspect's own prices have no tiers
+            cost = ModelCost(
+                input=tier.input,
+                output=tier.output,
+                input_cache_read=tier.cache_read,
+                input_cache_write=tier.cache_write,
+            )
+            arguments["model_cost_config"] = {spec.model: cost}
+    return arguments
+
+
+def _solver_in_file(spec: EvalSpec, folders: list[Path], facts: list[str]) -> SolverSpec | None:
+    file, at, name = (spec.solver or "").partition("@")
+    if not file.endswith(".py"):
+        return None
+    if not (path := next((folder / file for folder in folders if (folder / file).exists()), None)):
+        raise MrcrError(f"The solver's file {file} was not found. Run this in the folder where the run started.")
+    facts.append(f"Solver: the code in {path}{at}{name}, with {spec.solver_args_passed or 'no arguments'}")
+    return SolverSpec(f"{path}{at}{name}", spec.solver_args or {}, spec.solver_args_passed or {})
+
+
+def _registered_solvers(header: EvalLog, facts: list[str]) -> Any:
+    if header.eval.solver in (None, "chain", "inspect_ai/chain"):
+        parts = [(step.solver, step.params_passed) for step in header.plan.steps[1:]]
+    else:
+        parts = [(str(header.eval.solver), header.eval.solver_args_passed or {})]
+    made = [_registered_solver(name, arguments) for name, arguments in parts]
+    facts.append("Solver: " + ", ".join(f"{name} with {arguments or 'no arguments'}" for name, arguments in parts))
+    return made[0] if len(made) == 1 else made
+
+
+def _registered_solver(name: str, arguments: dict[str, Any]) -> Any:
+    cure = "Call inspect_mrcr.resume_runs from the program that defines it, or finish it with `inspect eval-retry`."
+    if re.search("<lambda>|<unknown>", str(arguments)):
+        raise MrcrError(f"The solver {name} can't be rebuilt: an argument of it is not in the log. Start a new run.")
+    failure: Exception | None = None
+    for kind in ("solver", "agent"):
+        try:
+            return registry_create(kind, name, **arguments)
+        except Exception as error:  # it is the user's code
+            failure = failure or error
+    raise MrcrError(f"The solver {name} can't be rebuilt ({failure}). {cure}") from failure
+
+
+def _roles(spec: EvalSpec, facts: list[str]) -> dict[str, Any] | None:
+    roles = {}
+    for role, logged in (spec.model_roles or {}).items():
+        if isinstance(logged, list) or any(is_secret(name, value) for name, value in logged.args.items()):
+            raise MrcrError(f"The model role {role} can't be rebuilt from the log. Use `inspect eval-retry`.")
+        roles[role] = get_model(logged.model, config=logged.config, base_url=logged.base_url, **logged.args)
+        facts.append(f"Role {role}: {logged.model} at {logged.base_url or 'its usual address'}")
+    return roles or None

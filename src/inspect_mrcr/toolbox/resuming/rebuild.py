@@ -1,0 +1,174 @@
+"""The task that runs what a run lacks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
+
+from inspect_ai import Task, eval
+from inspect_ai.log import EvalSpec
+from inspect_ai.util import DisplayType
+
+import inspect_mrcr.tasks as tasks
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.data.selection import draw, out_of_range
+from inspect_mrcr.log_schema import FOLDERS_KEY, FORMAT, RECORD_KEY, RESUME_KEY, ResumeRecord, by_row
+from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.meter import Meter
+from inspect_mrcr.runtime.watch import RunWatch
+from inspect_mrcr.toolbox.ledger.logs import read_logs
+from inspect_mrcr.toolbox.ledger.places import find_logs, folder_of
+from inspect_mrcr.toolbox.ledger.records import Key, Log, Status
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.serving import known_answerers
+from inspect_mrcr.toolbox.resuming.arguments import SENDING, Changes, model_arguments, solver_arguments
+from inspect_mrcr.toolbox.resuming.run_source import RunSource, likely_folders_of, load_source
+from inspect_mrcr.toolbox.resuming.widening import WIDENING, bins_asked_for, widened_selections
+
+
+class ModelChangedError(MrcrError):
+    def __init__(self, run: Run, change: str) -> None:
+        super().__init__(
+            f"Stopped {run.name}. {change} None of the new model's replies count. Serve the earlier model again, or "
+            "start a new run. If they are the same model, or you want the two in one score, add --force."
+        )
+
+
+class Sent(NamedTuple):
+    logs: list[Log]
+    was_interrupted: bool = False
+    outage: Fault | None = None
+    """The fault of a server that was down when the run ended."""
+
+
+@dataclass(frozen=True)
+class Rerun:
+    run: Run
+    missing: set[Key] = field(default_factory=set)
+    entries: list[Entry] = field(default_factory=list)
+    """One for each request."""
+    task: Task | None = None
+    eval_arguments: dict[str, Any] = field(default_factory=dict)
+    facts: list[str] = field(default_factory=list)
+    """What it would load, and where it would send."""
+
+    def send(
+        self, outage: Fault | None = None, show_warning: Callable[[str], None] | None = None, meter: Meter | None = None
+    ) -> Sent:
+        """After an `outage`, rows try only once until one is answered. `show_warning` replaces Inspect's display."""
+        if not self.task:
+            return Sent([], outage=outage)
+        watch = cast(RunWatch, self.task.early_stopping)
+        watch.outage = outage
+        watch.meter = meter
+        if show_warning:
+            watch.on_warning = show_warning
+        display: DisplayType | None = "none" if show_warning else None
+        folder = self.eval_arguments["log_dir"]
+        before = set(find_logs(folder, recursive=False))
+        try:
+            headers = eval(self.task, **self.eval_arguments, display=display, log_header_only=True)
+        except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
+            raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
+        if watch.model_change:
+            raise ModelChangedError(self.run, watch.model_change)
+        # After Ctrl-C, Inspect returns no log although it has written one.
+        written, _ = read_logs(sorted(set(find_logs(folder, recursive=False)) - before))
+        own = [log for log in written if self.run.logs[0].task_id in log.continues]
+        return Sent(own, was_interrupted=not headers or headers[0].status == "cancelled", outage=watch.outage)
+
+
+def rebuild(run: Run, again: set[Key], changes: Changes) -> Rerun:
+    """`again` are the rows that have a result and are to be sent all the same."""
+    widening = {name: value for name, value in changes.task_args.items() if name in WIDENING}
+    done = _done(run) - again
+    wanted = run.asked | _every_epoch({row for row, _ in run.asked}, changes.epochs or 0)
+    must_draw = widening or run.has_unknown_rows
+    if not (must_draw or wanted - done):
+        return Rerun(run)
+
+    new_bins = bins_asked_for(changes.task_args)
+    if run.has_unknown_rows and new_bins is not None:
+        new_bins |= run.selected_bins
+    source = load_source(run, changes, new_bins)
+    selections, too_long = run.selections, []
+    if must_draw:
+        widened = widened_selections(run, widening, sorted({entry.bin for entry in source.rows.entries}))
+        selections = [selection.as_json() for selection in widened]
+        for selection in widened:
+            fitting, left_out = draw(source.rows.in_source, selection)
+            wanted |= _every_epoch({entry.id for entry in fitting}, max(changes.epochs or 1, run.epochs))
+            too_long += [entry.id for entry in left_out]
+    return rerun_of(run, wanted - done, source, changes, too_long, selections=selections)
+
+
+def missing_of(run: Run, rows: set[str]) -> set[Key]:
+    """The epochs of these rows that would have to be bought."""
+    return _every_epoch(rows, run.epochs) - _done(run)
+
+
+def _done(run: Run) -> set[Key]:
+    return (run.asked - run.lacking) | run.keys_with(Status.UNGRADED)  # grading costs nothing
+
+
+def rerun_of(
+    run: Run, missing: set[Key], source: RunSource, changes: Changes, too_long: list[str], **recorded: Any
+) -> Rerun:
+    """`recorded` are further fields of the new log's `ResumeRecord`."""
+    if not missing:
+        return Rerun(run)
+    record, header = run.logs[-1].record, source.header
+    build_task = getattr(tasks, source.rows.options.protocol.task)
+    task = build_task(**source.options, **_shaping_options(run, header.eval, changes))
+    folders = likely_folders_of(run, header.eval)
+    resume = ResumeRecord(
+        format=FORMAT,
+        continues=sorted({*run.absent_logs, *(log.task_id for log in run.logs)}),
+        epochs=by_row(missing),
+        asked=by_row(run.asked | missing),
+        expects=[] if changes.takes_any_model else known_answerers(run),
+        **recorded,
+    )
+    too_long = sorted({*too_long, *run.rows_with(Status.TOO_LONG)} - resume.asked.keys())
+    # The data's names stay the run's, since a moved copy may have been recognised by its hash alone.
+    task.metadata[RECORD_KEY] |= record.model_dump(include={"dataset", "revision", "commit"})
+    task.metadata[RECORD_KEY] |= {"selection": resume.selections[-1], "too_long": too_long}
+    for selection in map(Selection.from_json, resume.selections):
+        for entry in out_of_range(source.rows.in_source, selection):
+            task.metadata[RECORD_KEY].setdefault("out_of_range", {})[entry.id] = entry.length
+    task.metadata |= {RESUME_KEY: resume.logged(), FOLDERS_KEY: list(map(str, folders))}
+
+    facts = [f"Data: {source.options['data'] or record.dataset}"]
+    arguments = model_arguments(header, run.settings.address, changes, facts)
+    arguments |= solver_arguments(header, folders, changes, facts)
+    arguments |= _run_arguments(run, header.eval, missing, arguments)
+    entries = {entry.id: entry for entry in source.rows.entries}
+    return Rerun(run, missing, [entries[row] for row, _ in missing], task, arguments, facts)
+
+
+def _shaping_options(run: Run, spec: EvalSpec, changes: Changes) -> dict[str, Any]:
+    """The task's options that don't choose rows."""
+    options = {"label": run.settings.label, "slim_log": spec.task_args.get("slim_log", False)}
+    options |= {name: value for name, value in (spec.task_args | changes.task_args).items() if name in SENDING}
+    if run.logs[-1].record.merge_user_turns:
+        options["merge_user_turns"] = True
+    return options
+
+
+def _run_arguments(run: Run, spec: EvalSpec, missing: set[Key], others: dict[str, Any]) -> dict[str, Any]:
+    rows, epochs = list(by_row(missing)), max(epoch for _, epoch in missing)
+    arguments: dict[str, Any] = {
+        "sample_id": rows,
+        "epochs": epochs,
+        "log_dir": folder_of(run.logs[0].location),
+        "log_model_api": spec.config.log_model_api,
+        "tags": spec.tags,
+    }
+    if len(missing) > len(rows) and not (others.get("batch") or others.get("time_limit")):
+        arguments["max_samples"] = len(rows) * epochs  # so that a row's epochs run together
+    return arguments
+
+
+def _every_epoch(rows: set[str], epochs: int) -> set[Key]:
+    return {(row, epoch) for row in rows for epoch in range(1, epochs + 1)}

@@ -1,0 +1,154 @@
+"""What logs hold that their summaries don't show: results that were never recorded, and ones that aren't results."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from inspect_ai import score
+from inspect_ai.event import ModelEvent
+from inspect_ai.log import read_eval_log, read_eval_log_sample, write_eval_log
+
+from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import replacing
+from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.runtime.evidence import ending_of
+from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive
+from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
+from inspect_mrcr.runtime.liveness import is_running
+from inspect_mrcr.scorer import mrcr_scorer
+from inspect_mrcr.toolbox.ledger.logs import read_logs
+from inspect_mrcr.toolbox.ledger.names import runs_called
+from inspect_mrcr.toolbox.ledger.places import (
+    Logs,
+    find_logs,
+    folder_of,
+    listed_places,
+    mended_copy_of,
+    tables_and_logs,
+)
+from inspect_mrcr.toolbox.ledger.reading import read_ledger
+from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Skipped, Status
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS
+
+
+class LogRecovery:
+    """Writes logs of what was paid for and can't be read yet, beside the old ones or else in `scratch`."""
+
+    def __init__(self, scratch: Path | None, force: bool = False) -> None:
+        """With `force`, a run that was never closed is taken to be dead, unless it is seen to be alive."""
+        self._scratch = scratch
+        self._force = force
+        self.written: list[str] = []
+        self.doubts: list[str] = []
+        """Why rows that seem to have no result may have been paid for."""
+
+    def mend(self, skipped: Skipped) -> str | None:
+        """Returns the readable copy of a log that has lost its end, if one can be made."""
+        damaged = Path(skipped.location)
+        mended = (self._scratch or damaged.parent) / mended_copy_of(damaged.name)
+        if damaged.is_file() and damaged.suffix == ".eval" and skipped.is_damaged and not mended.exists():
+            with replacing(mended) as scratch:
+                mend_archive(damaged, scratch)
+        logs = read_logs(mended)[0] if mended.exists() else []
+        if not logs:
+            with suppress(OSError):
+                mended.unlink()
+            self.doubts.append(f"{skipped.location} may hold results, but {skipped.reason}")
+            return None
+        if logs[0].is_open:
+            self.doubts.append(f"{damaged} is cut off. Its whole rows were recovered, but it may have held more.")
+        notify(f"{damaged} is damaged, so what it holds was copied to {mended.name}.")
+        self.written.append(str(mended))
+        return str(mended)
+
+    def recover(self, run: Run) -> None:
+        """A killed run's last rows are only in Inspect's live buffer."""
+        closed = {log.eval_id for log in run.logs if not log.is_open}
+        for log in run.logs:
+            if log.is_open and log.eval_id not in closed and log.location not in self.written:
+                self._recover(log, run)
+
+    def _recover(self, log: Log, run: Run) -> None:
+        still_going = MrcrError(f"The run that writes {log.location} is still going. Wait for it, or stop it.")
+        is_alive = is_running(log.eval_id)
+        if is_alive:
+            raise still_going
+        if is_alive is None and not (self._force or _was_taken_over(log, run)):
+            self.doubts.append(f"{log.location} was never closed, and its run may still be going on another machine.")
+            return
+        output = str(self._scratch / f"recovered-{Path(log.location).name}") if self._scratch else None
+        try:
+            recovered = recover_killed(log.location, output)
+        except StillRunningError as error:
+            raise still_going from error
+        except ValueError:  # Inspect reads every log in the folder first
+            self.doubts.append(f"The last rows of {log.location} can't be recovered beside a damaged log. Move that.")
+            return
+        if recovered:
+            self.written.append(recovered)
+
+    def grade(self, run: Run) -> None:
+        if self._scratch:  # a dry run counts ungraded replies as paid for, and needs no grades
+            return
+        for location in sorted({result.log for result in run.results.values() if result.status is Status.UNGRADED}):
+            notify(f"Grading the replies in {location}.")
+            stem, _, suffix = location.rpartition(".")
+            graded = score(read_eval_log(location), mrcr_scorer(), action="append", model="mrcr/oracle", copy=False)
+            copy = f"{stem}-graded.{suffix}"
+            write_eval_log(graded, copy)
+            self.written.append(copy)
+
+
+def recovered_runs(logs: Logs, recovery: LogRecovery, name: str | None = None) -> list[Run]:
+    if tables := tables_and_logs(logs).tables:
+        raise MrcrError(f"{tables[0]} is a saved table, which can't be given more rows. Give the logs of its run.")
+    given = find_logs(logs)
+    # Without the logs beside a file, the rows of an earlier resume would be bought again.
+    places = [*listed_places(logs), *find_logs(sorted({folder_of(location) for location in given}), recursive=False)]
+
+    def read() -> list[Run]:
+        ledger = read_ledger([*places, *recovery.written])
+        runs = [run for run in ledger.runs if any(log.location in given for log in run.all_logs)]
+        if not runs:
+            raise MrcrError("\n".join([*ledger.notes, "None of those is an MRCR log. Give the --log-dir of a run."]))
+        return runs_called(name, runs, "--line") if name else runs
+
+    for skipped in read_logs(places)[1]:
+        if not skipped.may_hold_results:
+            notify(str(skipped))
+        elif (mended := recovery.mend(skipped)) and skipped.location in given:
+            given.append(mended)
+    runs = read()
+    for step in (recovery.recover, recovery.grade):
+        written = len(recovery.written)
+        for run in runs:
+            step(run)
+        if len(recovery.written) > written:
+            runs = read()
+    recovery.doubts += [run.gap for run in runs if run.gap]
+    return runs
+
+
+def _was_taken_over(log: Log, run: Run) -> bool:
+    """Whoever retried or resumed it has already decided that it was dead."""
+    later = [other for other in run.logs if other.age > log.age and other.eval_id != log.eval_id]
+    return any(log.task_id in (other.task_id, *other.continues) for other in later)
+
+
+def unproven_results(run: Run) -> set[Key]:
+    """What release 0.1 took for an answer or an overflow, and a regrade would not."""
+    doubtful = [result for result in run.results.values() if result.may_be_broken_off]
+    return {result.key for result in doubtful if _is_unproven(result, run.settings.model)}
+
+
+def _is_unproven(result: Result, model: str) -> bool:
+    if result.limit and result.diagnosis is Outcome.MISSING_PREFIX:
+        return True
+    sample = read_eval_log_sample(result.log, result.row, result.epoch, exclude_fields=BULKY_FIELDS)
+    call = None
+    if not sample.output.empty and sample.output.stop_reason == "unknown":
+        events = read_eval_log_sample(result.log, result.row, result.epoch).events
+        call = next((event.call for event in reversed(events) if isinstance(event, ModelEvent)), None)
+    return isinstance(ending_of(sample.output, call, model, str(sample.target)), Fault)

@@ -1,0 +1,179 @@
+"""`mrcr resume`: run just the rows that a line still lacks, and log them beside its other logs."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.options.values import MAX_EPOCHS, Typed, parse_whole
+from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.providers.price_book import Prices, read_prices
+from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.toolbox.analysis.losses import mixture_of
+from inspect_mrcr.toolbox.ledger.places import Logs
+from inspect_mrcr.toolbox.ledger.records import Key, Status
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.serving import may_have_replaced
+from inspect_mrcr.toolbox.planning.forecast import Forecast
+from inspect_mrcr.toolbox.report.wording import mixture_words
+from inspect_mrcr.toolbox.resuming.arguments import Changes
+from inspect_mrcr.toolbox.resuming.locks import locked
+from inspect_mrcr.toolbox.resuming.rebuild import ModelChangedError, Rerun, rebuild
+from inspect_mrcr.toolbox.resuming.recovery import LogRecovery, recovered_runs, unproven_results
+
+
+@dataclass(frozen=True)
+class ResumedLine:
+    line: str
+    needles: int
+    requests: int
+    """One for each row and epoch that had no result."""
+    prompt_tokens: int
+    least_cost: float | None
+    """The bottom of a range in dollars, if the model has a price."""
+    lacking: int
+    """How many still have none."""
+    log: str | None = None
+    most_cost: float | None = None
+
+
+def resume_runs(
+    logs: Logs,
+    *,
+    model_args: Mapping[str, Any] | None = None,
+    model_base_url: str | None = None,
+    max_connections: int | None = None,
+    max_retries: int | None = None,
+    batch: bool | int | None = None,
+    overflow: bool = False,
+    task_args: Mapping[str, Any] | None = None,
+    epochs: Typed = None,
+    lift_limits: bool = False,
+    line: str | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    prices: Prices | None = None,
+    model_cost_config: str | Path | None = None,
+) -> list[ResumedLine]:
+    """Finish each line of these logs, with its own task, data, model, settings and solver.
+
+    Args:
+        logs: Files, folders or bucket URLs. A file stands for its whole line, with the logs beside it.
+        model_args: Inspect's `-M`, for arguments that only change how requests are sent.
+        model_base_url: The server's new address.
+        max_connections: As Inspect's flag.
+        max_retries: As Inspect's flag.
+        batch: As Inspect's flag.
+        overflow: Also run the rows that overflowed, or whose prompt was probably cut.
+        task_args: `per_bin`, `bins`, `max_row_tokens` or `max_words`, to widen a line, or `data`, if it has moved.
+        epochs: Widen each line to this many.
+        lift_limits: Drop a solver's token, cost, message and time limits.
+        line: Only the lines with this in their name.
+        dry_run: Send and write nothing.
+        force: Send rows although a damaged or absent log, or a run that may be alive elsewhere, could already have
+            them, and count the replies of another model than the run's.
+        prices: As for `plan_sweep`.
+        model_cost_config: As for `plan_sweep`.
+    """
+    sending = {"max_connections": max_connections, "max_retries": max_retries, "batch": batch}
+    changes = Changes(
+        model_args=dict(model_args or {}),
+        model_base_url=model_base_url,
+        config={name: value for name, value in sending.items() if value is not None},
+        task_args=dict(task_args or {}),
+        epochs=None if epochs is None else parse_whole("epochs", epochs, 1, MAX_EPOCHS),
+        lift_limits=lift_limits,
+        takes_any_model=force,
+        prices=read_prices(prices, model_cost_config),
+    )
+    with locked([] if dry_run else logs) as locks, tempfile.TemporaryDirectory() as scratch:
+        recovery = LogRecovery(Path(scratch) if dry_run else None, force)
+        runs = recovered_runs(logs, recovery, line)
+        notify(*(f"{run.name} was imported, so it is left alone." for run in runs if run.settings.is_imported))
+        # Every run is rebuilt before any is sent, so that a refusal costs nothing.
+        reruns = [rebuild(run, _to_send_again(run, overflow), changes) for run in runs if not run.settings.is_imported]
+        reruns = [_unless_replaced(rerun, runs) for rerun in reruns]
+        resumed = [_announce(rerun, changes) for rerun in reruns]
+        _refuse_one_address_for_two_servers(reruns, model_base_url)
+        notify(*recovery.doubts)
+        to_send = [rerun for rerun in reruns if rerun.task]
+        if dry_run or not to_send:
+            return resumed
+        if recovery.doubts and not force:
+            raise MrcrError("Nothing was sent, since the rows above may be paid for twice. To send them, add --force.")
+        for rerun in to_send:
+            locks.check_writable(rerun.run)
+        return _send(reruns, resumed)
+
+
+def _send(reruns: list[Rerun], announced: list[ResumedLine]) -> list[ResumedLine]:
+    """One line whose model has changed doesn't hold up the others, and a server that is down is waited for once."""
+    resumed, changes = list(announced), []
+    outages: dict[tuple[str, str | None], Fault | None] = {}
+    for place, rerun in enumerate(reruns):
+        server = rerun.run.settings.model, rerun.run.settings.address
+        try:
+            written, was_interrupted, outages[server] = rerun.send(outages.get(server))
+        except ModelChangedError as error:
+            changes.append(error.message)
+            continue
+        if written:
+            lacking = rerun.missing & Run.of(written).lacking
+            resumed[place] = replace(resumed[place], lacking=len(lacking), log=written[-1].location)
+            whole = rerun.run.with_logs(written)
+            if shares := mixture_of(whole, "official"):
+                notify(mixture_words(whole, shares))
+        if was_interrupted:
+            break
+    if changes:
+        raise MrcrError("\n".join(changes))
+    return resumed
+
+
+def _unless_replaced(rerun: Rerun, runs: list[Run]) -> Rerun:
+    """People serve one model after another at an address of their own, so only the last there is resumed unasked."""
+    run = rerun.run
+    if not (rerun.missing and (run.settings.address or provider_facts(run.settings.model).is_self_hosted)):
+        return rerun
+    for other in runs:
+        if other.settings.label == run.settings.label and other.settings.measurement != run.settings.measurement:
+            continue  # another needle count of the same sweep
+        if other.last_ran > run.last_ran and may_have_replaced(other, run):
+            fact = (
+                f"It lacks {len(rerun.missing):,} rows, but {other.name} has run at its address since. "
+                "Serve its own model there, and name it with --line."
+            )
+            return Rerun(run, rerun.missing, facts=[fact])
+    return rerun
+
+
+def _to_send_again(run: Run, overflow: bool) -> set[Key]:
+    again = unproven_results(run)
+    if overflow:
+        again |= run.keys_with(Status.OVERFLOW) | {key for key, result in run.results.items() if result.prompt_cut}
+    return again
+
+
+def _announce(rerun: Rerun, changes: Changes) -> ResumedLine:
+    run, requests = rerun.run, len(rerun.entries)
+    prompt_tokens = sum(entry.prompt_tokens for entry in rerun.entries)
+    cost = Forecast.for_more_of(run, changes.prices, bool(rerun.eval_arguments.get("batch"))).cost(rerun.entries)
+    needles = run.settings.measurement.needles
+    size = f"{requests:,} to send, with {prompt_tokens:,} prompt tokens" if requests else "nothing to send"
+    priced = f", for ${cost.least:,.2f} to ${cost.most:,.2f}" if cost and requests else ""
+    notify(f"{run.name}, {needles} needles: {size}{priced}.", *(f"  {fact}" for fact in rerun.facts))
+    least, most = (cost.least, cost.most) if cost else (None, None)
+    return ResumedLine(run.name, needles, requests, prompt_tokens, least, lacking=len(rerun.missing), most_cost=most)
+
+
+def _refuse_one_address_for_two_servers(reruns: list[Rerun], new_address: str | None) -> None:
+    addresses: dict[str, str | None] = {}
+    for settings in (rerun.run.settings for rerun in reruns if rerun.task and new_address):
+        if addresses.setdefault(settings.model, settings.address) != settings.address:
+            raise MrcrError(
+                f"{settings.model} ran at several addresses, which may serve different weights. "
+                "Say with --line which of them has moved."
+            )

@@ -1,0 +1,91 @@
+"""A run's data, found again and checked against what its logs recorded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from inspect_ai.log import EvalLog, EvalSpec, read_eval_log
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.loading import SelectedRows, rows_for
+from inspect_mrcr.log_schema import FOLDERS_KEY, TASK_VERSION
+from inspect_mrcr.options.values import as_typed
+from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.resuming.arguments import Changes
+
+
+@dataclass(frozen=True)
+class RunSource:
+    """A run's latest header, the task options that load its data, and the rows from which `sample_id` picks."""
+
+    header: EvalLog
+    options: dict[str, Any]
+    rows: SelectedRows
+
+
+def load_source(run: Run, changes: Changes, new_bins: set[Bin] | None) -> RunSource:
+    """All the rows of the run's bins and of the new ones, for which None stands for every bin."""
+    header = read_eval_log(run.logs[-1].location, header_only=True)
+    _refuse_foreign(header, run.name)
+    options = _source_options(run, header.eval, changes, new_bins)
+    return RunSource(header, options, _load(run, options))
+
+
+def _refuse_foreign(header: EvalLog, name: str) -> None:
+    spec = header.eval
+    is_ours = (spec.task_registry_name or spec.task).startswith("inspect_mrcr/") or spec.task == "mrcr"
+    if not is_ours or not header.plan.steps or not header.plan.steps[0].solver.endswith("load_conversation"):
+        cause = f"its task, {spec.task} of {spec.task_file or 'a program'}, is not one of this package's"
+    elif spec.sandbox or spec.config.approval:
+        cause = "it ran with a sandbox or an approval policy"
+    elif str(spec.task_version) != str(TASK_VERSION):
+        cause = f"it is of task version {spec.task_version}"
+    else:
+        return
+    raise MrcrError(
+        f"{name} can't be rebuilt: {cause}. Finish it with `inspect eval-retry`, and use --line for others."
+    )
+
+
+def likely_folders_of(run: Run, spec: EvalSpec) -> list[Path]:
+    """What a relative path in the log may be relative to. Early logs don't say, and logs are often moved."""
+    location = run.logs[0].location
+    above_log = [] if "://" in location else Path(location).parents
+    return list(dict.fromkeys([*map(Path, (spec.metadata or {}).get(FOLDERS_KEY, [])), Path.cwd(), *above_log]))
+
+
+def _source_options(run: Run, spec: EvalSpec, changes: Changes, new_bins: set[Bin] | None) -> dict[str, Any]:
+    record, data = run.logs[-1].record, changes.task_args.get("data")
+    folders = [Path.cwd()]
+    if data is None and spec.task_args.get("data") is not None:
+        data, folders = as_typed(spec.task_args["data"]), likely_folders_of(run, spec)
+    if isinstance(data, str | Path) and str(data).lower() != "demo":
+        places = [folder / Path(data).expanduser() for folder in folders]
+        data = next((str(path) for path in places if path.exists()), data)
+
+    options: dict[str, Any] = {"needles": record.needles, "data": data, "bins": "all"}
+    if new_bins is not None:
+        options["bins"] = [bin.label for bin in sorted(new_bins | {result.bin for result in run.results.values()})]
+    if "protocol" not in PROTOCOLS[record.protocol].refuses:
+        options |= {"protocol": record.protocol, "revision": spec.task_args.get("revision"), "max_words": "none"}
+    return options
+
+
+def _load(run: Run, options: dict[str, Any]) -> SelectedRows:
+    cure = "Say where that data is now with -T data=."
+    try:
+        rows = rows_for(PROTOCOLS[run.logs[-1].record.protocol].task, **options)
+    except MrcrError as error:
+        raise MrcrError(f"The data of {run.name} could not be loaded. {error.message} {cure}") from error
+    found = rows.store.provenance
+    for record in (log.record for log in run.logs):
+        # DeepMind's set is a file for each band, and a run's logs may each have had other bands.
+        same_files = all(found.files.get(name, sha256) == sha256 for name, sha256 in record.files.items())
+        is_same_set = same_files and (found.dataset, found.revision) == (record.dataset, record.revision)
+        if not (is_same_set or found.sha256 == record.sha256):
+            raise MrcrError(f"{options['data']} is not the data that {run.name} ran on: its content differs. {cure}")
+    if absent := {row for row, _ in run.asked} - {entry.id for entry in rows.entries}:
+        raise MrcrError(f"{options['data']} lacks rows of {run.name}, such as {min(absent)}. {cure}")
+    return rows
