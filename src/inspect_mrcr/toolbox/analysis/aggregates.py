@@ -77,7 +77,7 @@ def area_over(bins: Collection[Bin]) -> Aggregate:
 
 
 def report_aggregates(bins: Sequence[Bin]) -> list[Aggregate]:
-    """Each bin, the area up to each edge that was run, and the figures that a report always has."""
+    """Each bin, the area up to each edge that was run, and the aggregates that a report always has."""
     edges = {128 * K, M} | {bin.top for bin in bins[1:] if set(bins_between(4 * K, bin.top)) <= set(bins)}
     return [*map(bin_aggregate, bins), mean_to(128 * K), *map(area_to, sorted(edges)), MEAN_ALL]
 

@@ -38,7 +38,7 @@ class Cause:
 @dataclass(frozen=True)
 class LostPoints:
     value: AggregateValue
-    """The figure that they are lost from."""
+    """The aggregate that they are lost from."""
     causes: list[Cause]
     """Largest first."""
     wrong_needles: WrongNeedles

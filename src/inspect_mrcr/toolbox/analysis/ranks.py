@@ -45,7 +45,7 @@ class Rank(NamedTuple):
 
 
 def ranks_of(values: list[AggregateValue]) -> dict[AggregateValue, Rank]:
-    """Only the lines that completed the figure have one."""
+    """Only the lines that completed the aggregate have one."""
     whole = [value for value in values if value.can_be_ranked]
     # Means of all rows compare only over the same bins.
     spans = Counter(value.range for value in whole)

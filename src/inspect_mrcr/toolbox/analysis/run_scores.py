@@ -131,13 +131,13 @@ class RunScores:
         return estimate_mean([(weight, self._spreads[bin]) for bin, weight in self.weights(aggregate).items()])
 
     def side_mean(self, metric: str, aggregate: Aggregate) -> float:
-        """The figure's value by another metric."""
+        """The aggregate's value by another metric."""
         weights = self.weights(aggregate)
         means = [fmean(row.score for row in self.by_bin[bin].values(metric).values()) for bin in weights]
         return fmean(means, list(weights.values())) if weights else math.nan
 
     def needle_visible(self, aggregate: Aggregate) -> float:
-        """The share of replies whose last request held the needle, with the bins weighed as in the figure."""
+        """The share of replies whose last request held the needle, with the bins weighed as in the aggregate."""
         shares, weights = [], []
         for bin, weight in self.weights(aggregate).items():
             if known := [row.needle_visible for row in self.by_bin[bin].results if row.needle_visible is not None]:

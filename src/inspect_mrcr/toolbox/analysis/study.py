@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
 from inspect_mrcr.toolbox.analysis.answer import Answer, Costs, answer_of, costs_of
-from inspect_mrcr.toolbox.analysis.bounds import Ceiling, ceiling_of, chance_of
 from inspect_mrcr.toolbox.analysis.causes import LostPoints, lost_points
 from inspect_mrcr.toolbox.analysis.history import History, checkpoints_of, histories_of
 from inspect_mrcr.toolbox.analysis.losses import Losses, Share, losses_of, mixture_of
-from inspect_mrcr.toolbox.analysis.published import Published
 from inspect_mrcr.toolbox.analysis.ranks import Contrast
 from inspect_mrcr.toolbox.analysis.table import Line, Table
+from inspect_mrcr.toolbox.analysis.yardsticks import Ceiling, Published, ceiling_of, chance_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +47,18 @@ class Study:
     findings: list[Findings]
     sets: list[list[Findings]]
     """Those of one set differ only in their needles."""
-    line_names: list[str]
-    """In an order that no score changes."""
     losses: Losses
     """Over all the tables."""
+
+    @property
+    def line_names(self) -> list[str]:
+        """In an order that no score changes."""
+        return sorted({line.name for findings in self.findings for line in findings.table.lines})
 
 
 def study_of(tables: list[Table], published: Sequence[Published]) -> Study:
     findings = [_findings(table, published) for table in tables]
-    names = sorted({line.name for table in tables for line in table.lines})
-    return Study(findings, _sets(findings), names, losses_of(tables))
+    return Study(findings, _sets(findings), losses_of(tables))
 
 
 def _findings(table: Table, published: Sequence[Published]) -> Findings:

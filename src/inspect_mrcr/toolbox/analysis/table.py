@@ -1,15 +1,12 @@
-"""A table has a line for each comparable run, with its value of each figure."""
+"""A table has a line for each comparable run, with its value of each aggregate."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
 from inspect_mrcr._util.files import joint_sha256
-from inspect_mrcr.options.selection import Selection
-from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
@@ -18,12 +15,11 @@ from inspect_mrcr.runtime.providers.price_book import PriceBook
 from inspect_mrcr.toolbox.analysis.aggregates import (
     MEAN_ALL,
     Aggregate,
-    area_over,
     bin_aggregate,
-    parse_aggregate,
     report_aggregates,
 )
 from inspect_mrcr.toolbox.analysis.bill import Bill
+from inspect_mrcr.toolbox.analysis.headline import choose_headline
 from inspect_mrcr.toolbox.analysis.lengths import Lengths
 from inspect_mrcr.toolbox.analysis.ranks import Rank, ranks_of
 from inspect_mrcr.toolbox.analysis.run_scores import Differences, EffectiveContext, RunScores
@@ -135,7 +131,7 @@ def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Tab
     bins = sorted({bin for each in scores.values() for bin in each.by_bin})
     scores_for = dict.fromkeys(report_aggregates(bins), scores)
 
-    headline, headline_scores = _headline(scores, bins, options)
+    headline, headline_scores = choose_headline(scores, bins, options.rank_by, options.as_zero)
     whole = scores_for.pop(MEAN_ALL)  # it stays last
     scores_for |= {headline: headline_scores, MEAN_ALL: whole}
     bin_aggregates = length_aggregates = list(map(bin_aggregate, bins))
@@ -151,42 +147,24 @@ def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Tab
     ranks = ranks_of([values[run][headline] for run in runs])
     lines = [_line(scores[run], values[run], headline, ranks, options) for run in runs]
     lines.sort(key=lambda line: (line.rank or (math.inf,), line.run.name))
-    baseline_line = next((line for line in lines if line.run is baseline), None)
-    aggregates = list(scores_for)
     return Table(
-        lines,
-        options,
-        metric,
-        aggregates,
-        bin_aggregates,
-        length_aggregates,
-        headline,
-        baseline_line,
-        needles_are_alike,
+        lines=lines,
+        options=options,
+        metric=metric,
+        aggregates=list(scores_for),
+        bin_aggregates=bin_aggregates,
+        length_aggregates=length_aggregates,
+        headline=headline,
+        baseline=next((line for line in lines if line.run is baseline), None),
+        has_near_identical_needles=needles_are_alike,
     )
-
-
-def _headline(
-    scores: dict[Run, RunScores], bins: list[Bin], options: ReportOptions
-) -> tuple[Aggregate, dict[Run, RunScores]]:
-    """The figure that lines are ranked by, and their scores on its rows."""
-    left_out = _rows_left_out(list(scores))
-    shared = scores
-    if left_out:
-        shared = {run: RunScores.of(run, each.metric, options.as_zero, left_out) for run, each in scores.items()}
-    if not all(each.by_bin for each in shared.values()):  # their ranges don't meet
-        shared, left_out = scores, set()
-    aggregate = parse_aggregate(options.rank_by, bins) if options.rank_by else _default_aggregate(list(shared.values()))
-    if set(map(bin_of_id, left_out)) & set(aggregate.bins or bins):
-        return aggregate.on_shared_rows(), shared
-    return aggregate, scores
 
 
 def _values(
     run: Run, scores_for: dict[Aggregate, dict[Run, RunScores]], baseline: Run | None
 ) -> dict[Aggregate, AggregateValue]:
     values = {}
-    differences: dict[RunScores, Differences] = {}  # most figures are of the same scores
+    differences: dict[RunScores, Differences] = {}  # most aggregates are of the same scores
     for aggregate, scores in scores_for.items():
         if baseline and scores[run] not in differences:
             differences[scores[run]] = Differences(scores[run], scores[baseline])
@@ -214,18 +192,6 @@ def _line(
     )
 
 
-def _rows_left_out(runs: list[Run]) -> set[str]:
-    """The rows that some run's range or length filter leaves out, whether or not that run drew them."""
-    rows = {row for run in runs for row in run.out_of_range | run.rows_with(Status.TOO_LONG)}
-    results = [result for run in runs for result in run.results.values()]
-    for selection in (Selection.from_json(selection) for run in runs for selection in run.selections):
-        if limit := selection.max_row_tokens:
-            rows |= {result.row for result in results if selection.has(result.bin) and result.length > limit}
-    for table in (run for run in runs if not run.logs):  # it doesn't say which rows of a bin were out of its range
-        rows |= {result.row for result in results if table.rows_outside[result.bin]} - table.rows
-    return rows
-
-
 def _has_near_identical_needles(runs: list[Run]) -> bool:
     """The task records this. In a table, or a log from before it did, the ratios of wrong needles show it."""
     if runs[0].settings.measurement.dataset != CUSTOM_DATASET:
@@ -235,18 +201,3 @@ def _has_near_identical_needles(runs: list[Run]) -> bool:
     results = [result for run in runs for result in run.results.values()]
     wrong = [result.scores.get("official", 0) for result in results if result.diagnosis is Outcome.WRONG_NEEDLE]
     return bool(wrong) and fmean(wrong) > NEAR_IDENTICAL
-
-
-def _shared_bins(scores: list[RunScores]) -> list[Bin]:
-    """The bins that every run was asked for, or if there are none, those that the most of them were."""
-    asked = Counter(bin for each in scores for bin in each.by_bin)
-    return sorted(bin for bin, runs in asked.items() if runs == max(asked.values()))
-
-
-def _default_aggregate(scores: list[RunScores]) -> Aggregate:
-    """The area over the bins that were asked for, as in `plan` and `compare`, as far as any run could go."""
-    bins = _shared_bins(scores)
-    for length in range(len(bins), 0, -1):
-        if any(all(each.has_all_of(bin) for bin in bins[:length]) for each in scores):
-            return area_over(bins[:length])
-    return area_over([bin for bin in bins if any(bin in each.values for each in scores)] or bins)

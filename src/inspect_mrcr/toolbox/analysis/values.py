@@ -13,7 +13,7 @@ from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, Result, Status
 
 
 class Blank(StrEnum):
-    """Why a figure has no value."""
+    """Why an aggregate has no value."""
 
     TOO_LONG = "too_long"
     NO_RESULT = "no_result"
@@ -21,7 +21,7 @@ class Blank(StrEnum):
 
 
 class AggregateValue:
-    """One figure of one line, with the results that it rests on."""
+    """One aggregate of one line, with the results that it rests on."""
 
     def __init__(self, aggregate: Aggregate, scores: RunScores, differences: Differences | None = None) -> None:
         parts = [scores.rows_in(bin) for bin in aggregate.bins or scores.by_bin]

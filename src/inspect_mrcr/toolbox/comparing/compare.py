@@ -13,7 +13,7 @@ from inspect_mrcr.toolbox.analysis.gate import Gate, Verdict
 from inspect_mrcr.toolbox.analysis.losses import mixture_of
 from inspect_mrcr.toolbox.comparing.advice import Advice, advise
 from inspect_mrcr.toolbox.comparing.budget import budget_of, spent_by_side
-from inspect_mrcr.toolbox.comparing.pair import Buying, Pair
+from inspect_mrcr.toolbox.comparing.pair import Pair
 from inspect_mrcr.toolbox.comparing.sides import Side, read_side, refuse_one_model_for_both, replaced_side
 from inspect_mrcr.toolbox.comparing.top_up import TopUpLoop
 from inspect_mrcr.toolbox.ledger.places import Logs, tables_and_logs
@@ -108,9 +108,9 @@ def compare_runs(
         if allowance:
             remarks = [_stays_fixed(replaced)] if replaced else []
             notify(*remarks)
-            buying = Buying(locks, replaced.role if replaced else None, force)
-            pairs = [Pair(before, after, gate, figure, metric, buying) for before, after in runs]
-            is_short_of_budget = TopUpLoop(pairs, allowance, price_book).run()
+            fixed_side = replaced.role if replaced else None
+            pairs = [Pair(before, after, gate, figure, metric, fixed_side) for before, after in runs]
+            is_short_of_budget = TopUpLoop(pairs, allowance, price_book, locks, force).run()
             results = [look for pair in pairs if (look := pair.look())]
             runs = [pair.both for pair in pairs]
             if not force:

@@ -1,22 +1,15 @@
-"""The two runs that a top-up adds to: which rows come next, and buying them on both sides."""
+"""The two runs that a top-up adds to, and which rows come next."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import redirect_stdout
-from functools import partial
 from itertools import zip_longest
-from typing import NamedTuple
 
-from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.selection import fits, in_drawing_order
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.options.task_options import CHATS_AHEAD
 from inspect_mrcr.rules.bins import Bin, bin_of_id, count_by_bin
-from inspect_mrcr.runtime.meter import Meter
-from inspect_mrcr.runtime.request_history import NO_ANSWER
 from inspect_mrcr.toolbox.analysis.aggregates import parse_aggregate, range_label
 from inspect_mrcr.toolbox.analysis.allocation import PerBin, next_step
 from inspect_mrcr.toolbox.analysis.comparison import (
@@ -29,35 +22,28 @@ from inspect_mrcr.toolbox.analysis.comparison import (
     unpairable_rows,
 )
 from inspect_mrcr.toolbox.analysis.gate import QUESTIONS_PER_CHAT, Gate
-from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LACKING, Status
+from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LACKING, Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.arguments import Changes
-from inspect_mrcr.toolbox.resuming.locks import Locks
-from inspect_mrcr.toolbox.resuming.rebuild import missing_of, rerun_of
+from inspect_mrcr.toolbox.resuming.rebuild import Rerun, missing_of, rerun_of
 from inspect_mrcr.toolbox.resuming.run_source import RunSource, load_source
 
 Lot = list[Entry]
 """Rows that are bought together, because a server reads their chat only once."""
 
 
-class Buying(NamedTuple):
-    locks: Locks
-    replaced: str | None
-    """The side whose address the other has taken over. It stays fixed."""
-    force: bool
-
-
 class Pair:
     """The two sides' runs of one needle count, and the rows that they could still pair."""
 
     def __init__(
-        self, baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str, buying: Buying
+        self, baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str, fixed_side: str | None
     ) -> None:
+        """The fixed side is one whose address the other has taken over."""
         check_comparable(baseline, candidate, metric)
         self.runs = {"baseline": baseline, "candidate": candidate}
         self.needles = baseline.settings.measurement.needles
-        self._gate, self._figure_name, self._metric, self._buying = gate, figure_name, metric, buying
-        live = {side: run for side, run in self.runs.items() if run.can_be_rebuilt and side != buying.replaced}
+        self._gate, self._figure_name, self._metric = gate, figure_name, metric
+        live = {side: run for side, run in self.runs.items() if run.can_be_rebuilt and side != fixed_side}
         bins = _selected_bins(baseline, "baseline" in live) & _selected_bins(candidate, "candidate" in live)
         if not bins:
             raise MrcrError("The two sides have no bin in common. Give both the same bins.")
@@ -69,12 +55,10 @@ class Pair:
             )
         rows = next(iter(self._sources.values())).rows
         self._entries = {entry.id: entry for entry in rows.in_source}
-        seed = Selection.from_json(live.get("candidate", baseline).selections[-1]).seed
+        seed = live.get("candidate", baseline).selections[-1].seed
         self._pool = [
             entry for entry in in_drawing_order(rows.in_source, seed) if entry.bin in bins and self._may_use(entry)
         ]
-        self._announced: set[str] = set()
-        self._warned: set[tuple[str, str]] = set()
 
     def _may_use(self, entry: Entry) -> bool:
         for side, run in self.runs.items():
@@ -93,8 +77,12 @@ class Pair:
         return True
 
     @property
+    def _pool_sizes(self) -> dict[str, int]:
+        return count_by_bin(entry.bin for entry in self._pool)
+
+    @property
     def gate(self) -> Gate:
-        return sequential_gate(self._gate, count_by_bin(entry.bin for entry in self._pool), *self.both)
+        return sequential_gate(self._gate, self._pool_sizes, *self.both)
 
     @property
     def both(self) -> tuple[Run, Run]:
@@ -164,36 +152,12 @@ class Pair:
         missing = missing_of(self.runs[side], rows - unpairable_rows(*self.both))
         return [self._entries[row] for row, _ in missing]
 
-    def buy(self, side: str, rows: set[str], meter: Meter) -> None:
-        run = self.runs[side]
-        self._buying.locks.check_writable(run)
+    def rerun(self, side: str, rows: set[str], takes_any_model: bool) -> Rerun:
+        run, source = self.runs[side], self._sources[side]
         [other] = (each for name, each in self.runs.items() if name != side)
-        recorded = {
-            "top_up_pool": count_by_bin(entry.bin for entry in self._pool),
-            "top_up_against": other.logs[0].task_id if other.logs else None,
-        }
-        source = self._sources[side]
-        changes = Changes(task_args={"chats_ahead": _chats_ahead(source)}, takes_any_model=self._buying.force)
-        missing = missing_of(run, rows)
-        rerun = rerun_of(run, missing, source, changes, [], selections=run.selections, **recorded)
-        if side not in self._announced:
-            self._announced.add(side)
-            notify(f"Topping up the {side}.", *(f"  {fact}" for fact in rerun.facts))
-        with redirect_stdout(sys.stderr):
-            sent = rerun.send(show_warning=partial(self._say_once, side), meter=meter)
-        if sent.was_interrupted:
-            raise KeyboardInterrupt
-        if sent.outage:
-            raise MrcrError(
-                f"Stopped the {side}, because {NO_ANSWER}. {sent.outage.message}\n"
-                "The answers so far are kept, and the same command goes on from here."
-            )
-        self.runs[side] = run.with_logs(sent.logs)
-
-    def _say_once(self, side: str, warning: str) -> None:
-        if (side, warning) not in self._warned:
-            self._warned.add((side, warning))
-            notify(f"The {side}: {warning}")
+        top_up = TopUp(self._pool_sizes, against=other.logs[0].task_id if other.logs else None)
+        changes = Changes(task_args={"chats_ahead": _chats_ahead(source)}, takes_any_model=takes_any_model)
+        return rerun_of(run, missing_of(run, rows), source, changes, run.selections, top_up=top_up)
 
 
 def _chats_ahead(source: RunSource) -> int:

@@ -1,22 +1,29 @@
 """`mrcr compare --top-up`: buy rows on both sides, a step at a time, until the gate decides or the budget is spent."""
 
+import sys
+from contextlib import redirect_stdout
 from functools import partial
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.runtime.meter import Meter
 from inspect_mrcr.runtime.providers.price_book import PriceBook
+from inspect_mrcr.runtime.request_history import NO_ANSWER
 from inspect_mrcr.toolbox.analysis.comparison import NeedleComparison
 from inspect_mrcr.toolbox.analysis.gate import Verdict
 from inspect_mrcr.toolbox.comparing.budget import Budget, spent_by_side, spent_lines
 from inspect_mrcr.toolbox.comparing.pair import Pair
 from inspect_mrcr.toolbox.comparing.sides import SIDES
+from inspect_mrcr.toolbox.resuming.locks import Locks
 
 TRIES = 2
 
 
 class TopUpLoop:
-    def __init__(self, pairs: list[Pair], budget: Budget, prices: PriceBook) -> None:
+    def __init__(self, pairs: list[Pair], budget: Budget, prices: PriceBook, locks: Locks, force: bool) -> None:
         self._pairs, self._budget, self._prices = pairs, budget, prices
+        self._locks, self._force = locks, force
+        self._said: set[tuple[Pair, str]] = set()
         self._stopped_sides: set[str] = set()
         """Those whose meter has refused a request."""
 
@@ -73,11 +80,31 @@ class TopUpLoop:
                 )
             tries += 1
             meter = self._budget.meter(pair.runs[side], self._left(side))
-            pair.buy(side, missing, meter)
+            self._send(pair, side, missing, meter)
             if meter.has_refused:
                 self._stopped_sides.add(side)
             missing = {entry.id for entry in pair.to_buy(side, rows)}
         return missing
+
+    def _send(self, pair: Pair, side: str, rows: set[str], meter: Meter) -> None:
+        self._locks.check_writable(pair.runs[side])
+        rerun = pair.rerun(side, rows, takes_any_model=self._force)
+        self._say_once(pair, f"Topping up the {side}.", *(f"  {fact}" for fact in rerun.facts))
+        with redirect_stdout(sys.stderr):
+            sent = rerun.send(show_warning=lambda warning: self._say_once(pair, f"The {side}: {warning}"), meter=meter)
+        if sent.was_interrupted:
+            raise KeyboardInterrupt
+        if sent.outage:
+            raise MrcrError(
+                f"Stopped the {side}, because {NO_ANSWER}. {sent.outage.message}\n"
+                "The answers so far are kept, and the same command goes on from here."
+            )
+        pair.runs[side] = pair.runs[side].with_logs(sent.logs)
+
+    def _say_once(self, pair: Pair, first_line: str, *more: str) -> None:
+        if (pair, first_line) not in self._said:
+            self._said.add((pair, first_line))
+            notify(first_line, *more)
 
     def _show(self, look: NeedleComparison) -> None:
         change = f"{look.difference:+.3f} ({look.low:+.3f} to {look.high:+.3f})"

@@ -17,6 +17,7 @@ from inspect_mrcr.log_schema import (
     RunRecord,
     fact_in,
 )
+from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.answerers import is_another_model
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
@@ -99,7 +100,7 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         record=record,
         typed_data=str(spec.task_args.get("data")),
         settings=settings_of(header, record, address),
-        selections=resume.selections or [record.selection],
+        selections=[Selection.from_json(logged) for logged in resume.selections or [record.selection]],
         to_send=_keys(resume.epochs),
         unanswered=_keys(resume.unanswered),
         continues=resume.continues,

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from inspect_mrcr._util.console import printable
@@ -10,7 +11,6 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER
 from inspect_mrcr.runtime.providers.table import provider_of
-from inspect_mrcr.toolbox.ledger.dates import date_names_of
 from inspect_mrcr.toolbox.ledger.records import Settings
 from inspect_mrcr.toolbox.ledger.runs import Run
 
@@ -21,6 +21,9 @@ _DATE_STAMP = re.compile(r"[-_ ]?(?<!\d)20\d\d-?[01]\d-?[0-3]\d(?:[-_T ]?\d\d(?:
 _USUAL = object()
 
 Value = TypeVar("Value")
+# A night's needle counts start within this time of each other, and share a name.
+ONE_NIGHT = timedelta(hours=12)
+_DATE_FORMS = ("%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S")
 
 
 class _Setting(NamedTuple):
@@ -62,7 +65,7 @@ def name_runs(groups: list[list[Run]]) -> None:
     for run, line in lines.items():
         run.short_model = printable(_short_model(line.model, lines.values()))
         run.series = series_names[line.over_time] or run.short_model
-    dates = date_names_of(groups)
+    dates = _date_names(groups)
 
     repeated = {name for group in groups for name in _repeated([printable(lines[run].name) for run in group])}
     for group in groups:
@@ -170,6 +173,45 @@ def _short_model(model: str, lines: Collection[_Line]) -> str:
     alike = {line.model for line in lines if line.model.rpartition("/")[2] == short}
     is_clear = short and len(alike) == 1 and provider_of(model) not in ("mrcr", IMPORTED_PROVIDER)
     return short if is_clear else model
+
+
+def _date_names(groups: list[list[Run]]) -> dict[Run, str]:
+    """In UTC, so that a run has one name on every machine. A table that has no dates gets the name of its file."""
+    group_of = {run: place for place, group in enumerate(groups) for run in group}
+    by_series: dict[str, dict[Run, datetime]] = defaultdict(dict)
+    names = {}
+    for run in group_of:
+        if run.started:
+            by_series[run.series][run] = run.started
+        elif run.saved:
+            names[run] = printable(str(run.saved.path))
+    for starts in by_series.values():
+        nights = _nights(starts, group_of)
+        for night, name in zip(nights, _shortest_dates([starts[night[0]] for night in nights]), strict=True):
+            names |= dict.fromkeys(night, name)
+    return names
+
+
+def _nights(starts: dict[Run, datetime], group_of: dict[Run, int]) -> list[list[Run]]:
+    nights: list[list[Run]] = []
+    for run in sorted(starts, key=lambda run: starts[run]):
+        latest = nights[-1] if nights else []
+        is_soon_after = latest and starts[run] - starts[latest[0]] < ONE_NIGHT
+        if is_soon_after and all(group_of[other] != group_of[run] for other in latest):
+            latest.append(run)
+        else:
+            nights.append([run])
+    return nights
+
+
+def _shortest_dates(times: list[datetime]) -> list[str]:
+    """Each has the time only if another has the same date."""
+    counts = Counter(time.strftime(form) for time in times for form in _DATE_FORMS)
+    names = []
+    for place, time in enumerate(times, 1):
+        unique = [time.strftime(form) for form in _DATE_FORMS if counts[time.strftime(form)] == 1]
+        names.append(unique[0] if unique else f"{time.strftime(_DATE_FORMS[-1])} #{place}")
+    return names
 
 
 def runs_called(name: str, runs: list[Run], flag: str) -> list[Run]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
+from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome
@@ -168,7 +169,7 @@ class Log:
     typed_data: str
     """The task's `data` option."""
     settings: Settings
-    selections: list[dict[str, Any]]
+    selections: list[Selection]
     to_send: set[Key]
     unanswered: set[Key]
     """Selected for an import, with no reply in its file."""

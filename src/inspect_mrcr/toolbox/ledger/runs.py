@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
 
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.answerers import Answerer, is_another_model
@@ -147,7 +146,7 @@ class Run:
     @property
     def is_import_of_every_row(self) -> bool:
         """Early releases didn't record the rows that an imported file lacked, but its selection shows them."""
-        return self.settings.is_imported and not any(selection["per_bin"] for selection in self.selections)
+        return self.settings.is_imported and not any(selection.per_bin for selection in self.selections)
 
     @property
     def absent_logs(self) -> list[str]:
@@ -183,13 +182,13 @@ class Run:
         )
 
     @property
-    def selections(self) -> list[dict[str, Any]]:
+    def selections(self) -> list[Selection]:
         """How its rows were chosen. A resume's selections cover all those before it."""
         last_resume = max((place for place, log in enumerate(self.logs) if log.continues), default=0)
         return [selection for log in self.logs[last_resume:] for selection in log.selections]
 
     def selection_of(self, bin: Bin) -> Selection | None:
-        return next((each for each in map(Selection.from_json, self.selections) if each.has(bin)), None)
+        return next((each for each in self.selections if each.has(bin)), None)
 
     @property
     def selected_bins(self) -> set[Bin]:
@@ -210,7 +209,7 @@ class Run:
     @cached_property
     def out_of_range(self) -> set[str]:
         """The rows that `bins` leaves out of a bin that it covers in part."""
-        selections = list(map(Selection.from_json, self.selections))
+        selections = self.selections
         lengths = {row: length for log in self.logs for row, length in log.record.out_of_range.items()}
         return {
             row

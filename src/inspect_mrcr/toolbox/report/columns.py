@@ -34,7 +34,7 @@ def selection_text(run: Run) -> str:
         return f"as saved in {run.saved.path.name}"
     parts = []
     for selection in run.selections:
-        chosen = {name: value for name, value in selection.items() if value is not None}
+        chosen = {name: value for name, value in selection.as_json().items() if value is not None}
         if "per_bin" not in chosen:
             del chosen["seed"]
         if run.epochs > 1:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, edge_title
-from inspect_mrcr.toolbox.analysis.published import Published
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line, Table
+from inspect_mrcr.toolbox.analysis.yardsticks import Published
 from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.report.causes import causes_grid
 from inspect_mrcr.toolbox.report.layout import Grid

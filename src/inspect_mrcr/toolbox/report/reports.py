@@ -10,9 +10,9 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import Typed, parse_choice, parse_edges, parse_size, refuse_unknown
 from inspect_mrcr.runtime.providers.price_book import PriceBook, Prices, read_prices
-from inspect_mrcr.toolbox.analysis.published import built_in_figures, read_published
 from inspect_mrcr.toolbox.analysis.study import Study, study_of
 from inspect_mrcr.toolbox.analysis.table import ReportOptions, Table, build_tables
+from inspect_mrcr.toolbox.analysis.yardsticks import built_in_figures, read_published
 from inspect_mrcr.toolbox.ledger.names import by_whole_name
 from inspect_mrcr.toolbox.ledger.places import Logs, listed_places, tables_and_logs
 from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger

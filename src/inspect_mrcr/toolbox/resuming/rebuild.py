@@ -1,6 +1,6 @@
 """The task that runs what a run lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -19,7 +19,7 @@ from inspect_mrcr.runtime.meter import Meter
 from inspect_mrcr.runtime.watch import RunWatch
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.places import find_logs, folder_of
-from inspect_mrcr.toolbox.ledger.records import Key, Log, Status
+from inspect_mrcr.toolbox.ledger.records import Key, Log, Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import known_answerers
 from inspect_mrcr.toolbox.resuming.arguments import SENDING, Changes, model_arguments, solver_arguments
@@ -94,13 +94,12 @@ def rebuild(run: Run, again: set[Key], changes: Changes) -> Rerun:
     source = load_source(run, changes, new_bins)
     selections, too_long = run.selections, []
     if must_draw:
-        widened = widened_selections(run, widening, sorted({entry.bin for entry in source.rows.entries}))
-        selections = [selection.as_json() for selection in widened]
-        for selection in widened:
+        selections = widened_selections(run, widening, sorted({entry.bin for entry in source.rows.entries}))
+        for selection in selections:
             fitting, left_out = draw(source.rows.in_source, selection)
             wanted |= _every_epoch({entry.id for entry in fitting}, max(changes.epochs or 1, run.epochs))
             too_long += [entry.id for entry in left_out]
-    return rerun_of(run, wanted - done, source, changes, too_long, selections=selections)
+    return rerun_of(run, wanted - done, source, changes, selections, too_long)
 
 
 def missing_of(run: Run, rows: set[str]) -> set[Key]:
@@ -113,9 +112,14 @@ def _done(run: Run) -> set[Key]:
 
 
 def rerun_of(
-    run: Run, missing: set[Key], source: RunSource, changes: Changes, too_long: list[str], **recorded: Any
+    run: Run,
+    missing: set[Key],
+    source: RunSource,
+    changes: Changes,
+    selections: list[Selection],
+    too_long: Iterable[str] = (),
+    top_up: TopUp | None = None,
 ) -> Rerun:
-    """`recorded` are further fields of the new log's `ResumeRecord`."""
     if not missing:
         return Rerun(run)
     record, header = run.logs[-1].record, source.header
@@ -128,13 +132,15 @@ def rerun_of(
         epochs=by_row(missing),
         asked=by_row(run.asked | missing),
         expects=[] if changes.takes_any_model else known_answerers(run),
-        **recorded,
+        selections=[selection.as_json() for selection in selections],
     )
+    if top_up:
+        resume.top_up_pool, resume.top_up_against = top_up.pool, top_up.against
     too_long = sorted({*too_long, *run.rows_with(Status.TOO_LONG)} - resume.asked.keys())
     # The data's names stay the run's, since a moved copy may have been recognised by its hash alone.
     task.metadata[RECORD_KEY] |= record.model_dump(include={"dataset", "revision", "commit"})
     task.metadata[RECORD_KEY] |= {"selection": resume.selections[-1], "too_long": too_long}
-    for selection in map(Selection.from_json, resume.selections):
+    for selection in selections:
         for entry in out_of_range(source.rows.in_source, selection):
             task.metadata[RECORD_KEY].setdefault("out_of_range", {})[entry.id] = entry.length
     task.metadata |= {RESUME_KEY: resume.logged(), FOLDERS_KEY: list(map(str, folders))}

@@ -27,11 +27,11 @@ def bins_asked_for(typed: dict[str, Any]) -> set[Bin] | None:
 
 def widened_selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list[Selection]:
     """`bins` are the run's and the new ones. A new bin is chosen as the run's latest were."""
-    latest = Selection.from_json(run.selections[-1])
+    latest = run.selections[-1]
     # A list of counts is for the bins that were given, or else for the run's.
     counts = parse_per_bin(typed.get("per_bin"), parse_bins(typed.get("bins")) or tuple(bins))
     filters: dict[str, Any] = {name: parse_size(name, typed[name]) for name in LENGTH_FILTERS if name in typed}
-    ranges = list(map(Selection.from_json, run.selections))
+    ranges = list(run.selections)
     if "bins" in typed:
         ranges.append(Selection(parse_bins(typed["bins"]), parts=parts_of_bins(parse_spans(typed["bins"]) or [])))
 
