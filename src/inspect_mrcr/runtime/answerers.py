@@ -11,7 +11,7 @@ from inspect_mrcr.rules.answerers import Answerer, are_several, as_name, is_anot
 
 # The other rows of a resume wait this long for its first reply, so that another model is paid for only one.
 FIRST_REPLY_SECONDS = 60
-_SEVERAL = (
+SEVERAL_ANSWERERS = (
     "Several models or hosts are answering, so this score mixes them. `mrcr report LOGS` gives the score of each. "
     "Behind a gateway, pin one model and one provider."
 )
@@ -60,7 +60,7 @@ class AnswererWatch:
         """Only a row that `inspect eval-retry` took from an earlier log has its answerer logged already."""
         self._scored.add(self._by_row.get((row, epoch)) or logged or Answerer())
         if are_several(self._scored):
-            self._warn(_SEVERAL)
+            self._warn(SEVERAL_ANSWERERS)
 
     def _check(self, answerer: Answerer) -> str | None:
         if not is_another_model(answerer, self._expected):

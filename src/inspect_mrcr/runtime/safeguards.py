@@ -52,13 +52,13 @@ def start_row(state: TaskState, entry: Entry, messages: list[ChatMessage]) -> No
         return
     state.metadata |= run.shares[entry.bin]
     state.metadata[RETRY_KEY] = True
-    if address := address_from_environment(get_model()):
+    if address := address_from_environment(run.model):
         state.metadata["address"] = address
     run.progress.start(entry.id, state.epoch)
     characters = sum(len(message.text) for message in messages)
     policy = run.scheduler.retry_policy(entry, state.epoch, characters)
     policy.on_answerer = partial(run.answerers.note_reply, entry.id, state.epoch)
-    apply_policy(get_model(), policy)
+    apply_policy(run.model, policy)
 
 
 @solver

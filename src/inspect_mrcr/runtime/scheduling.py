@@ -7,7 +7,7 @@ from functools import partial
 
 import anyio
 from inspect_ai.log import EvalSpec
-from inspect_ai.model import ModelOutput, get_model
+from inspect_ai.model import Model, ModelOutput
 
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.options.task_options import RunOptions
@@ -33,6 +33,10 @@ from inspect_mrcr.runtime.retries import RetryPolicy
 # Where Inspect's adaptive concurrency starts.
 USUAL_CONNECTIONS = 20
 MISSES_BEFORE_WARNING = 3
+NO_CACHE_HITS = (
+    "The server reports no cache hits, so each repeat of a chat may be paid for in full. Turn on its "
+    "prefix cache (vLLM reports hits only with --enable-prompt-tokens-details)."
+)
 
 
 @dataclass
@@ -46,6 +50,7 @@ class Scheduler:
     def __init__(
         self,
         task: EvalSpec,
+        model: Model,
         entries: dict[str, Entry],
         requests: dict[str, int],
         options: RunOptions,
@@ -58,6 +63,7 @@ class Scheduler:
         goes_singly = server.kind in ONE_AT_A_TIME and not config.max_connections
         connections = 1 if goes_singly else config.max_connections or USUAL_CONNECTIONS
         self._only_slot = anyio.Semaphore(1) if goes_singly else None
+        self._model = model
         self._server = server
         self.meter = meter
         self.is_batched = bool(config.batch and provider_facts(task.model).batch_share)
@@ -94,7 +100,7 @@ class Scheduler:
         entry = self._entries[row]
         turn = self._turns[row, epoch] = _Turn()
         if self._batch_tokens:
-            await wait_for_batch_room(str(get_model()), entry.prompt_tokens, self._batch_tokens, turn.releases)
+            await wait_for_batch_room(str(self._model), entry.prompt_tokens, self._batch_tokens, turn.releases)
         if self._is_queued(entry):
             turn.expects_hit = await self._queue.enter(entry.chat, turn.releases)
         if self._only_slot:
@@ -117,7 +123,7 @@ class Scheduler:
         # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
         is_repeated = (has_other_questions and not self.is_batched) or entry.id in self._repeated_rows
         reuse = Reuse(entry.chat, entry.question, characters, is_repeated, has_other_questions)
-        model = get_model()
+        model = self._model
         caching = caching_of(str(model), entry.prompt_tokens, is_one_message=False)
         wants_an_hour = is_repeated and caching is Caching.SURE_FOR_AN_HOUR
 
@@ -154,17 +160,14 @@ class Scheduler:
         if not (usage := output.usage):
             return
         reports_hits = self._server.kind not in (ServerKind.OLLAMA, ServerKind.TRANSFORMERS)
-        if expects_hit and reports_hits and get_model().config.cache_prompt is not False:
+        if expects_hit and reports_hits and self._model.config.cache_prompt is not False:
             self._hits += bool(usage.input_tokens_cache_read)
             self._misses += not usage.input_tokens_cache_read
             if self._misses >= MISSES_BEFORE_WARNING and not self._hits:
-                self._history.warn(
-                    "The server reports no cache hits, so each repeat of a chat may be paid for in full. Turn on its "
-                    "prefix cache (vLLM reports hits only with --enable-prompt-tokens-details)."
-                )
-        is_unasked = not reuse.is_repeated and not get_model().config.cache_prompt
+                self._history.warn(NO_CACHE_HITS)
+        is_unasked = not reuse.is_repeated and not self._model.config.cache_prompt
         if is_unasked and 2 * (usage.input_tokens_cache_write or 0) > entry.prompt_tokens:
             self._history.warn(
                 "The provider is writing whole prompts to its cache, which may cost a quarter more, and none is sent "
-                f"twice. {cure_for_unasked_writes(get_model())}"
+                f"twice. {cure_for_unasked_writes(self._model)}"
             )

@@ -5,11 +5,19 @@ from collections.abc import Iterator
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.log_schema import SampleMetadata, ScoreMetadata
 from inspect_mrcr.rules.outcomes import Outcome
-from inspect_mrcr.rules.problems import PROBLEMS, ScoredReply
+from inspect_mrcr.rules.problems import ScoredReply, problems_of
 from inspect_mrcr.runtime.providers.servers.server import Server
 
 # Reasoning is said to use up the output cap once it has done so in this many rows, and in this share of them.
 MANY_ROWS, LARGE_SHARE = 3, 0.2
+REASONING_FILLS_THE_CAP = (
+    "On many rows the model's reasoning uses up the output cap before it answers, and those rows score 0. "
+    "Stop, and start a new run with a higher --max-tokens or a lower --reasoning-effort."
+)
+PROMPTS_ARE_CUT = (
+    "The server is probably cutting the prompt of some rows. They keep their scores, and are marked. "
+    "Raise its window or turn truncation off, and `mrcr resume LOGS --overflow` runs them again."
+)
 
 
 class SetUpWarnings:
@@ -29,20 +37,12 @@ class SetUpWarnings:
         self._rows += found.outcome is not Outcome.CONTEXT_OVERFLOW
         self._rows_lost_to_reasoning += found.cut_in_reasoning
         if self._rows_lost_to_reasoning >= max(MANY_ROWS, LARGE_SHARE * self._rows):
-            yield (
-                "On many rows the model's reasoning uses up the output cap before it answers, and those rows score 0. "
-                "Stop, and start a new run with a higher --max-tokens or a lower --reasoning-effort."
-            )
+            yield REASONING_FILLS_THE_CAP
         if found.outcome is Outcome.CONTEXT_OVERFLOW:
             yield f"Rows overflow the window, and are unscored. {self._server.overflow_cure}"
         if found.prompt_cut:
-            yield (
-                "The server is probably cutting the prompt of some rows. They keep their scores, and are marked. "
-                "Raise its window or turn truncation off, and `mrcr resume LOGS --overflow` runs them again."
-            )
+            yield PROMPTS_ARE_CUT
         if found.cut_in_reasoning:  # a few of those are no fault of the set-up
             return
         reply = ScoredReply(found.outcome, ratio, sample.asked_needle, found.returned_needle, found.stray_opening)
-        for problem in PROBLEMS:
-            if problem.sign(reply):
-                yield f"{problem.name.format('this model')}. {problem.cure}"
+        yield from (problem.words() for problem in problems_of(reply))

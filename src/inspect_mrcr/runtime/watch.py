@@ -9,7 +9,7 @@ from typing import Any
 
 from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalSpec
-from inspect_ai.model import get_model
+from inspect_ai.model import Model, get_model
 from inspect_ai.scorer import SampleScore, Scorer
 from inspect_ai.solver import TaskState
 from inspect_ai.util import EarlyStop
@@ -57,11 +57,16 @@ _DATA_CHANGED = (
     "The data has changed since the log that is being resumed was written, so their rows can't be mixed. "
     "Give the earlier data to `mrcr resume LOGS -T data=`, or start a new run."
 )
+REPLIES_ARE_NOT_OWN = (
+    "Replies from Inspect's cache or from a fallback model are not this model's own, and are unscored. "
+    "`mrcr resume LOGS` asks the model itself."
+)
 
 
 @dataclass
 class LiveRun:
     spec: EvalSpec
+    model: Model
     rows: list[str]
     shares: dict[Bin, dict[str, Any]]
     """Metadata for the samples of each bin."""
@@ -152,7 +157,8 @@ class RunWatch:
         ids = [str(sample.id) for sample in samples]
         resume = ResumeRecord(**metadata[RESUME_KEY]) if RESUME_KEY in metadata else None
         requests = {row: len(resume.epochs[row]) if resume else epochs for row in ids}
-        server = await find_server(get_model())
+        model = get_model()
+        server = await find_server(model)
         is_imported = provider_of(task.model) == IMPORTED_PROVIDER
         # A solver may shorten the rows, and then their length says nothing of whether they fit.
         window = None if task.solver or is_imported else server.window or advertised_window(task.model)
@@ -161,12 +167,13 @@ class RunWatch:
         meter = self.meter or Meter()
         run = LiveRun(
             spec=task,
+            model=model,
             rows=ids,
             shares=shares_by_bin(record, ids, resume.unanswered if resume else ()),
             resume=resume,
             server=server,
             answerers=AnswererWatch(resume.expects if resume else [], server.loaded, warn_once_a_run),
-            scheduler=Scheduler(task, self._entries, requests, self._options, server, meter, warn_once_a_run),
+            scheduler=Scheduler(task, model, self._entries, requests, self._options, server, meter, warn_once_a_run),
             progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
             set_up=SetUpWarnings(server),
             end=mark_as_running(task.eval_id),
@@ -177,7 +184,7 @@ class RunWatch:
         for warning in run.set_up.at_start(entries, window):
             warn_once_a_run(warning)
         if run.scheduler.is_batched:
-            await check_batch_key(get_model())
+            await check_batch_key(model)
             warn_once_a_run(BATCH_OUTLIVES_US)
         elif task.model_generate_config.batch:
             warn_once_a_run(NO_BATCHES)
@@ -210,10 +217,7 @@ class RunWatch:
             run.scored_rows.add(str(id))
             run.answerers.note_score(str(id), epoch, sample.answerer)
         if score.reason == NOT_OWN and not run.answerers.change:
-            warn_once_a_run(
-                "Replies from Inspect's cache or from a fallback model are not this model's own, and are unscored. "
-                "`mrcr resume LOGS` asks the model itself."
-            )
+            warn_once_a_run(REPLIES_ARE_NOT_OWN)
         elif score.metadata and provider_of(run.spec.model) != IMPORTED_PROVIDER:  # the cures are for a live run
             for warning in run.set_up.after_row(score.as_float(), ScoreMetadata(**score.metadata), sample):
                 warn_once_a_run(warning)

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from inspect_mrcr.rules.answerers import Answerer, are_several
-from inspect_mrcr.rules.problems import PROBLEMS, Problem, ScoredReply
+from inspect_mrcr.rules.problems import PROBLEMS, Problem, ScoredReply, problems_of
 from inspect_mrcr.toolbox.analysis.table import Line, Table
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
@@ -75,7 +75,7 @@ def _kinds(result: Result) -> Iterator[Loss | Problem]:
         yield Loss.PROMPT_CUT
     ratio = result.scores.get("official")
     reply = ScoredReply(result.diagnosis, ratio, result.asked, result.returned, result.has_stray_opening)
-    yield from (problem for problem in PROBLEMS if problem.sign(reply))
+    yield from problems_of(reply)
 
 
 def mixture_of(run: Run, metric: str) -> list[Share]:

@@ -60,7 +60,7 @@ def loss_caveats(losses: Losses, overflow_is_zero: bool, include_small: bool) ->
         if isinstance(kind, Loss):
             yield from _loss_words(kind, struck, overflow_is_zero)
         elif shown := [each for each in struck if include_small or each.replies > SMALL_SHARE * each.asked]:
-            yield f"{kind.name.format(_with_counts(shown))}. {kind.cure}"
+            yield kind.words(_with_counts(shown))
 
 
 def _loss_words(loss: Loss, struck: list[Struck], overflow_is_zero: bool) -> Iterator[str]:
