@@ -14,10 +14,10 @@ import tempfile
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-import price_table
-from billing import LABS, Biller
 from measure import OUR_INSPECT
-from servers import ModelServer
+from support import price_table
+from support.billing import LABS, Biller
+from support.servers import ModelServer
 
 from inspect_mrcr import generate_set, plan_sweep, report_table
 

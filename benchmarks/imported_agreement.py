@@ -14,8 +14,9 @@ import tempfile
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from helpers import make_row, run, write_rows
-from servers import ModelServer, Raw
+from support.rows import make_row, write_rows
+from support.running import run
+from support.servers import ModelServer, Raw
 
 from inspect_mrcr import grade_replies, mrcr, report_rows
 

@@ -1,5 +1,6 @@
 """Keeps every test away from the user's caches and from the network."""
 
+import gc
 import gzip
 import hashlib
 import logging
@@ -10,7 +11,8 @@ from importlib.resources import files
 from pathlib import Path
 
 import pytest
-from servers import ModelServer
+from support.servers import ModelServer
+from tenacity import wait_none
 
 VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
 
@@ -27,7 +29,7 @@ def pytest_configure(config):
     nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
     for name in list(os.environ):
         if name.startswith(
-            ("INSPECT_", "HF_", "AWS_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")
+            ("INSPECT_", "HF_", "AWS_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "SSL_")
         ) or name.lower().endswith("_proxy"):
             del os.environ[name]
     os.environ.update(
@@ -37,13 +39,26 @@ def pytest_configure(config):
         MRCR_DEEPMIND_URL=nowhere,
         HTTPS_PROXY=nowhere,
         AWS_EC2_METADATA_DISABLED="true",
-        INSPECT_DISPLAY="none",
+        PYTHONPATH=str(Path(__file__).parent),  # for the process that commands are forked from
+        # Each of these saves a run more time than its rows take.
+        SSL_CERT_DIR=home.name,
+        INSPECT_DISPLAY="log",
+        INSPECT_EVAL_CTL_SERVER="false",
         OPENAI_API_KEY="test",
         ANTHROPIC_API_KEY="test",
         LOCAL_API_KEY="test",
         GOOGLE_API_KEY="test",
         OPENROUTER_API_KEY="test",
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each sweep would walk all that has been imported
+
+
+@pytest.fixture(autouse=True)
+def retries_do_not_wait(monkeypatch):
+    monkeypatch.setattr("inspect_ai.model.ModelAPI.retry_wait", lambda api: wait_none())
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +69,7 @@ def in_own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def with_our_prices():
-    import price_table  # after the environment has been set
+    from support import price_table  # after the environment has been set
 
     price_table.use(price_table.table())
 

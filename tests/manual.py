@@ -14,11 +14,12 @@ from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
-import price_table
 from click.testing import CliRunner
-from helpers import ROOT, prose
 from inspect_ai._cli.main import inspect
-from servers import ModelServer
+from support import price_table
+from support.rows import prose
+from support.running import ROOT
+from support.servers import ModelServer
 
 from inspect_mrcr.cli import main
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 from rich.cells import cell_len
-from scripted_logs import BINS, OVERFLOW, write_log
+from support.scripted_logs import BINS, OVERFLOW, write_log
 
 from inspect_mrcr import report_table, write_report
 

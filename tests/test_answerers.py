@@ -5,9 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from api_bodies import Failure, Reply, chat_completion
-from helpers import ROOT, make_row, mrcr_command, row_of, run, write_rows
-from servers import ModelServer, Raw
+from support.api_bodies import Failure, Reply, chat_completion
+from support.rows import make_row, row_of, write_rows
+from support.running import STORED, mrcr_command, run
+from support.servers import ModelServer, Raw
 
 from inspect_mrcr import (
     MrcrError,
@@ -168,7 +169,7 @@ def test_a_server_that_says_it_has_other_weights_is_sent_nothing(server, load, f
 
 
 def test_an_earlier_releases_run_is_not_finished_by_another_model(server):
-    shutil.copytree(ROOT / "tests" / "stored" / "resumed", "logs")
+    shutil.copytree(STORED / "resumed", "logs")
     serve(server, "other")
     with pytest.raises(MrcrError, match="answered by m, and now it is other"):
         resume_runs("logs", model_base_url=f"{server.url}/v1")

@@ -6,19 +6,20 @@ import threading
 from collections import Counter
 
 import pytest
-from api_bodies import Failure, Reply
-from helpers import ROOT, make_row, mrcr_command, panel, results, rows_in_bins, run, write_rows
 from inspect_ai import eval_retry, score
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.model import ModelCost, ModelInfo, set_model_info
 from inspect_ai.solver import generate
-from servers import HANG, Raw
+from support.api_bodies import Failure, Reply
+from support.rows import make_row, row_of, rows_in_bins, write_rows
+from support.running import STORED, mrcr_command, panel, results, run
+from support.servers import HANG, Raw
 
 from inspect_mrcr import mrcr, mrcr_scorer, report_table
 
 
 def results_of(server, responses, client="compatible", model_args=None, **options):
-    server.script = lambda request: responses[int(request.prefix[1:])](request)
+    server.script = lambda request: responses[row_of(request)](request)
     task = mrcr(data=write_rows("rows.jsonl", [make_row(n) for n in range(len(responses))]))
     return results(run(task, **server.model(client, **model_args or {}), **{"max_retries": 0} | options))
 
@@ -82,7 +83,7 @@ def test_a_broken_off_reply_is_retried_within_limits_marked_and_run_again(server
     calls = Counter()
 
     def script(request):
-        calls[row := int(request.prefix[1:])] += 1
+        calls[row := row_of(request)] += 1
         return Reply(request.answer[:99], stop="abort") if calls[row] <= (0, 1, 3)[row] else request.answer
 
     server.script = script
@@ -126,7 +127,7 @@ def test_a_limit_before_the_answer_fails_the_row_by_name(server, limit, name):
 @pytest.mark.parametrize("name", ["aborted.eval", "aborted-no-model-api.eval"])
 def test_regrading_takes_out_what_the_first_release_took_for_results(name):
     """Its rows got a whole reply, a wrong needle, an aborted half, a shared window's 500 and a true overflow."""
-    path = shutil.copy(ROOT / "tests" / "stored" / name, ".")
+    path = shutil.copy(STORED / name, ".")
     assert "broke off" in mrcr_command("report", path).stderr
     columns = ["rows_scored", "context_overflow", "error", "unfinished"]
     assert report_table(path).iloc[-1][columns].tolist() == [3, 2, 0, False]
@@ -138,7 +139,7 @@ def test_regrading_takes_out_what_the_first_release_took_for_results(name):
 @pytest.mark.parametrize("action", ["append", "overwrite"])
 @pytest.mark.parametrize("newer", ["aborted.eval", "aborted-scored.eval"])
 def test_a_regraded_copy_counts_in_place_of_the_original_beside_it(action, newer):
-    path = shutil.copy(ROOT / "tests" / "stored" / "aborted.eval", ".")
+    path = shutil.copy(STORED / "aborted.eval", ".")
     regraded = score(read_eval_log(path), mrcr_scorer(), action=action, model="mrcr/oracle")
     write_eval_log(regraded, "aborted-scored.eval")
     os.utime(newer, (2e9, 2e9))

@@ -2,7 +2,7 @@
 
 import ast
 
-from helpers import ROOT
+from support.running import ROOT
 
 import inspect_mrcr
 

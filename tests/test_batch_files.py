@@ -7,14 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import anthropic
-import api_bodies
 import openai
 import pytest
-from api_bodies import Failure, Reply
 from google import genai
-from helpers import ids, make_row, mrcr_command, run, write_rows
 from pandas.testing import assert_frame_equal
-from servers import Raw
+from support import api_bodies
+from support.api_bodies import Failure, Reply
+from support.rows import make_row, row_of, write_rows
+from support.running import ids, mrcr_command, run
+from support.servers import Raw
 
 from inspect_mrcr import MrcrError, export_rows, grade_replies, mrcr, report_rows
 from inspect_mrcr.toolbox.replies.batch_files import BATCH_APIS
@@ -77,7 +78,7 @@ def through_gemini(server, path):
     ],
 )
 def test_a_round_trip_equals_the_live_run(server, api, client, submit):
-    server.script = lambda request: WAYS[int(request.prefix[1:])](request)
+    server.script = lambda request: WAYS[row_of(request)](request)
     model = server.model(client)
     run(mrcr(data="rows.jsonl"), **model, log_dir="live", max_retries=0)
     live, server.requests = {request.prefix: request.messages for request in server.requests}, []
@@ -104,7 +105,7 @@ def test_any_chat_completion_gets_the_result_that_it_gets_live(server):
         extra = rng.choice([{}, {}, {"reasoning_content": "Hm."}, {"refusal": "No."}])
         reply = Reply(text, stop, 999, output_tokens=rng.choice([0, 50]), reports_usage=rng.random() < 0.8, extra=extra)
         bodies.append(api_bodies.chat_completion(reply))
-    server.script = lambda request: Raw(bodies[int(request.prefix[1:])])
+    server.script = lambda request: Raw(bodies[row_of(request)])
     run(task := mrcr(data="rows.jsonl"), **server.model(), log_dir="live", max_retries=0)
 
     lines = [
@@ -211,7 +212,7 @@ def test_places_that_count_from_one_are_refused():
 def test_an_imported_reply_to_a_cut_prompt_is_marked_as_a_live_one_is(server):
     shares = [1, 1, 1, 0.97, 0.85, 0.2]
     write_rows("rows.jsonl", [make_row(n, others=others) for n, others in enumerate((20, 22, 24, 90, 95, 99))])
-    server.script = lambda r: Reply(r.prefix, prompt_tokens=int(r.size / 2 * shares[int(r.prefix[1:])]))
+    server.script = lambda r: Reply(r.prefix, prompt_tokens=int(r.size / 2 * shares[row_of(r)]))
     export_rows("requests.jsonl", data="rows.jsonl", for_api="openai-batch", model="gpt-4.1")
     Path("results.jsonl").write_bytes(through_openai(server, "requests.jsonl"))
     assert set(imported("results.jsonl").query("prompt_cut")["id"].str[-1]) == {"4", "5"}

@@ -1,9 +1,10 @@
 """`--batch`, through the real clients."""
 
 import pytest
-from api_bodies import Failure
-from helpers import make_row, results, run, write_rows
 from inspect_ai.model import BatchConfig
+from support.api_bodies import Failure
+from support.rows import make_row, row_of, write_rows
+from support.running import results, run
 
 from inspect_mrcr import mrcr, resume_runs
 
@@ -17,7 +18,7 @@ def rows(count):
 @pytest.mark.parametrize("client", ["openai", "anthropic"])
 def test_answers_overflows_and_failures(server, client, warnings):
     failures = {1: Failure(400, "prompt is too long: 9 tokens > 8 maximum"), 2: Failure(400, "Bad luck")}
-    server.script = lambda request: failures.get(int(request.prefix[1:]), request.answer)
+    server.script = lambda request: failures.get(row_of(request), request.answer)
     answer, overflow, failure = results(run(mrcr(data=rows(3)), **server.model(client), batch=QUICK))
     assert answer == "right_needle"
     assert overflow == "context_overflow"

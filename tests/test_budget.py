@@ -4,7 +4,8 @@ import itertools
 import shlex
 
 import pytest
-from helpers import band_name, deepmind_row, ids, mrcr_command, run, write_rows
+from support.rows import band_name, deepmind_row, write_rows
+from support.running import ids, mrcr_command, run
 
 from inspect_mrcr import MrcrError, deepmind_mrcr_v2, plan_sweep, report_table, resume_runs
 

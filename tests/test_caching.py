@@ -5,8 +5,9 @@ import threading
 
 import pyarrow.parquet as pq
 import pytest
-from api_bodies import Failure, Reply
-from helpers import deepmind_row, make_row, panel, run, write_rows
+from support.api_bodies import Failure, Reply
+from support.rows import deepmind_row, make_row, write_rows
+from support.running import panel, run
 
 from inspect_mrcr import deepmind_mrcr_v2, generate_set, mrcr
 

@@ -4,9 +4,10 @@ import random
 import re
 
 import pytest
-from api_bodies import Reply
-from helpers import make_row, run, task_of, write_rows
-from scripted_logs import BINS, OVERFLOW, write_log
+from support.api_bodies import Reply
+from support.rows import make_row, row_of, task_of, write_rows
+from support.running import run
+from support.scripted_logs import BINS, OVERFLOW, write_log
 
 from inspect_mrcr import mrcr, report_table, write_report
 
@@ -34,7 +35,7 @@ def causes(**options):
     ],
 )
 def test_a_sentence_names_the_cause_and_a_row(server, reply, words):
-    server.script = lambda request: reply(request, int(request.prefix[1:]))
+    server.script = lambda request: reply(request, row_of(request))
     run(mrcr(data=write_rows("rows.jsonl", [make_row(n, 8, asked=2 + n) for n in range(4)])), **server.model())
     lost = 1 - report_table("logs")["score"][0]
     assert f"m loses {lost:.3f} {words}, as in 8needle_4k-8k_00" in said()

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from helpers import deepmind_row, make_row, mrcr_command, prose, write_rows
+from support.rows import deepmind_row, make_row, prose, write_rows
+from support.running import mrcr_command
 
 from inspect_mrcr import check_data
 

@@ -7,8 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import BIN, ROOT, make_row, mrcr_command, run, write_rows
-from scripted_logs import OVERFLOW, write_log
+from support.rows import make_row, write_rows
+from support.running import BIN, STORED, mrcr_command, run
+from support.scripted_logs import OVERFLOW, write_log
 
 from inspect_mrcr import compare_runs, mrcr, plan_sweep, report_table
 
@@ -67,7 +68,7 @@ def test_a_saved_table_is_as_good_as_its_logs(format):
 
 
 def test_a_table_that_was_stored_with_its_first_release_still_opens():
-    stored = ROOT / "tests" / "stored"
+    stored = STORED
     [found] = compare_runs(stored / "rows.csv", stored / "run.eval").by_needles
     assert found.rows == 4
     assert found.ties == 4

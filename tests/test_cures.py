@@ -6,10 +6,11 @@ import shlex
 from inspect import signature
 
 import pytest
-from api_bodies import Failure, Reply
-from helpers import ROOT, mrcr_command, results, run, task_of
 from inspect_ai._cli.eval import eval_command
-from servers import HANG, Raw, stream_of
+from support.api_bodies import Failure, Reply
+from support.rows import row_of, task_of
+from support.running import ROOT, mrcr_command, results, run
+from support.servers import HANG, Raw, stream_of
 
 from inspect_mrcr import mrcr, report_rows
 from inspect_mrcr.cli import main
@@ -144,7 +145,7 @@ def test_a_refusal_is_bought_once(server):
         Failure(403, "Blocked by safety settings"),
         *(Reply("", stop=reason) for reason in ("RECITATION", "ESCALATION", "MODEL_ARMOR", "content_filter: OTHER")),
     ]
-    server.script = lambda request: responses[int(request.prefix[1:])]
+    server.script = lambda request: responses[row_of(request)]
     assert results(run(task_of(len(responses)), **server.model())) == ["refused"] * len(responses)
     assert len(server.requests) == len(responses)
 

@@ -11,28 +11,18 @@ import shutil
 import time
 from pathlib import Path
 
+import certifi
 import huggingface_hub.constants
 import pytest
 import tiktoken
-from api_bodies import Failure
 from conftest import VOCABULARY_URL
 from datasets import Dataset, DatasetDict
-from helpers import (
-    ids,
-    make_row,
-    mrcr_command,
-    panel,
-    prose,
-    rows_in_bins,
-    run,
-    shell,
-    start,
-    turns_of,
-    wait_until,
-    write_rows,
-)
 from inspect_ai import eval_retry
-from servers import COMMIT, FileServer
+from support.api_bodies import Failure
+from support.processes import Command, python, shell
+from support.rows import make_row, prose, rows_in_bins, turns_of, write_rows
+from support.running import ids, mrcr_command, panel, run
+from support.servers import COMMIT, FileServer
 
 from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, prepare_data, report_table
 from inspect_mrcr._util import text
@@ -100,7 +90,7 @@ def test_after_prepare_a_run_needs_no_hub_and_no_vocabulary(hub):
 
 def test_the_cure_for_a_failed_xet_download(hub):
     hub.has_blocked_xet = True
-    env = {"HF_ENDPOINT": hub.url, "HF_HOME": "hf"}
+    env = {"HF_ENDPOINT": hub.url, "HF_HOME": "hf", "SSL_CERT_FILE": certifi.where()}  # Xet's client needs some
     status, output = shell("mrcr", "prepare", "--needles", "4", env=env)
     assert status == 1
     assert "403" in output
@@ -201,7 +191,7 @@ def test_the_same_rows_are_the_same_set_in_every_form_that_datasets_reads():
 
 def test_the_original_revision_warns_once(hub):
     program = "from inspect_mrcr import mrcr; mrcr(4, protocol='helm'); mrcr(4, revision='original')"
-    status, output = shell("python", "-c", program, env={"HF_ENDPOINT": hub.url, "HF_HOME": "hf"})
+    status, output = python(program, env={"HF_ENDPOINT": hub.url, "HF_HOME": "hf"})
     assert status == 0
     assert output.count("golds are wrong") == 1
 
@@ -236,7 +226,7 @@ import json, inspect_mrcr
 print(json.dumps([inspect_mrcr.mrcr(data=data).metadata["mrcr"] for data in ("demo", "cluster")]))
 inspect_mrcr.mrcr(data="plain.jsonl")
 """
-    _, output = shell("python", "-c", program, env={"TIKTOKEN_CACHE_DIR": "empty", "MRCR_CACHE_DIR": "new"})
+    _, output = python(program, env={"TIKTOKEN_CACHE_DIR": "empty", "MRCR_CACHE_DIR": "new"})
     demo, carried = json.loads(next(line for line in output.splitlines() if line.startswith("[{")))
     assert carried["dataset"] == "openai/mrcr"
     assert carried["revision"] == "original"
@@ -392,17 +382,16 @@ def test_a_killed_build_and_two_at_once(cache):
     # The builder is held in the middle of its work: the vocabulary that it reads is a pipe with no writer.
     Path("pipe").mkdir()
     os.mkfifo(f"pipe/{hashlib.sha1(VOCABULARY_URL.encode()).hexdigest()}")
-    builder = start("mrcr", "prepare", "--data", data, env={"TIKTOKEN_CACHE_DIR": "pipe"})
-    wait_until(lambda: list(cache.glob("rows/.*.partial")), builder)
-    waiter = start("mrcr", "prepare", "--data", data)
-    builder.kill()
-    builder.communicate()
+    builder = Command("mrcr", "prepare", "--data", data, env={"TIKTOKEN_CACHE_DIR": "pipe"})
+    builder.wait_until(lambda: list(cache.glob("rows/.*.partial")))
+    waiter = Command("mrcr", "prepare", "--data", data)
+    builder.stop()
 
     audit = check_data(data=data)  # whichever of the two builds it, both must get a whole store
 
     assert sum(audit.rows.values()) == 40
     assert audit.findings == []
-    assert "Ready" in waiter.communicate(timeout=120)[0]
+    assert "Ready" in waiter.finish()[1]
     assert not list(cache.glob("rows/.*.partial"))
 
 

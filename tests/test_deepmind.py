@@ -7,9 +7,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from api_bodies import Failure
-from helpers import band_name, deepmind_row, ids, make_row, panel, run, scores, write_rows
-from servers import FileServer
+from support.api_bodies import Failure
+from support.rows import band_name, deepmind_row, make_row, write_rows
+from support.running import ids, panel, run, scores
+from support.servers import FileServer
 
 from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, prepare_data, report_table, write_report
 

@@ -3,9 +3,10 @@
 import json
 import re
 
-from api_bodies import Reply
-from helpers import ROOT, make_row, panel, run, write_rows
 from inspect_ai.solver import SolverSpec
+from support.api_bodies import Reply
+from support.rows import make_row, write_rows
+from support.running import ROOT, panel, run
 
 from inspect_mrcr import mrcr, report_table, write_report
 

@@ -7,11 +7,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from api_bodies import Failure
-from helpers import make_row, panel, rows_in_bins, run, scores, start, wait_until, write_rows
 from inspect_ai import eval_retry, eval_set
 from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_summaries
-from servers import DROP, HANG
+from support.api_bodies import Failure
+from support.processes import Command
+from support.rows import make_row, row_of, rows_in_bins, write_rows
+from support.running import panel, run, scores
+from support.servers import DROP, HANG
 
 from inspect_mrcr import mrcr, report_table
 
@@ -58,10 +60,6 @@ OTHER_ERRORS = [
 
 def data(count):
     return write_rows("rows.jsonl", [make_row(n) for n in range(count)])
-
-
-def row_of(request):
-    return int(request.prefix[1:])
 
 
 def errors(log):
@@ -227,14 +225,11 @@ def test_a_resumed_run_refuses_changed_data(server):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_resumes_with_the_same_rows_and_no_cache(server, cache, stop):
-    # A shell's background job ignores Ctrl-C, and the run would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     server.script = lambda request: HANG if len(server.requests) > 5 else request.answer
     options = ["-T", f"data={data(20)}", "-T", "per_bin=12", "--max-connections", "1"]
-    process = start("inspect", "eval", "inspect_mrcr/mrcr", *options, *server.flags())
-    wait_until(lambda: len(server.requests) == 6, process)  # one row at a time, so the first five are in the live log
-    process.send_signal(stop)
-    process.communicate(timeout=60)
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", *options, *server.flags())
+    process.wait_until(lambda: len(server.requests) == 6)  # one row at a time, so the first five are in the live log
+    process.stop(stop)
     answered = {request.prefix for request in server.requests[:5]}
     shutil.rmtree(cache)
     server.script, server.requests = lambda request: request.answer, []

@@ -1,10 +1,11 @@
 """What a gateway hides is seen, and a server's dialect is understood. LiteLLM's fields are those of its 1.108."""
 
-import api_bodies
 import pytest
-from api_bodies import Reply
-from helpers import make_row, results, row_of, run, task_of, write_rows
-from servers import Raw, stream_of
+from support import api_bodies
+from support.api_bodies import Reply
+from support.rows import make_row, row_of, task_of, write_rows
+from support.running import results, run
+from support.servers import Raw, stream_of
 
 from inspect_mrcr import grade_replies, report_rows
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import datasets
 import pyarrow.parquet as pq
 import pytest
-from api_bodies import Failure, Reply
-from helpers import ROOT, mrcr_command, panel, prose, run, turns_of, write_rows
+from support.api_bodies import Failure, Reply
+from support.rows import prose, turns_of, write_rows
+from support.running import STORED, mrcr_command, panel, run
 
 from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, write_report
 from inspect_mrcr.data.sources.openai_mrcr import DEMO_FOLDER
@@ -205,7 +206,7 @@ def test_no_call_is_made_without_consent_and_few_to_a_useless_model(server):
 
 
 def test_writings_stored_with_the_first_release_are_not_paid_for_again(server):
-    shutil.copy(ROOT / "tests" / "stored" / "set.writings.jsonl", ".")
+    shutil.copy(STORED / "set.writings.jsonl", ".")
     assert with_model(server).rows == {"4k-8k": 2}
     assert not server.requests
 

@@ -4,7 +4,8 @@ import random
 from difflib import SequenceMatcher
 
 import pytest
-from helpers import deepmind_row, make_row, panel, prose, run, scores, write_rows
+from support.rows import deepmind_row, make_row, prose, write_rows
+from support.running import panel, run, scores
 
 from inspect_mrcr import deepmind_mrcr_v2, grade, mrcr
 

@@ -8,8 +8,6 @@ from zipfile import ZipFile
 import anyio
 import inspect_ai
 import pytest
-from api_bodies import Failure, Reply
-from helpers import make_row, panel, run, shell, start, task_of, wait_until, write_rows
 from inspect_ai import Task, task_with
 from inspect_ai.dataset import Sample
 from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_summaries
@@ -17,7 +15,11 @@ from inspect_ai.model import Model, ModelOutput, get_model
 from inspect_ai.solver import solver
 from inspect_ai.util import EarlyStop
 from inspect_ai.util._concurrency import concurrency_status_display, init_concurrency
-from servers import DROP, HANG, ModelServer
+from support.api_bodies import Failure, Reply
+from support.processes import Command, shell
+from support.rows import make_row, task_of, write_rows
+from support.running import panel, run
+from support.servers import DROP, HANG, ModelServer
 
 from inspect_mrcr import mrcr_samples, mrcr_scorer
 from inspect_mrcr.metrics import side_grades
@@ -145,14 +147,13 @@ def test_a_finished_log_is_a_zip_archive_with_its_summaries_and_can_be_mended():
 
 def test_recovery_says_still_running_of_a_live_run(server):
     server.script = lambda request: HANG
-    process = start("inspect", "eval", "inspect_mrcr/mrcr", "-T", "data=demo", "--limit", 1, *server.flags())
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", "-T", "data=demo", "--limit", 1, *server.flags())
     try:
-        wait_until(lambda: server.requests, process)
+        process.wait_until(lambda: server.requests)
         with pytest.raises(StillRunningError):
             recover_killed(list_eval_logs("logs")[0].name.removeprefix("file://"), None)
     finally:
-        process.kill()
-        process.communicate()
+        process.stop()
 
 
 class Manager:

@@ -6,10 +6,11 @@ from dataclasses import fields
 from typing import get_args
 
 import pytest
-from helpers import ROOT, deepmind_row, panel, run, write_rows
 from inspect_ai import eval_set
 from inspect_ai.analysis import evals_df
 from inspect_ai.log import read_eval_log
+from support.rows import deepmind_row, write_rows
+from support.running import STORED, panel, run
 
 import inspect_mrcr
 from inspect_mrcr.cli import main
@@ -142,7 +143,7 @@ def test_the_fields_of_results():
 
 def test_a_sweep_that_the_first_release_left_unfinished_is_finished_without_paying_again(server):
     """Of its three rows, the second failed."""
-    shutil.copytree(ROOT / "tests" / "stored" / "sweep", "logs")
+    shutil.copytree(STORED / "sweep", "logs")
     options = {"data": "demo", "bins": "4k-8k", "per_bin": 3, "slim_log": True}
     done, [log] = eval_set("inspect_mrcr/mrcr_2needle", "logs", task_args=options, **server.model(), retry_attempts=0)
     assert done

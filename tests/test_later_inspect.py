@@ -4,10 +4,11 @@ import ast
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, shell
+from support.processes import python
+from support.running import ROOT, STORED
 from test_architecture import files_reached_from
 
-STORED = ROOT / "tests" / "stored" / "run.eval"
+LOG = STORED / "run.eval"
 # Inspect's own modules have what they need by then, so only we miss these.
 REMOVAL = """
 import sys
@@ -24,29 +25,24 @@ else:
 """
 
 
-def with_later_inspect(*command):
-    Path("later.py").write_text(REMOVAL, "utf-8")
-    return shell("python", "later.py", *command)
-
-
 @pytest.mark.parametrize(
     "command",
     [
         ("inspect", "eval", "inspect_mrcr/mrcr_4needle", "-T", "data=demo", "--model", "mrcr/oracle"),
         ("inspect", "eval", "mrcr.py", "-T", "data=demo", "--model", "mrcr/oracle"),
-        ("mrcr", "compare", STORED, STORED),
+        ("mrcr", "compare", LOG, LOG),
     ],
 )
 def test_a_run_is_refused_in_a_sentence_with_the_tested_version(command):
     Path("mrcr.py").write_bytes((ROOT / "mrcr.py").read_bytes())
-    status, output = with_later_inspect(*command)
+    status, output = python(REMOVAL, *command)
     assert status != 0
     assert "inspect-ai==0.3.298" in output
     assert len(output.strip().splitlines()) == 1
 
 
 def test_logs_can_still_be_read():
-    status, output = with_later_inspect("mrcr", "report", STORED)
+    status, output = python(REMOVAL, "mrcr", "report", LOG)
     assert status == 0
     assert "95% interval" in output
 

@@ -9,12 +9,13 @@ from pathlib import Path
 from zipfile import is_zipfile
 
 import pytest
-from api_bodies import Failure, Reply
-from helpers import ROOT, make_row, mrcr_command, panel, row_of, rows_in_bins, run, write_rows
 from inspect_ai import score
 from inspect_ai.log import ProvenanceData, exclude_samples, invalidate_samples, read_eval_log, write_eval_log
 from inspect_ai.model import ModelFallback, ModelOutput, get_model
-from servers import ModelServer
+from support.api_bodies import Failure, Reply
+from support.rows import make_row, row_of, rows_in_bins, write_rows
+from support.running import STORED, mrcr_command, panel, run
+from support.servers import ModelServer
 
 from inspect_mrcr import (
     MrcrError,
@@ -169,7 +170,7 @@ def test_the_panel_and_the_report_give_one_mean(server):
 
 
 def test_what_the_second_release_stored_opens_and_is_finished(server):
-    stored = ROOT / "tests" / "stored"
+    stored = STORED
     shutil.copytree(stored / "resumed", "logs")
     assert Counter(outcomes()) == {"right_needle": 2, "error": 1}
     assert resume_runs("logs", model_base_url=f"{server.url}/v1")[0].lacking == 0

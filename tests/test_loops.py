@@ -4,9 +4,10 @@ import random
 import shutil
 
 import pytest
-from api_bodies import Failure, Reply
-from helpers import ROOT, make_row, panel, prose, results, row_of, run, scores, task_of
-from servers import stream_of
+from support.api_bodies import Failure, Reply
+from support.rows import make_row, prose, row_of, task_of
+from support.running import STORED, panel, results, run, scores
+from support.servers import stream_of
 
 from inspect_mrcr import grade, report_table, resume_runs, write_report
 from inspect_mrcr.rules.outcomes import final_loop
@@ -118,7 +119,7 @@ def test_the_cap_makes_no_row_overflow(server, client):
 
 
 def test_a_run_from_before_the_cap_is_finished_as_one_run(server):
-    shutil.copytree(ROOT / "tests" / "stored" / "sweep", "logs")
+    shutil.copytree(STORED / "sweep", "logs")
     as_vllm(server, 2**20)
     [line] = resume_runs("logs", model_base_url=f"{server.url}/v1")
     assert line.lacking == 0

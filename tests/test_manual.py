@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from helpers import ROOT
 from manual import BLOCK, PAGES, VARYING, with_fresh_output
+from support.running import ROOT
 
 import inspect_mrcr
 

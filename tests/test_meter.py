@@ -7,13 +7,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from api_bodies import Reply
-from billing import count
-from helpers import make_row, mrcr_command, row_of, run, write_rows
-from inspect_ai.model import ModelAPI
 from inspect_ai.solver import SolverSpec
-from servers import DROP
-from tenacity import wait_none
+from support.api_bodies import Reply
+from support.billing import count
+from support.rows import make_row, row_of, write_rows
+from support.running import mrcr_command, run
+from support.servers import DROP
 
 from inspect_mrcr import compare_runs, mrcr, report_table
 
@@ -39,11 +38,6 @@ def ask_helpers(count, address):
         return await generate(state)
     return solve
 """
-
-
-@pytest.fixture(autouse=True)
-def retries_do_not_wait(monkeypatch):
-    monkeypatch.setattr(ModelAPI, "retry_wait", lambda api: wait_none())
 
 
 class Unruly:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, make_row, mrcr_command, run, write_rows
 from inspect_ai.log import read_eval_log_sample
 from pandas.testing import assert_frame_equal
-from scripted_logs import BINS, OVERFLOW, write_log
+from support.rows import make_row, write_rows
+from support.running import STORED, mrcr_command, run
+from support.scripted_logs import BINS, OVERFLOW, write_log
 
 from inspect_mrcr import MrcrError, compare_runs, mrcr, plan_sweep, report_rows, report_table, write_report
 
-STORED = ROOT / "tests" / "stored"
 ROWS = 200
 
 

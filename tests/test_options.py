@@ -4,7 +4,8 @@ import json
 
 import pytest
 import tiktoken
-from helpers import ids, make_row, rows_in_bins, write_rows
+from support.rows import make_row, rows_in_bins, write_rows
+from support.running import ids
 
 from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, mrcr_4needle
 

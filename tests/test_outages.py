@@ -4,9 +4,10 @@ import logging
 from collections import Counter
 
 import pytest
-from api_bodies import Failure
-from helpers import make_row, mrcr_command, results, row_of, rows_in_bins, run, write_rows
-from servers import DROP, ModelServer
+from support.api_bodies import Failure
+from support.rows import make_row, row_of, rows_in_bins, write_rows
+from support.running import mrcr_command, results, run
+from support.servers import DROP, ModelServer
 
 from inspect_mrcr import mrcr, report_rows, resume_runs
 

@@ -4,9 +4,10 @@ import json
 import random
 
 import pytest
-from api_bodies import Reply
-from helpers import make_row, panel, prose, rows_in_bins, run, scores, write_rows
 from inspect_ai import score
+from support.api_bodies import Reply
+from support.rows import make_row, prose, row_of, rows_in_bins, write_rows
+from support.running import panel, run, scores
 
 from inspect_mrcr import mrcr, mrcr_scorer, write_report
 
@@ -15,7 +16,7 @@ CLIENTS = ["openai", "anthropic"]
 
 def graded(server, cases, client="compatible"):
     """Each case is a row and the reply to it."""
-    server.script = lambda request: cases[int(request.prefix[1:])][1](request)
+    server.script = lambda request: cases[row_of(request)][1](request)
     return scores(run(mrcr(data=write_rows("rows.jsonl", [row for row, _ in cases])), **server.model(client)))
 
 
@@ -155,7 +156,7 @@ def test_the_output_cap_is_warned_of_once_and_wrong_answers_are_not(server, clie
 def test_short_rows_show_how_the_server_counts_so_that_a_small_cut_is_seen(server):
     shares = [1, 1, 1, 0.97, 0.85]
     rows = [make_row(n, others=others) for n, others in enumerate((20, 22, 24, 90, 95))]
-    server.script = lambda r: Reply(r.prefix, prompt_tokens=int(r.size / 2 * shares[int(r.prefix[1:])]))
+    server.script = lambda r: Reply(r.prefix, prompt_tokens=int(r.size / 2 * shares[row_of(r)]))
     log = run(mrcr(data=write_rows("rows.jsonl", rows)), **server.model(), max_samples=1)
     for found in (log, score(log, mrcr_scorer(), action="overwrite", model="mrcr/oracle")):
         assert [s.metadata["prompt_cut"] for s in scores(found)] == [False] * 4 + [True]

@@ -6,11 +6,13 @@ from pathlib import Path
 import openai
 import pyarrow.parquet as pq
 import pytest
-from api_bodies import Failure, Reply
-from helpers import deepmind_row, ids, mrcr_command, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
+from support.api_bodies import Failure, Reply
+from support.processes import python
+from support.rows import deepmind_row, row_of, rows_in_bins, write_rows
+from support.running import ids, mrcr_command, run, scores
 
 from inspect_mrcr import (
     MrcrError,
@@ -60,7 +62,7 @@ def test_an_export_answered_elsewhere_reports_the_same_as_a_direct_run(server):
         lambda r: f"\n{r.answer}",
         lambda r: Reply(r.answer[:99], "length"),
     ]
-    server.script = lambda request: ways[int(request.prefix[1:])](request)
+    server.script = lambda request: ways[row_of(request)](request)
     run(mrcr(data="rows.jsonl"), **server.model(), log_dir="direct")
     assert mrcr_command("export", "out.jsonl", "--data", "rows.jsonl").exit_code == 0
     client, replies = openai.OpenAI(base_url=f"{server.url}/v1"), []
@@ -157,7 +159,7 @@ def test_a_log_of_another_mrcr_task(server):
         lambda r: Reply(r.answer[:99], "abort"),
         lambda r: Failure(400, "Bad luck"),
     ]
-    server.script = lambda request: ways[int(request.prefix[1:])](request)
+    server.script = lambda request: ways[row_of(request)](request)
     samples = [Sample(json.loads(row["prompt"]), target=row["answer"]) for row in ROWS]
     theirs = run(Task(samples), **server.model(), log_dir="theirs", fail_on_error=False)
     assert [score.metadata["outcome"] for score in graded(theirs.location)] == ["context_overflow", "wrong_needle"]
@@ -230,4 +232,4 @@ def test_grading_does_not_silence_the_warnings_of_a_later_run():
     program = f"""import inspect_mrcr
 inspect_mrcr.grade_replies({replies!r}, name="x", data="rows.jsonl")
 inspect_mrcr.mrcr(data="demo", bins="4k-6k")"""
-    assert "covers" in " ".join(shell("python", "-c", program)[1].split())
+    assert "covers" in " ".join(python(program)[1].split())

@@ -6,11 +6,13 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from api_bodies import Reply
-from helpers import make_row, mrcr_command, panel, results, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai.model import ModelAPI, ModelOutput, ModelUsage
 from inspect_ai.solver import solver
-from servers import TRICKLE, Raw
+from support.api_bodies import Reply
+from support.processes import shell
+from support.rows import make_row, rows_in_bins, write_rows
+from support.running import mrcr_command, panel, results, run, scores
+from support.servers import TRICKLE, Raw
 
 from inspect_mrcr import guarded_generate, mrcr, plan_sweep, report_rows, report_table, resume_runs
 from inspect_mrcr.runtime.providers.servers.transformers import window_in

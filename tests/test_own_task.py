@@ -6,13 +6,14 @@ from difflib import SequenceMatcher
 from importlib.metadata import version
 
 import pytest
-from api_bodies import Failure, Reply
-from helpers import deepmind_row, make_row, mrcr_command, panel, rows_in_bins, run, scores, write_rows
 from inspect_ai import Task, score, task_with
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
 from inspect_ai.model import ChatMessageAssistant, ChatMessageUser, GenerateConfig
 from inspect_ai.solver import generate, solver
+from support.api_bodies import Failure, Reply
+from support.rows import deepmind_row, make_row, row_of, rows_in_bins, write_rows
+from support.running import mrcr_command, panel, run, scores
 
 from inspect_mrcr import (
     compare_runs,
@@ -36,7 +37,7 @@ def plain(dataset, **changes):
 
 
 def mixed_replies(request):
-    row = int(request.prefix[-1])
+    row = row_of(request)
     if row == 1:
         return Failure(400, "This model's maximum context length is 9 tokens.", {"code": "context_length_exceeded"})
     return [request.answer, request.prefix + request.needle(1), "Sure: " + request.answer][row % 3]

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 import pypdf
 import pytest
-from helpers import chromium_path, mrcr_command
 from playwright.sync_api import expect, sync_playwright
-from scripted_logs import BINS, OVERFLOW, write_log
+from support.running import chromium_path, mrcr_command
+from support.scripted_logs import BINS, OVERFLOW, write_log
 
 import inspect_mrcr.toolbox.report
 from inspect_mrcr import write_report

@@ -5,8 +5,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import mrcr_command
-from scripted_logs import BINS, OVERFLOW, write_log
+from support.running import mrcr_command
+from support.scripted_logs import BINS, OVERFLOW, write_log
 
 from inspect_mrcr import report_table, write_report
 

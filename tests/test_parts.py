@@ -8,11 +8,13 @@ from zipfile import ZipFile
 
 import pandas as pd
 import pytest
-from api_bodies import Failure, Reply
-from helpers import ROOT, make_row, mrcr_command, row_of, rows_in_bins, run, start, wait_until, write_rows
 from inspect_ai.log import read_eval_log, write_eval_log
-from scripted_logs import OVERFLOW, write_log
-from servers import HANG, ModelServer
+from support.api_bodies import Failure, Reply
+from support.processes import Command
+from support.rows import make_row, row_of, rows_in_bins, write_rows
+from support.running import STORED, mrcr_command, run
+from support.scripted_logs import OVERFLOW, write_log
+from support.servers import HANG, ModelServer
 
 from inspect_mrcr import MrcrError, compare_runs, mrcr, report_rows, report_table, resume_runs, write_report
 
@@ -83,10 +85,9 @@ def test_a_false_start_that_was_killed_before_it_logged_its_address_is_not_bough
     monkeypatch.setenv("LOCAL_BASE_URL", f"{server.url}/v1")
     data = write_rows("rows.jsonl", rows_in_bins([2]))
     server.script = lambda request: HANG
-    process = start("inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={data}", "--model", "openai-api/local/m")
-    wait_until(lambda: server.requests, process)
-    process.kill()
-    process.communicate()
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={data}", "--model", "openai-api/local/m")
+    process.wait_until(lambda: server.requests)
+    process.stop()
     server.script = lambda request: request.answer
     run(mrcr(data=data), "openai-api/local/m")
     assert [line.requests for line in resume_runs("logs")] == [0]
@@ -95,11 +96,10 @@ def test_a_false_start_that_was_killed_before_it_logged_its_address_is_not_bough
 
 def test_a_run_that_is_alive_on_another_machine_is_not_bought(server, monkeypatch):
     server.script = lambda request: HANG
-    process = start("inspect", "eval", "inspect_mrcr/mrcr", "-T", "data=demo", "--limit", 1, *server.flags())
-    wait_until(lambda: server.requests, process)
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", "-T", "data=demo", "--limit", 1, *server.flags())
+    process.wait_until(lambda: server.requests)
     shutil.copytree("logs", "mounted")
-    process.kill()
-    process.communicate()
+    process.stop()
     monkeypatch.setenv("MRCR_CACHE_DIR", str(Path("other").absolute()))
     server.script, server.requests = lambda request: request.answer, []
     for _ in range(2):
@@ -133,7 +133,7 @@ def test_a_resumes_log_alone_is_partial_and_says_what_is_missing(server):
 
 
 def test_an_earlier_releases_top_up_log_alone_is_partial_too():
-    stored = ROOT / "tests" / "stored" / "top-up"
+    stored = STORED / "top-up"
     Path("alone").mkdir()
     shutil.copy(next((stored / "candidate").glob("*_mrcr_*.eval")), "alone")
     assert report_table("alone").query("figure == 'mean_all'")["partial"].item()
@@ -216,7 +216,7 @@ def test_a_row_whose_dataset_was_retyped_is_not_lost_from_its_run():
 
 
 def test_a_table_whose_whole_numbers_were_saved_as_decimals_is_the_same_table():
-    stored = ROOT / "tests" / "stored" / "top-up"
+    stored = STORED / "top-up"
     save(stored / "baseline", "rows.csv")
     table = pd.read_csv("rows.csv")
     table = table.astype(dict.fromkeys(table.select_dtypes("int").columns, float))

@@ -8,10 +8,12 @@ from pathlib import Path
 import boto3
 import pytest
 import yaml
-from api_bodies import Failure
-from helpers import make_row, mrcr_command, rows_in_bins, run, shell, start, wait_until, write_rows
 from moto.server import ThreadedMotoServer
-from servers import HANG
+from support.api_bodies import Failure
+from support.processes import Command, shell
+from support.rows import make_row, rows_in_bins, write_rows
+from support.running import mrcr_command, run
+from support.servers import HANG
 
 from inspect_mrcr import MrcrError, mrcr, plan_sweep, report_table
 
@@ -92,10 +94,9 @@ def test_the_planned_sweep_is_killed_resumed_and_finishes_whole(server):
     command = [*shlex.split(plan.command), "--model-base-url", f"{server.url}/v1", "--max-connections", "1"]
     command += ["--max-tasks", "1"]
     server.script = lambda request: HANG if len(server.requests) > 7 else request.answer
-    process = start(*command)
-    wait_until(lambda: len(server.requests) == 8, process)  # one row at a time, so the first seven are in the log
-    process.kill()
-    process.communicate()
+    process = Command(*command)
+    process.wait_until(lambda: len(server.requests) == 8)  # one row at a time, so the first seven are in the log
+    process.stop()
     answered = server.requests[:7]
     server.script, server.requests = lambda request: request.answer, []
 
@@ -126,11 +127,10 @@ def test_two_machines_log_to_one_bucket():
         boto3.client("s3", "us-east-1", endpoint_url=url, **keys).create_bucket(Bucket="team")
         task = ["eval-set", "inspect_mrcr/mrcr_2needle", "-T", "data=demo", "--model", "mrcr/oracle"]
         machines = [
-            start("inspect", *task, "-T", f"bins={bins}", "--log-dir", f"s3://team/sweep/{bins}", env=env)
+            Command("inspect", *task, "-T", f"bins={bins}", "--log-dir", f"s3://team/sweep/{bins}", env=env)
             for bins in ("4k-8k", "8k-16k")
         ]
-        outputs = [machine.communicate(timeout=200)[0] for machine in machines]
-        assert [machine.returncode for machine in machines] == [0, 0], outputs
+        assert [machine.finish()[0] for machine in machines] == [0, 0]
         status, output = shell("mrcr", "resume", "s3://team/sweep", "-T", "bins=16k-32k", env=env)
         assert status == 0
         assert "4 to send" in output

@@ -5,14 +5,14 @@ import random
 from datetime import UTC, datetime
 from pathlib import Path
 
-import api_bodies
 import genai_prices
-import price_table
 import pytest
-from api_bodies import Failure, Reply
-from billing import LABS, Biller
-from helpers import band_name, deepmind_row, make_row, mrcr_command, rows_in_bins, run, task_of, write_rows
-from servers import HANG, Raw, stream_of
+from support import api_bodies, price_table
+from support.api_bodies import Failure, Reply
+from support.billing import LABS, Biller
+from support.rows import band_name, deepmind_row, make_row, row_of, rows_in_bins, task_of, write_rows
+from support.running import mrcr_command, run
+from support.servers import HANG, Raw, stream_of
 
 from inspect_mrcr import (
     MrcrError,
@@ -91,7 +91,7 @@ def test_nor_does_it_through_the_environment_or_in_a_report(server, monkeypatch)
 
 
 def test_a_tier_can_be_typed_or_filed_and_is_for_the_whole_request(server):
-    server.script = lambda request: Reply(request.answer, prompt_tokens=(10_000, 10_001)[int(request.prefix[1:])])
+    server.script = lambda request: Reply(request.answer, prompt_tokens=(10_000, 10_001)[row_of(request)])
     run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([2]))), **server.model())
     Path("p.yaml").write_text(
         "openai-api/local/m: {input: 1000, output: 0, tiers: [{above: 10k, input: 3000, output: 0}]}", "utf-8"

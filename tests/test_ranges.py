@@ -4,8 +4,9 @@ import random
 from pathlib import Path
 
 import pytest
-from helpers import ids, make_row, mrcr_command, panel, run, write_rows
-from scripted_logs import OVERFLOW, write_log
+from support.rows import make_row, write_rows
+from support.running import ids, mrcr_command, panel, run
+from support.scripted_logs import OVERFLOW, write_log
 
 from inspect_mrcr import (
     MrcrError,

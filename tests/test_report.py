@@ -8,14 +8,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, ids, make_row, mrcr_command, prose, run, scores, write_rows
 from inspect_ai import Task, score
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.scorer import Score
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
-from scripted_logs import BINS, OVERFLOW, write_log
+from support.rows import make_row, prose, write_rows
+from support.running import STORED, ids, mrcr_command, run, scores
+from support.scripted_logs import BINS, OVERFLOW, write_log
 
 from inspect_mrcr import MrcrError, check_data, mrcr, mrcr_scorer, report_rows, report_table, write_report
 
@@ -215,7 +216,7 @@ def test_formats_hold_the_same_unrounded_rows_and_names_stay_text():
 
 
 def test_what_users_stored_with_the_first_release_still_opens():
-    stored = ROOT / "tests" / "stored"
+    stored = STORED
     whole = report_table(stored / "run.eval").iloc[-1]
     assert whole[["dataset", "line", "rows_scored", "right_needle", "wrong_needle"]].tolist() == [
         "demo",

@@ -10,23 +10,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from api_bodies import Failure, Reply
-from helpers import (
-    ROOT,
-    band_name,
-    deepmind_row,
-    make_row,
-    mrcr_command,
-    rows_in_bins,
-    run,
-    start,
-    wait_until,
-    write_rows,
-)
 from inspect_ai import Task, task
 from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
 from inspect_ai.solver import SolverSpec, generate, system_message
-from servers import HANG, ModelServer
+from support.api_bodies import Failure, Reply
+from support.processes import Command
+from support.rows import band_name, deepmind_row, make_row, row_of, rows_in_bins, write_rows
+from support.running import ROOT, STORED, mrcr_command, run
+from support.servers import HANG, ModelServer
 
 from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, report_table, resume_runs
 
@@ -34,7 +25,7 @@ BAD_LUCK = Failure(400, "Bad luck")
 
 
 def rows_sent(server):
-    return sorted(int(request.prefix[1:]) for request in server.requests)
+    return sorted(row_of(request) for request in server.requests)
 
 
 def reset(server):
@@ -201,7 +192,7 @@ def test_rows_that_a_limit_stopped_are_run_and_ungraded_ones_are_graded(server):
 
 def test_the_first_releases_broken_off_replies_and_false_overflows_are_run_again(server):
     Path("logs").mkdir()
-    shutil.copy(ROOT / "tests" / "stored" / "aborted.eval", "logs")
+    shutil.copy(STORED / "aborted.eval", "logs")
     server.script = lambda request: BAD_LUCK
     resume_runs("logs", model_base_url=f"{server.url}/v1")
     assert len(server.requests) == 2
@@ -215,24 +206,23 @@ def test_the_first_releases_broken_off_replies_and_false_overflows_are_run_again
 def test_a_killed_run_of_the_root_file_is_finished_by_two_resumes_at_once(server):
     server.script = lambda request: HANG if len(server.requests) > 3 else request.answer
     data = write_rows("rows.jsonl", rows_in_bins([6]))
-    process = start("inspect", "eval", ROOT / "mrcr.py", "-T", f"data={data}", *server.flags(), "--max-connections", 1)
-    wait_until(lambda: len(server.requests) == 4, process)
+    process = Command(
+        "inspect", "eval", ROOT / "mrcr.py", "-T", f"data={data}", *server.flags(), "--max-connections", 1
+    )
+    process.wait_until(lambda: len(server.requests) == 4)
     assert "still going" in mrcr_command("resume", "logs").stderr
-    process.kill()
-    process.communicate()
+    process.stop()
     assert resume_runs("logs", dry_run=True)[0].requests == 3
     assert len(list_eval_logs("logs")) == 1
 
     second_is_waiting = threading.Event()
     server.script, server.requests = lambda request: second_is_waiting.wait(120) and request.answer, []
-    first = start("mrcr", "resume", Path("logs").absolute(), cwd="/")
-    wait_until(lambda: server.requests, first)
-    second = start("mrcr", "resume", "logs")
-    assert "Waiting" in second.stdout.readline()
+    first = Command("mrcr", "resume", Path("logs").absolute(), cwd="/")
+    first.wait_until(lambda: server.requests)
+    second = Command("mrcr", "resume", "logs")
+    second.wait_until(lambda: "Waiting" in second.output)
     second_is_waiting.set()
-    outputs = [resume.communicate(timeout=120)[0] for resume in (first, second)]
-    assert first.returncode == 0, outputs
-    assert second.returncode == 0, outputs
+    assert [resume.finish()[0] for resume in (first, second)] == [0, 0]
     assert rows_sent(server) == [3, 4, 5]
     assert whole() == [[6, 1, False, False]]
 
@@ -242,7 +232,7 @@ def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server, seed):
     rng, answered, state = random.Random(seed), Counter(), {"luck": 0.5, "kill_at": None}
 
     def script(request):
-        row = int(request.prefix[1:])
+        row = row_of(request)
         if state["kill_at"] and len(server.requests) >= state["kill_at"]:
             return HANG
         if random.Random(f"{seed} {row} {next(attempts[row])}").random() > state["luck"]:
@@ -260,10 +250,9 @@ def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server, seed):
     for step in steps:
         if step == killed:
             state["kill_at"], before = len(server.requests) + 2, answered.copy()
-            process = start("mrcr", "resume", "logs", *step.split())
-            wait_until(lambda: len(server.requests) >= state["kill_at"], process)
-            process.kill()
-            process.communicate()
+            process = Command("mrcr", "resume", "logs", *step.split())
+            process.wait_until(lambda: len(server.requests) >= state["kill_at"])
+            process.stop()
             # Its one reply came a moment before the kill, and may not have been logged yet.
             state["kill_at"], unlogged = None, answered - before
         else:
@@ -283,16 +272,15 @@ def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server, seed):
 def test_a_live_run_without_a_realtime_log_is_left_alone(server, monkeypatch):
     server.script = lambda request: HANG
     flags = ["-T", "data=demo", "--limit", 1, "--no-log-realtime", *server.flags()]
-    process = start("inspect", "eval", "inspect_mrcr/mrcr", *flags)
-    wait_until(lambda: server.requests, process)
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", *flags)
+    process.wait_until(lambda: server.requests)
     reset(server)
     assert "still going" in mrcr_command("resume", "logs").stderr
     with monkeypatch.context() as another_machine:
         another_machine.setenv("MRCR_CACHE_DIR", str(Path("other").absolute()))
         assert "add --force" in mrcr_command("resume", "logs").stderr
     assert server.requests == []
-    process.kill()
-    process.communicate()
+    process.stop()
     assert mrcr_command("resume", "logs").exit_code == 0
     assert len(server.requests) == 1
 
@@ -331,10 +319,9 @@ def test_after_ctrl_c_the_rows_that_were_answered_are_not_counted_as_lacking(ser
     server.script = lambda request: BAD_LUCK
     run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([5]))), **server.model(), max_connections=1)
     server.script, server.requests = lambda request: HANG if len(server.requests) > 2 else request.answer, []
-    process = start("mrcr", "resume", "logs", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-    wait_until(lambda: len(server.requests) == 3, process)
-    process.send_signal(signal.SIGINT)
-    assert "Rows with no result: 3." in process.communicate(timeout=60)[0]
+    process = Command("mrcr", "resume", "logs")
+    process.wait_until(lambda: len(server.requests) == 3)
+    assert "Rows with no result: 3." in process.stop(signal.SIGINT)[1]
 
 
 def test_one_failed_row_does_not_let_every_row_start_at_once(server):

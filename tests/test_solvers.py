@@ -1,13 +1,14 @@
 """A solver may do anything to the messages."""
 
 import pytest
-from api_bodies import Failure, Reply
-from helpers import make_row, panel, prose, results, run, scores, write_rows
 from inspect_ai import score
 from inspect_ai.agent import react
 from inspect_ai.log import read_eval_log
 from inspect_ai.model import get_model
 from inspect_ai.solver import generate, solver, system_message
+from support.api_bodies import Failure, Reply
+from support.rows import make_row, prose, write_rows
+from support.running import panel, results, run, scores
 
 from inspect_mrcr import guarded_generate, mrcr, mrcr_scorer, report_table
 

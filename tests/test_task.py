@@ -2,18 +2,22 @@
 
 import hashlib
 import json
+import subprocess
+import sys
 from collections import Counter
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
-from api_bodies import Failure
-from helpers import ROOT, ids, make_row, panel, prose, rows_in_bins, run, scores, shell, write_rows
 from inspect_ai import Epochs, eval, score
 from inspect_ai.log import list_eval_logs, read_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, system_message
+from support.api_bodies import Failure
+from support.processes import shell
+from support.rows import make_row, prose, row_of, rows_in_bins, write_rows
+from support.running import ROOT, ids, panel, run, scores
 
 from inspect_mrcr import (
     MrcrError,
@@ -98,7 +102,7 @@ def test_panel_with_epochs(server):
 
     def script(request):
         calls[request.prefix] += 1
-        row = int(request.prefix[-1])
+        row = row_of(request)
         if row == 0 and calls[request.prefix] == 1:
             return Failure(400, "prompt is too long")
         return request.answer if calls[request.prefix] > row else "\n" + request.answer[:-1] + "!"
@@ -199,7 +203,7 @@ def test_it_runs_on_inspects_mock_model():
 @pytest.mark.parametrize("slim_log", [False, True])
 def test_a_log_is_regraded_with_no_data_and_no_model(server, cache, slim_log):
     replies = [lambda r: r.prefix + r.needle(1)[:-5], lambda r: Failure(400, "prompt is too long"), lambda r: r.answer]
-    server.script = lambda request: replies[int(request.prefix[-1])](request)
+    server.script = lambda request: replies[row_of(request)](request)
     first = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([3])), slim_log=slim_log), **server.model())
     Path("rows.jsonl").unlink()
     assert len(first.samples[0].messages) == (2 if slim_log else 13)
@@ -243,7 +247,7 @@ def test_a_misspelt_option_ends_the_command_in_a_few_lines(server):
 
 def test_importing_the_package_loads_no_heavy_library():
     program = "import sys, inspect_mrcr; print({'pandas', 'pyarrow', 'huggingface_hub', 'altair'} & set(sys.modules))"
-    assert shell("python", "-c", program) == (0, "set()\n")
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 
 def test_ids_do_not_depend_on_the_selection():

@@ -1,8 +1,8 @@
 """A run's time, foreseen from a pilot."""
 
 import pytest
-from helpers import mrcr_command, run
 from inspect_ai.log import read_eval_log, write_eval_log
+from support.running import mrcr_command, run
 
 from inspect_mrcr import MrcrError, mrcr, plan_sweep
 

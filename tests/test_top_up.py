@@ -9,9 +9,10 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from api_bodies import Failure, Reply
-from helpers import ROOT, deepmind_row, make_row, mrcr_command, run, write_rows
-from servers import ModelServer
+from support.api_bodies import Failure, Reply
+from support.rows import deepmind_row, make_row, write_rows
+from support.running import STORED, mrcr_command, run
+from support.servers import ModelServer
 
 from inspect_mrcr import MrcrError, compare_runs, deepmind_mrcr_v2, generate_set, mrcr
 from inspect_mrcr.rules.bins import Bin
@@ -113,7 +114,7 @@ def test_a_look_after_every_row_keeps_the_error_rate():
 
 def test_a_top_up_that_the_third_release_left_unfinished_is_finished():
     """Each side has two of the bin's four rows, and bought one of them for 6,492 tokens."""
-    stored = ROOT / "tests" / "stored"
+    stored = STORED
     shutil.copytree(stored / "top-up", ".", dirs_exist_ok=True)
     assert compare_runs("baseline", "candidate").by_needles[0].is_sequential
     assert compare_runs(stored / "top-up-rows.csv", "candidate").by_needles[0].ties == 2

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import mrcr_command, prose, turns_of, write_rows
+from support.rows import prose, turns_of, write_rows
+from support.running import mrcr_command
 
 from inspect_mrcr import MrcrError, check_data, generate_set
 

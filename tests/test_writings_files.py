@@ -11,8 +11,9 @@ import docx
 import openpyxl
 import pypdf
 import pytest
-from helpers import mrcr_command, prose, turns_of
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
+from support.rows import prose, turns_of
+from support.running import mrcr_command
 
 from inspect_mrcr import MrcrError, generate_set
 

@@ -1,11 +1,11 @@
 """A real vLLM is killed in the middle of a run."""
 
-import sys
 from contextlib import ExitStack
 
 import pytest
-from helpers import make_row, start, wait_until, write_rows
 from starting import SMALL, answers_at, held_port, litellm, needs_servers, vllm
+from support.processes import Command
+from support.rows import make_row, write_rows
 
 from inspect_mrcr import report_rows, resume_runs
 
@@ -27,18 +27,16 @@ def kill_in_a_run(request):
                 task = ["inspect_mrcr/mrcr", "-T", f"data={data}"]
                 server = ["--model", model["model"], "--model-base-url", model["model_base_url"]]
                 small = ["--max-tokens", 100, "--max-connections", 1, "--display", "plain"]
-                process = start("inspect", "eval", *task, *server, *small, *flags)
-                stack.callback(process.kill)
-                wait_until(lambda: answers_at(port) >= 2, process)
+                process = Command("inspect", "eval", *task, *server, *small, *flags)
+                stack.callback(process.stop)
+                process.wait_until(lambda: answers_at(port) >= 2)
             return process, port
 
         yield kill
 
 
 def said_by(process):
-    output = process.communicate()[0]
-    print(output, file=sys.stderr)
-    return " ".join(output.split())
+    return " ".join(process.finish()[1].split())
 
 
 def test_a_server_that_restarts_loses_nothing(kill_in_a_run):

@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from helpers import BIN, ROOT
 from starting import MODEL, answers_at, held_port, needs_servers, vllm
+from support.running import BIN, ROOT
 
 from inspect_mrcr import report_rows
 

@@ -7,7 +7,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import tiktoken
-from api_bodies import Failure, Reply
+
+from support.api_bodies import Failure, Reply
 
 FRAMING_TOKENS, SLOW_TOKENS = 4, 300_000
 

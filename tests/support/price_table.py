@@ -3,11 +3,11 @@
 from datetime import UTC, date, time, timedelta
 from decimal import Decimal
 
-from billing import LABS
 from genai_prices import types
 from genai_prices.data_snapshot import DataSnapshot, set_custom_snapshot
 
 from inspect_mrcr.runtime.providers.prices import listed_price
+from support.billing import LABS
 
 RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 

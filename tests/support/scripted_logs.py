@@ -6,11 +6,12 @@ import math
 import tempfile
 from pathlib import Path
 
-from helpers import make_row, run, write_rows
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.model import ModelUsage
 
 from inspect_mrcr import mrcr
+from support.rows import make_row, write_rows
+from support.running import run
 
 BINS = ["4k-8k", "8k-16k", "16k-32k", "32k-64k", "64k-128k", "128k-256k", "256k-512k", "512k-1m"]
 OVERFLOW = math.nan

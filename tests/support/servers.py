@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-import api_bodies
-from api_bodies import Failure, Reply
+from support import api_bodies
+from support.api_bodies import Failure, Reply
 
 
 class Loopback(ThreadingHTTPServer):
