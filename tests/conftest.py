@@ -88,10 +88,14 @@ def server():
 
 
 @pytest.fixture
-def warnings(caplog):
+def warnings():
+    """All that this package has warned of so far, less the name of the model."""
+    said = []
+    handler = logging.Handler()
+    handler.emit = lambda record: said.append(record.args[-1] if record.args else record.msg)
     logger = logging.getLogger("inspect_mrcr")
-    logger.addHandler(caplog.handler)
+    logger.addHandler(handler)
     logger.propagate = False
-    yield lambda words: sum(words in record.getMessage() for record in caplog.records)
+    yield said
     logger.propagate = True
-    logger.removeHandler(caplog.handler)
+    logger.removeHandler(handler)

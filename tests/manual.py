@@ -25,6 +25,12 @@ from inspect_mrcr.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(bash|console|python[^\n]*)\n(.*?)^```$")
+ENVIRONMENT = {
+    "OPENAI_API_KEY": "none",
+    "COLUMNS": "100",
+    "INSPECT_DISPLAY": "log",
+    "INSPECT_EVAL_NO_LOG_REALTIME": "1",
+}
 ELISION = "…"
 # A run and a price are dated, and a price names the version of its table.
 VARYING = re.compile(r"genai-prices[\s\d.]+,|\d{4}-\d\d-\d\d(\s+to\s+\d{4}-\d\d-\d\d)?")
@@ -33,7 +39,7 @@ VARYING = re.compile(r"genai-prices[\s\d.]+,|\d{4}-\d\d-\d\d(\s+to\s+\d{4}-\d\d-
 def with_fresh_output(page):
     """The page's text, after its examples have been run in the working folder."""
     _write_user_files()
-    with ModelServer() as server, patch.dict(os.environ, OPENAI_API_KEY="none", COLUMNS="100", INSPECT_DISPLAY="none"):
+    with ModelServer() as server, patch.dict(os.environ, ENVIRONMENT):
         server.script = _answer
         return BLOCK.sub(
             lambda block: f"```{block[1]}\n{_run_block(*block.groups(), server)}```", page.read_text("utf-8")

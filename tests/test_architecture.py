@@ -2,23 +2,15 @@
 
 import ast
 
+from support.imports import PACKAGE, files_reached_from, imports_of
 from support.running import ROOT
 
 import inspect_mrcr
 
-PACKAGE = ROOT / "src" / "inspect_mrcr"
 TOOLBOX = ["cli", "toolbox"]
 LAYERS = [*TOOLBOX, "tasks", "dataset", "outcome_scorer", "scorer", "runtime", "metrics", "data"]
 LAYERS += ["log_schema", "options", "rules", "_util"]
 PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "math", "re", "statistics", "typing"}
-
-
-def imports_of(path):
-    """Each module's name, as a list of its parts."""
-    nodes = list(ast.walk(ast.parse(path.read_bytes())))
-    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    return [name.split(".") for name in names]
 
 
 def test_a_layer_imports_only_itself_and_those_below():
@@ -35,17 +27,6 @@ def test_a_layer_imports_only_itself_and_those_below():
     assert [(a, b) for a, b in inner if LAYERS.index(b) < LAYERS.index(a)] == []
     assert ("report", "data") not in inner
     assert ("analysis", "data") not in inner
-
-
-def files_reached_from(name):
-    reached, waiting = set(), [PACKAGE / name]
-    while waiting:
-        path = waiting.pop()
-        if path not in reached:
-            reached.add(path)
-            places = [PACKAGE.joinpath(*parts[1:]) for parts in imports_of(path) if parts[0] == "inspect_mrcr"]
-            waiting += [place / "__init__.py" if place.is_dir() else place.with_suffix(".py") for place in places]
-    return reached
 
 
 def test_only_tasks_knows_of_a_live_run():

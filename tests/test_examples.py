@@ -17,7 +17,9 @@ def example(name, **arguments):
 
 def test_cutting_the_middle_fits_the_window_and_hides_needles(server):
     server.script = lambda request: Reply(request.prefix, prompt_tokens=request.size // 3)
-    log = run(mrcr(8, data="demo", bins="16k-32k"), **server.model(), solver=example("cut_middle", tokens=5000))
+    log = run(
+        mrcr(8, data="demo", bins="16k-32k", per_bin=2), **server.model(), solver=example("cut_middle", tokens=5000)
+    )
     assert server.requests
     assert all(15_000 < request.size < 30_000 for request in server.requests)
     assert panel(log)["needle_visible"] < 1
@@ -25,7 +27,7 @@ def test_cutting_the_middle_fits_the_window_and_hides_needles(server):
 
 
 def test_retrieval_keeps_the_needles():
-    log = run(mrcr(8, data="demo", bins="16k-32k"), solver=example("retrieve_turns", turns=10))
+    log = run(mrcr(8, data="demo", bins="16k-32k", per_bin=2), solver=example("retrieve_turns", turns=10))
     assert panel(log)["mean"] == 1
     assert {len(sample.messages) for sample in log.samples} == {23}
 

@@ -1,16 +1,13 @@
 """What has been released. Add to these lists, and never take from them."""
 
 import inspect
-import shutil
 from dataclasses import fields
 from typing import get_args
 
 import pytest
-from inspect_ai import eval_set
 from inspect_ai.analysis import evals_df
-from inspect_ai.log import read_eval_log
 from support.rows import deepmind_row, write_rows
-from support.running import STORED, panel, run
+from support.running import panel, run
 
 import inspect_mrcr
 from inspect_mrcr.cli import main
@@ -139,13 +136,3 @@ def test_the_fields_of_results():
         (inspect_mrcr.generate_set("set.parquet", bins="4k-8k", per_bin=1), "path rows recipe"),
     ]:
         assert set(names.split()) <= {field.name for field in fields(result)}
-
-
-def test_a_sweep_that_the_first_release_left_unfinished_is_finished_without_paying_again(server):
-    """Of its three rows, the second failed."""
-    shutil.copytree(STORED / "sweep", "logs")
-    options = {"data": "demo", "bins": "4k-8k", "per_bin": 3, "slim_log": True}
-    done, [log] = eval_set("inspect_mrcr/mrcr_2needle", "logs", task_args=options, **server.model(), retry_attempts=0)
-    assert done
-    assert len(server.requests) == 1
-    assert panel(read_eval_log(log.location))["rows_scored"] == 3

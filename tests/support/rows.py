@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
@@ -77,7 +78,7 @@ def write_rows(path, rows):
 
 
 def task_of(count, **row_options):
-    return mrcr(data=write_rows("rows.jsonl", [make_row(n, **row_options) for n in range(count)]))
+    return mrcr(data=file_of(count, **row_options))
 
 
 def turns_of(path):
@@ -110,3 +111,29 @@ def deepmind_row(transcript=0, asked=1, context_len=5000, words=60):
 
 def band_name(top):
     return f"mrcr_v2p1_2needle_in_({top // 2},{top})_dynamic_fewshot_text_style_fast.csv"
+
+
+def rows_on_shared_chats(chats, questions, tokens=0):
+    """Each chat is asked for every one of its needles, behind a prefix of the row's own."""
+    rows = []
+    for chat, asked in product(range(chats), range(1, questions + 1)):
+        row = json.dumps(make_row(chat, questions, asked, tokens))
+        rows.append(json.loads(row.replace(f"h{chat:09d}", f"h{len(rows):09d}")))
+    return rows
+
+
+def chat_of(request):
+    return str(request.messages[:-1])
+
+
+def messages_of(row):
+    return json.loads(row["prompt"])
+
+
+def file_of(count, **row_options):
+    return write_rows("rows.jsonl", [make_row(n, **row_options) for n in range(count)])
+
+
+def task_with_turns(*others):
+    """A row has about 400 characters for each of these."""
+    return mrcr(data=write_rows("rows.jsonl", [make_row(n, others=count) for n, count in enumerate(others)]))

@@ -6,13 +6,30 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from inspect_ai import eval
+from inspect_ai import Task, eval
+from inspect_ai.log import (
+    read_eval_log_sample_summaries,
+)
+from inspect_ai.model import GenerateConfig
+from inspect_ai.solver import generate, solver
 
-from inspect_mrcr import report_rows, write_report
+from inspect_mrcr import (
+    mrcr,
+    mrcr_scorer,
+    report_rows,
+    report_table,
+    write_report,
+)
 from inspect_mrcr.cli import main
+from inspect_mrcr.rules.conversation import Message, read_conversation
+from inspect_mrcr.rules.grades import GRADES
+from inspect_mrcr.rules.outcomes import Ending, assess
+from support.rows import messages_of, rows_in_bins, write_rows
+from support.servers import BAD_LUCK, Request
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests" / "stored"
+PLENTY = {"top_up": True, "budget_tokens": "1m"}
 BIN = Path(sys.executable).parent
 
 
@@ -67,3 +84,50 @@ def outcomes(logs="logs"):
 def save_table(logs, path="baseline.csv", **options):
     Path(path).write_text(write_report(logs, rows=True, **options), "utf-8")
     return path
+
+
+def dollars(**options):
+    return report_table("logs", **options)["dollars"].iloc[-1]
+
+
+@solver
+def keep_last(messages):
+    async def solve(state, generate):
+        state.messages = state.messages[-messages:]
+        return state
+
+    return solve
+
+
+def assessed(row, reply, ending=Ending.FINISHED, reasoning="", grade="openai"):
+    """The rules' verdict on a reply, with no run. A function is given the row as a server would see it."""
+    text = reply(Request({"messages": messages_of(row)})) if callable(reply) else reply
+    conversation = read_conversation([Message(**message) for message in messages_of(row)])
+    return assess(text, reasoning, ending, row["answer"], row["random_string_to_prepend"], conversation, GRADES[grade])
+
+
+def errors_of(log):
+    return [summary.error for summary in sorted(read_eval_log_sample_summaries(log.location), key=lambda s: s.id)]
+
+
+def names_in(logs="logs", column="short_name"):
+    return sorted(set(report_table(logs)[column]))
+
+
+def standing(logs="logs"):
+    """Each line's scored rows, mean and marks."""
+    lines = report_table(logs).query("figure == 'mean_all'")
+    return lines[["rows_scored", "score", "partial", "unfinished"]].to_numpy().tolist()
+
+
+def run_with_row_1_failing(server, log_dir="logs", task_args=None, **options):
+    server.script = lambda request: BAD_LUCK if request.prefix.endswith("1") else request.answer
+    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([3])), **task_args or {})
+    log = run(task, **server.model() | options, log_dir=log_dir)
+    server.fail_rows()
+    return log
+
+
+def own_task(dataset, **changes):
+    parts = {"solver": generate(), "scorer": mrcr_scorer(), "config": GenerateConfig(temperature=0)}
+    return Task(dataset=dataset, **parts | changes)

@@ -12,9 +12,8 @@ from inspect_ai.model import ModelUsage
 from inspect_mrcr import mrcr
 from support.rows import make_row, write_rows
 from support.running import run
+from support.scripted_runs import BINS
 
-BINS = ["4k-8k", "8k-16k", "16k-32k", "32k-64k", "64k-128k", "128k-256k", "256k-512k", "512k-1m"]
-OVERFLOW = math.nan
 _numbers = itertools.count()
 
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from support import api_bodies
 from support.api_bodies import Failure, Reply
+from support.rows import row_of
 
 
 class Loopback(ThreadingHTTPServer):
@@ -70,6 +71,8 @@ def stream_of(*choices):
 
 
 HANG, DROP, TRICKLE = "hang", "drop", "trickle"
+BAD_LUCK = Failure(400, "Bad luck")  # an error that is not retried, and that says nothing of the other rows
+TOO_LONG = Failure(400, "prompt is too long")  # an overflow that every API can give in one form
 _BATCH_LINES = {
     "/content": api_bodies.openai_batch_line,
     "/results": api_bodies.anthropic_batch_line,
@@ -141,6 +144,21 @@ class ModelServer(Loopback):
             "anthropic": ("anthropic/claude-sonnet-4-5", "", {}),
         }[client]
         return {"model": model, "model_base_url": self.url + path, "model_args": args | model_args}
+
+    def standing_in_for(self, model):
+        # OpenAI's client takes over a second to prepare a chat for its Responses API.
+        args = {"responses_api": False} if model.startswith("openai/") else {}
+        address = self.url + ("/v1" if model.startswith("open") else "")
+        return {"model": model, "model_base_url": address, "model_args": args}
+
+    def fail_rows(self, *rows):
+        """From now on these rows fail and the others are answered. Earlier requests are forgotten."""
+        self.requests = []
+        self.script = lambda request: BAD_LUCK if rows and row_of(request) in rows else request.answer
+
+    @property
+    def rows_sent(self):
+        return sorted(map(row_of, self.requests))
 
     def flags(self, *names):
         models = ",".join(f"openai-api/local/{name}" for name in names or ["m"])

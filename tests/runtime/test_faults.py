@@ -1,0 +1,116 @@
+"""Every cure that is printed works when it is applied."""
+
+import re
+import shlex
+
+import pytest
+from support.api_bodies import Failure, Reply
+from support.rows import row_of, task_of
+from support.running import mrcr_command, results, run
+from support.servers import BAD_LUCK, HANG, TOO_LONG, Raw, stream_of
+
+from inspect_mrcr import report_rows
+from inspect_mrcr.runtime.set_up_warnings import REASONING_FILLS_THE_CAP
+
+
+def apply_cure(message, monkeypatch):
+    if variable := re.search(r"set (\w+)=(\d+)", message):
+        monkeypatch.setenv(*variable.groups())
+    return mrcr_command(*shlex.split(re.search(r"`mrcr (resume [^`]*)`", message)[1].replace("LOGS", "logs")))
+
+
+def test_the_cure_for_a_refused_temperature(server):
+    refusal = Failure(400, "`temperature` is deprecated for this model.")
+    server.script = lambda request: request.answer if request.body["temperature"] == 1 else refusal
+    message = run(task_of(1), **server.model()).error.message
+    temperature = re.search(r"new run with --temperature (\d)", message)[1]
+    assert results(run(task_of(1), **server.model(), temperature=float(temperature))) == ["right_needle"]
+
+
+def test_a_key_with_no_quota_for_the_model_stops_the_run_at_once(server):
+    said = "You exceeded your current quota. See rate-limits. Quota exceeded for metric: requests, limit: 0, model: m"
+    server.script = lambda request: Failure(429, said)
+    message = run(task_of(5), **server.model(), max_connections=1).error.message
+    assert "billing" in message
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "has_flag"), [("openai/gpt-5.6", True), ("openai/gpt-4.1", False), ("openrouter/openai/gpt-5.6", False)]
+)
+def test_explicit_caching_is_advised_only_where_it_works(server, warnings, model, has_flag):
+    server.script = lambda request: Reply(request.answer, written_tokens=request.size // 2)
+    run(task_of(1), model, model_base_url=f"{server.url}/v1")
+    [warning] = warnings
+    assert ("-M explicit_prompt_cache=true" in warning) == has_flag
+
+
+@pytest.mark.parametrize("model", ["ollama/m", "openai-api/local/m", "anthropic/claude-sonnet-4-5"])
+def test_the_cure_for_a_timeout(server, monkeypatch, model):
+    monkeypatch.setenv("INSPECT_HTTP_REQUEST_TIMEOUT", "0.1")
+    server.script = lambda request: HANG
+    address = server.url if "claude" in model else f"{server.url}/v1"
+    [error] = results(run(task_of(1), model, model_base_url=address, max_retries=0, max_tokens=99))
+    server.script = lambda request: server.closing.wait(0.3) or request.answer
+    assert apply_cure(error, monkeypatch).exit_code == 0
+
+
+@pytest.mark.parametrize(("client", "name"), [("compatible", "stream"), ("openai", "streaming")])
+def test_the_cure_for_a_stream_with_no_finish_reason(server, monkeypatch, client, name):
+    def script(request):
+        return stream_of({"delta": {"content": request.answer}}) if request.body.get("stream") else request.answer
+
+    server.script = script
+    [error] = results(run(task_of(1), **server.model(client, **{name: True}), max_retries=0))
+    assert apply_cure(error, monkeypatch).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("client", "argument"),
+    [("anthropic", "cache_ttl=1h"), ("openai", "explicit_prompt_cache=true"), ("compatible", "responses_api=false")],
+)
+def test_resume_takes_the_arguments_that_warnings_name(server, client, argument):
+    server.script = lambda request: BAD_LUCK
+    run(task_of(1), **server.model(client))
+    server.script = lambda request: request.answer
+    assert mrcr_command("resume", "logs", "-M", argument).exit_code == 0
+    assert report_rows("logs")["outcome"].tolist() == ["right_needle"]
+
+
+def test_an_overflow_is_not_taken_from_inspects_cache(server, monkeypatch, warnings):
+    server.script = lambda request: TOO_LONG
+    run(task_of(1), **server.model(), cache=True)
+    server.script = lambda request: request.answer
+    apply_cure(warnings[0], monkeypatch)
+    assert report_rows("logs")["outcome"].tolist() == ["right_needle"]
+
+
+@pytest.mark.parametrize(
+    ("failure", "needs_new_run"),
+    [(Failure(400, "Conversation roles must alternate"), True), (Failure(401, "Incorrect API key"), False)],
+)
+def test_the_user_is_sent_to_resume_only_if_that_can_apply_the_cure(server, failure, needs_new_run):
+    server.script = lambda request: failure
+    message = run(task_of(1), **server.model()).error.message
+    assert ("`mrcr resume LOGS`" in message) != needs_new_run
+
+
+def test_a_refusal_is_bought_once(server):
+    responses = [
+        Failure(400, "Your request was blocked by our moderators.", {"type": "invalid_request_error"}),
+        Failure(403, "Blocked by safety settings"),
+        *(Reply("", stop=reason) for reason in ("RECITATION", "ESCALATION", "MODEL_ARMOR", "content_filter: OTHER")),
+    ]
+    server.script = lambda request: responses[row_of(request)]
+    assert results(run(task_of(len(responses)), **server.model())) == ["refused"] * len(responses)
+    assert len(server.requests) == len(responses)
+
+
+def test_thinking_that_uses_up_the_cap_is_a_cut_reply_and_is_warned_of_early(server, warnings):
+    choice = {"index": 0, "message": {"role": "assistant"}, "finish_reason": "length"}
+    usage = {"prompt_tokens": 900, "completion_tokens": 0, "total_tokens": 2948}
+    warned = []
+    body = {"id": "x", "object": "chat.completion", "created": 0, "model": "m", "choices": [choice], "usage": usage}
+    server.script = lambda request: warned.append(list(warnings)) or Raw(body)
+    assert results(run(task_of(5), **server.model(), max_samples=1)) == ["output_cut"] * 5
+    assert warned[-1] == [REASONING_FILLS_THE_CAP]

@@ -1,0 +1,150 @@
+"""What the model is sent, what the log records, and the ways to start a task."""
+
+import hashlib
+import json
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from inspect_ai import eval
+from inspect_ai.log import list_eval_logs, read_eval_log
+from inspect_ai.model import ModelOutput, ModelUsage
+from inspect_ai.solver import generate, system_message
+from support.processes import shell
+from support.rows import make_row, prose, rows_in_bins, task_of, write_rows
+from support.running import ROOT, panel, run, scores
+
+from inspect_mrcr import (
+    guarded_generate,
+    mrcr,
+    mrcr_2needle,
+    mrcr_4needle,
+    mrcr_8needle,
+)
+
+AWKWARD = " \r\n\t“é” 日本語 😀 <|endoftext|> {x} \\n \u2028 \x00 attachment://abc  \n"
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_messages_reach_the_model_byte_for_byte(server, suffix):
+    row = make_row(0, [AWKWARD + prose(1) + AWKWARD, ""])
+    log = run(mrcr(data=write_rows(f"rows.{suffix}", [row])), **server.model())
+    assert server.requests[0].body["messages"] == json.loads(row["prompt"])
+    assert scores(log)[0].value == 1
+
+
+def test_default_settings_and_inspects_overrides(server):
+    data = write_rows("rows.jsonl", [make_row()])
+    run(mrcr(data=data), **server.model("openai"))
+    run(mrcr(data=data), **server.model("anthropic"))
+    run(mrcr(data=data), **server.model("anthropic"), cache_prompt=True)
+    run(mrcr(data=data), **server.model("openai"), temperature=0.5, max_tokens=9000)
+    plain, uncached, cached, overridden = (request.body for request in server.requests)
+    assert plain["temperature"] == 0
+    assert not {"max_tokens", "max_completion_tokens"} & plain.keys()
+    assert "cache_control" not in json.dumps(uncached)
+    assert overridden["temperature"] == 0.5
+    assert overridden["max_tokens"] == 9000
+    assert "cache_control" in json.dumps(cached)
+
+
+def test_another_solver_still_gets_the_conversation(server):
+    task = task_of(1)
+    for last in (generate(), guarded_generate()):
+        log = run(task, **server.model(), solver=[system_message("Be exact."), last])
+        assert len(server.requests[-1].messages) == 13
+        assert scores(log)[0].metadata["outcome"] == "right_needle"
+    assert log.plan.steps[0].solver.endswith("load_conversation")
+
+
+def test_limit_covers_each_bin_and_sample_id_picks_a_row():
+    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([3, 3, 3])))
+    assert {sample.metadata["bin"] for sample in run(task, limit=3).samples} == {"4k-8k", "8k-16k", "16k-32k"}
+    log = run(mrcr(data="rows.jsonl"), sample_id="2needle_8k-16k_004")
+    assert [sample.metadata["index"] for sample in log.samples] == [4]
+    assert panel(log)["rows_selected"] == 1
+
+
+def test_the_log_records_its_data_and_selection():
+    data = write_rows("rows.parquet", rows_in_bins([3, 2, 1]))
+    log = run(mrcr(data=data, per_bin=1, seed=3, max_row_tokens="16k", label="awq-4bit"))
+    sha256 = hashlib.sha256(Path(data).read_bytes()).hexdigest()
+    assert log.eval.task_version == 1
+    assert log.eval.metadata["mrcr"] == {
+        "format": 1,
+        "dataset": "custom",
+        "revision": sha256[:12],
+        "commit": None,
+        "sha256": sha256,
+        "files": {"rows.parquet": sha256},
+        "recipe": None,
+        "needles": 2,
+        "protocol": "openai",
+        "selection": {"bins": None, "per_bin": 1, "seed": 3, "max_row_tokens": 16384, "max_words": None},
+        "source_rows": {"4k-8k": 3, "8k-16k": 2, "16k-32k": 1},
+        "too_long": ["2needle_16k-32k_000"],
+        "label": "awq-4bit",
+        "merge_user_turns": False,
+        "package_version": version("inspect-mrcr"),
+    }
+
+
+@pytest.mark.parametrize(("task", "needles"), [(mrcr_2needle, 2), (mrcr_4needle, 4), (mrcr_8needle, 8)])
+def test_the_demo_is_labelled_and_the_oracle_solves_it(task, needles):
+    log = run(task(data="demo", per_bin=1))
+    assert log.eval.dataset.name == log.eval.metadata["mrcr"]["dataset"] == "demo"
+    assert [(s.metadata["needles"], s.metadata["bin"]) for s in log.samples] == [
+        (needles, bin) for bin in ("16k-32k", "4k-8k", "8k-16k")
+    ]
+    assert panel(log)["mean"] == 1
+
+
+def test_it_runs_on_inspects_mock_model():
+    output = ModelOutput.from_content("mockllm/model", "Nothing of the kind.")
+    output.usage = ModelUsage()
+    [log] = eval(mrcr(data="demo"), model="mockllm/model", model_args={"custom_outputs": [output]}, limit=1)
+    assert panel(log)["mean"] == 0
+    assert panel(log)["missing_prefix"] == 1
+
+
+def test_the_root_file_reads_a_relative_path_where_it_was_typed_and_its_log_regrades():
+    write_rows("tests/rows.jsonl", [make_row()])  # the checkout has a `tests` folder too
+    arguments = ["-T", "data=tests/rows.jsonl", "-T", "max_row_tokens=128,000", "--model", "mrcr/oracle"]
+    write_rows("stale/tests/rows.jsonl", [make_row(1), make_row(2)])
+    stale = {"PWD": str(Path("stale").absolute())}  # as `subprocess.run(cwd=…)` leaves it
+    status, output = shell("inspect", "eval", ROOT / "mrcr.py", *arguments, "--display", "plain", env=stale)
+    assert status == 0, output
+    [info] = list_eval_logs("logs")
+    log = read_eval_log(info)
+    assert len(log.samples) == 1
+    assert panel(log)["mean"] == 1
+    assert log.eval.packages["inspect-mrcr"] == version("inspect-mrcr")
+    assert log.eval.metadata["mrcr"]["selection"]["max_row_tokens"] == 128_000
+
+    status, output = shell("inspect", "score", info.name, "--action", "overwrite", "--output-file", "again.eval")
+    assert status == 0, output
+    assert panel(read_eval_log("again.eval")) == panel(log)
+
+
+def test_a_misspelt_option_ends_the_command_in_a_few_lines(server):
+    status, output = shell("inspect", "eval", "inspect_mrcr/mrcr", "-T", "needle=4", *server.flags())
+    assert status != 0
+    assert "Did you mean 'needles'?" in output
+    assert len(output.splitlines()) < 6
+    assert not server.requests
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    program = "import sys, inspect_mrcr; print({'pandas', 'pyarrow', 'huggingface_hub', 'altair'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_a_wrong_guess_at_where_a_path_was_typed_stops_the_run(server, monkeypatch):
+    write_rows("rows.jsonl", [make_row()])
+    write_rows("stale/rows.jsonl", [make_row(1)])
+    monkeypatch.setenv("PWD", str(Path("stale").absolute()))
+    log = run(str(ROOT / "mrcr.py"), **server.model(), task_args={"data": "rows.jsonl"})
+    assert "absolute path" in log.error.message
+    assert server.requests == []

@@ -1,0 +1,132 @@
+"""`mrcr compare --top-up`."""
+
+import re
+import shlex
+import threading
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support.api_bodies import Reply
+from support.rows import chat_of, deepmind_row, file_of, rows_on_shared_chats, write_rows
+from support.running import PLENTY, mrcr_command, run
+from support.servers import BAD_LUCK, ModelServer
+
+from inspect_mrcr import MrcrError, compare_runs, deepmind_mrcr_v2, mrcr
+
+
+@pytest.fixture
+def sides():
+    """Each side has run one row of fourteen, and not the same one."""
+    data = file_of(14)
+    with ModelServer() as old, ModelServer() as new:
+        for seed, (folder, server) in enumerate({"old": old, "new": new}.items()):
+            run(mrcr(data=data, per_bin=1, seed=seed), **server.model(), log_dir=folder)
+        yield old, new
+
+
+def times_sent(server):
+    return Counter(request.prefix for request in server.requests)
+
+
+def test_a_stopped_top_up_goes_on_within_one_budget_and_buys_no_row_twice(sides):
+    short = compare_runs("old", "new", margin=0.3, top_up=True, budget_tokens=4000)
+    assert short.verdict == "undecided"
+    sent = [len(server.requests) for server in sides]
+    assert all(1 < rows <= 1 + 4000 / 500 for rows in sent)
+    compare_runs("old", "new", margin=0.3, top_up=True, budget_tokens=4000)
+    assert [len(server.requests) for server in sides] == sent
+
+    result = mrcr_command(*shlex.split(short.command)[1:])
+    assert result.exit_code == 0
+    assert result.stdout.startswith("Pass")
+    assert "rows: +0.000" in result.stderr
+    assert [set(times_sent(server).values()) for server in sides] == [{1}, {1}]
+    assert len(sides[1].requests) < 14
+    assert result.stdout == mrcr_command("compare", "old", "new", "--margin", 0.3).stdout
+
+
+def test_a_broken_candidate_fails_at_the_first_look(sides):
+    sides[1].script = lambda request: "No."
+    assert compare_runs("old", "new", **PLENTY).verdict == "fail"
+    assert len(sides[1].requests) == 10
+
+
+def test_a_saved_baseline_stays_fixed_and_its_end_brings_other_ways_on(sides):
+    old, new = sides
+    mrcr_command("resume", "old", "-T", "per_bin=6")
+    Path("old.csv").write_text(mrcr_command("report", "old", "--rows").stdout, "utf-8")
+    comparison = compare_runs("old.csv", "new", top_up=True, budget=5, prices={"": (2, 8)})
+    assert comparison.verdict == "undecided"
+    assert len(old.requests) == 6
+    assert {request.prefix for request in new.requests[1:]} <= times_sent(old).keys()
+    assert comparison.by_needles[0].rows == 6
+    larger_set, wider_margin = (shlex.split(advice.command)[1:] for advice in comparison.advice)
+    assert mrcr_command(*wider_margin).exit_code == 0
+    assert larger_set[:2] == ["generate", "gate.parquet"]
+
+
+def test_a_server_that_keeps_failing_is_an_error_and_costs_no_budget(sides):
+    sides[1].script = lambda request: BAD_LUCK
+    with pytest.raises(MrcrError, match="keep failing"):
+        compare_runs("old", "new", margin=0.3, top_up=True, budget_tokens=8000)
+    sides[1].script = lambda request: request.answer
+    assert compare_runs("old", "new", margin=0.3, top_up=True, budget_tokens=8000).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--top-up", "needs one budget"),
+        ("--budget-tokens 1m", "is for --top-up"),
+        ("--top-up --budget -1", "one budget"),
+    ],
+)
+def test_a_top_up_needs_a_budget(flags, words):
+    result = mrcr_command("compare", "old", "new", *flags.split())
+    assert result.exit_code == 2
+    assert words in result.stderr
+
+
+class SmallCache:
+    """A server that remembers only the last chat that it read."""
+
+    def __init__(self):
+        self.computed, self._chat, self._lock = 0, None, threading.Lock()
+
+    def __call__(self, request):
+        chat, tokens = chat_of(request), request.size // 3
+        with self._lock:
+            cached = tokens - 30 if chat == self._chat else 0
+            self.computed += tokens - cached
+            self._chat = chat
+        return Reply(request.answer, prompt_tokens=tokens, cached_tokens=cached)
+
+
+def test_whole_chats_are_bought_so_that_a_small_cache_reads_each_once():
+    data = write_rows("set.jsonl", rows_on_shared_chats(12, 4, tokens=3000))
+    with ModelServer() as old, ModelServer() as new:
+        for folder, server in {"old": old, "new": new}.items():
+            server.script = SmallCache()
+            run(mrcr(data=data), **server.model(), limit=1, max_connections=16, log_dir=folder)
+            server.script.computed = 0
+        result = mrcr_command("compare", "old", "new", "--margin", 0.4, "--top-up", "--budget-tokens", "1m")
+    assert result.exit_code == 0
+    for side, server in {"baseline": old, "candidate": new}.items():
+        questions = Counter(map(chat_of, server.requests))
+        assert set(questions.values()) == {4}
+        assert len(questions) < 12
+        once_each = sum({chat_of(request): request.size // 3 for request in server.requests}.values())
+        assert server.script.computed < 1.1 * once_each
+        spent = f"Spent on the {side}: [\\d,]+ tokens sent, {server.script.computed:,} computed"
+        assert re.search(spent, " ".join(result.stdout.split()))
+        assert re.search(spent, " ".join(result.stderr.split()))
+
+
+def test_deepminds_few_chats_are_bought_in_parts_and_can_pass(server):
+    rows = [deepmind_row(0, 1 + n % 2) | {"answer": f"d{0:011d}{n}"} for n in range(40)]
+    data = write_rows("own.csv", rows)
+    server.script = lambda request: "No."
+    for folder in ("old", "new"):
+        run(deepmind_mrcr_v2(data=data, per_bin=1), **server.model(name=folder), log_dir=folder)
+    assert compare_runs("old", "new", margin=0.3, force=True, **PLENTY).verdict == "pass"

@@ -1,0 +1,118 @@
+"""Which logs are one run, and that a part of a run is never taken for the whole."""
+
+import itertools
+import shutil
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+from inspect_ai.log import read_eval_log, write_eval_log
+from support.api_bodies import Reply
+from support.processes import Command
+from support.rows import file_of, make_row, rows_in_bins, write_rows
+from support.running import mrcr_command, report_text, run
+from support.scripted_logs import write_log
+from support.servers import BAD_LUCK, HANG
+
+from inspect_mrcr import MrcrError, compare_runs, mrcr, report_rows, report_table, resume_runs
+
+SHORT, LONG = "4k-8k", "8k-16k"
+
+
+def rows_and_means(logs="logs"):
+    """Each line's scored rows and mean."""
+    return sorted(report_table(logs).query("figure == 'mean_all'")[["rows_scored", "score"]].to_numpy().tolist())
+
+
+def cut(location, keep):
+    Path(location).write_bytes(Path(location).read_bytes()[:keep])
+
+
+def test_two_nights_that_drew_other_rows_are_two_lines(server):
+    data = file_of(30)
+    first = run(mrcr(data=data, per_bin=2, seed=1), **server.model())
+    server.script = lambda request: "No."
+    second = run(mrcr(data=data, per_bin=1, seed=2), **server.model())
+    assert set(first.eval.dataset.sample_ids).isdisjoint(second.eval.dataset.sample_ids)
+    assert rows_and_means() == [[1, 0], [2, 1]]
+    refused = mrcr_command("compare", first.location, "logs")
+    assert "--log-dir of its own" in refused.stderr
+
+
+def test_failed_rows_and_other_lengths_are_joined_unless_another_model_answered(server):
+    data = write_rows("rows.jsonl", [make_row(n, tokens=tokens) for n, tokens in enumerate([9000, 9000, 14_000])])
+    server.script = lambda request: BAD_LUCK if request.prefix.endswith("1") else request.answer
+    first = run(mrcr(data=data, bins="8k-12k"), **server.model())
+    server.script = lambda request: request.answer
+    run(
+        mrcr(data=data, bins="8k-12k"),
+        **server.model(),
+        sample_id=[sample.id for sample in first.samples if sample.error],
+    )
+    run(mrcr(data=data, bins="12k-16k"), **server.model(), log_dir="same")
+    assert rows_and_means(["logs", "same"]) == [[3, 1]]
+    server.script = lambda request: Reply("No.", model="other")
+    run(mrcr(data=data, bins="12k-16k"), **server.model(), log_dir="other")
+    assert rows_and_means(["logs", "other"]) == [[1, 0], [2, 1]]
+
+
+def test_parts_are_joined_alike_in_whatever_order_they_ran():
+    parts = {"monday/short": {SHORT: [1]}, "monday/long": {LONG: [1]}, "tuesday/short": {SHORT: [0]}}
+    for number, order in enumerate(itertools.permutations(parts)):
+        for folder in order:
+            write_log(parts[folder], folder=f"apart{number}/{folder}")
+            write_log(parts[folder], folder=f"mixed{number}")
+        assert rows_and_means(f"apart{number}") == [[1, 0], [2, 1]]
+        assert rows_and_means(f"mixed{number}") == [[1, 0], [1, 1], [1, 1]]
+    assert "folder of their own" in mrcr_command("report", "mixed0").stderr
+
+
+def test_tonights_false_start_does_not_take_last_nights_scores():
+    write_log({SHORT: [1, 1]})
+    write_log({SHORT: [None, None]}, status="error")
+    assert report_rows("logs")["line"].nunique() == 2
+
+
+def test_a_false_start_that_was_killed_before_it_logged_its_address_is_not_bought_again(server, monkeypatch):
+    monkeypatch.setenv("LOCAL_BASE_URL", f"{server.url}/v1")
+    data = write_rows("rows.jsonl", rows_in_bins([2]))
+    server.script = lambda request: HANG
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={data}", "--model", "openai-api/local/m")
+    process.wait_until(lambda: server.requests)
+    process.stop()
+    server.script = lambda request: request.answer
+    run(mrcr(data=data), "openai-api/local/m")
+    assert [line.requests for line in resume_runs("logs")] == [0]
+    assert set(report_table("logs")["address"]) == {f"{server.url}/v1"}
+
+
+def test_a_resumes_log_alone_is_partial_and_says_what_is_missing(server):
+    server.script = lambda request: BAD_LUCK if request.prefix.endswith("1") else "No."
+    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([2, 2])))
+    first = run(task, **server.model())
+    server.script = lambda request: request.answer
+    Path("alone").mkdir()
+    shutil.copy(resume_runs("logs")[0].log, "alone")
+    whole = report_table("alone").query("figure == 'mean_all'").iloc[0]
+    assert whole["partial"]
+    assert whole["rows_selected"] == 4
+    report = report_text("alone")
+    assert "3 of its 4 rows are in earlier logs" in report
+    assert first.eval.task_id in report
+    run(task, log_dir="old")
+    assert compare_runs("old", "alone", margin=0.99).verdict == "undecided"
+
+    with pytest.raises(MrcrError, match="paid for twice"):
+        resume_runs("alone")
+    assert resume_runs("alone", force=True)[0].requests == 3
+    assert not report_table("alone").query("figure == 'mean_all'")["partial"].item()
+
+
+def test_every_whole_sample_of_a_cut_log_is_kept(server):
+    location = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([6]))), **server.model()).location
+    write_eval_log(read_eval_log(location), location)  # all its samples now come before their summaries
+    samples = [member for member in ZipFile(location).infolist() if member.filename.startswith("samples/")]
+    cut(location, samples[4].header_offset + 100)
+    assert resume_runs("logs", force=True)[0].requests == 2
+    assert rows_and_means() == [[6, 1]]
+    assert compare_runs("logs", "logs", margin=0.9).verdict == "pass"

@@ -1,0 +1,49 @@
+"""Which logs can be read, and what they say of their runs."""
+
+import json
+from pathlib import Path
+
+from inspect_ai import Task
+from inspect_ai.dataset import Sample
+from inspect_ai.solver import generate, system_message
+from support.rows import task_of
+from support.running import keep_last, mrcr_command, run
+from support.scripted_logs import write_log
+
+from inspect_mrcr import mrcr, report_table
+
+
+def test_a_solvers_arguments_tell_lines_apart():
+    long = "Be exact. " * 20
+    methods = [keep_last(99), keep_last(98), system_message(f"{long}Now."), system_message(f"{long}Please.")]
+    for row, method in enumerate(methods):  # on different rows, which would otherwise merge
+        run(task_of(4), solver=[method, generate()], limit=(row, row + 1))
+    names = set(report_table("logs")["line"])
+    assert len(names) == 4
+    assert "mrcr/oracle (solver=keep_last(messages=99))" in names
+    assert all(name.endswith(")") for name in names)  # none needs a date
+
+
+def lines(*columns, **options):
+    return report_table("logs", **options).query("figure == 'mean_all'")[list(columns)].to_numpy().tolist()
+
+
+def test_bad_logs_are_skipped_by_name():
+    write_log({"4k-8k": [1]})
+    Path("logs/broken.eval").write_bytes(b"PK not really")
+    foreign = run(Task([Sample("Hello")], name="foreign"))
+    later = write_log({"4k-8k": [1]}, format=2)
+    result = mrcr_command("report", "logs", "--format", "json")
+    assert {row["line"] for row in json.loads(result.stdout)} == {"lab/model"}
+    for name in (
+        "broken.eval: it can't be read",
+        f"{Path(foreign.location).name}: it is not",
+        f"{later}: it was written",
+    ):
+        assert name in result.stderr
+
+
+def test_a_log_that_was_not_scored_is_named_as_such():
+    run(mrcr(2, data="demo"), limit=1, score=False)
+    assert "--no-score" in mrcr_command("report", "logs").stderr
+    assert lines("rows_scored", "error") == [[0, 0]]

@@ -1,0 +1,113 @@
+"""What a killed run or a damaged log paid for is kept, and nothing is bought twice."""
+
+import shutil
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+from inspect_ai.log import list_eval_logs
+from support.processes import Command
+from support.rows import rows_in_bins, write_rows
+from support.running import ROOT, mrcr_command, run, run_with_row_1_failing, standing
+from support.servers import BAD_LUCK, HANG
+
+from inspect_mrcr import MrcrError, mrcr, resume_runs
+
+
+def test_a_run_that_is_alive_on_another_machine_is_not_bought(server, monkeypatch):
+    server.script = lambda request: HANG
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", "-T", "data=demo", "--limit", 1, *server.flags())
+    process.wait_until(lambda: server.requests)
+    shutil.copytree("logs", "mounted")
+    process.stop()
+    monkeypatch.setenv("MRCR_CACHE_DIR", str(Path("other").absolute()))
+    server.fail_rows()
+    for _ in range(2):
+        with pytest.raises(MrcrError, match="--force"):
+            resume_runs("mounted")
+    assert server.requests == []
+    assert resume_runs("mounted", force=True)[0].lacking == 0
+    assert resume_runs("mounted", epochs=2)[0].requests == 1
+
+
+def test_rows_that_a_limit_stopped_are_run_and_ungraded_ones_are_graded(server):
+    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([2])))
+    run(task, **server.model(), message_limit=3, log_dir="limited")
+    run(task, **server.model(), score=False, log_dir="ungraded")
+    server.fail_rows()
+    assert [resume_runs(logs)[0].requests for logs in ("limited", "ungraded")] == [2, 0]
+    assert len(server.requests) == 2
+    assert standing("limited") == [[2, 1, False, False]]
+    assert standing("ungraded") == [[2, 1, False, False]]
+
+
+def test_a_killed_run_of_the_root_file_is_finished_by_two_resumes_at_once(server):
+    server.script = lambda request: HANG if len(server.requests) > 3 else request.answer
+    data = write_rows("rows.jsonl", rows_in_bins([6]))
+    process = Command(
+        "inspect", "eval", ROOT / "mrcr.py", "-T", f"data={data}", *server.flags(), "--max-connections", 1
+    )
+    process.wait_until(lambda: len(server.requests) == 4)
+    assert "still going" in mrcr_command("resume", "logs").stderr
+    process.stop()
+    assert resume_runs("logs", dry_run=True)[0].requests == 3
+    assert len(list_eval_logs("logs")) == 1
+
+    second_is_waiting = threading.Event()
+    server.script, server.requests = lambda request: second_is_waiting.wait(120) and request.answer, []
+    first = Command("mrcr", "resume", Path("logs").absolute(), cwd="/")
+    first.wait_until(lambda: server.requests)
+    second = Command("mrcr", "resume", "logs")
+    second.wait_until(lambda: "Waiting" in second.output)
+    second_is_waiting.set()
+    assert [resume.finish()[0] for resume in (first, second)] == [0, 0]
+    assert server.rows_sent == [3, 4, 5]
+    assert standing() == [[6, 1, False, False]]
+
+
+def test_a_live_run_without_a_realtime_log_is_left_alone(server, monkeypatch):
+    server.script = lambda request: HANG
+    flags = ["-T", "data=demo", "--limit", 1, "--no-log-realtime", *server.flags()]
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", *flags)
+    process.wait_until(lambda: server.requests)
+    server.fail_rows()
+    assert "still going" in mrcr_command("resume", "logs").stderr
+    with monkeypatch.context() as another_machine:
+        another_machine.setenv("MRCR_CACHE_DIR", str(Path("other").absolute()))
+        assert "add --force" in mrcr_command("resume", "logs").stderr
+    assert server.requests == []
+    process.stop()
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert len(server.requests) == 1
+
+
+def test_a_log_that_lost_its_end_is_mended(server):
+    log = Path(run_with_row_1_failing(server).location)
+    log.write_bytes(log.read_bytes()[:-200])
+    assert mrcr_command("resume", log).exit_code == 0
+    assert server.rows_sent == [1]
+    assert standing() == [[3, 1, False, False]]
+
+
+@pytest.mark.parametrize("share_kept", [0.5, 0.01])
+def test_rows_that_a_damaged_log_may_hold_are_bought_only_with_force(server, share_kept):
+    run_with_row_1_failing(server)
+    log = Path(resume_runs("logs", epochs=3)[0].log)
+    server.fail_rows()
+    log.write_bytes(log.read_bytes()[: int(share_kept * log.stat().st_size)])
+    stopped = mrcr_command("resume", "logs", "--price", "1000,0")
+    assert stopped.exit_code == 2
+    assert "$" in stopped.stderr
+    assert server.requests == []
+    assert mrcr_command("resume", "logs", "--force").exit_code == 0
+    assert server.requests
+
+
+def test_after_ctrl_c_the_rows_that_were_answered_are_not_counted_as_lacking(server):
+    server.script = lambda request: BAD_LUCK
+    run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([5]))), **server.model(), max_connections=1)
+    server.script, server.requests = lambda request: HANG if len(server.requests) > 2 else request.answer, []
+    process = Command("mrcr", "resume", "logs")
+    process.wait_until(lambda: len(server.requests) == 3)
+    assert "Rows with no result: 3." in process.stop(signal.SIGINT)[1]
