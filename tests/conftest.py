@@ -39,7 +39,8 @@ def pytest_configure(config):
         MRCR_DEEPMIND_URL=nowhere,
         HTTPS_PROXY=nowhere,
         AWS_EC2_METADATA_DISABLED="true",
-        PYTHONPATH=str(Path(__file__).parent),  # for the process that commands are forked from
+        # For the process that commands are forked from.
+        PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),
         # Each of these saves a run more time than its rows take.
         SSL_CERT_DIR=home.name,
         INSPECT_DISPLAY="log",
