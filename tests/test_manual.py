@@ -1,9 +1,11 @@
 """The manual's examples run, its sample outputs are fresh, and its links lead somewhere."""
 
 import re
+import textwrap
 
 import pytest
 from manual import BLOCK, PAGES, VARYING, with_fresh_output
+from support.imports import PACKAGE
 from support.running import ROOT
 
 import inspect_mrcr
@@ -39,3 +41,15 @@ def test_the_python_page_lists_every_export():
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_readme_shows_the_task_as_it_is():
+    [shown] = re.findall(r"(?ms)^```py\n(.*?)^    \.\.\.$", (ROOT / "README.md").read_text("utf-8"))
+    assert textwrap.indent(shown, "    ") in (PACKAGE / "tasks.py").read_text("utf-8")
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    page = (ROOT / "docs/reference/architecture.md").read_text("utf-8")
+    files = [path.as_posix() for path in (*PACKAGE.rglob("*.py"), *(ROOT / "tests").rglob("*.py"), ROOT / "mrcr.py")]
+    named = re.findall(r"[\w/]+\.py", page)
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []

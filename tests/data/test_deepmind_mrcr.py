@@ -170,3 +170,12 @@ def test_cells_that_a_spreadsheet_cut_are_never_run_as_the_published_set():
 def test_a_files_columns_and_not_its_suffix_say_whose_it_is():
     assert prepare_data(data=write_rows("theirs.parquet", [deepmind_row()])).rows == {"4k-8k": 1}
     assert panel(run(mrcr(data=write_rows("ours.csv", [make_row()]))))["mean"] == 1
+
+
+def test_the_file_of_all_rows_up_to_128k_is_never_mixed_with_the_bands():
+    write_rows("set/mrcr_v2p1_2needle_upto_128K_dynamic_fewshot_text_style_fast.csv", [deepmind_row()])
+    write_rows(f"set/{band_name(262_144)}", [deepmind_row(1, 1, 200_000)])
+    assert deepmind_mrcr_v2(data="set").metadata["mrcr"]["revision"] == "v2p1-upto_128K"
+    assert deepmind_mrcr_v2(data="set", bins="128k-256k").metadata["mrcr"]["revision"] == "v2p1"
+    with pytest.raises(MrcrError, match="separate measurements"):
+        deepmind_mrcr_v2(data="set", bins="4k-256k")

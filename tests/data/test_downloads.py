@@ -15,7 +15,7 @@ import pytest
 from datasets import Dataset, DatasetDict
 from inspect_ai import eval_retry
 from support.processes import python, shell
-from support.rows import make_row, rows_in_bins, turns_of, write_rows
+from support.rows import file_of, make_row, rows_in_bins, turns_of, write_rows
 from support.running import ids, mrcr_command, panel, run
 from support.servers import BAD_LUCK, COMMIT, FileServer
 
@@ -242,3 +242,13 @@ def test_prepare_does_not_overwrite_other_data(halves):
     with pytest.raises(MrcrError, match="already holds other data"):
         prepare_data(data="demo", needles=4, to="copy")
     assert halves[0].read_bytes() == before
+
+
+def test_counts_that_were_edited_after_they_were_prepared_are_refused():
+    prepare_data(data=file_of(1), to="carry")
+    path = Path("carry/2needle/2needle_0.jsonl.mrcr.json")
+    notes = json.loads(path.read_bytes())
+    notes["counts"][0][0] = 9000
+    path.write_text(json.dumps(notes), "utf-8")
+    with pytest.raises(MrcrError, match="is damaged"):
+        mrcr(data="carry")

@@ -1,4 +1,4 @@
-"""Runs the shell blocks of docs/gate.md against real vLLM, with its ports and rows that a small model can read."""
+"""Runs the shell blocks of the gate guides against real vLLM, with its ports and rows that a small model can read."""
 
 import os
 import re
@@ -14,9 +14,8 @@ from inspect_mrcr import report_rows
 
 pytestmark = needs_servers
 WINDOW = 32_768
-MAKE_SET, TWO_SERVERS, ONE_GPU, SAVE_BASELINE, IN_CI = re.findall(
-    r"(?ms)^```sh\n(.*?)^```$", (ROOT / "docs/gate.md").read_text("utf-8")
-)
+GUIDES = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("gate.md", "nightly.md"))
+MAKE_SET, TWO_SERVERS, ONE_GPU, SAVE_BASELINE, IN_CI = re.findall(r"(?ms)^```sh\n(.*?)^```$", GUIDES)
 RUN_FUNCTION = TWO_SERVERS.partition("run original")[0]
 VERDICT = re.compile(r"^(Pass|Fail|Undecided):", re.MULTILINE)
 

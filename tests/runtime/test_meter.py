@@ -5,7 +5,9 @@ import threading
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
+import anyio
 import pytest
 from inspect_ai.solver import SolverSpec
 from support.api_bodies import Reply
@@ -15,6 +17,8 @@ from support.running import mrcr_command, run
 from support.servers import DROP
 
 from inspect_mrcr import compare_runs, mrcr, report_table
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.meter import TimeMeter
 
 INPUT_PRICE, OUTPUT_PRICE, MAX_TOKENS = 2, 8, 4000
 PRICES = {"": (INPUT_PRICE, OUTPUT_PRICE)}
@@ -138,3 +142,23 @@ def test_no_request_starts_once_the_time_is_up(server):
 
     mrcr_command(*command)
     assert len(server.requests) == 2 + 1
+
+
+@pytest.mark.parametrize(("seconds", "side_by_side"), [(1000, True), (100, False)])
+def test_attempts_overlap_only_if_the_pace_so_far_leaves_time_for_them_all(monkeypatch, seconds, side_by_side):
+    """The first attempt takes 40 s, so two more would end at 120 s."""
+    clock = SimpleNamespace(now=1, monotonic=lambda: clock.now)
+    monkeypatch.setattr("inspect_mrcr.runtime.meter.time", clock)
+    meter, usage = TimeMeter(seconds), Usage("m", sent=100)
+
+    async def can_overlap():
+        async with meter.room_for(usage, usage):
+            clock.now += 40
+            meter.count(usage)
+        async with meter.room_for(usage, usage):
+            with anyio.move_on_after(0):  # only a wait can be cancelled
+                async with meter.room_for(usage, usage):
+                    return True
+        return False
+
+    assert anyio.run(can_overlap) == side_by_side

@@ -5,6 +5,7 @@ import math
 import pytest
 from support.scripted_runs import BINS, OVERFLOW, make_run
 
+from inspect_mrcr import MrcrError
 from inspect_mrcr.toolbox.analysis.comparison import compare_rows
 from inspect_mrcr.toolbox.analysis.gate import Gate
 
@@ -57,3 +58,19 @@ def test_a_candidate_may_be_surely_worse_and_undecided():
     found = compared({"4k-8k": BASE}, {"4k-8k": [0] * 8 + BASE[8:]}, margin=0.05)
     assert found.verdict == "undecided"
     assert found.high < 0
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "cause"),
+    [
+        (
+            make_run({"4k-8k": [1]}, facts={"gold": "a"}),
+            make_run({"4k-8k": [1]}, facts={"gold": "b"}),
+            "different data",
+        ),
+        (make_run({"4k-8k": [1]}), make_run({"4k-8k": [1]}, first_row=5), "ran none of the rows"),
+    ],
+)
+def test_sides_with_no_row_in_common_get_no_verdict(baseline, candidate, cause):
+    with pytest.raises(MrcrError, match=cause):
+        compare_rows(baseline, candidate, Gate(0.03, 0.15), None, "official")

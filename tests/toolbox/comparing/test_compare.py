@@ -117,3 +117,9 @@ def test_plan_report_and_compare_use_one_figure_and_one_test(bins):
     assert plan_sweep(data="demo", bins=bins).figure == compared.figure
     assert table["figure"].item() == compared.figure
     assert table["difference_high"].item() == pytest.approx(compared.high)
+
+
+def test_the_printed_command_keeps_the_users_flags():
+    gate({"4k-8k": [1, 0]}, {"4k-8k": [0, 1]})
+    advice = compare_runs("old", "new", bin_margin=0.5, metric="exact", force=True).advice[-1]
+    assert advice.command.startswith("mrcr compare old new --bin-margin 0.5 --metric exact --force --margin ")

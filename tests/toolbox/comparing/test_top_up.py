@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.api_bodies import Reply
-from support.rows import chat_of, deepmind_row, file_of, rows_on_shared_chats, write_rows
+from support.rows import chat_of, deepmind_row, file_of, rows_in_bins, rows_on_shared_chats, write_rows
 from support.running import PLENTY, mrcr_command, run
 from support.servers import BAD_LUCK, ModelServer
 
@@ -130,3 +130,22 @@ def test_deepminds_few_chats_are_bought_in_parts_and_can_pass(server):
     for folder in ("old", "new"):
         run(deepmind_mrcr_v2(data=data, per_bin=1), **server.model(name=folder), log_dir=folder)
     assert compare_runs("old", "new", margin=0.3, force=True, **PLENTY).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "cause"),
+    [({}, {"max_row_tokens": "8k"}, "length filter"), ({"bins": "4k-8k"}, {"bins": "8k-16k"}, "no bin in common")],
+)
+def test_sides_that_would_not_draw_the_same_rows_are_refused(baseline, candidate, cause):
+    data = write_rows("rows.jsonl", rows_in_bins([1, 1]))
+    run(mrcr(data=data, **baseline), log_dir="old")
+    run(mrcr(data=data, **candidate), log_dir="new")
+    with pytest.raises(MrcrError, match=cause):
+        compare_runs("old", "new", **PLENTY)
+
+
+def test_nothing_is_bought_while_a_damaged_log_may_hold_rows(sides):
+    Path("new/2026-01-01T00-00-00_mrcr_cut.eval").write_bytes(b"PK")
+    with pytest.raises(MrcrError, match="Nothing was sent"):
+        compare_runs("old", "new", **PLENTY)
+    assert [len(server.requests) for server in sides] == [1, 1]

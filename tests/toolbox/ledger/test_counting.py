@@ -27,6 +27,8 @@ from inspect_mrcr import (
     resume_runs,
 )
 from inspect_mrcr.runtime.watch import REPLIES_ARE_NOT_OWN
+from inspect_mrcr.toolbox.ledger.counting import the_one_that_counts
+from inspect_mrcr.toolbox.ledger.records import Result, Status
 
 BY_HAND = ProvenanceData(author="tester", reason="It looked wrong.")
 
@@ -240,3 +242,20 @@ def test_any_mix_of_servers_swaps_caches_failures_damage_and_resumes_agrees_with
                 assert set(own["outcome"]) <= {"wrong_needle" if shift else "right_needle"}
     assert bought_twice == []
     assert len(rows) == 8
+
+
+@pytest.mark.parametrize(
+    ("statuses", "place"),
+    [
+        ([Status.FAILED, Status.SCORED], 1),
+        ([Status.SCORED, Status.FAILED], 0),
+        ([Status.SCORED, Status.OVERFLOW], 0),
+        ([Status.SCORED, Status.SCORED], 1),
+        ([Status.OVERFLOW, Status.FAILED], 1),
+        ([Status.EXCLUDED, Status.FAILED], 0),
+    ],
+)
+def test_the_latest_request_counts_but_never_in_place_of_a_score(statuses, place):
+    requests = [Result("row", 1, status, request=str(n), started=str(n)) for n, status in enumerate(statuses)]
+    assert the_one_that_counts(requests) is requests[place]
+    assert the_one_that_counts(requests[::-1]) is requests[place]

@@ -3,14 +3,19 @@
 import json
 from pathlib import Path
 
+import pytest
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
+from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.solver import generate, system_message
 from support.rows import task_of
-from support.running import keep_last, mrcr_command, run
+from support.running import dollars, keep_last, mrcr_command, run
 from support.scripted_logs import write_log
 
 from inspect_mrcr import mrcr, report_table
+from inspect_mrcr.runtime.providers.price_book import PriceBook
+from inspect_mrcr.toolbox.analysis.bill import Bill
+from inspect_mrcr.toolbox.ledger.reading import read_ledger
 
 
 def test_a_solvers_arguments_tell_lines_apart():
@@ -47,3 +52,22 @@ def test_a_log_that_was_not_scored_is_named_as_such():
     run(mrcr(2, data="demo"), limit=1, score=False)
     assert "--no-score" in mrcr_command("report", "logs").stderr
     assert lines("rows_scored", "error") == [[0, 0]]
+
+
+def test_only_the_model_arguments_that_may_change_answers_make_another_line():
+    for bin, arguments in {"4k-8k": {}, "8k-16k": {"client_timeout": 9}, "16k-32k": {"dtype": "int4"}}.items():
+        log = read_eval_log(write_log({bin: [1]}))
+        log.eval.model_args = arguments
+        write_eval_log(log, log.location)
+    assert lines("line", "rows_scored") == [["lab/model", 2], ["lab/model (dtype=int4)", 1]]
+
+
+def test_a_log_from_before_the_meter_is_billed_for_its_broken_off_attempts_at_its_own_price():
+    log = read_eval_log(write_log({"4k-8k": [1]}))
+    [sample] = log.samples
+    sample.model_usage["lab/model"].total_cost = 1.05  # for its 105 tokens
+    broken_off = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
+    sample.metadata["attempts"] = {"answered": 1, "broken_off": 1, "broken_off_usage": broken_off, "unknown": 2}
+    write_eval_log(log, log.location)
+    assert dollars() == pytest.approx(1.05 + 1.1)
+    assert Bill(read_ledger("logs").runs[0], PriceBook()).uncounted.attempts == 2

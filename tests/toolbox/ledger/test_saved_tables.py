@@ -120,3 +120,19 @@ def test_a_spoilt_detail_is_named_and_a_missing_score_is_refused():
     assert "can't be read in input_tokens" in result.stderr
     rows.drop(columns="official").to_csv("spoilt.csv", index=False)
     assert "has no official score" in mrcr_command("report", "spoilt.csv").stderr
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda rows: rows.iloc[:0], "has no rows"),
+        (lambda rows: pd.concat([rows, rows]), "line 4 repeats"),
+        (lambda rows: rows.assign(official=85), "outside 0 to 1"),
+        (lambda rows: rows.assign(official="high"), "line 2: .*high"),
+        (lambda rows: rows.assign(format=2), "later release"),
+    ],
+)
+def test_a_table_that_would_give_a_wrong_score_is_refused(edit, cause):
+    edit(report_rows(write_log({"4k-8k": [1, 0]}))).to_csv("edited.csv", index=False)
+    with pytest.raises(MrcrError, match=cause):
+        report_table("edited.csv")

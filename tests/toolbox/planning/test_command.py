@@ -7,9 +7,11 @@ from collections import Counter
 import boto3
 import pytest
 import yaml
+from inspect_ai.log import read_eval_log, write_eval_log
 from moto.server import ThreadedMotoServer
 from support.processes import Command, shell
 from support.rows import make_row, rows_in_bins, write_rows
+from support.scripted_logs import write_log
 from support.servers import BAD_LUCK, HANG
 
 from inspect_mrcr import plan_sweep, report_table
@@ -99,3 +101,11 @@ def test_each_provider_gets_its_own_long_timeout_and_a_hopeless_row_is_not_multi
     server.script = lambda request: BAD_LUCK
     shell(*shlex.split(first.replace(",openai/gpt-4.1", "")), "--model-base-url", f"{server.url}/v1")
     assert len(server.requests) == 1
+
+
+def test_the_command_has_the_settings_that_the_pilot_was_measured_under():
+    log = read_eval_log(write_log({"4k-8k": [1]}, config={"reasoning_effort": "low"}, merge_user_turns=True))
+    log.eval.model_args = {"dtype": "int4"}
+    write_eval_log(log, log.location)
+    command = plan_sweep(data="demo", pilot="logs").command
+    assert """--reasoning-effort low -M 'dtype="int4"' -T merge_user_turns=true""" in command

@@ -260,3 +260,13 @@ def test_anthropic_is_sent_no_temperature_unless_the_user_insists():
 )
 def test_requests_that_cannot_be_written(flags, words):
     assert words in mrcr_command("export", "out.jsonl", "--data", "demo", *flags.split()).stderr
+
+
+def test_lm_evals_further_filters_are_not_taken_for_further_replies():
+    lines = [OTHERS["lm-eval"](None, ROWS[1]) | {"filter": name} for name in ("none", "strip")]
+    assert imported(write_rows("samples.jsonl", lines))["official"].count() == 1
+
+
+def test_a_model_that_would_write_every_prompt_to_its_cache_is_told_not_to():
+    export_rows("requests.jsonl", data="rows.jsonl", for_api="openai-batch", model="gpt-5.6")
+    assert lines_of("requests.jsonl")[0]["body"]["prompt_cache_options"] == {"mode": "explicit"}

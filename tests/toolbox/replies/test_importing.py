@@ -234,3 +234,30 @@ def test_grading_does_not_silence_the_warnings_of_a_later_run():
 inspect_mrcr.grade_replies({replies!r}, name="x", data="rows.jsonl")
 inspect_mrcr.mrcr(data="demo", bins="4k-6k")"""
     assert "covers" in " ".join(python(program)[1].split())
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.pdf", "", "not a table"),
+        ("a.csv", "id,reply\n", "has no rows"),
+        ("a.csv", "reply\nx\n", "no column id"),
+        ("a.csv", f"id,reply\n{IDS[0]},\n", "no reply to any"),
+        ("a.csv", f"id,reply,epoch\n{IDS[0]},x,0\n", "epoch is not"),
+        ("a.csv", f"id,reply,input_tokens\n{IDS[0]},x,many\n", "input_tokens is not"),
+        ("a.json", "[{", "not valid JSON"),
+        ("a.json", "[{}, 7]", "item 2 is not"),
+        ("a.json", "{}", "Inspect log"),
+        ("a.jsonl", json.dumps({"id": IDS[0], "reply": {"choices": [7]}}), "not a whole response"),
+    ],
+)
+def test_a_file_that_cannot_be_graded_writes_no_log(name, content, cause):
+    Path(name).write_text(content, "utf-8")
+    with pytest.raises(MrcrError, match=cause):
+        graded(name)
+    assert not Path("logs").exists()
+
+
+def test_replies_outside_the_selection_are_left_out():
+    replies = [{"id": id, "reply": row["answer"]} for id, row in zip(IDS, ROWS, strict=True)]
+    assert len(graded("replies.jsonl", replies, bins="8k-16k")) == 1

@@ -56,6 +56,7 @@ def nights(count):
             {},
             "That may change once stopped is finished.",
         ),
+        ({"a": {"4k-8k": [1, None]}, "b": {"4k-8k": [None, 1]}}, {}, "so none is ranked."),
         ({"dear": WHOLE, "other": WHOLE}, {"prices": DEAR_AND_CHEAP}, "No price is known for other. `--price"),
         (
             {"m": {"4k-8k": [1, 0.96, 0.2, OVERFLOW]}},

@@ -211,3 +211,11 @@ def test_one_failed_row_does_not_let_every_row_start_at_once(server):
         {other.id for other in samples if other.started_at <= each.started_at < other.completed_at} for each in samples
     ]
     assert max(map(len, open_rows)) <= 2
+
+
+def test_counts_by_name_may_add_a_bin_and_a_new_bin_needs_one():
+    data = write_rows("rows.jsonl", rows_in_bins([3, 3, 3]))
+    run(mrcr(data=data, per_bin="4k-8k:1"))
+    assert resume_runs("logs", task_args={"per_bin": "4k-8k:2,8k-16k:1"})[0].requests == 2
+    with pytest.raises(MrcrError, match="Give one for 16k-32k"):
+        resume_runs("logs", task_args={"bins": "all"})

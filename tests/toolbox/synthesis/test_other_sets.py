@@ -1,13 +1,15 @@
 """Sets for training, which share no text with a test."""
 
+import json
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from support.rows import prose, turns_of, write_rows
+from support.rows import make_row, prose, turns_of, write_rows
 from support.running import mrcr_command
 
 from inspect_mrcr import MrcrError, check_data, generate_set
+from inspect_mrcr.toolbox.synthesis.other_sets import texts_to_exclude
 
 SMALL = {"needles": 2, "bins": "4k-8k", "per_bin": 12}
 
@@ -49,3 +51,12 @@ def test_too_little_material_names_what_was_excluded():
     with pytest.raises(MrcrError, match=r"--exclude took out \d+ texts"):
         generate_set("train.parquet", **SMALL, writings="test.parquet", exclude=["test.parquet"])
     assert not Path("train.parquet").exists()
+
+
+def test_a_folder_is_excluded_whole_and_a_set_with_no_writings_is_refused():
+    for needles in (2, 4):
+        write_rows(f"set/{needles}needle.parquet", [make_row(needles, needles)])
+    assert texts_to_exclude("set") == texts_of("set/2needle.parquet") | texts_of("set/4needle.parquet")
+    bare = make_row() | {"prompt": json.dumps([{"role": "user", "content": "Hello."}])}
+    with pytest.raises(MrcrError, match="would do nothing"):
+        texts_to_exclude(write_rows("bare.jsonl", [bare]))

@@ -1,0 +1,43 @@
+"""A resume sends its rows just as the run sent the others."""
+
+import json
+
+import pytest
+from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai.solver import generate, system_message
+from support.running import run_with_row_1_failing, standing
+
+from inspect_mrcr import MrcrError, report_table, resume_runs
+
+
+def resumed_header(**options):
+    return read_eval_log(resume_runs("logs", **options)[0].log, header_only=True)
+
+
+def test_joined_opening_turns_stay_joined(server):
+    run_with_row_1_failing(server, task_args={"merge_user_turns": True})
+    resume_runs("logs")
+    assert [message["role"] for message in server.requests[0].messages[:2]] == ["user", "assistant"]
+    assert standing() == [[3, 1, False, False]]
+
+
+@pytest.mark.parametrize(("lift_limits", "limit"), [(False, 99_000), (True, None)])
+def test_a_solvers_limits_are_kept_unless_they_are_lifted(server, lift_limits, limit):
+    run_with_row_1_failing(server, solver=[system_message("Be brief."), generate()], token_limit=99_000)
+    assert resumed_header(lift_limits=lift_limits).eval.config.token_limit == limit
+
+
+def test_a_solvers_other_models_are_kept(server):
+    solver = [system_message("Be brief."), generate()]
+    run_with_row_1_failing(server, solver=solver, model_roles={"helper": "mrcr/random-needle"})
+    assert resumed_header().eval.model_roles["helper"].model == "mrcr/random-needle"
+    assert json.loads(report_table("logs")["settings"][0])["role_helper"] == "mrcr/random-needle"
+
+
+def test_a_solver_that_only_its_program_knows_is_refused(server):
+    log = read_eval_log(run_with_row_1_failing(server).location)
+    log.plan.steps[1].solver = "defined_elsewhere"
+    write_eval_log(log, log.location)
+    with pytest.raises(MrcrError, match="defined_elsewhere can't be rebuilt"):
+        resume_runs("logs")
+    assert server.requests == []
