@@ -12,10 +12,7 @@ from support.rows import row_of, rows_in_bins, task_of, write_rows
 from support.running import panel, run
 from support.servers import TOO_LONG
 
-from inspect_mrcr import (
-    mrcr,
-    report_table,
-)
+from inspect_mrcr import mrcr, report_table
 from inspect_mrcr.metrics import (
     area,
     area_to_128k,

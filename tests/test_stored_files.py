@@ -7,11 +7,7 @@ from pathlib import Path
 
 import pytest
 from inspect_ai import eval_set, score
-from inspect_ai.log import (
-    read_eval_log,
-    recompute_metrics,
-    write_eval_log,
-)
+from inspect_ai.log import read_eval_log, recompute_metrics, write_eval_log
 from support.running import PLENTY, STORED, ids, mrcr_command, names_in, outcomes, panel, run, scores, standing
 from support.servers import BAD_LUCK
 

@@ -16,13 +16,7 @@ from support.processes import shell
 from support.rows import make_row, prose, rows_in_bins, task_of, write_rows
 from support.running import ROOT, panel, run, scores
 
-from inspect_mrcr import (
-    guarded_generate,
-    mrcr,
-    mrcr_2needle,
-    mrcr_4needle,
-    mrcr_8needle,
-)
+from inspect_mrcr import guarded_generate, mrcr, mrcr_2needle, mrcr_4needle, mrcr_8needle
 
 AWKWARD = " \r\n\t“é” 日本語 😀 <|endoftext|> {x} \\n \u2028 \x00 attachment://abc  \n"
 

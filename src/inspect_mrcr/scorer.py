@@ -8,12 +8,7 @@ from inspect_ai.scorer import Score, Scorer, Target, scorer
 from inspect_ai.solver import TaskState
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.log_schema import (
-    QUESTION_ONLY_KEY,
-    RETRY_KEY,
-    ScoreMetadata,
-    fact_in,
-)
+from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RETRY_KEY, ScoreMetadata, fact_in
 from inspect_mrcr.metrics import score_metrics
 from inspect_mrcr.rules.grades import GRADES, Grade
 from inspect_mrcr.rules.outcomes import Ending, Outcome, assess

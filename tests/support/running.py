@@ -7,19 +7,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from inspect_ai import Task, eval
-from inspect_ai.log import (
-    read_eval_log_sample_summaries,
-)
+from inspect_ai.log import read_eval_log_sample_summaries
 from inspect_ai.model import GenerateConfig
 from inspect_ai.solver import generate, solver
 
-from inspect_mrcr import (
-    mrcr,
-    mrcr_scorer,
-    report_rows,
-    report_table,
-    write_report,
-)
+from inspect_mrcr import mrcr, mrcr_scorer, report_rows, report_table, write_report
 from inspect_mrcr.cli import main
 from inspect_mrcr.rules.conversation import Message, read_conversation
 from inspect_mrcr.rules.grades import GRADES

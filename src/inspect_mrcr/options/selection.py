@@ -4,13 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.options.values import (
-    parse_bins,
-    parse_per_bin,
-    parse_size,
-    parse_spans,
-    parse_whole,
-)
+from inspect_mrcr.options.values import parse_bins, parse_per_bin, parse_size, parse_spans, parse_whole
 from inspect_mrcr.rules.bins import Bin, Span, parts_of_bins
 from inspect_mrcr.rules.protocols import LabProtocol
 

@@ -113,7 +113,10 @@ def _own_loop(text: str, answer: str, conversation: Conversation) -> str | None:
 
 
 def final_loop(text: str, least_repeats: int = LEAST_REPEATS, least_length: int = LEAST_LENGTH) -> str | None:
-    """The end of the text, if that is one piece over and over. All whitespace counts as the same."""
+    """The end of the text, if that is one piece over and over. All whitespace counts as the same.
+
+    Only exact repeats count, since a model may well reason through a list.
+    """
     tail = re.sub(r"\s", " ", text[-LONGEST_PIECE * least_repeats :])
     for size in range(1, len(tail) // least_repeats + 1):
         repeats = max(least_repeats, math.ceil(least_length / size))

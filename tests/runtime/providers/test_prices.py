@@ -10,25 +10,11 @@ import pytest
 from support import api_bodies, price_table
 from support.api_bodies import Reply
 from support.billing import LABS, Biller
-from support.rows import (
-    deepmind_row,
-    file_of,
-    row_of,
-    rows_in_bins,
-    rows_on_shared_chats,
-    task_of,
-    write_rows,
-)
+from support.rows import deepmind_row, file_of, row_of, rows_in_bins, rows_on_shared_chats, task_of, write_rows
 from support.running import dollars, report_text, run
 from support.servers import BAD_LUCK, HANG, TOO_LONG, Raw, stream_of
 
-from inspect_mrcr import (
-    compare_runs,
-    deepmind_mrcr_v2,
-    mrcr,
-    plan_sweep,
-    resume_runs,
-)
+from inspect_mrcr import compare_runs, deepmind_mrcr_v2, mrcr, plan_sweep, resume_runs
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.price_book import PriceBook
 

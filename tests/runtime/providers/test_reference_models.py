@@ -8,10 +8,7 @@ from inspect_ai.model import ChatMessageAssistant, ChatMessageUser, get_model
 from support.rows import make_row, messages_of, write_rows
 from support.running import assessed, run, scores
 
-from inspect_mrcr import (
-    MrcrError,
-    mrcr,
-)
+from inspect_mrcr import MrcrError, mrcr
 
 
 def outcomes_of(model, rows):

@@ -157,9 +157,9 @@ def test_the_panel_and_the_report_give_one_mean(server):
     assert mean_of_all()["exact_match"].item() == pytest.approx(shown["exact_match"])
 
 
-def test_any_mix_of_servers_swaps_caches_failures_damage_and_resumes_agrees_with_a_simple_model(four_rows, seed=0):
+def test_any_mix_of_servers_swaps_caches_failures_damage_and_resumes_agrees_with_a_simple_model(four_rows):
     """In the model, a row has a score once its own server's first model has answered it, until it is invalidated."""
-    rng = random.Random(seed)
+    rng = random.Random(0)
     with ModelServer() as right, ModelServer() as wrong:
         shifts = {right: 0, wrong: 1}
         answered = {server: set() for server in shifts}
@@ -225,9 +225,9 @@ def test_any_mix_of_servers_swaps_caches_failures_damage_and_resumes_agrees_with
         bought_twice = []
         for server in shifts:
             server.script = script_of(server)
-            run(four_rows, **server.model(), cache=True, sample_id=four_rows.dataset[seed].id, log_dir="warm-up")
+            run(four_rows, **server.model(), cache=True, sample_id=four_rows.dataset[0].id, log_dir="warm-up")
             answered[server].clear()
-            failing.update([seed + 1])
+            failing.add(1)
             run(four_rows, **server.model(), cache=True)
         steps = [copy_a_log, regrade_a_log, invalidate_a_row, damage_a_log, copy_a_log]
         rng.shuffle(steps)

@@ -7,11 +7,7 @@ from support.rows import band_name, deepmind_row, write_rows
 from support.running import mrcr_command
 from support.scripted_logs import write_log
 
-from inspect_mrcr import (
-    MrcrError,
-    generate_set,
-    plan_sweep,
-)
+from inspect_mrcr import MrcrError, generate_set, plan_sweep
 
 
 def test_a_plan_needs_no_price_and_shows_the_one_that_it_used():

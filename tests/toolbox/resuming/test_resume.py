@@ -153,14 +153,14 @@ def test_a_key_in_a_log_is_not_used(server):
     assert read_eval_log(line.log).eval.model_args == {}
 
 
-def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server, seed=0):
-    rng, answered, state = random.Random(seed), Counter(), {"luck": 0.5, "kill_at": None}
+def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server):
+    rng, answered, state = random.Random(0), Counter(), {"luck": 0.5, "kill_at": None}
 
     def script(request):
         row = row_of(request)
         if state["kill_at"] and len(server.requests) >= state["kill_at"]:
             return HANG
-        if random.Random(f"{seed} {row} {next(attempts[row])}").random() > state["luck"]:
+        if random.Random(f"0 {row} {next(attempts[row])}").random() > state["luck"]:
             return BAD_LUCK if row % 2 else Reply(request.answer[:50], stop="abort")
         answered[row] += 1
         return request.prefix + request.needle(row % 3)

@@ -4,10 +4,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, cast
 
-from inspect_ai.model import (
-    GenerateConfig,
-    Model,
-)
+from inspect_ai.model import GenerateConfig, Model
 
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, provider_client
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption

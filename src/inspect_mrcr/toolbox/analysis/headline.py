@@ -3,11 +3,7 @@
 from collections import Counter
 
 from inspect_mrcr.rules.bins import Bin, bin_of_id
-from inspect_mrcr.toolbox.analysis.aggregates import (
-    Aggregate,
-    area_over,
-    parse_aggregate,
-)
+from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, area_over, parse_aggregate
 from inspect_mrcr.toolbox.analysis.run_scores import RunScores
 from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run

@@ -12,12 +12,7 @@ from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
 from inspect_mrcr.runtime.providers.model_facts import advertised_window
 from inspect_mrcr.runtime.providers.price_book import PriceBook
-from inspect_mrcr.toolbox.analysis.aggregates import (
-    MEAN_ALL,
-    Aggregate,
-    bin_aggregate,
-    report_aggregates,
-)
+from inspect_mrcr.toolbox.analysis.aggregates import MEAN_ALL, Aggregate, bin_aggregate, report_aggregates
 from inspect_mrcr.toolbox.analysis.bill import Bill
 from inspect_mrcr.toolbox.analysis.headline import choose_headline
 from inspect_mrcr.toolbox.analysis.lengths import Lengths

@@ -27,12 +27,6 @@ PASSED_BY_NONE = {
     "8needle_64k-128k_619", "8needle_64k-128k_631",
 }  # fmt: skip
 UNFAIR_ROWS = ASK_FOR_DETAILS | PASSED_BY_NONE
-_KNOWN_SETS = [
-    (OPENAI_DATASET, "fixed"),
-    (OPENAI_DATASET, "original"),
-    (DEEPMIND_DATASET, ""),
-    (DEEPMIND_DATASET, "v2p1"),
-]
 
 
 class Ceiling(NamedTuple):
@@ -60,6 +54,14 @@ def ceiling_of(table: Table) -> Ceiling | None:
         return None
     fair_shares = [fmean(row not in UNFAIR_ROWS for row in scores.values[bin]) for bin in weights]
     return Ceiling(rows, fmean(fair_shares, list(weights.values())))
+
+
+_KNOWN_SETS = [
+    (OPENAI_DATASET, "fixed"),
+    (OPENAI_DATASET, "original"),
+    (DEEPMIND_DATASET, ""),
+    (DEEPMIND_DATASET, "v2p1"),
+]
 
 
 class Published(BaseModel, frozen=True, str_strip_whitespace=True):

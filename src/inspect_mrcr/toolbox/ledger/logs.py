@@ -7,16 +7,7 @@ from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_ev
 
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.memory import collector_paused
-from inspect_mrcr.log_schema import (
-    FORMAT,
-    PACKAGE,
-    RECORD_KEY,
-    RESUME_KEY,
-    SCORER,
-    ResumeRecord,
-    RunRecord,
-    fact_in,
-)
+from inspect_mrcr.log_schema import FORMAT, PACKAGE, RECORD_KEY, RESUME_KEY, SCORER, ResumeRecord, RunRecord, fact_in
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.answerers import is_another_model
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries

@@ -10,15 +10,7 @@ from inspect_ai.log import EvalLog, read_eval_log_sample
 from inspect_ai.model import ModelUsage
 
 from inspect_mrcr._util.files import text_sha256
-from inspect_mrcr.log_schema import (
-    IMPORTED_PROVIDER,
-    METRICS,
-    NOT_OWN,
-    SCORER,
-    Attempts,
-    SampleMetadata,
-    ScoreMetadata,
-)
+from inspect_mrcr.log_schema import IMPORTED_PROVIDER, METRICS, NOT_OWN, SCORER, Attempts, SampleMetadata, ScoreMetadata
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens, with_counts
 from inspect_mrcr.runtime.providers.table import provider_of

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-from inspect_ai.model import (
-    ModelCall,
-    ModelOutput,
-)
+from inspect_ai.model import ModelCall, ModelOutput
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.runtime.classify import Rejection, Reply, classify_response, quote

@@ -18,12 +18,7 @@ from inspect_mrcr.data.loading import SelectedRows, rows_for
 from inspect_mrcr.options.task_options import DataOptions
 from inspect_mrcr.options.values import Typed, parse_choice, parse_size
 from inspect_mrcr.rules.conversation import Message, merge_opening_turns
-from inspect_mrcr.toolbox.replies.batch_files import (
-    BATCH_APIS,
-    generation_for,
-    how_to_submit,
-    write_requests,
-)
+from inspect_mrcr.toolbox.replies.batch_files import BATCH_APIS, generation_for, how_to_submit, write_requests
 
 BATCH_TOKENS = 2 * 2**20
 _MESSAGES = [("messages", pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())])))]
