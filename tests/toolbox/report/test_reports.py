@@ -140,6 +140,12 @@ def test_formats_hold_the_same_unrounded_rows_and_names_stay_text():
     assert "\x1b" not in write_report("logs")
 
 
+def test_the_full_report_heads_its_columns_with_the_manuals_words():
+    write_log({"4k-8k": [1, 0]})
+    html = MarkdownIt().enable("table").render(write_report("logs", format="md", show_all=True))
+    assert "<th>Figure</th>" in html
+
+
 def test_another_scorer_with_a_like_name_changes_nothing():
     log = read_eval_log(write_log({"4k-8k": [0.25]}))
     log.samples[0].scores["mrcr_scorer_mine"] = Score(value=1)

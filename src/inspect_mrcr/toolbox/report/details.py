@@ -122,7 +122,7 @@ def _outcomes(table: Table) -> Grid:
 
 def _every_aggregate(table: Table) -> Grid:
     has_strict = GRADES[table.measurement.lab_protocol.grade].has_strict_reading
-    header = ["Model", "Aggregate", "Score", "95% interval", "Rows", "Exact", "Strict", "Difference", "Its interval"]
+    header = ["Model", "Figure", "Score", "95% interval", "Rows", "Exact", "Strict", "Difference", "Its interval"]
     cells: list[list[str]] = []
     shown = None
     for line in table.lines:
