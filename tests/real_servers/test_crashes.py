@@ -1,5 +1,6 @@
 """A real vLLM is killed in the middle of a run."""
 
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -30,6 +31,7 @@ def kill_in_a_run(request):
                 process = Command("inspect", "eval", *task, *server, *small, *flags)
                 stack.callback(process.stop)
                 process.wait_until(lambda: answers_at(port) >= 2)
+                time.sleep(0.3)  # vLLM logs an answer just before it sends it
             return process, port
 
         yield kill

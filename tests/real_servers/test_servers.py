@@ -17,7 +17,6 @@ from starting import (
     vllm,
     vllm_behind_litellm,
 )
-from support.processes import Command
 from support.running import run
 
 from inspect_mrcr import MrcrError, compare_runs, mrcr, report_rows, report_table, resume_runs
@@ -37,7 +36,7 @@ def demo(per_bin, bins="4k-8k"):
 
 @pytest.mark.parametrize("start", [ollama, llama_cpp, transformers, vllm, vllm_behind_litellm])
 def test_rows_beyond_the_window_are_unscored_until_it_is_larger(start, port):
-    with Command(SMALL, port) as model:
+    with start(SMALL, port) as model:
         log = run(demo(2, "4k-8k,16k-32k"), **model, max_tokens=8)
     assert log.status == "success"
     rows = report_rows("logs").set_index("bin")
@@ -46,7 +45,7 @@ def test_rows_beyond_the_window_are_unscored_until_it_is_larger(start, port):
     assert set(rows["outcome"]["16k-32k"]) == {"context_overflow"}
     assert set(report_table("logs")["window"]) == {SMALL}
 
-    with held_port() as other_port, Command(LARGE, other_port) as model:
+    with held_port() as other_port, start(LARGE, other_port) as model:
         del model["model"]
         [line] = resume_runs("logs", overflow=True, **model)
     rows = report_rows("logs")
@@ -68,7 +67,7 @@ def assert_scored_as_loops(folder):
 @pytest.mark.parametrize("start", [vllm, vllm_behind_litellm])
 def test_a_loop_is_scored_whether_a_cap_or_vllm_ends_it(start, port):
     detection = {"repetition_detection": {"max_pattern_size": 20, "min_count": 20}}
-    with Command(SMALL, port) as model:
+    with start(SMALL, port) as model:
         run(demo(2), **model, max_tokens=500, log_dir="capped")
         run(demo(2), **model, extra_body=detection, log_dir="detected")
     assert_scored_as_loops("capped")
