@@ -87,9 +87,9 @@ def parse_aggregate(text: str | None, bins: Collection[Bin]) -> Aggregate:
     name = re.sub(r"[- ]to[- ]|^mean[- ](?=all)", lambda match: re.sub("[- ]", "_", match[0]), (text or "auc").lower())
     name = name.removesuffix("_shared")
     known = [MEAN_ALL, *(bin_aggregate(Bin(top)) for top in BIN_EDGES[1:]), *map(mean_to, BIN_EDGES[1:])]
-    by_name = {aggregate.name: aggregate for aggregate in (*known, *map(area_to, BIN_EDGES[2:]))} | {
-        "auc": area_over(bins)
-    }
+    known += map(area_to, BIN_EDGES[2:])
+    by_name = {aggregate.name: aggregate for aggregate in known}
+    by_name["auc"] = area_over(bins)
     if name not in by_name:
         raise MrcrError(f"{text} is not a figure. Give a bin such as 64k-128k, auc_to_256k, mean_to_128k or mean_all.")
     return by_name[name]

@@ -28,9 +28,8 @@ class AggregateValue:
         self._parts = parts
         self.aggregate = aggregate
         self.scores = scores
-        self.range = (
-            aggregate.name if aggregate.kind == "range" else range_label(aggregate.bins or sorted(scores.values))
-        )
+        bins = aggregate.bins or sorted(scores.values)
+        self.range = aggregate.name if aggregate.kind == "range" else range_label(bins)
         self.estimate = scores.estimate(aggregate)
         self.is_blank = math.isnan(self.estimate.mean)
         self.partial = any(part.partial for part in parts)

@@ -26,28 +26,28 @@ def _leader(findings: Findings) -> Iterator[str]:
         yield f"No model has a score for {table.headline.title}, so none is ranked."
         return
     first = with_scores[0]
-    aggregate = aggregate_words(table, first.headline)
+    headline = aggregate_words(table, first.headline)
     score = f"{first.headline.estimate.mean:.3f} (95% interval {interval(first.headline.estimate)})"
     if not found.leaders and len(table.lines) > 1:
-        yield f"No model has a result for every row of {aggregate}, so none is ranked."
+        yield f"No model has a result for every row of {headline}, so none is ranked."
     elif not found.leaders:
-        yield f"{first.name} scores {score} on {aggregate}, over the rows that have a result."
+        yield f"{first.name} scores {score} on {headline}, over the rows that have a result."
     elif len(table.lines) == 1:
-        yield f"{first.name} scores {score} on {aggregate}."
+        yield f"{first.name} scores {score} on {headline}."
     elif len(found.leaders) > 1:
-        yield from _tie(findings, aggregate)
+        yield from _tie(findings, headline)
     elif not found.beaten:
-        yield f"{first.name} is the only model with a result for every row of {aggregate}, and scores {score}."
+        yield f"{first.name} is the only model with a result for every row of {headline}, and scores {score}."
     else:
-        yield f"{first.name} is the best: it scores {score} on {aggregate}, clearly ahead of {found.beaten[0].name}."
+        yield f"{first.name} is the best: it scores {score} on {headline}, clearly ahead of {found.beaten[0].name}."
         if found.not_beaten:
             yield f"These rows can't tell it from {names_of(found.not_beaten)}, which another model beats."
 
 
-def _tie(findings: Findings, aggregate: str) -> Iterator[str]:
+def _tie(findings: Findings, headline: str) -> Iterator[str]:
     found, costs = findings.answer, findings.costs
     scores = [f"{line.name} ({line.headline.estimate.mean:.3f})" for line in found.leaders]
-    yield f"{listed(scores)} tie for the lead on {aggregate}: these rows can't tell them apart."
+    yield f"{listed(scores)} tie for the lead on {headline}: these rows can't tell them apart."
     if found.more_rows_may_help:
         yield "More rows might, and `mrcr resume LOGS -T per_bin=N` adds them."
     if found.by_cost:

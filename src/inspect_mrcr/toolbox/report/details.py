@@ -86,8 +86,9 @@ def published_grid(table: Table, matching: Sequence[Published]) -> Grid:
     for row in matching:
         name = f"{row.model} ({row.settings})" if row.settings else row.model
         theirs.setdefault((name, row.publisher), {})[row.figure] = row.score
-    cells = [[line.name, "this run", *(marked(line.values[f]) for f in aggregates)] for line in table.lines]
-    cells += [[*key, *(number(scores.get(f.name, math.nan)) for f in aggregates)] for key, scores in theirs.items()]
+    cells = [[line.name, "this run", *(marked(line.values[each]) for each in aggregates)] for line in table.lines]
+    for key, scores in theirs.items():
+        cells.append([*key, *(number(scores.get(each.name, math.nan)) for each in aggregates)])
     sources = dict.fromkeys(f"{row.publisher}, {row.source}" if row.source else row.publisher for row in matching)
     notes = [
         "These are their publishers' own figures, with their own settings. They were not run here, and are not ranked."
@@ -133,10 +134,8 @@ def _every_aggregate(table: Table) -> Grid:
             name = "" if shown is line else line.name
             shown = line
             row = [name, value.aggregate.title, score_or_reason(value), interval(value.estimate)]
-            row += [
-                f"{value.rows_scored}/{value.rows_selected}",
-                number(value.scores.side_mean("exact", value.aggregate)),
-            ]
+            row += [f"{value.rows_scored}/{value.rows_selected}"]
+            row += [number(value.scores.side_mean("exact", value.aggregate))]
             row += [number(value.scores.side_mean("strict", value.aggregate)) if has_strict else ""]
             row += [number(value.difference.mean, "+"), interval(value.difference, "+")] if is_compared else ["", ""]
             cells.append(row)

@@ -107,8 +107,8 @@ def by_needles(tables: list[Table], names: list[str]) -> Grid:
     notes = [*model_notes(shown), *partial_notes(line.headline for line in shown)]
     if len(names) < (count := len({line.name for line in lines})):
         notes.insert(0, f"These are {len(names)} of the {count} lines.")
-    aggregates = " or ".join(dict.fromkeys(table.headline.title for table in tables))
-    title = f"{aggregates} on {set_name(tables[0])}, with its 95% interval:"
+    headline_titles = " or ".join(dict.fromkeys(table.headline.title for table in tables))
+    title = f"{headline_titles} on {set_name(tables[0])}, with its 95% interval:"
     return Grid(title, ["Model", *(f"{table.measurement.needles} needles" for table in tables)], cells, notes)
 
 

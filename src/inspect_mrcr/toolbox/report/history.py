@@ -24,10 +24,10 @@ def trend_words(table: Table, history: History) -> str:
         return f"The {len(history.runs)} runs of {history.name} have too few results to show a trend."
     course = "has fallen" if trend.is_worse else "has risen" if trend.is_better else "shows no sure trend"
     ends = "its first run to its last" if count == 1 else f"its first {count} runs to its last {count}"
-    aggregate = aggregate_words(table, history.runs[-1].headline)
+    headline = aggregate_words(table, history.runs[-1].headline)
     if table.headline.kind == "bin":
-        aggregate = f"the score on {aggregate}"
-    return f"{history.name} {course}: from {ends}, {aggregate} moved by {_change(trend)}."
+        headline = f"the score on {headline}"
+    return f"{history.name} {course}: from {ends}, {headline} moved by {_change(trend)}."
 
 
 def latest_run_words(history: History) -> str:
