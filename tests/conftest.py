@@ -50,6 +50,13 @@ def pytest_configure(config):
         LOCAL_API_KEY="test",
         GOOGLE_API_KEY="test",
         OPENROUTER_API_KEY="test",
+        TOGETHER_API_KEY="test",
+        GROQ_API_KEY="test",
+        AZUREAI_API_KEY="test",
+        XAI_API_KEY="test",
+        LITELLM_API_KEY="test",
+        CLOUDFLARE_API_TOKEN="test",
+        CLOUDFLARE_ACCOUNT_ID="test",
     )
 
 
@@ -59,7 +66,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def retries_do_not_wait(monkeypatch):
-    monkeypatch.setattr("inspect_ai.model.ModelAPI.retry_wait", lambda api: wait_none())
+    monkeypatch.setattr("inspect_ai.model._retry.wait_exponential_jitter", lambda **options: wait_none())
 
 
 @pytest.fixture(autouse=True)

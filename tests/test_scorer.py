@@ -3,15 +3,16 @@
 import json
 import random
 from difflib import SequenceMatcher
+from functools import partial
 from pathlib import Path
 
 import pytest
 from inspect_ai import score, task_with
-from inspect_ai.agent import react
+from inspect_ai.agent import AgentSubmit, react
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
 from inspect_ai.model import ChatMessageAssistant, ChatMessageUser, get_model
-from inspect_ai.solver import generate, solver
+from inspect_ai.solver import basic_agent, generate, solver
 from support.api_bodies import Failure, Reply
 from support.rows import make_row, prose, row_of, rows_in_bins, write_rows
 from support.running import keep_last, mrcr_command, own_task, panel, results, run, scores
@@ -53,9 +54,9 @@ def one_row(**options):
     return mrcr(data=write_rows("rows.jsonl", [make_row(0, 4, asked=1, others=9)]), **options)
 
 
-def submit(answer):
-    call = {"id": "1", "type": "function", "function": {"name": "submit", "arguments": f'{{"answer": "{answer}"}}'}}
-    return Reply("", stop="tool_calls", extra={"tool_calls": [call]})
+def submit(answer, words=""):
+    call = {"id": "1", "type": "function", "function": {"name": "submit", "arguments": json.dumps({"answer": answer})}}
+    return Reply(words, stop="tool_calls", extra={"tool_calls": [call]})
 
 
 @pytest.mark.parametrize("slim_log", [False, True])
@@ -77,6 +78,21 @@ def test_an_agents_submitted_answer_is_diagnosed(server):
     assert found.value == 1
     assert found.metadata["outcome"] == "right_needle"
     assert found.metadata["needle_visible"]
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [react, partial(react, submit=AgentSubmit(answer_delimiter=" | ")), partial(basic_agent, submit_append=True)],
+)
+def test_what_an_agent_says_beside_its_answer_is_not_graded(server, agent):
+    rows = [make_row(n, [f"{prose(n)}\n", prose(9)]) for n in range(4)]
+    gold = [row["answer"] for row in rows]
+    replies = [submit(gold[0]), submit(gold[1], "Here it is."), submit(gold[2], gold[2]), submit("No idea.", gold[3])]
+    server.script = lambda request: replies[row_of(request)]
+    log = run(mrcr(data=write_rows("rows.jsonl", rows)), **server.model(), solver=agent())
+    regraded = score(read_eval_log(log.location), mrcr_scorer(), action="overwrite", model="mrcr/oracle")
+    for found in (scores(log), scores(regraded)):
+        assert [each.value for each in found] == [1, 1, 1, 0]
 
 
 @solver

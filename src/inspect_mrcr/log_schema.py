@@ -38,12 +38,13 @@ RETRY_KEY = "mrcr_may_retry"
 # Up to release 0.3, a sample had `rows_selected` under this key of its store.
 OLD_SELECTED_KEY = "mrcr:selected"
 
-# A model output's metadata has how the request ended, whether the server may have dropped part of the prompt,
-# and what this server would usually count for such a prompt.
+# A model output's metadata has how the request ended, and whether the server may have dropped part of the prompt.
 ENDING_KEY = "mrcr_ending"
 MAYBE_CUT_KEY = "mrcr_maybe_cut"
+# It also has what this server would usually count for such a prompt, and the `Cut` that its count shows.
 USUAL_COUNT_KEY = "mrcr:usual_count"
-# If the user set no cap on the output and we sent one, this has it.
+CUT_KEY = "mrcr_cut"
+# If the user set no cap on the output and one was sent, this has it.
 DEFAULT_CAP_KEY = "mrcr_default_cap"
 # If another model than the run's gave it, this names both.
 OTHER_MODEL_KEY = "mrcr_other_model"
@@ -140,7 +141,7 @@ class Attempts(_Logged):
             elif usage.is_counted:
                 brief.broken_off += 1
                 brief.broken_off_usage = _as_inspects(usage) + (brief.broken_off_usage or ModelUsage())
-            else:
+            elif not usage.was_turned_away:
                 brief.unknown += 1
         return brief
 
@@ -189,7 +190,7 @@ class SampleMetadata(_Logged):
     loaded_model: str | None = None
     """With the two above, the fields of an `Answerer`."""
     attempt_usage: list[Usage] | None = None
-    """All that the row put on the meter."""
+    """Every request that the row sent, to any model."""
     attempts: Attempts | None = None
     """Left out for a row that took one plain request."""
     imported_usage: ModelUsage | None = None

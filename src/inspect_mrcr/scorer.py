@@ -12,7 +12,9 @@ from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RETRY_KEY, ScoreMetadata,
 from inspect_mrcr.metrics import score_metrics
 from inspect_mrcr.rules.grades import GRADES, Grade
 from inspect_mrcr.rules.outcomes import Ending, Outcome, assess
+from inspect_mrcr.rules.prompt_cuts import Cut
 from inspect_mrcr.runtime.classify import QUOTED_LENGTH
+from inspect_mrcr.runtime.cut_checks import check_for_cut
 from inspect_mrcr.runtime.evidence import NoAnswer, find_answer, row_conversation
 from inspect_mrcr.runtime.request_checks import check_request
 
@@ -49,26 +51,36 @@ async def score_sample(state: TaskState, target: Target) -> Score:
             raise NoAnswerError(answer.explanation)
         return Score.unscored(reason=answer.reason, explanation=answer.explanation)
     if answer.ending is Ending.OVERFLOW:
-        return Score.unscored(
-            reason=Outcome.CONTEXT_OVERFLOW.value,
-            explanation=f"The prompt does not fit the model. {answer.text[:QUOTED_LENGTH]}",
-            metadata=ScoreMetadata.of_overflow().logged(),
-        )
+        return _overflow(answer.text[:QUOTED_LENGTH])
     conversation = row_conversation(state)
     if state.metadata.get(QUESTION_ONLY_KEY) and not conversation.turns:
         raise MrcrError(_NEVER_LOADED)
+    cut, signs_of_cut = check_for_cut(state, answer, prefix, conversation)
+    if cut is Cut.CLEAR:
+        return _overflow(f"The server answered after dropping a part of it. {signs_of_cut}")
 
     # In a thread, because difflib takes half a minute over a model's 2 MB loop.
     result = await anyio.to_thread.run_sync(
         assess, answer.text, answer.reasoning, answer.ending, gold, prefix, conversation, grade
     )
     found = ScoreMetadata.of(result)
-    remarks = check_request(state, answer, prefix, conversation, found)
+    found.prompt_cut = None if cut is None else cut is Cut.DOUBTFUL
+    remarks = check_request(answer, prefix, conversation, found)
+    if found.prompt_cut:
+        remarks.append(signs_of_cut)
     return Score(
         value=result.ratio,
         answer=answer.text if len(answer.text) <= ANSWER_LENGTH else f"{answer.text[:ANSWER_LENGTH]}…",
         explanation="\n".join([result.explanation, *remarks]),
         metadata=found.logged(),
+    )
+
+
+def _overflow(evidence: str) -> Score:
+    return Score.unscored(
+        reason=Outcome.CONTEXT_OVERFLOW.value,
+        explanation=f"The prompt does not fit the model. {evidence}",
+        metadata=ScoreMetadata.of_overflow().logged(),
     )
 
 

@@ -25,12 +25,10 @@ from inspect_mrcr.options.values import Typed, refuse_unknown
 from inspect_mrcr.outcome_scorer import mrcr_outcome, viewer_config
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import guess_path
-from inspect_mrcr.runtime.inspect_adapter.versions import changes_explained
 from inspect_mrcr.runtime.safeguards import guarded_generate, start_row, with_safeguards
 from inspect_mrcr.scorer import mrcr_scorer
 
 
-@changes_explained()
 def _mrcr_task(name: str, options: RunOptions, data: Data, **selection: Any) -> Task:
     """Every task below is this one: send each row's conversation once, and grade the reply."""
     guess = guess_path(data)

@@ -2,10 +2,13 @@
 
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
-from support.api_bodies import Reply, chat_completion
+from inspect_ai.log import write_eval_log
+from inspect_ai.model import ModelCall
+from support.api_bodies import Failure, Reply, chat_completion, gemini_response, openai_response
 from support.rows import file_of, row_of, write_rows
 from support.running import PLENTY, STORED, mrcr_command, report_text, run
 from support.servers import BAD_LUCK, TOO_LONG, ModelServer, Raw
@@ -20,7 +23,8 @@ from inspect_mrcr import (
     resume_runs,
     write_report,
 )
-from inspect_mrcr.runtime.answerers import SEVERAL_ANSWERERS
+from inspect_mrcr.runtime.answerers import SEVERAL_ANSWERERS, answerer_in
+from inspect_mrcr.runtime.responses import body_of
 
 
 def some_rows(count=4, **options):
@@ -43,6 +47,11 @@ def as_llama_cpp(server, path, size=1000):
 
 def as_vllm(server, root):
     server.pages["/v1/models"] = {"data": [{"id": "m", "max_model_len": 65536, "root": root}]}
+
+
+def as_sglang(server, path, version="default", page="/model_info"):
+    server.pages["/v1/models"] = {"data": [{"id": "m", "owned_by": "sglang", "max_model_len": 65536, "root": "m"}]}
+    server.pages[page] = {"model_path": path, "weight_version": version}
 
 
 def as_ollama(server, digest):
@@ -145,6 +154,9 @@ def test_an_overflow_beside_another_models_reply_is_not_the_runs(server):
     ("load", "first", "second"),
     [
         (as_vllm, ["lab/fp16"], ["lab/awq"]),
+        (as_sglang, ["lab/fp16"], ["lab/awq"]),
+        (as_sglang, ["lab/m", "step-100"], ["lab/m", "step-200"]),
+        (partial(as_sglang, page="/get_model_info"), ["lab/fp16"], ["lab/awq"]),
         (as_ollama, ["a1b2"], ["c3d4"]),
         (as_llama_cpp, ["model.gguf", 900], ["model.gguf", 400]),
     ],
@@ -161,6 +173,77 @@ def test_a_server_that_says_it_has_other_weights_is_sent_nothing(server, load, f
     assert len(report_rows("logs")) == 2
     load(server, *first)
     assert resume_runs("logs")[0].lacking == 0
+
+
+def test_a_resume_stops_if_its_server_comes_up_late_with_other_weights(server):
+    as_vllm(server, "lab/fp16")
+    serve(server, failing={1})
+    run(some_rows(2), **server.model())
+    server.pages = {}
+
+    def script(request):
+        was_up = bool(server.pages)
+        as_vllm(server, "lab/awq")
+        return request.answer if was_up else Failure(503, "Loading model")
+
+    server.script = script
+    with pytest.raises(MrcrError, match=r"lab/fp16.*lab/awq"):
+        resume_runs("logs")
+    assert report_rows("logs")["official"].count() == 1
+
+
+def as_release_0_4_wrote_it(log, **metadata):
+    for sample in log.samples:
+        sample.metadata |= metadata
+    write_eval_log(log)
+
+
+def test_a_run_that_recorded_sglangs_served_name_is_finished(server):
+    as_sglang(server, "lab/fp16")
+    serve(server, failing={1})
+    as_release_0_4_wrote_it(run(some_rows(2), **server.model()), loaded_model="m")
+    serve(server)
+    assert resume_runs("logs")[0].lacking == 0
+
+
+def as_azure(server, snapshot):
+    def script(request):
+        if "messages" in request.body:
+            return Reply(request.answer, model=snapshot) if row_of(request) == 0 else BAD_LUCK
+        body = openai_response(Reply(request.answer, prompt_tokens=request.size // 2, model="mine"))
+        return Raw(body, headers={"x-ms-served-model": snapshot} if snapshot else None)
+
+    server.script = script
+
+
+def run_on_azure(server, monkeypatch):
+    monkeypatch.setenv("AZUREAI_OPENAI_API_KEY", "test")
+    as_azure(server, "gpt-4.1-2025-04-14")
+    return run(some_rows(2), "openai/azure/mine", model_base_url=server.url, model_args={"responses_api": False})
+
+
+@pytest.mark.parametrize("snapshot", ["gpt-4.1-2025-04-14", None])
+def test_a_run_on_azure_is_finished_on_its_other_api(server, monkeypatch, snapshot):
+    run_on_azure(server, monkeypatch)
+    as_azure(server, snapshot)
+    assert resume_runs("logs", model_args={"responses_api": True})[0].lacking == 0
+
+
+def test_another_model_behind_an_azure_deployment_stops_a_resume(server, monkeypatch):
+    run_on_azure(server, monkeypatch)
+    as_azure(server, "gpt-4.1-mini")
+    with pytest.raises(MrcrError, match=r"now it is gpt-4\.1-mini"):
+        resume_runs("logs", model_args={"responses_api": True})
+
+
+def test_a_run_that_recorded_an_azure_deployments_name_is_finished(server, monkeypatch):
+    as_release_0_4_wrote_it(run_on_azure(server, monkeypatch), answered_by="mine")
+    assert resume_runs("logs", model_args={"responses_api": True})[0].lacking == 0
+
+
+def test_a_gemini_reply_that_was_continued_names_its_model():
+    parts = [gemini_response(Reply(text, prompt_tokens=9, model="gemini-x")) for text in ("One", "two")]
+    assert answerer_in(body_of(ModelCall(request={}, response={"responses": parts}))).answered_by == "gemini-x"
 
 
 def test_an_earlier_releases_run_is_not_finished_by_another_model(server):

@@ -13,10 +13,11 @@ from inspect_mrcr.rules.problems import CUT_REPLIES, EMPTY_REPLIES, REFUSALS, ST
 from inspect_mrcr.runtime.set_up_warnings import PROMPTS_ARE_CUT
 
 
-def graded(server, cases, client="compatible"):
+def graded(server, cases, client="compatible", **options):
     """Each case is a row and the reply to it."""
     server.script = lambda request: cases[row_of(request)][1](request)
-    return scores(run(mrcr(data=write_rows("rows.jsonl", [row for row, _ in cases])), **server.model(client)))
+    task = mrcr(data=write_rows("rows.jsonl", [row for row, _ in cases]))
+    return scores(run(task, **server.model(client), **options))
 
 
 def test_running_out_of_window_mid_answer_is_a_cut_output(server):
@@ -91,6 +92,7 @@ def test_a_cut_prompt_is_told_from_a_cached_one(server, client, warnings):
         lambda r: Reply(r.answer[:-5], prompt_tokens=4096),
         lambda r: Reply(r.answer, prompt_tokens=4096),  # the needle is near the start, so the start was seen
     ]
-    found = graded(server, [(make_row(n, tokens=10_000), reply) for n, reply in enumerate(replies)], client)
+    cases = [(make_row(n, tokens=10_000), reply) for n, reply in enumerate(replies)]
+    found = graded(server, cases, client, max_samples=1)
     assert [score.metadata["prompt_cut"] for score in found] == [False, None, True, False]
     assert warnings == [PROMPTS_ARE_CUT]

@@ -9,10 +9,8 @@ from support.rows import file_of, make_row, row_of, rows_in_bins, write_rows
 from support.running import mrcr_command, results, run
 from support.servers import BAD_LUCK, DROP, ModelServer
 
-from inspect_mrcr import mrcr, report_rows, resume_runs
+from inspect_mrcr import mrcr, report_rows, report_table, resume_runs
 from inspect_mrcr.runtime.request_history import RETRYING
-
-NO_CLIENT_RETRIES = {"max_retries": 0}
 
 
 def rows(count, needles=2):
@@ -28,11 +26,17 @@ def tries_after(server, answers):
 
 
 @pytest.mark.parametrize(
-    "failure", [DROP, Failure(502, "Bad Gateway"), Failure(429, "No deployments available for selected model")]
+    ("failure", "limit"),
+    [
+        (DROP, "max_retries"),
+        (Failure(502, "Bad Gateway"), "max_retries"),
+        (Failure(502, "Bad Gateway"), "max_transient_retries"),
+        (Failure(429, "No deployments available for selected model"), "max_retries"),
+    ],
 )
-def test_a_server_that_stays_down_is_waited_for_once(server, failure, warnings):
+def test_a_server_that_stays_down_is_waited_for_once(server, failure, limit, warnings):
     dies_after(server, 2, failure)
-    log = run(rows(12), **server.model(**NO_CLIENT_RETRIES), max_retries=1, max_connections=1)
+    log = run(rows(12), **server.model(), **{limit: 1}, max_connections=1)
     assert tries_after(server, 2) == [2, 1, 1]
     assert "mrcr resume" in log.error.message
     assert sum(warning.endswith(RETRYING) for warning in warnings) == 1
@@ -42,6 +46,12 @@ def test_a_server_that_stays_down_is_waited_for_once(server, failure, warnings):
     [line] = resume_runs("logs")
     assert line.requests == 10
     assert line.lacking == 0
+
+
+def test_the_limit_on_transient_retries_is_no_setting_of_the_model(server):
+    run(rows(2), **server.model(), log_dir="old")
+    run(rows(2), **server.model(), log_dir="new", max_transient_retries=1)
+    assert report_table(["old", "new"])["settings"].nunique() == 1
 
 
 def test_epochs_that_fail_together_show_an_outage_too(server):

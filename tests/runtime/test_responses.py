@@ -1,15 +1,17 @@
 """What each provider's and gateway's responses come to, through the real clients."""
 
 import pytest
-from inspect_ai.model import ModelCost, ModelInfo, set_model_info
+from inspect_ai import score
+from inspect_ai.log import read_eval_log
+from inspect_ai.model import BatchConfig, ModelCost, ModelInfo, set_model_info
 from inspect_ai.solver import generate
 from support import api_bodies
 from support.api_bodies import Failure, Reply
-from support.rows import make_row, prose, row_of, task_of, write_rows
-from support.running import panel, report_text, results, run, scores
+from support.rows import file_of, make_row, prose, row_of, task_of, write_rows
+from support.running import own_task, panel, report_text, results, run, scores
 from support.servers import HANG, Raw, stream_of
 
-from inspect_mrcr import grade, grade_replies, report_rows, report_table
+from inspect_mrcr import grade, grade_replies, mrcr_samples, mrcr_scorer, report_rows, report_table
 from inspect_mrcr.rules.problems import LOOPS
 
 # The gateway's finish reason, the server's own, and the row's outcome.
@@ -57,6 +59,53 @@ def test_chat_completions(server, client, options):
 def test_a_200_with_no_reply_is_named(server):
     [found] = results_of(server, [lambda r: Raw({"error": {"message": "Oops"}})])
     assert "200 with no reply" in found
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"model_args": {"streaming": True}}, {"batch": BatchConfig(size=9, tick=0.05, send_delay=0.5)}]
+)
+def test_only_the_final_answer_is_graded(server, options):
+    replies = [
+        lambda r: Reply(r.answer, commentary="I'll look back through our chat."),
+        lambda r: Reply(r.answer, commentary=r.answer),
+        lambda r: Reply("", commentary=r.answer),
+    ]
+    server.script = lambda request: replies[row_of(request)](request) if request.size > 99 else "Hello."
+    log = run(task_of(3, others=0), **server.model("gpt-5.4") | options)
+    assert [found.value for found in scores(log)] == [1, 1, 0]
+    regraded = score(read_eval_log(log.location), mrcr_scorer(), action="overwrite", model="mrcr/oracle")
+    assert [found.value for found in scores(regraded)] == [1, 1, 0]
+
+
+def test_only_the_final_answer_is_graded_in_a_task_of_ones_own(server):
+    server.script = lambda request: Reply(request.answer, commentary="Looking.") if request.size > 99 else "Hello."
+    log = run(own_task(mrcr_samples(data=file_of(1, others=0))), **server.model("gpt-5.4"))
+    assert results(log) == ["right_needle"]
+
+
+def test_a_choice_with_no_message_is_an_empty_one(server):
+    def without_message(reason):
+        body = api_bodies.chat_completion(Reply("", reason, prompt_tokens=999))
+        del body["choices"][0]["message"], body["usage"]["completion_tokens"]
+        return lambda request: Raw(body)
+
+    found = results_of(server, [without_message(reason) for reason in ("length", "stop", "content_filter", None)])
+    assert found[:3] == ["output_cut", "empty_reply", "refused"]
+    assert "broke off" in found[3]
+
+
+def test_a_chunk_with_no_delta_is_an_empty_one(server):
+    def stream(reason):
+        return lambda r: stream_of({"delta": {"content": r.answer[:-9]}}, {"delta": None}, {"finish_reason": reason})
+
+    found = results_of(server, [stream("length"), stream("stop")], model_args={"stream": True})
+    assert found == ["output_cut", "right_needle"]
+
+
+@pytest.mark.parametrize(("asked", "is_streamed"), [({}, False), ({"stream": True}, True)])
+def test_litellm_streams_only_if_asked_to(server, asked, is_streamed):
+    results_of(server, [lambda r: r.answer], "litellm", model_args=asked)
+    assert server.requests[0].body.get("stream", False) == is_streamed
 
 
 def test_a_stream_must_say_that_it_has_ended(server):
@@ -174,8 +223,8 @@ def test_a_loop_is_asked_once_scored_as_it_stands_and_named(server, warnings):
     assert len(server.requests) == len(replies)
     first = make_row(0)
     assert scores(log)[0].value == grade(first["answer"][:200] + " no" * 20, first["answer"], "h000000000")
-    assert [score.value for score in scores(log)[4:]] == [0, 0, 1, 1]
-    assert all("loop" in score.explanation for score in scores(log)[:6])
+    assert [found.value for found in scores(log)[4:]] == [0, 0, 1, 1]
+    assert all("loop" in found.explanation for found in scores(log)[:6])
     assert panel(log)["loop"] == 0.75
     assert report_table("logs").iloc[0]["loop"] == 6
     assert warnings == [LOOPS.words()]

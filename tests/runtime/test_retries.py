@@ -161,7 +161,7 @@ def test_passing_faults_are_retried_and_hopeless_ones_are_not(server, client):
 def test_repeated_timeouts_end_in_their_cure(server, client):
     server.script = lambda request: HANG
     timeout = {"client_timeout": 0.2} if client == "openai" else {"timeout": 0.2}
-    [error] = errors_of(run(task_of(1), **server.model(client, max_retries=0, **timeout)))
+    [error] = errors_of(run(task_of(1), **server.model(client, **timeout)))
     assert f"-M {next(iter(timeout))}=" in error
     assert "--max-connections" in error
     assert len(server.requests) == 2

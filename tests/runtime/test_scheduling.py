@@ -116,7 +116,7 @@ def test_a_prompt_that_is_sent_once_is_not_written_to_openais_cache(server, resp
     run(task_of(1), **server.model("gpt-5.6", responses_api=responses_api))
     [request] = server.requests
     assert request.body["prompt_cache_options"] == {"mode": "explicit"}
-    assert marks(request) == ([request.messages[0]["content"]] if responses_api else [])
+    assert marks(request) == []
 
 
 def test_the_wait_for_a_chats_first_row_is_not_on_a_rows_clock(server, three_chats):

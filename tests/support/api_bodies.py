@@ -19,6 +19,8 @@ class Reply:
     extra: dict = field(default_factory=dict)
     model: str = "m"
     host: str | None = None
+    commentary: str | None = None
+    """On the Responses API, a message before the final answer."""
 
 
 @dataclass
@@ -44,7 +46,12 @@ def chat_completion(reply):
 
 
 def openai_response(reply):
-    content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+    def message(text, phase):
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        whole = {"type": "message", "id": f"m{phase}", "role": "assistant", "status": "completed", "content": content}
+        return whole | ({"phase": phase} if reply.commentary else {})
+
+    messages = [message(reply.commentary, "commentary")] if reply.commentary else []
     reason = {"length": "max_output_tokens"}.get(reply.stop, reply.stop)
     return {
         "id": "r",
@@ -53,7 +60,7 @@ def openai_response(reply):
         "model": reply.model,
         "status": "completed" if reason == "stop" else "incomplete",
         "incomplete_details": None if reason == "stop" else {"reason": reason},
-        "output": [{"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": content}],
+        "output": [*messages, message(reply.text, "final_answer")],
         "parallel_tool_calls": False,
         "tool_choice": "none",
         "tools": [],
@@ -65,6 +72,38 @@ def openai_response(reply):
             "total_tokens": reply.prompt_tokens + reply.output_tokens,
         },
     }
+
+
+def openai_response_stream(reply):
+    response = openai_response(reply)
+    events = [
+        {"type": "response.created", "response": response | {"status": "in_progress", "output": [], "usage": None}},
+        *(
+            {"type": f"response.output_item.{stage}", "output_index": place, "item": item}
+            for place, item in enumerate(response["output"])
+            for stage in ("added", "done")
+        ),
+        {"type": "response.completed", "response": response},
+    ]
+    return named_events(event | {"sequence_number": number} for number, event in enumerate(events))
+
+
+def named_events(events):
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
+
+
+def converse_response(reply):
+    stop = {"stop": "end_turn", "length": "max_tokens", "content_filter": "content_filtered"}.get(
+        reply.stop, reply.stop
+    )
+    usage = {
+        "inputTokens": reply.prompt_tokens - reply.cached_tokens,
+        "cacheReadInputTokens": reply.cached_tokens,
+        "outputTokens": reply.output_tokens,
+        "totalTokens": reply.prompt_tokens + reply.output_tokens,
+    }
+    message = {"role": "assistant", "content": [{"text": reply.text}]}
+    return {"output": {"message": message}, "stopReason": stop, "usage": usage, "metrics": {"latencyMs": 1}}
 
 
 def anthropic_message(reply):
@@ -79,10 +118,10 @@ def anthropic_message(reply):
     return message | {"model": reply.model, "content": [{"type": "text", "text": reply.text}]}
 
 
-def anthropic_stream(reply):
+def anthropic_events(reply):
     message = anthropic_message(reply)
     ending = {"delta": {"stop_reason": message["stop_reason"]}, "usage": {"output_tokens": reply.output_tokens}}
-    events = [
+    return [
         {"type": "message_start", "message": message | {"content": [], "stop_reason": None}},
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
         {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": reply.text}},
@@ -90,7 +129,6 @@ def anthropic_stream(reply):
         {"type": "message_delta", **ending},
         {"type": "message_stop"},
     ]
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
 
 
 def gemini_response(reply):

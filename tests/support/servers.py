@@ -61,6 +61,7 @@ class Raw:
 
     body: object
     status: int = 200
+    headers: dict | None = None
 
 
 def stream_of(*choices):
@@ -70,9 +71,11 @@ def stream_of(*choices):
     return Raw([chunk | {"choices": [{"index": 0} | choice]} for choice in (opening, *choices)])
 
 
-HANG, DROP, TRICKLE = "hang", "drop", "trickle"
+HANG, DROP, HALF_SENT, TRICKLE = "hang", "drop", "half sent", "trickle"
+EVENT_STREAM = {"content-type": "text/event-stream"}
 BAD_LUCK = Failure(400, "Bad luck")  # an error that is not retried, and that says nothing of the other rows
 TOO_LONG = Failure(400, "prompt is too long")  # an overflow that every API can give in one form
+BEDROCK_KEYS = {"region_name": "us-east-1", "aws_access_key_id": "test", "aws_secret_access_key": "test"}
 _BATCH_LINES = {
     "/content": api_bodies.openai_batch_line,
     "/results": api_bodies.anthropic_batch_line,
@@ -117,7 +120,7 @@ class Request:
 
 
 class ModelServer(Loopback):
-    """Speaks the APIs of OpenAI, Anthropic and Gemini, with their batches. `script` decides each response."""
+    """Speaks the APIs of OpenAI, Anthropic, Gemini and Bedrock, and batches. `script` decides each response."""
 
     def __init__(self, is_up=True):
         super().__init__(_ModelHandler, is_up)
@@ -141,7 +144,14 @@ class ModelServer(Loopback):
             "vllm": (f"vllm/{name}", "/v1", {}),
             "sglang": (f"sglang/{name}", "/v1", {}),
             "gpt-5.6": ("openai/gpt-5.6", "/v1", {"explicit_prompt_cache": True}),
+            "gpt-5.4": ("openai/gpt-5.4", "/v1", {}),
             "anthropic": ("anthropic/claude-sonnet-4-5", "", {}),
+            "together": (f"together/lab/{name}", "/v1", {}),
+            "cloudflare": (f"cloudflare/lab/{name}", "/v1", {}),
+            "groq": (f"groq/{name}", "", {}),
+            "azureai": (f"azureai/{name}", "", {}),
+            "litellm": (f"litellm-proxy/{name}", "/v1", {"require_model_info": False}),
+            "bedrock": ("bedrock/qwen.qwen3-32b-v1:0", "", BEDROCK_KEYS),
         }[client]
         return {"model": model, "model_base_url": self.url + path, "model_args": args | model_args}
 
@@ -169,7 +179,7 @@ class ModelServer(Loopback):
         request.headers, request.is_batched = headers, is_batched
         self.requests.append(request)
         result = self.script(request)
-        if isinstance(result, str) and result not in (HANG, DROP):
+        if isinstance(result, str) and result not in (HANG, DROP, HALF_SENT):
             result = Reply(result)
         if isinstance(result, Reply) and result.prompt_tokens is None:
             result.prompt_tokens = request.size // 2
@@ -199,21 +209,26 @@ class _ModelHandler(Handler):
             self.server.closing.wait(120)
         elif isinstance(result, Raw) and isinstance(result.body, list):
             events = "".join(f"data: {json.dumps(event)}\n\n" for event in result.body)
-            self.send(result.status, events.encode(), {"content-type": "text/event-stream"})
+            self.send(result.status, events.encode(), EVENT_STREAM)
         elif isinstance(result, Raw):
-            self.send(result.status, result.body, {"x-should-retry": "false"})
+            self.send(result.status, result.body, result.headers)
         elif isinstance(result, Failure):
-            # Without the header, the client libraries would add slow retries of their own to Inspect's.
-            error = {"error": {"message": result.message, **result.extra}}
-            self.send(result.status, error, {"x-should-retry": "false"})
+            error = {"message": result.message, **result.extra}
+            self.send(result.status, error if "/converse" in self.path else {"error": error})
+        elif result == HALF_SENT:
+            self.send(200, b'{"id": ', length=1000)
         elif isinstance(result, Reply):
             self._send_reply(result, body)
 
     def _send_reply(self, reply, body):
         if "/messages" in self.path and body.get("stream"):
-            self.send(200, api_bodies.anthropic_stream(reply), {"content-type": "text/event-stream"})
+            self.send(200, api_bodies.named_events(api_bodies.anthropic_events(reply)), EVENT_STREAM)
         elif "/messages" in self.path:
             self.send(200, api_bodies.anthropic_message(reply))
+        elif "/converse" in self.path:
+            self.send(200, api_bodies.converse_response(reply))
+        elif "/responses" in self.path and body.get("stream"):
+            self.send(200, api_bodies.openai_response_stream(reply), EVENT_STREAM)
         elif "/responses" in self.path:
             self.send(200, api_bodies.openai_response(reply))
         elif ":generateContent" in self.path:

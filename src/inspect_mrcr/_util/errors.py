@@ -1,5 +1,7 @@
 """The one error that users are meant to see."""
 
+import locale
+
 import click
 
 
@@ -14,3 +16,9 @@ def check_format(found: object, known: int, what: object) -> None:
     """Files that users keep carry a format number. One from the future may mean something else by its fields."""
     if not isinstance(found, int) or found > known:
         raise MrcrError(f"{what} was written by a later release (format {found}). Upgrade inspect-mrcr.")
+
+
+def in_locale(text: str) -> str:
+    """Inspect writes an error's traceback in the locale's encoding, and crashes on a character that it lacks."""
+    encoding = locale.getpreferredencoding(do_setlocale=False)
+    return text.encode(encoding, errors="backslashreplace").decode(encoding)

@@ -27,15 +27,21 @@ class Record(NamedTuple):
     """By the column's name in lower case. None where a row of a CSV file ends early."""
 
 
+def suffix_of(path: Path) -> str:
+    """Bedrock names a batch's results after its input, with `.out` added."""
+    return ".jsonl" if path.name.lower().endswith(".jsonl.out") else path.suffix.lower()
+
+
 def read_records(path: Path, columns: Collection[str], note: Note = note_at_once) -> Iterator[Record]:
     """`columns` are those that the caller wants, by which a header is told from the titles above it."""
-    if path.suffix.lower() == ".parquet":
+    suffix = suffix_of(path)
+    if suffix == ".parquet":
         return _parquet(path)
-    if path.suffix.lower() in (*JSON_LINES, ".json") and is_json_array(path):
+    if suffix in (*JSON_LINES, ".json") and is_json_array(path):
         return _json_array(path, note)
-    if path.suffix.lower() in JSON_LINES:
+    if suffix in JSON_LINES:
         return _json_lines(path, note)
-    if path.suffix.lower() in WORKBOOKS:
+    if suffix in WORKBOOKS:
         return _workbook(path, columns, note)
     return _delimited(path, columns, note)
 

@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 LONGEST_NAME = 300
+# What SGLang has loaded is a path, and then these words with its version.
+WEIGHT_VERSION = "weight version"
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Usage:
     """A part of the output."""
     requests: int = 1
     is_answer: bool = True
-    """False if it was broken off or timed out."""
+    """False if it was broken off, timed out or turned away."""
     service_tier: str | None = None
     """None for the standard one."""
     is_batched: bool = False
@@ -34,6 +34,15 @@ class Usage:
     """Dollars, as a gateway reported them."""
     logged_cost: float | None = None
     """Dollars, at a price that the user gave the run."""
+
+    @classmethod
+    def turned_away(cls, model: str) -> "Usage":
+        """A request that cost nothing, as after a rate limit, an overflow or a refused connection."""
+        return cls(model, is_answer=False)
+
+    @property
+    def was_turned_away(self) -> bool:
+        return not (self.is_answer or self.sent or self.is_counted)
 
     @property
     def prompt(self) -> int:
@@ -50,7 +59,7 @@ def summed(attempts: Iterable[Usage]) -> list[Usage]:
     alike: dict[object, list[Usage]] = defaultdict(list)
     for usage in attempts:
         terms = usage.model, usage.service_tier, usage.is_batched, usage.cache_lasts_an_hour
-        known = usage.is_answer, usage.is_counted, usage.billed is None
+        known = usage.is_answer, usage.was_turned_away, usage.is_counted, usage.billed is None
         size = (usage.prompt // SHORT_PROMPT).bit_length()
         alike[terms, known, size].append(usage)
     return list(map(_sum, alike.values()))

@@ -1,6 +1,7 @@
 """Notes who answers each row, and stops a resume that another model is answering."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -8,6 +9,9 @@ from inspect_ai.model import ModelOutput
 
 from inspect_mrcr.log_schema import OTHER_MODEL_KEY
 from inspect_mrcr.rules.answerers import Answerer, are_several, as_name, is_another_model
+from inspect_mrcr.runtime.inspect_adapter.attempts import Received
+from inspect_mrcr.runtime.providers.table import is_deployment
+from inspect_mrcr.runtime.responses import body_of
 
 # The other rows of a resume wait this long for its first reply, so that another model is paid for only one.
 FIRST_REPLY_SECONDS = 60
@@ -17,9 +21,16 @@ SEVERAL_ANSWERERS = (
 )
 
 
-def answerer_in(body: dict[str, Any], loaded: str | None = None) -> Answerer:
+def answerer_in(body: dict[str, Any]) -> Answerer:
     """From the raw response, since where that names no model, Inspect's output has the one that was asked for."""
-    return Answerer(as_name(body.get("model") or body.get("modelVersion")), as_name(body.get("provider")), loaded)
+    return Answerer(as_name(body.get("model") or body.get("modelVersion")), as_name(body.get("provider")))
+
+
+def answerer_of(received: Received, model: str) -> Answerer:
+    """On its Responses API, Azure's body names only the deployment, and a header names the model."""
+    answerer = answerer_in(body_of(received.call))
+    name = as_name(received.arrived.headers.get("x-ms-served-model")) or answerer.answered_by
+    return replace(answerer, answered_by=None if is_deployment(name, model) else name)
 
 
 class AnswererWatch:

@@ -6,7 +6,7 @@ from inspect_ai.model import Model
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.runtime.classify import quote
-from inspect_mrcr.runtime.inspect_adapter.attempts import provider_client
+from inspect_mrcr.runtime.inspect_adapter.clients import provider_client
 from inspect_mrcr.runtime.providers.model_facts import token_ratio
 from inspect_mrcr.runtime.providers.table import provider_of
 from inspect_mrcr.runtime.queueing import Release
@@ -21,7 +21,7 @@ BATCH_OUTLIVES_US = (
 
 async def check_batch_key(model: Model) -> None:
     """A failed upload ends Inspect with pages of traceback, so a free listing tries the key first."""
-    provider, client = provider_of(str(model)), provider_client(model)
+    provider, client = provider_of(str(model)), provider_client(model.api)
     try:
         if client and provider == "openai":
             await client.files.list(limit=1)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from inspect_mrcr._util.errors import in_locale
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime import faults
 from inspect_mrcr.runtime.faults import Fault
@@ -52,7 +53,7 @@ _OVERFLOW = "|".join(
     ]
 )
 _STOPPED_LOOP = r"token repeat limit"
-_OUTPUT_CAP = r"max_?(?:completion_|output_?|new_)?tokens"
+_OUTPUT_CAP = r"max_?(?:completion_|output_?|new_)?tokens|maximum tokens you requested"
 _PROMPT_SIZE = r"prompt|input|message|request (?:has|contains)|got -\d"
 _FILTER = (
     r"content[ _]?(?:filter|policy|management|moderation|exists risk)|(?:usage|safety|bio|cyber)[ _]polic"
@@ -70,6 +71,10 @@ class Rejection:
     """JSON, or text."""
     is_known_refusal: bool = False
     """Inspect's provider has recognised it as a refusal."""
+    follows_headers: bool = False
+    """The server had started a response."""
+    follows_output: bool = False
+    """The model had started on the request, which may be billed."""
 
 
 @dataclass(frozen=True)
@@ -94,15 +99,31 @@ def classify_response(response: Reply | Rejection, longer_was_answered: bool = F
     ending = _classify_reply(response) if isinstance(response, Reply) else _classify_rejection(response)
     if ending is Ending.OVERFLOW and longer_was_answered:
         return Fault(faults.DOUBTFUL_OVERFLOW, quote(response))
+    if isinstance(ending, Fault) and isinstance(response, Rejection) and _came_in_mid_reply(response, ending):
+        return Fault(faults.BROKEN_OFF, ending.said)
     return ending
 
 
 def quote(response: Reply | Rejection) -> str:
     """The server's own words, briefly."""
     if isinstance(response, Rejection):
-        return f"{response.status or ''} {_words(response.body)}".strip()[:QUOTED_LENGTH]
-    reason = f"finish reason {response.finish_reason!r}" if response.finish_reason else "no finish reason"
-    return f"{reason} {_words(response.error)}".strip()[:QUOTED_LENGTH]
+        said = f"{response.status or ''} {_words(response.body)}"
+    else:
+        reason = f"finish reason {response.finish_reason!r}" if response.finish_reason else "no finish reason"
+        said = f"{reason} {_words(response.error)}"
+    return in_locale(said.strip())[:QUOTED_LENGTH]
+
+
+def _came_in_mid_reply(rejection: Rejection, fault: Fault) -> bool:
+    has_its_own_cure = fault.kind in (faults.TIMED_OUT, faults.SHARED_WINDOW_FULL) or fault.kind.hits_every_row
+    if has_its_own_cure:
+        return False
+    if rejection.follows_output:
+        return True
+    if rejection.status is not None:
+        return False
+    was_disconnected = rejection.follows_headers and fault.kind is faults.UNREACHABLE
+    return was_disconnected or faults.BROKEN_OFF.fits(fault.said, None)
 
 
 def _classify_reply(reply: Reply) -> Ending | Fault:

@@ -5,8 +5,9 @@ The events are in the log, so all of this holds when regrading too.
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
-from inspect_ai.event import ErrorEvent, Event, ModelEvent, SampleLimitEvent
+from inspect_ai.event import ErrorEvent, Event, ModelEvent, SampleLimitEvent, ToolEvent
 from inspect_ai.log import transcript
 from inspect_ai.model import ChatMessage, ModelCall, ModelOutput
 from inspect_ai.solver import TaskState
@@ -30,6 +31,11 @@ class Answer:
     request: ModelEvent | None
     """The last one. A solver may answer without any."""
     had_tools: bool
+
+    @cached_property
+    def sent(self) -> str:
+        """The text of that request."""
+        return "".join(message.text for message in self.request.input) if self.request else ""
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,24 @@ def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
         ending = ending_of(output, None, str(state.model), gold)
     if isinstance(ending, Fault):
         return NoAnswer("broken_off", ending.message)
+    if request:
+        text = _submitted(text, request, prefix)
     return Answer(ending, text, reasoning_text(output), request, had_tools=any(call.tools for call in calls))
+
+
+def _submitted(text: str, request: ModelEvent, prefix: str) -> str:
+    """Inspect's agents answer with the model's last words, a delimiter and what it submitted. Only the last counts."""
+    calls = [] if request.output.empty else request.output.message.tool_calls or []
+    ids = [call.id for call in calls]
+    added = text.strip().removeprefix(reply_text(request.output).strip())
+    for event in reversed(transcript().events):
+        if not (isinstance(event, ToolEvent) and event.id in ids and isinstance(event.result, str)) or event.error:
+            continue
+        delimiter = added.removesuffix(event.result.strip())
+        # If the prefix is in between, a solver has built its own answer from what a tool found.
+        if added.endswith(event.result.strip()) and prefix not in delimiter:
+            return event.result
+    return text
 
 
 def _interrupted(interruption: Event) -> NoAnswer:
@@ -99,7 +122,7 @@ def ending_of(output: ModelOutput, call: ModelCall | None, model: str, gold: str
     if ending := (output.metadata or {}).get(ENDING_KEY):
         return Ending(ending)
     response = read_output(output, call)
-    # `hf/` never gives a reason. From any other provider, `unknown` may have been an abort.
+    # In logs from before Inspect 0.3.299, `hf/` gives no reason. From any other provider, it may have been an abort.
     is_unexplained = call is None and not output.empty and output.stop_reason == "unknown"
     if is_unexplained and not model.startswith("hf/") and not exact_match(reply_text(output), gold):
         return Fault(UNEXPLAINED, "the stop reason `unknown`")

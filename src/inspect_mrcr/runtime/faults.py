@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from inspect_mrcr.runtime.providers.table import TIMEOUT_VARIABLE, Provider, provider_facts
 
 LONGER_TIMEOUT = 7200
+_CUT_CONNECTION = re.compile("RemoteProtocolError|ReadError|ServerDisconnected|ConnectionClosed")
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,14 @@ class Fault:
     kind: FaultKind
     said: str
     model: str = ""
+    advice: str = ""
+    """A cause that only this request's circumstances suggest."""
 
     @property
     def message(self) -> str:
         providers_cure = self.kind.providers_cure(provider_facts(self.model))
-        sentences = [f"{self.kind.name}.", providers_cure, self.kind.cure, f"The provider said: {self.said}"]
-        return " ".join(filter(None, sentences))
+        sentences = [f"{self.kind.name}.", self.advice, providers_cure, self.kind.cure]
+        return " ".join([*filter(None, sentences), f"The provider said: {self.said}"])
 
 
 def _wait_longer(provider: Provider) -> str:
@@ -62,6 +65,7 @@ def _stop_streaming(provider: Provider) -> str:
 BROKEN_OFF = FaultKind(
     "The server broke off the reply",
     "See the server's log, and lower --max-connections if it is short of memory.",
+    r"Stream(?:Ended)?Error|peer closed connection|payload is not completed",
     providers_cure=_stop_streaming,
     attempts=3,  # each may be billed in full
     may_pass=True,
@@ -70,7 +74,7 @@ BROKEN_OFF = FaultKind(
 NO_REPLY = FaultKind(
     "The server sent a 200 with no reply in it",
     "See its log: some servers report an overflow or a crash in this way.",
-    r"^TypeError: 'NoneType' object is not (?:iterable|subscriptable)",
+    r"^TypeError: 'NoneType' object is not (?:iterable|subscriptable)|^NoStreamDataError",
     attempts=3,
     may_pass=True,
     depends_on_length=True,
@@ -95,15 +99,15 @@ TIMED_OUT = FaultKind(
     r"timed out|time-?out",
     statuses=(408, 504, 524),
     providers_cure=_wait_longer,
-    attempts=2,  # the OpenAI and Anthropic clients send each attempt three times, and each may be billed
+    attempts=2,  # each may be billed
     may_be_outage=True,
     depends_on_length=True,
 )
 UNREACHABLE = FaultKind(
     "Connection failed",
     "Check that the server is up. If it has moved, run `mrcr resume LOGS --model-base-url ADDRESS`.",
-    r"connection error|connect(?:or)?error|connection (?:refused|reset)|server disconnected|cannot connect"
-    r"|peer closed connection|^ReadError",
+    r"connection ?error|connect(?:or)?error|connection (?:refused|reset|was closed)|server disconnected"
+    r"|(?:cannot|could not|failed to) connect|^ReadError|no attribute 'call_soon'",
     may_be_outage=True,
 )
 UNEXPLAINED = FaultKind("Nothing shows that the reply is whole", "The log does not have the raw response.")
@@ -122,6 +126,14 @@ _SMALLER_BATCHES = "Run `mrcr resume LOGS -T batch_tokens=LIMIT`, with the limit
 _SHORTER_ROWS = "or start a new run with shorter rows, such as -T bins=4k-100k."
 _BODY_TOO_LARGE = "Request body too large", f"Raise the body limit of the server or its proxy, {_SHORTER_ROWS}"
 
+ABOVE_RATE_LIMIT = FaultKind(
+    "Request too large for the account's rate limit",
+    f"It can never succeed. Have the tokens-per-minute limit raised, {_SHORTER_ROWS}",
+    r"request too large.{0,200}(?:per min|tpm|limit \d)",
+    attempts=1,
+    depends_on_length=True,
+)
+
 # These speak of tokens and limits too, so they are ruled out before an overflow is considered. The first fit wins.
 ACCOUNT_AND_SETUP_FAULTS = (
     FaultKind("The batch is above the account's limit on enqueued tokens", _SMALLER_BATCHES, r"enqueued.token"),
@@ -131,13 +143,7 @@ ACCOUNT_AND_SETUP_FAULTS = (
         _SMALLER_BATCHES,
         "batch rejected",
     ),
-    FaultKind(
-        "Request too large for the account's rate limit",
-        f"It can never succeed. Have the tokens-per-minute limit raised, {_SHORTER_ROWS}",
-        r"request too large.{0,200}(?:per min|tpm|limit \d)",
-        attempts=1,
-        depends_on_length=True,
-    ),
+    ABOVE_RATE_LIMIT,
     FaultKind(
         "The account may not send a request this long",
         f"Raise its plan or the key's limit, {_SHORTER_ROWS}",
@@ -181,7 +187,8 @@ ACCOUNT_AND_SETUP_FAULTS = (
         "Key refused",
         "Check the provider's API key and account.",
         r"(?:invalid|incorrect) (?:x-)?api.?key|api.?key (?:is )?(?:invalid|not valid)"
-        r"|(?:account|organi[sz]ation|key) (?:is|was|has been) (?:blocked|suspended|disabled)",
+        r"|(?:account|organi[sz]ation|key) (?:is|was|has been) (?:blocked|suspended|disabled)"
+        r"|(?:key|token)\b.{0,40}\bexpired|expired.?(?:api.?key|token)|security token.{0,40}invalid|NoCredentialsError",
         statuses=(401,),
         hits_every_row=True,
     ),
@@ -226,5 +233,5 @@ TRANSPORT_FAULTS = (
 def may_be_billed(fault: Fault, error: Exception | None) -> bool:
     """A connection that was refused cost nothing, but one that was cut had carried its request."""
     if fault.kind is UNREACHABLE and error:
-        return bool(re.search("RemoteProtocolError|ReadError|ServerDisconnected", repr([error, error.__cause__])))
+        return bool(_CUT_CONNECTION.search(repr([error, error.__cause__])))
     return fault.kind in (BROKEN_OFF, NO_REPLY, TIMED_OUT)

@@ -3,22 +3,20 @@
 import math
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
 import anyio
-from inspect_ai.event import ModelEvent
-from inspect_ai.log import transcript
-from inspect_ai.model import ModelOutput
 from inspect_ai.util import suspend_working_limit
 
-from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError
-from inspect_mrcr.runtime.providers.dialects import Json
+from inspect_mrcr.runtime.classify import Reply, classify_response
+from inspect_mrcr.runtime.faults import Fault, may_be_billed
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError, Received
+from inspect_mrcr.runtime.output_cap import DEFAULT_OUTPUT_CAP
 from inspect_mrcr.runtime.providers.model_facts import token_ratio
-from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens, with_counts, with_terms
-from inspect_mrcr.runtime.providers.servers.server import DEFAULT_OUTPUT_CAP
+from inspect_mrcr.runtime.providers.reported_usage import counts_in, with_counts, with_terms
+from inspect_mrcr.runtime.responses import body_of, read_response
 
 BUDGET_SPENT = "The top-up's budget is spent. A larger one goes on from here."
 
@@ -100,32 +98,40 @@ class Tab:
     tokens_per_character: float = 0
     attempts: list[Usage] = field(default_factory=list)
 
-    def room_for(self, attempt: Attempt) -> AbstractAsyncContextManager[None]:
-        request = self._request(attempt)
-        most_prompt = round(request.sent * token_ratio(request.model)[1])
-        most_output = attempt.config.max_tokens or DEFAULT_OUTPUT_CAP
+    def for_helper(self, model: str) -> "Tab":
+        """It adds to the same list of attempts."""
+        return replace(self, terms=Usage(model))
+
+    async def send(self, attempt: Attempt) -> Received:
+        """Every request leaves through here."""
+        request = replace(self.terms, sent=round(attempt.characters * self.tokens_per_character))
         least = replace(request, fresh=request.sent)
-        return self.meter.room_for(least, replace(request, cache_write=most_prompt, output=most_output))
-
-    def add(self, attempt: Attempt, output: object, body: Json, is_answer: bool, may_be_billed: bool) -> None:
-        """An attempt with no count is put on the meter only if it `may_be_billed`."""
-        counts = output.usage if isinstance(output, ModelOutput) else None
-        usage = with_terms(with_counts(self._request(attempt), counts), body)
-        if usage.is_counted or may_be_billed:
-            self._count(replace(usage, is_answer=is_answer))
-
-    def close(self) -> None:
-        """Adds the row's calls to other models, such as a solver's helper, which no retry policy saw."""
-        calls = [event for event in transcript().events if isinstance(event, ModelEvent) and event.cache != "read"]
-        for call in calls:
-            sent = counted_prompt_tokens(call.output.usage)
-            if sent and ENDING_KEY not in (call.output.metadata or {}):
-                usage = with_counts(Usage(call.model, sent), call.output.usage)
-                self._count(with_terms(usage, (call.call and call.call.response) or {}))
-
-    def _request(self, attempt: Attempt) -> Usage:
-        return replace(self.terms, sent=round(attempt.characters * self.tokens_per_character))
+        most_prompt = round(request.sent * token_ratio(request.model)[1])
+        most = replace(request, cache_write=most_prompt, output=attempt.config.max_tokens or DEFAULT_OUTPUT_CAP)
+        async with self.meter.room_for(least, most):
+            try:
+                received = await attempt.send()
+            except anyio.get_cancelled_exc_class():
+                self._count(replace(request, is_answer=False))
+                raise
+            self._count(_used(request, received))
+        return received
 
     def _count(self, usage: Usage) -> None:
         self.attempts.append(usage)
         self.meter.count(usage)
+
+
+def _used(request: Usage, received: Received) -> Usage:
+    if isinstance(received.output, Exception):
+        error, reported = received.output, received.arrived.usage
+        usage = with_terms(with_counts(request, counts_in(reported)), {"usage": reported})
+    else:
+        error = None
+        usage = with_terms(with_counts(request, received.output.usage), body_of(received.call))
+    response = read_response(received)
+    ending = classify_response(response)
+    is_billable = may_be_billed(ending, error) if isinstance(ending, Fault) else isinstance(response, Reply)
+    if not (usage.is_counted or is_billable):
+        return Usage.turned_away(request.model)
+    return replace(usage, is_answer=not isinstance(ending, Fault))

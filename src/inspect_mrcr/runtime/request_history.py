@@ -1,5 +1,6 @@
-"""What a run has learnt from its requests: the longest that fitted, and whether the server is down."""
+"""What a run has learnt from its requests: what fits, and whether the server is down."""
 
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 import anyio
 from inspect_ai.util import suspend_working_limit
 
+from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.faults import Fault
 
 # One or two rows may fail for reasons of their own.
@@ -33,16 +35,23 @@ class Outage:
         self._proof.clear()
         self.lasting_fault = None
 
-    def note_faults(self, request: str | None, faults: list[Fault], is_last_try: bool, may_be_too_long: bool) -> None:
-        """`faults` are all that this request has met, the latest last. A row's epochs share one `request`."""
-        self._faults.append(faults[-1])
-        if not faults[-1].kind.may_be_outage:
-            return
-        if not may_be_too_long:
+    def note_fault(self, request: str | None, fault: Fault, may_be_too_long: bool) -> None:
+        """A row's epochs share one `request`."""
+        self._faults.append(fault)
+        if fault.kind.may_be_outage and not may_be_too_long:
             self._proof.add(request)
+        self._stop_if_proven()
+
+    def note_given_up(self, faults: list[Fault]) -> None:
+        """`faults` are all that a request met before one of Inspect's limits, or of ours, ended its retries."""
+        if not (faults and faults[-1].kind.may_be_outage):
+            return
         has_seen_no_answer = any(fault is faults[0] for fault in self._faults)
-        if is_last_try and has_seen_no_answer:
+        if has_seen_no_answer:
             self.lasting_fault = faults[-1]
+        self._stop_if_proven()
+
+    def _stop_if_proven(self) -> None:
         if self.lasting_fault and len(self._proof) >= ROWS_THAT_PROVE_IT:
             self.stop_reason = f"Stopped, because {NO_ANSWER}. {self.lasting_fault.message}"
 
@@ -54,9 +63,23 @@ class RequestHistory:
     warn: Callable[[str], None]
     longest_answered: int = 0
     """The characters in the longest request that it has answered."""
+    shortest_overflow: float = math.inf
+    """In characters too."""
+    output_limit: int | None = None
+    """The largest `max_tokens` that the model takes, once a refusal has named it."""
     outage: Outage = field(default_factory=Outage)
     lock: anyio.Lock | None = None
     """Once requests have collided in a shared window they take turns, or their retries would collide too."""
+
+    def note_answer(self, characters: int, ending: Ending) -> None:
+        self.outage.note_answer()
+        if ending is Ending.OVERFLOW:
+            self.shortest_overflow = min(self.shortest_overflow, characters)
+        elif ending is not Ending.REFUSED:
+            self.longest_answered = max(self.longest_answered, characters)
+
+    def take_turns(self) -> None:
+        self.lock = self.lock or anyio.Lock()
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:

@@ -1,24 +1,40 @@
 """What Inspect's providers return or raise, in the terms of `classify_response`."""
 
+from dataclasses import replace
 from typing import Any
 
-from inspect_ai.model import ContentReasoning, ContentText, ModelCall, ModelOutput
+from inspect_ai.model import ContentReasoning, ContentText, ModelCall, ModelOutput, StopReason
 
-from inspect_mrcr.rules.outcomes import final_loop
-from inspect_mrcr.runtime.classify import Rejection, Reply
-from inspect_mrcr.runtime.providers.dialects import hidden_finish_reason
+from inspect_mrcr.log_schema import ENDING_KEY
+from inspect_mrcr.rules.outcomes import Ending, final_loop
+from inspect_mrcr.runtime.classify import Rejection, Reply, quote
+from inspect_mrcr.runtime.inspect_adapter.attempts import Received
+from inspect_mrcr.runtime.inspect_adapter.provider_settings import is_commentary
+from inspect_mrcr.runtime.providers.dialects import Json, hidden_finish_reason
 from inspect_mrcr.runtime.providers.reported_usage import counted_output_tokens
 
 # Ollama stops a reply at this many of one token.
 STUTTER = 30
+_STOP_REASONS: dict[Ending, StopReason] = {
+    Ending.OVERFLOW: "model_length",
+    Ending.REFUSED: "content_filter",
+    Ending.LOOP: "unknown",
+}
+# By gRPC's own table. Its other codes blame the request.
+_STATUS_OF_GRPC_CODE = {
+    "UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "NOT_FOUND": 404, "RESOURCE_EXHAUSTED": 429, "INTERNAL": 500,
+    "UNKNOWN": 500, "DATA_LOSS": 500, "UNIMPLEMENTED": 501, "UNAVAILABLE": 503, "DEADLINE_EXCEEDED": 504,
+}  # fmt: skip
 
 
 def reply_text(output: ModelOutput) -> str:
-    """The text parts joined with nothing, as the providers' own clients join them. Inspect uses newlines."""
-    # An agent may have put its submitted answer in `completion`.
-    if output.empty or output.completion != output.message.text:
+    """The final answer's parts joined with nothing, as the providers' own clients join them. Inspect uses newlines."""
+    if output.empty:
         return output.completion
-    return "".join(part.text for part in output.message.content_list if isinstance(part, ContentText))
+    parts = [part for part in output.message.content_list if isinstance(part, ContentText)]
+    if output.completion not in (output.message.text, "".join(part.text for part in parts)):
+        return output.completion  # a solver has put its own answer there
+    return "".join(part.text for part in parts if not is_commentary(part))
 
 
 def reasoning_text(output: ModelOutput) -> str:
@@ -26,14 +42,49 @@ def reasoning_text(output: ModelOutput) -> str:
     return "".join(part.reasoning for part in parts if isinstance(part, ContentReasoning))
 
 
-def read_response(output: ModelOutput | Exception, call: ModelCall | None) -> Reply | Rejection:
-    return read_error(output) if isinstance(output, Exception) else read_output(output, call)
+def output_with_ending(
+    model: str, output: ModelOutput | Exception, response: Reply | Rejection, ending: Ending
+) -> ModelOutput:
+    if isinstance(output, Exception) or isinstance(response, Rejection) or ending is Ending.OVERFLOW:
+        # This is the form in which Inspect's providers give the overflows and refusals that they recognise.
+        usage = None if isinstance(output, Exception) else output.usage
+        words = "" if ending is Ending.LOOP else quote(response)
+        output = ModelOutput.from_content(model, words, _STOP_REASONS[ending])
+        output.usage = usage
+    output.completion = reply_text(output)
+    output.metadata = {**(output.metadata or {}), ENDING_KEY: ending.value}
+    return output
 
 
-def read_error(error: BaseException) -> Rejection:
-    # Google's client has `code` and `details` where the others have `status_code` and `body`.
+def body_of(call: ModelCall | None) -> Json:
+    """The raw response. Of a Gemini reply that was continued in further requests, it is the last."""
+    body: Json = (call and call.response) or {}
+    continued = body.get("responses")
+    return dict(continued[-1]) if isinstance(continued, list) and continued else body
+
+
+def read_response(received: Received) -> Reply | Rejection:
+    if isinstance(received.output, ModelOutput):
+        return read_output(received.output, received.call)
+    arrived = received.arrived
+    return replace(
+        read_error(received.output), follows_headers=bool(arrived.headers), follows_output=arrived.has_output
+    )
+
+
+def read_error(error: Any) -> Rejection:
+    """Each client library keeps the status and the server's words in a place of its own."""
+    if callable(getattr(error, "code", None)):  # xAI's, which speaks gRPC
+        return Rejection(_STATUS_OF_GRPC_CODE.get(error.code().name, 400), {"message": error.details()})
+    response = getattr(error, "response", None)
+    if isinstance(response, dict) and "Error" in response:  # botocore's. SageMaker passes on its container's status.
+        status = response.get("OriginalStatusCode") or response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        return Rejection(status, response["Error"])
+    # Google's has `code` and `details` where the others have `status_code` and `body`.
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
-    body = getattr(error, "body", None) or getattr(error, "details", None) or getattr(error, "response", None)
+    body = getattr(error, "body", None) or getattr(error, "details", None) or response
+    if body is response and isinstance(body, dict):  # OpenRouter's, for an error that came with a 200
+        status = status or body.get("code")
     if not isinstance(body, str | dict | list):
         body = f"{type(error).__name__}: {error}"
     return Rejection(status if isinstance(status, int) else None, body)
@@ -41,7 +92,7 @@ def read_error(error: BaseException) -> Rejection:
 
 def read_output(output: ModelOutput, call: ModelCall | None) -> Reply | Rejection:
     """`call` has the raw response, without which Inspect's stop reason `unknown` could mean anything."""
-    body = (call and call.response) or {}
+    body = body_of(call)
     if call and call.error:  # the provider has turned an error into an output
         is_refusal = not output.empty and output.stop_reason == "content_filter"
         return Rejection(None, [body, output.error], is_known_refusal=is_refusal)

@@ -1,47 +1,42 @@
-"""Classifies each attempt as the provider returns it, and decides whether another is worth its price."""
+"""The one path of every attempt: it is sent, metered and classified, and tried again if that is worth its price."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import anyio
-from inspect_ai.model import Model, ModelOutput, StopReason
-from inspect_ai.util import LimitExceededError
+from inspect_ai.model import Model, ModelOutput
 
-from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Ending
-from inspect_mrcr.runtime.answerers import answerer_in
-from inspect_mrcr.runtime.classify import Rejection, Reply, classify_response, quote
-from inspect_mrcr.runtime.faults import SHARED_WINDOW_FULL, TIMED_OUT, Fault, may_be_billed
-from inspect_mrcr.runtime.inspect_adapter.attempts import (
-    Attempt,
-    AttemptError,
-    Response,
-    intercept_attempts,
-    output_and_call,
-)
+from inspect_mrcr.runtime.answerers import answerer_of
+from inspect_mrcr.runtime.classify import Rejection, Reply, classify_response
+from inspect_mrcr.runtime.faults import SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError, Received, Send, intercepting
+from inspect_mrcr.runtime.inspect_adapter.patches import holding
 from inspect_mrcr.runtime.meter import Tab
-from inspect_mrcr.runtime.providers.servers.server import Server
-from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.runtime.output_cap import CapSearch
+from inspect_mrcr.runtime.providers.model_facts import address_of
+from inspect_mrcr.runtime.providers.servers.address import proxy_advice
+from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
+from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME
+from inspect_mrcr.runtime.providers.table import ServerKind
 from inspect_mrcr.runtime.request_history import RETRYING, RequestHistory
-from inspect_mrcr.runtime.responses import read_response, reply_text
+from inspect_mrcr.runtime.responses import output_with_ending, read_response
 
 # Texts of one length differ by up to a tenth in tokens.
 CLEARLY_LONGER = 1.25
-_STOP_REASONS: dict[Ending, StopReason] = {
-    Ending.OVERFLOW: "model_length",
-    Ending.REFUSED: "content_filter",
-    Ending.LOOP: "unknown",
-}
 
 
 @dataclass
 class RetryPolicy:
-    model: str
+    """How one row's requests to one model are sent."""
+
+    model: Model
     history: RequestHistory
-    server: Server = field(default_factory=Server)
+    lookup: ServerLookup = field(default_factory=ServerLookup)
     answer_tokens: int = 0
     """The window must have room for the right answer too."""
     prepare: Callable[[Attempt], Attempt] = lambda attempt: attempt
@@ -51,116 +46,13 @@ class RetryPolicy:
     last_fault: Fault | None = None
     """Why the latest attempt failed, if it did."""
     tab: Tab = field(default_factory=Tab)
-    _faults: dict[str | None, list[Fault]] = field(default_factory=lambda: defaultdict(list))
-    """The faults of each request under way."""
 
-    async def send(self, attempt: Attempt) -> Response:
-        faults = self._faults[attempt.request]
-        if _is_hopeless(faults):
-            raise _give_up(faults)
-        async with self.tab.room_for(attempt):
-            return await self._send_and_classify(attempt, faults)
-
-    async def _send_and_classify(self, attempt: Attempt, faults: list[Fault]) -> Response:
-        raised, call = None, None
-        try:
-            output, call = output_and_call(await self._send(attempt))
-        except anyio.get_cancelled_exc_class():
-            # If another attempt follows, this one was cancelled by one of Inspect's timeouts.
-            self._note(attempt, Fault(TIMED_OUT, "nothing in time"))
-            self.tab.add(attempt, None, {}, is_answer=False, may_be_billed=True)
-            raise
-        except LimitExceededError:
-            raise
-        except Exception as error:
-            output = raised = error
-
-        response = read_response(output, call)
-        body = (call and call.response) or {}
-        size = attempt.characters
-        ending = classify_response(response, longer_was_answered=self.history.longest_answered > CLEARLY_LONGER * size)
-        if isinstance(ending, Fault):
-            self._note(attempt, ending)
-            self.tab.add(attempt, output, body, is_answer=False, may_be_billed=may_be_billed(ending, raised))
-            self._warn_of(ending)
-            raise self._error_for(faults, raised)
-
-        self.last_fault = None
-        is_reply = isinstance(response, Reply)
-        self.tab.add(attempt, output, body, is_answer=True, may_be_billed=is_reply)
-        faults.clear()
-        self.history.outage.note_answer()
-        if ending in (Ending.FINISHED, Ending.CUT, Ending.LOOP):
-            self.history.longest_answered = max(self.history.longest_answered, size)
-        ended = output_with_ending(attempt.model, output, response, ending)
-        self.on_reply(attempt, ended)
-        self.on_answerer(answerer_in(body if is_reply else {}, self.server.loaded), ended)
-        return (ended, call) if call else ended
-
-    async def _send(self, attempt: Attempt) -> Response:
-        if not attempt.tools:  # an agent's conversation grows by the turn, which Inspect's own caching serves
-            attempt = self.prepare(attempt)
-        async with self.history.turn():
-            await self.server.ask_what_is_loaded()
-            return await self.server.send(attempt, self.answer_tokens)
-
-    def _note(self, attempt: Attempt, fault: Fault) -> None:
-        self.last_fault = replace(fault, model=self.model)
-        faults = self._faults[attempt.request]
-        faults.append(self.last_fault)
-        retries = attempt.config.max_retries
-        self.history.outage.note_faults(
-            attempt.request,
-            faults,
-            is_last_try=_is_hopeless(faults) or (retries is not None and len(faults) > retries),
-            may_be_too_long=attempt.characters > CLEARLY_LONGER * self.history.longest_answered,
-        )
-
-    def _warn_of(self, fault: Fault) -> None:
-        if fault.kind.may_be_outage:
-            self.history.warn(f"{fault.kind.name}. {fault.kind.cure} {RETRYING}")
-        if fault.kind is SHARED_WINDOW_FULL and self.history.lock is None:
-            self.history.lock = anyio.Lock()
-            self.history.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
-
-    def _error_for(self, faults: list[Fault], raised: Exception | None) -> Exception:
-        kind = faults[-1].kind
-        # Once one request has waited for the server in vain, the others try only once.
-        if _is_hopeless(faults) or (kind.may_be_outage and self.history.outage.lasting_fault):
-            return _give_up(faults)
-        # Inspect's `vllm/` provider would not wait for a server that is restarting.
-        may_restart = kind.may_be_outage and provider_facts(self.model).is_self_hosted
-        if kind.may_pass or may_restart:
-            return AttemptError(faults[-1].message, deserves_retry=True)
-        # The provider knows whether its own error is worth a retry, and how soon.
-        return raised or _give_up(faults)
-
-
-def output_with_ending(
-    model: str, output: ModelOutput | Exception, response: Reply | Rejection, ending: Ending
-) -> ModelOutput:
-    if isinstance(output, Exception) or isinstance(response, Rejection) or ending is Ending.OVERFLOW:
-        # This is the form in which Inspect's providers give the overflows and refusals that they recognise.
-        usage = None if isinstance(output, Exception) else output.usage
-        words = "" if ending is Ending.LOOP else quote(response)
-        output = ModelOutput.from_content(model, words, _STOP_REASONS[ending])
-        output.usage = usage
-    output.completion = reply_text(output)
-    output.metadata = {**(output.metadata or {}), ENDING_KEY: ending.value}
-    return output
-
-
-def _give_up(faults: list[Fault]) -> AttemptError:
-    message = faults[-1].message
-    faults.clear()
-    return AttemptError(message)
-
-
-def _is_hopeless(faults: list[Fault]) -> bool:
-    if not faults:
-        return False
-    kind = faults[-1].kind
-    return kind.attempts is not None and sum(fault.kind is kind for fault in faults) >= kind.attempts
+    def intercept(self, model: Model) -> AbstractContextManager[Send]:
+        """Another model, such as a solver's helper, is metered under its own name and says nothing of the run's."""
+        if str(model) == str(self.model) and address_of(model) == address_of(self.model):
+            return _Call(self).under_way()
+        helpers = RetryPolicy(model, RequestHistory(warn=lambda message: None), tab=self.tab.for_helper(str(model)))
+        return _Call(helpers).under_way()
 
 
 _policy: ContextVar[RetryPolicy | None] = ContextVar("mrcr_retry_policy", default=None)
@@ -170,8 +62,112 @@ def current_policy() -> RetryPolicy | None:
     return _policy.get()
 
 
-def apply_policy(model: Model, policy: RetryPolicy) -> RetryPolicy:
-    """Apply it to the calls that this async task, and any that it starts, makes to the model from now on."""
-    intercept_attempts(model, policy.send)
-    _policy.set(policy)
-    return policy
+@contextmanager
+def applying(policy: RetryPolicy) -> Iterator[RetryPolicy]:
+    """To the calls that this async task, and any that it starts, makes to any model."""
+    with holding(_policy, policy), intercepting(policy.intercept):
+        yield policy
+
+
+class _Call:
+    """One call to a model. Inspect does the waiting between its attempts."""
+
+    def __init__(self, policy: RetryPolicy) -> None:
+        self._policy = policy
+        self._history = policy.history
+        self._caps = CapSearch(policy.history, policy.tab.send)
+        self._faults: list[Fault] = []
+
+    @contextmanager
+    def under_way(self) -> Iterator[Send]:
+        try:
+            yield self._attempt
+        except Exception:
+            self._history.outage.note_given_up(self._faults)
+            raise
+
+    async def _attempt(self, attempt: Attempt) -> Received:
+        if self._is_hopeless():
+            raise AttemptError(self._faults[-1].message)
+        try:
+            received = await self._send(attempt)
+        except anyio.get_cancelled_exc_class():
+            # If another attempt follows, this one was cancelled by one of Inspect's timeouts.
+            self._note_fault(attempt, Fault(TIMED_OUT, "nothing in time"))
+            raise
+
+        response = read_response(received)
+        longer_was_answered = self._history.longest_answered > CLEARLY_LONGER * attempt.characters
+        ending = classify_response(response, longer_was_answered)
+        if isinstance(ending, Fault):
+            fault = replace(ending, advice=self._advice(ending, response, received))
+            self._note_fault(attempt, fault)
+            self._warn_of(fault)
+            raise self._error_for(received.raised)
+
+        self._note_answer(attempt, ending)
+        output = output_with_ending(attempt.model, received.output, response, ending)
+        self._policy.on_reply(attempt, output)
+        answerer = answerer_of(received, str(self._policy.model)) if isinstance(response, Reply) else Answerer()
+        self._policy.on_answerer(replace(answerer, loaded_model=self._policy.lookup.server.loaded), output)
+        return replace(received, output=output)
+
+    async def _send(self, attempt: Attempt) -> Received:
+        if not attempt.tools:  # an agent's conversation grows by the turn, which Inspect's own caching serves
+            attempt = self._policy.prepare(attempt)
+        lookup = self._policy.lookup
+        server = await lookup.before_request()
+        if server.kind in ONE_AT_A_TIME and not attempt.config.max_connections:
+            self._history.take_turns()
+        async with self._history.turn():
+            await server.ask_what_is_loaded()
+            received = await server.send(attempt, self._policy.answer_tokens, partial(self._caps.send, server))
+        if isinstance(received.output, Exception):
+            return received
+        answered_by = await lookup.after_reply()
+        if answered_by.kind is ServerKind.OLLAMA and server.kind is not ServerKind.OLLAMA:
+            return await self._send(attempt)  # it has only just come up, and may have cut the prompt unchecked
+        return received
+
+    def _note_answer(self, attempt: Attempt, ending: Ending) -> None:
+        self._policy.last_fault = None
+        self._faults.clear()
+        self._history.note_answer(attempt.characters, ending)
+
+    def _note_fault(self, attempt: Attempt, fault: Fault) -> None:
+        self._policy.last_fault = fault = replace(fault, model=str(self._policy.model))
+        self._faults.append(fault)
+        may_be_too_long = attempt.characters > CLEARLY_LONGER * self._history.longest_answered
+        self._history.outage.note_fault(attempt.request, fault, may_be_too_long)
+        if fault.kind.may_be_outage:
+            self._policy.lookup.note_outage()
+
+    def _advice(self, fault: Fault, response: Reply | Rejection, received: Received) -> str:
+        """A model's server sends its errors as JSON. A page of text, or no connection, may be a proxy's doing."""
+        is_page = isinstance(response, Rejection) and response.status and isinstance(response.body, str)
+        if not (is_page or fault.kind is UNREACHABLE):
+            return ""
+        request = getattr(received.output, "request", None)
+        return proxy_advice(str(getattr(request, "url", None) or address_of(self._policy.model)))
+
+    def _warn_of(self, fault: Fault) -> None:
+        if fault.kind.may_be_outage:
+            self._history.warn(" ".join(filter(None, [f"{fault.kind.name}.", fault.advice, fault.kind.cure, RETRYING])))
+        if fault.kind is SHARED_WINDOW_FULL and self._history.lock is None:
+            self._history.take_turns()
+            self._history.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
+
+    def _error_for(self, raised: Exception | None) -> AttemptError:
+        fault = self._faults[-1]
+        # Once one request has waited for the server in vain, the others try only once.
+        if self._is_hopeless() or (fault.kind.may_be_outage and self._history.outage.lasting_fault):
+            return AttemptError(fault.message)
+        # Not every provider would wait for a server that is restarting.
+        may_come_back = fault.kind.may_be_outage and raised is not None
+        return AttemptError(fault.message, fault.kind.may_pass or may_come_back, raised)
+
+    def _is_hopeless(self) -> bool:
+        if not self._faults:
+            return False
+        kind = self._faults[-1].kind
+        return kind.attempts is not None and sum(fault.kind is kind for fault in self._faults) >= kind.attempts

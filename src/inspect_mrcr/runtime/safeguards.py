@@ -20,7 +20,7 @@ from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess, likely_folde
 from inspect_mrcr.runtime.meter import Tab
 from inspect_mrcr.runtime.providers.model_facts import address_from_environment
 from inspect_mrcr.runtime.request_history import RequestHistory
-from inspect_mrcr.runtime.retries import RetryPolicy, apply_policy, current_policy
+from inspect_mrcr.runtime.retries import RetryPolicy, applying, current_policy
 from inspect_mrcr.runtime.watch import LiveRun, RunWatch, current_run, note_fault, warn_once_a_run
 
 # With Inspect's doubling waits, about 13 minutes. Its own default is to retry for ever.
@@ -56,9 +56,8 @@ def start_row(state: TaskState, entry: Entry, messages: list[ChatMessage]) -> No
         state.metadata["address"] = address
     run.progress.start(entry.id, state.epoch)
     characters = sum(len(message.text) for message in messages)
-    policy = run.scheduler.retry_policy(entry, state.epoch, characters)
+    policy = run.scheduler.apply_policy(entry, state.epoch, characters)
     policy.on_answerer = partial(run.answerers.note_reply, entry.id, state.epoch)
-    apply_policy(run.model, policy)
 
 
 @solver
@@ -70,11 +69,10 @@ def guarded_generate() -> Solver:
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         # In another task, no setup has made one.
-        policy = current_policy() or apply_policy(
-            get_model(), RetryPolicy(str(state.model), RequestHistory(warn_once_a_run))
-        )
+        policy = current_policy() or RetryPolicy(get_model(), RequestHistory(warn_once_a_run))
         try:
-            return await generate(state)
+            with applying(policy):
+                return await generate(state)
         except LimitExceededError:
             raise
         except Exception:
@@ -103,14 +101,15 @@ def _note_the_ending(state: TaskState, run: LiveRun) -> None:
     was_answered = not state.output.empty and state.output.stop_reason != "model_length"
     run.progress.finish(str(state.sample_id), state.epoch, was_answered)
     # The window is noted only now, since a reply may have disproved it.
-    if run.server.kind:
-        state.metadata["server"] = run.server.kind.value
-        state.metadata["window"] = run.server.window
+    server = run.lookup.server
+    if server.kind:
+        state.metadata["server"] = server.kind.value
+        state.metadata["window"] = server.window
 
 
 def _note_usage(state: TaskState, tab: Tab) -> None:
-    if (brief := Attempts.of(tab.attempts)) not in (Attempts(), Attempts(answered=1)):
+    brief = Attempts.of([usage for usage in tab.attempts if usage.model == tab.terms.model])
+    if brief not in (Attempts(), Attempts(answered=1)):
         state.metadata["attempts"] = brief.model_dump(exclude_defaults=True)
-    tab.close()
     if tab.attempts:
         state.metadata["attempt_usage"] = _USAGE.dump_python(summed(tab.attempts), exclude_defaults=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,24 +12,22 @@ from inspect_ai.model import Model, ModelOutput
 
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.options.task_options import RunOptions
-from inspect_mrcr.rules.prompt_cuts import tokens_of_part
+from inspect_mrcr.rules.prompt_cuts import PromptCounts, PromptSize
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.batches import wait_for_batch_room
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt
-from inspect_mrcr.runtime.inspect_adapter.provider_settings import (
-    chosen_cache_lifetime,
-    for_an_hour,
-    stop_client_retries,
-)
+from inspect_mrcr.runtime.cut_checks import note_count
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, hand_over_calls
+from inspect_mrcr.runtime.inspect_adapter.provider_settings import chosen_cache_lifetime, for_an_hour
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.runtime.meter import Meter, Tab
 from inspect_mrcr.runtime.providers.caching import Caching, Reuse, caching_of, cure_for_unasked_writes, mark_for_cache
-from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME, Server, ServerKind
-from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
+from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
+from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME
+from inspect_mrcr.runtime.providers.table import ServerKind, provider_facts
 from inspect_mrcr.runtime.queueing import LONG_ROW_TOKENS, ChatQueue, Release, wait_for_idle_moment
-from inspect_mrcr.runtime.request_checks import PromptCounts
 from inspect_mrcr.runtime.request_history import RequestHistory
-from inspect_mrcr.runtime.retries import RetryPolicy
+from inspect_mrcr.runtime.retries import RetryPolicy, applying
 
 # Where Inspect's adaptive concurrency starts.
 USUAL_CONNECTIONS = 20
@@ -41,9 +40,9 @@ NO_CACHE_HITS = (
 
 @dataclass
 class _Turn:
+    policy: RetryPolicy
     releases: list[Release] = field(default_factory=list)
     expects_hit: bool = False
-    tab: Tab = field(default_factory=Tab)
 
 
 class Scheduler:
@@ -54,17 +53,17 @@ class Scheduler:
         entries: dict[str, Entry],
         requests: dict[str, int],
         options: RunOptions,
-        server: Server,
+        lookup: ServerLookup,
         meter: Meter,
         warn: Callable[[str], None],
     ) -> None:
         """`requests` is how many epochs each selected row has to run."""
         config = task.model_generate_config
-        goes_singly = server.kind in ONE_AT_A_TIME and not config.max_connections
+        goes_singly = lookup.server.kind in ONE_AT_A_TIME and not config.max_connections
         connections = 1 if goes_singly else config.max_connections or USUAL_CONNECTIONS
         self._only_slot = anyio.Semaphore(1) if goes_singly else None
         self._model = model
-        self._server = server
+        self._lookup = lookup
         self.meter = meter
         self.is_batched = bool(config.batch and provider_facts(task.model).batch_share)
         self._entries = entries
@@ -98,7 +97,9 @@ class Scheduler:
         if self._advice:
             self._history.warn(self._advice)
         entry = self._entries[row]
-        turn = self._turns[row, epoch] = _Turn()
+        policy = RetryPolicy(self._model, self._history, self._lookup, entry.answer_tokens)
+        hand_over_calls(policy.intercept)
+        turn = self._turns[row, epoch] = _Turn(policy)
         if self._batch_tokens:
             await wait_for_batch_room(str(self._model), entry.prompt_tokens, self._batch_tokens, turn.releases)
         if self._is_queued(entry):
@@ -111,12 +112,14 @@ class Scheduler:
 
     def release(self, row: str, epoch: int) -> Tab:
         """Ends the row's turn, and returns what it took."""
-        turn = self._turns.pop((row, epoch), _Turn())
+        if not (turn := self._turns.pop((row, epoch), None)):
+            return Tab()
         for release in turn.releases:
             release()
-        return turn.tab
+        return turn.policy.tab
 
-    def retry_policy(self, entry: Entry, epoch: int, characters: int) -> RetryPolicy:
+    def apply_policy(self, entry: Entry, epoch: int, characters: int) -> RetryPolicy:
+        """It holds for the row's requests until its turn ends."""
         if not (turn := self._turns.get((entry.id, epoch))):
             raise broken_assumption("asks before it starts each row")
         has_other_questions = self._questions[entry.chat] > 1
@@ -135,31 +138,29 @@ class Scheduler:
         lifetime = chosen_cache_lifetime(model)
         lasts_an_hour = lifetime == "1h" if lifetime else wants_an_hour
         terms = Usage(str(model), is_batched=self.is_batched, cache_lasts_an_hour=lasts_an_hour)
-        turn.tab = Tab(self.meter, terms, tokens_per_character=entry.prompt_tokens / max(1, characters))
-        if self.meter.has_budget:
-            stop_client_retries(model)
-        return RetryPolicy(
-            model=str(model),
-            history=self._history,
-            server=self._server,
-            answer_tokens=entry.answer_tokens,
-            prepare=prepare,
-            tab=turn.tab,
-            on_reply=partial(self._note_reply, entry, reuse, turn.expects_hit),
-        )
+        policy = turn.policy
+        policy.tab = Tab(self.meter, terms, tokens_per_character=entry.prompt_tokens / max(1, characters))
+        policy.prepare = prepare
+        policy.on_reply = partial(self._note_reply, entry, reuse, turn.expects_hit)
+        applied = ExitStack()
+        turn.releases.append(applied.close)
+        return applied.enter_context(applying(policy))
 
     def _is_queued(self, entry: Entry) -> bool:
         shares_chat = self._questions[entry.chat] > 1 and not self.is_batched
         return shares_chat or entry.id in self._repeated_rows or self._queues_every_row
 
     def _note_reply(self, entry: Entry, reuse: Reuse, expects_hit: bool, attempt: Attempt, output: ModelOutput) -> None:
-        tokens = tokens_of_part(attempt.characters, reuse.characters, entry.prompt_tokens)
-        self._prompt_counts.note(output, attempt.characters, tokens, has_tools=bool(attempt.tools))
+        counted = counted_prompt_tokens(output.usage)
+        prompt = PromptSize.of_request(attempt.characters, reuse.characters, entry.prompt_tokens, counted, entry.chat)
+        note_count(output, prompt, self._prompt_counts, self._lookup.server.window)
+        if not attempt.tools:  # the definitions of tools are counted too, and are not in the size
+            self._prompt_counts.add(prompt)
         if self._is_queued(entry):
             self._queue.note_cached(entry.chat)
         if not (usage := output.usage):
             return
-        reports_hits = self._server.kind not in (ServerKind.OLLAMA, ServerKind.TRANSFORMERS)
+        reports_hits = self._lookup.server.kind not in (ServerKind.OLLAMA, ServerKind.TRANSFORMERS)
         if expects_hit and reports_hits and self._model.config.cache_prompt is not False:
             self._hits += bool(usage.input_tokens_cache_read)
             self._misses += not usage.input_tokens_cache_read

@@ -6,7 +6,7 @@ from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.log_schema import SampleMetadata, ScoreMetadata
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.problems import ScoredReply, problems_of
-from inspect_mrcr.runtime.providers.servers.server import Server
+from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
 
 # Reasoning is said to use up the output cap once it has done so in this many rows, and in this share of them.
 MANY_ROWS, LARGE_SHARE = 3, 0.2
@@ -15,14 +15,14 @@ REASONING_FILLS_THE_CAP = (
     "Stop, and start a new run with a higher --max-tokens or a lower --reasoning-effort."
 )
 PROMPTS_ARE_CUT = (
-    "The server is probably cutting the prompt of some rows. They keep their scores, and are marked. "
-    "Raise its window or turn truncation off, and `mrcr resume LOGS --overflow` runs them again."
+    "The server may be cutting the prompt of some rows. They keep their scores, and are marked unless the other rows' "
+    "counts explain theirs. If they stay marked, raise its window, and `mrcr resume LOGS --overflow` runs them again."
 )
 
 
 class SetUpWarnings:
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, lookup: ServerLookup) -> None:
+        self._lookup = lookup
         self._rows = self._rows_lost_to_reasoning = 0
 
     def at_start(self, entries: list[Entry], window: int | None) -> Iterator[str]:
@@ -30,7 +30,7 @@ class SetUpWarnings:
         if 2 * too_long > len(entries):
             yield (
                 f"{too_long:,} of the {len(entries):,} rows selected are longer than its window of {window:,} tokens, "
-                f"and are likely to go unscored. {self._server.overflow_cure}"
+                f"and are likely to go unscored. {self._lookup.server.overflow_cure}"
             )
 
     def after_row(self, ratio: float, found: ScoreMetadata, sample: SampleMetadata) -> Iterator[str]:
@@ -39,7 +39,7 @@ class SetUpWarnings:
         if self._rows_lost_to_reasoning >= max(MANY_ROWS, LARGE_SHARE * self._rows):
             yield REASONING_FILLS_THE_CAP
         if found.outcome is Outcome.CONTEXT_OVERFLOW:
-            yield f"Rows overflow the window, and are unscored. {self._server.overflow_cure}"
+            yield f"Rows overflow the window, and are unscored. {self._lookup.server.overflow_cure}"
         if found.prompt_cut:
             yield PROMPTS_ARE_CUT
         if found.cut_in_reasoning:  # a few of those are no fault of the set-up

@@ -14,7 +14,7 @@ from inspect_ai.scorer import SampleScore, Scorer
 from inspect_ai.solver import TaskState
 from inspect_ai.util import EarlyStop
 
-from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.errors import MrcrError, in_locale
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.data.run_record import shares_by_bin
 from inspect_mrcr.log_schema import (
@@ -34,7 +34,6 @@ from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.runtime.answerers import AnswererWatch
 from inspect_mrcr.runtime.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
 from inspect_mrcr.runtime.faults import Fault
-from inspect_mrcr.runtime.inspect_adapter.attempts import check_interception
 from inspect_mrcr.runtime.inspect_adapter.live_log import join_tables, list_package, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
@@ -42,8 +41,7 @@ from inspect_mrcr.runtime.liveness import mark_as_running
 from inspect_mrcr.runtime.meter import BUDGET_SPENT, Meter
 from inspect_mrcr.runtime.progress import Progress
 from inspect_mrcr.runtime.providers.model_facts import advertised_window
-from inspect_mrcr.runtime.providers.servers.discovery import find_server
-from inspect_mrcr.runtime.providers.servers.server import Server
+from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
 from inspect_mrcr.runtime.providers.table import provider_of
 from inspect_mrcr.runtime.scheduling import Scheduler
 from inspect_mrcr.runtime.set_up_warnings import SetUpWarnings
@@ -71,7 +69,7 @@ class LiveRun:
     shares: dict[Bin, dict[str, Any]]
     """Metadata for the samples of each bin."""
     resume: ResumeRecord | None
-    server: Server
+    lookup: ServerLookup
     answerers: AnswererWatch
     scheduler: Scheduler
     progress: Progress
@@ -148,7 +146,6 @@ class RunWatch:
         record = RunRecord(**metadata[RECORD_KEY])
         if record.sha256 != self._sha256:  # `eval-retry` carries the first log's metadata over
             raise MrcrError(_DATA_CHANGED)
-        await check_interception()
         list_package(task)
         tag_unscored(task, 0)
         for scorer in self._scorers:
@@ -158,7 +155,8 @@ class RunWatch:
         resume = ResumeRecord(**metadata[RESUME_KEY]) if RESUME_KEY in metadata else None
         requests = {row: len(resume.epochs[row]) if resume else epochs for row in ids}
         model = get_model()
-        server = await find_server(model)
+        lookup = ServerLookup(model)
+        server = await lookup.before_request()
         is_imported = provider_of(task.model) == IMPORTED_PROVIDER
         # A solver may shorten the rows, and then their length says nothing of whether they fit.
         window = None if task.solver or is_imported else server.window or advertised_window(task.model)
@@ -171,11 +169,11 @@ class RunWatch:
             rows=ids,
             shares=shares_by_bin(record, ids, resume.unanswered if resume else ()),
             resume=resume,
-            server=server,
+            lookup=lookup,
             answerers=AnswererWatch(resume.expects if resume else [], server.loaded, warn_once_a_run),
-            scheduler=Scheduler(task, model, self._entries, requests, self._options, server, meter, warn_once_a_run),
+            scheduler=Scheduler(task, model, self._entries, requests, self._options, lookup, meter, warn_once_a_run),
             progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
-            set_up=SetUpWarnings(server),
+            set_up=SetUpWarnings(lookup),
             end=mark_as_running(task.eval_id),
             on_warning=self.on_warning,
         )
@@ -230,5 +228,5 @@ class RunWatch:
             if run.has_answers:  # with --no-score or another scorer, nothing is known
                 tag_unscored(run.spec, len(run.rows) - len(run.scored_rows))
             if run.stop_reason:
-                raise MrcrError(run.stop_reason)
+                raise MrcrError(in_locale(run.stop_reason))
         return {}

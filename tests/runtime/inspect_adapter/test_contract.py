@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -11,38 +12,45 @@ import pytest
 from inspect_ai import Task, task_with
 from inspect_ai.dataset import Sample
 from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_summaries
-from inspect_ai.model import Model, ModelOutput, get_model
+from inspect_ai.model import GenerateConfig, ModelOutput, get_model, model_output_from_openai_responses
 from inspect_ai.solver import solver
 from inspect_ai.util import EarlyStop
-from inspect_ai.util._concurrency import concurrency_status_display, init_concurrency
+from support import api_bodies
 from support.api_bodies import Failure, Reply
 from support.processes import Command, shell
 from support.rows import make_row, task_of, write_rows
 from support.running import panel, run
-from support.servers import DROP, HANG, ModelServer
+from support.servers import HANG, ModelServer
 
 from inspect_mrcr import mrcr_samples, mrcr_scorer
 from inspect_mrcr.metrics import side_grades
-from inspect_mrcr.runtime.inspect_adapter.attempts import (
-    AttemptError,
-    check_interception,
-    intercept_attempts,
-    provider_client,
-)
+from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError, Received, intercepting
+from inspect_mrcr.runtime.inspect_adapter.clients import provider_client
 from inspect_mrcr.runtime.inspect_adapter.live_log import join_tables, list_package, messages_after_setup, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive, read_summaries
 from inspect_mrcr.runtime.inspect_adapter.provider_settings import (
     ATTRIBUTES,
     chosen_cache_lifetime,
     for_an_hour,
-    stop_client_retries,
+    is_commentary,
 )
 from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
 from inspect_mrcr.runtime.inspect_adapter.task_parts import AnnotatedDataset
+from inspect_mrcr.runtime.output_cap import INSPECTS_CAP
 
 
 def rows_whole():
     return mrcr_samples(data=write_rows("rows.jsonl", [make_row()]))
+
+
+def asked(model, send=lambda attempt: attempt.send(), **options):
+    """The output of one call, whose attempts go to `send`."""
+
+    async def ask():
+        with intercepting(lambda model: nullcontext(send)):
+            return await model.generate("Hello.", **options)
+
+    return anyio.run(ask)
 
 
 def test_a_model_calls_the_generate_and_should_retry_of_its_api_object_and_repeats_the_message_ids():
@@ -52,65 +60,72 @@ def test_a_model_calls_the_generate_and_should_retry_of_its_api_object_and_repea
         attempts.append(attempt.messages[-1].id)
         if len(attempts) == 1:
             raise AttemptError("Again.", deserves_retry=True)
-        return ModelOutput.from_content(attempt.model, "Ours.")
+        return Received(ModelOutput.from_content(attempt.model, "Ours."))
 
-    async def ask():
-        model = get_model("mockllm/model", memoize=False)
-        intercept_attempts(model, fail_once)
-        return await model.generate("Hello.")
-
-    assert anyio.run(ask).completion == "Ours."
+    assert asked(get_model("mockllm/model", memoize=False), fail_once).completion == "Ours."
     assert attempts == [attempts[0]] * 2
 
 
-def test_a_run_sends_nothing_if_attempts_cannot_be_intercepted(server, monkeypatch):
-    async def past_the_instance(self, input, **options):
-        return await type(self.api).generate(self.api, input, [], "none", self.config)
+@pytest.mark.parametrize("chosen", [None, 2048])
+def test_an_attempt_has_only_a_cap_that_was_chosen(chosen):
+    attempts = []
 
-    monkeypatch.setattr(Model, "generate", past_the_instance)
-    log = run(task_of(1), **server.model())
-    assert "no request was sent" in log.error.message
-    assert server.requests == []
+    async def answer(attempt):
+        attempts.append(attempt)
+        return Received(ModelOutput.from_content(attempt.model, ""))
+
+    asked(get_model("together/lab/m", memoize=False), answer, config=GenerateConfig(max_tokens=chosen))
+    assert attempts[0].config.max_tokens == chosen
+    assert attempts[0].default_cap == INSPECTS_CAP
+    assert attempts[0].api.qualified_model_name == "together/lab/m"
 
 
 @pytest.mark.parametrize("model", ["openai/gpt-4.1", "anthropic/claude-sonnet-4-5"])
 def test_a_provider_keeps_its_client_library_as_client(model):
-    assert provider_client(get_model(model)).api_key == "test"
+    assert provider_client(get_model(model).api).api_key == "test"
 
 
 @pytest.mark.parametrize("provider", ["vllm", "sglang"])
 @pytest.mark.parametrize("users_wait", [{}, {"retry_delay": 9}])
 def test_a_providers_fixed_wait_gives_way_to_the_doubling_ones_unless_the_user_chose_it(server, provider, users_wait):
-    async def wait():
-        model = get_model(f"{provider}/m", base_url=server.url, memoize=False, **users_wait)
-        assert model.api.retry_wait() is not None
-        intercept_attempts(model, lambda attempt: attempt.send())
-        return model.api.retry_wait()
+    waits = []
 
-    assert (anyio.run(wait) is None) == (not users_wait)
+    async def answer(attempt):
+        waits.append(attempt.api.retry_wait())
+        return Received(ModelOutput.from_content(attempt.model, ""))
+
+    model = get_model(f"{provider}/m", base_url=server.url, memoize=False, **users_wait)
+    asked(model, answer)
+    assert (waits == [None]) == (not users_wait)
+    assert model.api.retry_wait() is not None
 
 
 def test_vllms_provider_keeps_to_the_address_that_it_was_given():
-    async def ask(server):
-        server.script = lambda request: server.url
-        model = get_model("vllm/m", base_url=server.url, memoize=False)
-        intercept_attempts(model, lambda attempt: attempt.send())
-        return (await model.generate("Who is there?")).completion
-
     with ModelServer() as first, ModelServer() as second:
-        assert anyio.run(ask, first) == first.url
-        assert anyio.run(ask, second) == second.url
+        for server in (first, second):
+            server.script = lambda request, url=server.url: url
+            model = get_model("vllm/m", base_url=server.url, memoize=False)
+            assert asked(model).completion == server.url
+            assert asked(model).completion == server.url
 
 
-def test_openais_client_parses_each_body_in_one_method(server):
+def test_openais_client_parses_each_body_in_one_method_and_inspect_keeps_its_headers(server):
     server.script = lambda request: Reply([{"type": "text", "text": "Yes."}])
+    received = []
 
-    async def ask():
-        model = get_model("openai-api/local/m", base_url=server.url, memoize=False)
-        intercept_attempts(model, lambda attempt: attempt.send())
-        return await model.generate("Hello.")
+    async def send(attempt):
+        received.append(await attempt.send())
+        return received[-1]
 
-    assert anyio.run(ask).completion == "Yes."
+    assert asked(get_model("openai-api/local/m", base_url=server.url, memoize=False), send).completion == "Yes."
+    assert received[0].arrived.has_output
+    assert received[0].arrived.headers["content-type"] == "application/json"
+
+
+def test_a_text_part_keeps_its_phase():
+    body = api_bodies.openai_response(Reply("Yes.", prompt_tokens=9, commentary="Looking."))
+    output = anyio.run(model_output_from_openai_responses, body)
+    assert list(map(is_commentary, output.message.content)) == [True, False]
 
 
 def test_the_first_state_event_holds_the_messages_that_the_setup_made():
@@ -241,15 +256,6 @@ def test_a_scorers_metrics_and_a_metrics_view_are_read_from_each_ones_own_regist
     assert tables == [1, 2]
 
 
-def test_a_hidden_counter_takes_the_place_of_a_models_own():
-    async def counters():
-        init_concurrency()
-        await check_interception()
-        return concurrency_status_display()
-
-    assert anyio.run(counters) == {}
-
-
 def test_a_sample_inherits_the_context_of_its_runs_start():
     assert panel(run(task_of(3), limit=2))["rows_selected"] == 2
 
@@ -280,20 +286,6 @@ def test_a_copy_of_a_provider_sends_a_request_with_its_own_cache_lifetime(server
     model = get_model("anthropic/claude-sonnet-4-5", base_url=server.url, memoize=False)
     server.script = lambda request: "Yes."
 
-    async def ask():
-        intercept_attempts(model, lambda attempt: for_an_hour(attempt, model).send())
-        await model.generate("Hello.")
-
-    anyio.run(ask)
+    asked(model, lambda attempt: for_an_hour(attempt, model).send())
     assert server.requests[0].body["cache_control"]["ttl"] == "1h"
     assert chosen_cache_lifetime(model) is None
-
-
-@pytest.mark.parametrize("client", ["compatible", "anthropic"])
-def test_a_clients_own_retries_can_be_stopped(server, client):
-    server.script = lambda request: DROP
-    arguments = server.model(client)
-    model = get_model(arguments["model"], base_url=arguments["model_base_url"], memoize=False)
-    stop_client_retries(model)
-    run(Task([Sample("Hello")]), model, max_retries=0)
-    assert len(server.requests) == 1

@@ -37,7 +37,7 @@ def test_a_run_is_refused_in_a_sentence_with_the_tested_version(command):
     Path("mrcr.py").write_bytes((ROOT / "mrcr.py").read_bytes())
     status, output = python(REMOVAL, *command)
     assert status != 0
-    assert "inspect-ai==0.3.298" in output
+    assert "inspect-ai==0.3.299" in output
     assert len(output.strip().splitlines()) == 1
 
 

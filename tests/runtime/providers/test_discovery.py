@@ -5,10 +5,12 @@ import threading
 import anyio
 import pytest
 from inspect_ai.model import get_model
+from support.api_bodies import Failure
 from support.rows import task_with_turns
 from support.running import results, run
-from support.servers import TRICKLE, Raw
+from support.servers import DROP, TRICKLE, ModelServer, Raw
 
+from inspect_mrcr.runtime.providers.servers.address import Address
 from inspect_mrcr.runtime.providers.servers.discovery import find_server
 
 LLAMA_MODELS = {"object": "list", "data": [{"id": "full.gguf", "owned_by": "llamacpp", "meta": {"n_ctx_train": 8192}}]}
@@ -66,11 +68,63 @@ def test_inspects_own_providers_are_asked_however_their_address_is_given(server,
     assert window_at(f"{provider}/m", **options.get(given_by, {})) == 32768
 
 
-def test_a_server_that_never_finishes_its_answer_is_asked_nothing_more(server, monkeypatch):
+def test_a_server_that_never_finishes_its_answer_is_asked_only_once_more(server, monkeypatch):
     monkeypatch.setattr("inspect_mrcr.runtime.providers.servers.discovery.PATIENCE_SECONDS", 1)
     server.pages = {"/v1/models": TRICKLE}
-    assert results(run(task_with_turns(3), **server.model())) == ["right_needle"]
-    assert server.pages_asked == ["/v1/models"]
+    assert results(run(task_with_turns(3, 3, 3), **server.model())) == ["right_needle"] * 3
+    assert server.pages_asked == ["/v1/models"] * 2
+
+
+@pytest.mark.parametrize("failure", [DROP, Failure(503, "Loading model")])
+def test_a_server_that_comes_up_late_is_asked_what_it_is(server, failure):
+    def script(request):
+        if len(server.requests) == 3:
+            server.pages = {"/v1/models": {"data": [{"id": "m", "max_model_len": 2**20, "root": "lab/fp16"}]}}
+        return failure if len(server.requests) <= 3 else request.answer
+
+    server.script = script
+    [sample] = run(task_with_turns(3), **server.model()).samples
+    assert server.requests[-1].body["max_tokens"] == 40_960
+    assert sample.metadata["server"] == "vllm"
+    assert sample.metadata["loaded_model"] == "lab/fp16"
+
+
+def test_a_server_that_comes_up_just_in_time_for_a_request_is_asked_once_it_has_replied(server):
+    def script(request):
+        server.pages = {"/v1/models": {"data": [{"id": "m", "max_model_len": 2**20, "root": "lab/fp16"}]}}
+        return request.answer
+
+    server.script = script
+    log = run(task_with_turns(3, 3), **server.model(), max_samples=1)
+    assert [sample.metadata["loaded_model"] for sample in log.samples] == ["lab/fp16"] * 2
+
+
+def test_a_reply_from_an_ollama_that_had_just_come_up_is_checked_for_a_cut(server):
+    def script(request):
+        server.pages["/api/ps"] = {"models": [{"name": "m:latest", "context_length": 256}]}
+        server.pages["/api/chat"] = {"error": "the input length exceeds the context length"}
+        return "No."
+
+    server.script = script
+    assert results(run(task_with_turns(3), **server.model("ollama"))) == ["context_overflow"]
+
+
+@pytest.mark.parametrize("proxy", ["socks5://127.0.0.1:{}", "socks://127.0.0.1:{}"])
+def test_a_socks_proxy_for_other_hosts_is_left_alone(server, monkeypatch, proxy):
+    with ModelServer() as unused:
+        monkeypatch.setenv("ALL_PROXY", proxy.format(unused.server_port))
+        monkeypatch.setenv("NO_PROXY", "localhost,127.0.0.1")
+        server.pages = {"/v1/models": VLLM_MODELS}
+        assert anyio.run(Address(server.url, None).get, "/v1/models") == VLLM_MODELS
+
+
+def test_a_run_goes_on_beside_a_socks_proxy(server, monkeypatch):
+    with ModelServer() as unused:
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{unused.server_port}")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        server.pages = {"/v1/models": VLLM_MODELS}
+        [sample] = run(task_with_turns(3), **server.model()).samples
+    assert sample.metadata["window"] == 32768
 
 
 def test_a_hosted_api_is_not_asked(server):

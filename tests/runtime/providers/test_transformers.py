@@ -3,6 +3,7 @@
 import sys
 from types import SimpleNamespace
 
+import pytest
 from inspect_ai.model import ModelAPI, ModelOutput, ModelUsage
 from support.rows import task_with_turns
 from support.running import mrcr_command, results, run
@@ -12,14 +13,18 @@ from inspect_mrcr.runtime.providers.servers.transformers import window_in
 
 
 class StandInForTransformers(ModelAPI):
-    """As the real one does, it refuses to sample at temperature 0, takes any length and gives no stop reason."""
+    """As the real one does, it refuses to sample at temperature 0, takes any length and needs a cap."""
 
-    def __init__(self, model_name, base_url, api_key, config, max_position_embeddings=4096):
+    def __init__(self, model_name, base_url, api_key, config, max_position_embeddings=4096, writes=9):
         super().__init__(model_name, base_url, api_key, config=config)
         facts = SimpleNamespace(to_dict=lambda: {"max_position_embeddings": max_position_embeddings})
         self.model = SimpleNamespace(config=SimpleNamespace(get_text_config=lambda: facts))
         self.tokenizer = lambda chat, **options: {"input_ids": range(len(chat) // 2)}
         self.tokenizer_call_args, self.do_sample = {}, True
+        self.writes = writes
+
+    def max_tokens(self):
+        return 2048
 
     def hf_chat(self, messages, tools):
         return "".join(message.text for message in messages)
@@ -27,15 +32,32 @@ class StandInForTransformers(ModelAPI):
     async def generate(self, input, tools, tool_choice, config):
         if self.do_sample and config.temperature == 0:
             raise ValueError("`temperature` (=0.0) has to be a strictly positive float")
-        output = ModelOutput.from_content(self.model_name, "Sampled" if self.do_sample else "Greedy", "unknown")
+        written = min(self.writes, config.max_tokens)
+        stop = "max_tokens" if written < self.writes else "stop"
+        output = ModelOutput.from_content(self.model_name, "Sampled" if self.do_sample else "Greedy", stop)
         prompt = len(self.hf_chat(input, tools)) // 2
-        output.usage = ModelUsage(input_tokens=prompt, output_tokens=8, total_tokens=prompt + 8)
+        output.usage = ModelUsage(input_tokens=prompt, output_tokens=written, total_tokens=prompt + written)
         return output
 
 
-def test_transformers_runs_greedily_and_tells_a_cut_reply_and_an_overflow(monkeypatch):
-    stand_in = SimpleNamespace(HuggingFaceAPI=StandInForTransformers)
-    monkeypatch.setitem(sys.modules, "inspect_ai.model._providers.hf", stand_in)
+@pytest.fixture(autouse=True)
+def stand_in(monkeypatch):
+    module = SimpleNamespace(HuggingFaceAPI=StandInForTransformers)
+    monkeypatch.setitem(sys.modules, "inspect_ai.model._providers.hf", module)
+
+
+@pytest.mark.parametrize(
+    ("window", "writes", "stop"),
+    [(8192, 5000, "stop"), (2**17, 5000, "stop"), (2**17, 50_000, "stop"), (8192, 50_000, "max_tokens")],
+)
+def test_only_the_window_ends_a_reply(window, writes, stop):
+    log = run(task_with_turns(3), "hf/org/m", model_args={"max_position_embeddings": window, "writes": writes})
+    output = log.samples[0].output
+    assert output.stop_reason == stop
+    assert output.usage.total_tokens <= window
+
+
+def test_transformers_runs_greedily_and_tells_a_cut_reply_and_an_overflow():
     log = run(task_with_turns(3, 24), "hf/org/m", max_tokens=8)
     assert results(log) == ["output_cut", "context_overflow"]
     assert log.samples[0].output.completion == "Greedy"

@@ -95,7 +95,7 @@ class SmallCache:
         self.computed, self._chat, self._lock = 0, None, threading.Lock()
 
     def __call__(self, request):
-        chat, tokens = chat_of(request), request.size // 3
+        chat, tokens = chat_of(request), request.size // 2
         with self._lock:
             cached = tokens - 30 if chat == self._chat else 0
             self.computed += tokens - cached
@@ -116,7 +116,7 @@ def test_whole_chats_are_bought_so_that_a_small_cache_reads_each_once():
         questions = Counter(map(chat_of, server.requests))
         assert set(questions.values()) == {4}
         assert len(questions) < 12
-        once_each = sum({chat_of(request): request.size // 3 for request in server.requests}.values())
+        once_each = sum({chat_of(request): request.size // 2 for request in server.requests}.values())
         assert server.script.computed < 1.1 * once_each
         spent = f"Spent on the {side}: [\\d,]+ tokens sent, {server.script.computed:,} computed"
         assert re.search(spent, " ".join(result.stdout.split()))
@@ -126,7 +126,7 @@ def test_whole_chats_are_bought_so_that_a_small_cache_reads_each_once():
 def test_deepminds_few_chats_are_bought_in_parts_and_can_pass(server):
     rows = [deepmind_row(0, 1 + n % 2) | {"answer": f"d{0:011d}{n}"} for n in range(40)]
     data = write_rows("own.csv", rows)
-    server.script = lambda request: "No."
+    server.script = lambda request: Reply("No.", prompt_tokens=rows[0]["context_len"])
     for folder in ("old", "new"):
         run(deepmind_mrcr_v2(data=data, per_bin=1), **server.model(name=folder), log_dir=folder)
     assert compare_runs("old", "new", margin=0.3, force=True, **PLENTY).verdict == "pass"

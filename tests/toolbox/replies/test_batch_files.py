@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -162,6 +163,14 @@ OTHERS = {
         "modelInput": {},
         "modelOutput": api_bodies.anthropic_message(right(row)),
     },
+    "converse": lambda id, row: {
+        "recordId": id,
+        "modelInput": {},
+        "modelOutput": api_bodies.converse_response(right(row)),
+    },
+    "commentary": lambda id, row: api_bodies.openai_batch_line(
+        id, replace(right(row), commentary="Let me look."), {"input": []}
+    ),
     "lm-eval": lambda id, row: (
         doc_of(row) | {"resps": [[row["answer"]]], "filtered_resps": ["Not this."], "filter": "none"}
     ),
@@ -178,6 +187,56 @@ def test_other_files_of_the_kind_need_no_flag(kind):
         "right_needle",
         "not_run",
     ]
+
+
+def test_bedrocks_results_under_their_own_name_equal_the_live_run(server):
+    ways = [WAYS[n] for n in (0, 1, 3, 4, 5)]
+    write_rows("rows.jsonl", ROWS[: len(ways)])
+    replies = {}
+    server.script = lambda request: replies.setdefault(row_of(request), ways[row_of(request)](request))
+    run(task := mrcr(data="rows.jsonl"), **server.model("bedrock"), log_dir="live")
+    lines = [
+        {"recordId": id, "modelInput": {}, "modelOutput": api_bodies.converse_response(replies[n])}
+        for n, id in enumerate(ids(task))
+    ]
+    assert_frame_equal(imported(write_rows("in.jsonl.out", lines))[COMPARED], report_rows("live")[COMPARED])
+
+
+UNKNOWN_FORMS = {
+    "llama": lambda text: {"recordId": "ID", "modelInput": {}, "modelOutput": {"generation": text}},
+    "titan": lambda text: {"recordId": "ID", "modelInput": {}, "modelOutput": {"results": [{"outputText": text}]}},
+    "bare text": lambda text: {"custom_id": "ID", "response": {"status_code": 200, "body": text}},
+    "with a status": lambda text: {
+        "custom_id": "ID",
+        "response": {"status_code": 200, "body": {"said": text}},
+        "status": "done",
+    },
+    "other choices": lambda text: {
+        "custom_id": "ID",
+        "response": {"status_code": 200, "body": {"choices": [{"a": text}]}},
+    },
+    "own": lambda text: {"id": "ID", "response": {"Final Words": text, "role": "assistant"}},
+}
+
+
+@pytest.mark.parametrize("kind", UNKNOWN_FORMS)
+def test_a_response_in_an_unknown_form_is_refused_with_the_flag_that_reads_it(kind):
+    line = json.dumps(UNKNOWN_FORMS[kind](ROWS[0]["answer"])).replace('"ID"', '"2needle_4k-8k_000"')
+    Path("results.jsonl").write_text(line, "utf-8")
+    command = ["grade", "results.jsonl", "--name", "mine", "--data", "rows.jsonl"]
+    refused = mrcr_command(*command)
+    assert refused.exit_code == 1
+    assert not Path("logs").exists()
+    cure = shlex.split(refused.stderr.partition("add: ")[2])
+    assert mrcr_command(*command, *cure).exit_code == 0
+    assert report_rows("logs")["official"].dropna().tolist() == [1]
+
+
+@pytest.mark.parametrize("body", [{}, {"error": {"message": "Oops"}}])
+def test_a_200_with_nothing_or_an_error_in_it_is_a_failed_row(body):
+    answered = api_bodies.openai_batch_line("2needle_4k-8k_000", right(ROWS[0]), {})
+    failed = {"custom_id": "2needle_4k-8k_001", "response": {"status_code": 200, "body": body}}
+    assert imported(write_rows("a.jsonl", [answered, failed]))["outcome"].tolist()[:2] == ["right_needle", "error"]
 
 
 def test_repeated_rollouts_are_epochs():

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import openai
+import openpyxl
 import pyarrow.parquet as pq
 import pytest
 from inspect_ai import Task
@@ -11,7 +12,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
 from support.api_bodies import Failure, Reply
 from support.processes import python
-from support.rows import deepmind_row, row_of, rows_in_bins, write_rows
+from support.rows import deepmind_row, make_row, row_of, rows_in_bins, write_rows
 from support.running import ids, mrcr_command, run, scores
 from support.servers import BAD_LUCK
 
@@ -223,6 +224,35 @@ def test_headers_and_counts_as_a_spreadsheet_shows_them(typed):
     assert report_table("logs").iloc[-1]["input_tokens"] == 4529
 
 
+def saved_on_windows(name, replies):
+    """With a carriage return before each line end, within a reply too."""
+    rows = [[row_id, reply.replace("\n", "\r\n")] for row_id, reply in replies.items()]
+    if name.endswith(".xlsx"):
+        book = openpyxl.Workbook()
+        for row_id, reply in [["id", "reply"], *rows]:
+            book.active.append([row_id, reply.replace("\r", "_x000D_")])  # as Excel writes it
+        book.save(name)
+        return name
+    return write_rows(name, [{"id": row_id, "reply": reply} for row_id, reply in rows])
+
+
+@pytest.mark.parametrize(
+    ("name", "is_exact"), [("a.csv", True), ("a.xlsx", True), ("a.jsonl", False), ("a.parquet", False)]
+)
+def test_windows_line_ends_are_undone_only_where_saving_may_have_added_them(name, is_exact):
+    row = make_row(0, ["One line.\n\nAnd another.\n", "No."])
+    write_rows("rows.jsonl", [row])
+    [score] = graded(saved_on_windows(name, {"2needle_4k-8k_000": row["answer"]}))
+    assert (score.value == 1) == is_exact
+
+
+def test_windows_line_ends_stay_if_the_right_answer_has_them():
+    row = make_row(0, ["One line.\r\nAnd another.", "No."])
+    write_rows("rows.jsonl", [row])
+    [score] = graded("a.csv", [{"id": "2needle_4k-8k_000", "reply": row["answer"]}])
+    assert score.value == 1
+
+
 def test_a_table_with_a_key_and_a_status_is_not_taken_for_a_batchs_results():
     reply = {"id": IDS[0], "key": "k", "status": "done", "reply": ROWS[0]["answer"]}
     assert [score.value for score in graded("replies.jsonl", [reply])] == [1]
@@ -248,7 +278,8 @@ inspect_mrcr.mrcr(data="demo", bins="4k-6k")"""
         ("a.json", "[{", "not valid JSON"),
         ("a.json", "[{}, 7]", "item 2 is not"),
         ("a.json", "{}", "Inspect log"),
-        ("a.jsonl", json.dumps({"id": IDS[0], "reply": {"choices": [7]}}), "not a whole response"),
+        ("a.jsonl", json.dumps({"id": IDS[0], "reply": {"choices": [7]}}), "a form that we don't know"),
+        ("a.jsonl", json.dumps({"id": IDS[0], "reply": {"choices": [{"message": 7}]}}), "not a whole response"),
     ],
 )
 def test_a_file_that_cannot_be_graded_writes_no_log(name, content, cause):

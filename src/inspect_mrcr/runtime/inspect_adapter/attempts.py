@@ -1,52 +1,61 @@
-"""Lets us see each attempt at a request, whichever solver or agent made the call.
+"""Lets us see each attempt at a request, whichever solver or agent made the call, and to whichever model.
 
 Inspect maps every finish reason that it doesn't know to `unknown`, and drops the raw response under
-`--no-log-model-api`. So `generate` and a few other methods are replaced on the live model's `ModelAPI`. Inspect still
-does the retrying, and outside an interceptor's context its requests and retries are unchanged.
+`--no-log-model-api`. So for the length of a call, `generate` and a few other methods are replaced on the model's
+`ModelAPI`. Inspect still does the retrying, and outside `intercepting` its requests and retries are unchanged.
 """
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
-from weakref import WeakSet
 
-from inspect_ai.model import (
-    ChatMessage,
-    GenerateConfig,
-    Model,
-    ModelAPI,
-    ModelCall,
-    ModelOutput,
-    RetryDecision,
-    get_model,
-)
+from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelCall, ModelOutput, RetryDecision
 from inspect_ai.tool import ToolChoice, ToolInfo
-from inspect_ai.util import concurrency
+from inspect_ai.util import LimitExceededError
 
-from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
-from inspect_mrcr.runtime.providers.dialects import in_openai_form
+from inspect_mrcr.runtime.inspect_adapter.clients import Arrived, one_request
+from inspect_mrcr.runtime.inspect_adapter.patches import holding, replaced, wrapped
 from inspect_mrcr.runtime.providers.model_facts import named_address
+from inspect_mrcr.runtime.providers.table import provider_facts, provider_of
 
 Response = ModelOutput | tuple[ModelOutput | Exception, ModelCall]
+"""What a provider returns."""
 
 
-def output_and_call(response: Response) -> tuple[ModelOutput | Exception, ModelCall | None]:
-    return response if isinstance(response, tuple) else (response, None)
+@dataclass(frozen=True)
+class Received:
+    """All that came of an attempt, whether the provider returned it or raised it."""
+
+    output: ModelOutput | Exception
+    call: ModelCall | None = None
+    arrived: Arrived = field(default_factory=Arrived)
+
+    @property
+    def raised(self) -> Exception | None:
+        """A provider returns an error, with its call, only if it knows that a retry would not help."""
+        return self.output if isinstance(self.output, Exception) and not self.call else None
 
 
 @dataclass(frozen=True)
 class Attempt:
-    model: str
+    api: ModelAPI
     messages: list[ChatMessage]
     config: GenerateConfig
+    """It has `max_tokens` only if somebody chose that."""
     tools: list[ToolInfo]
     tool_choice: ToolChoice
+    default_cap: int | None
+    """The `max_tokens` that Inspect would have filled in."""
     generate: Callable[..., Awaitable[Response]]
     """The provider's own."""
+
+    @property
+    def model(self) -> str:
+        return self.api.model_name
 
     @property
     def request(self) -> str | None:
@@ -57,120 +66,136 @@ class Attempt:
     def characters(self) -> int:
         return sum(len(message.text) for message in self.messages)
 
-    async def send(self) -> Response:
-        return await self.generate(
-            input=self.messages, tools=self.tools, tool_choice=self.tool_choice, config=self.config
-        )
+    async def send(self) -> Received:
+        """As one request. A batch's uploads are shared by many attempts, and are left to Inspect."""
+        is_batched = self.config.batch and provider_facts(str(self.api.qualified_model_name)).batch_share
+        arrived = Arrived()
+        try:
+            async with nullcontext(arrived) if is_batched else one_request(self.api) as arrived:
+                response = await self.generate(
+                    input=self.messages, tools=self.tools, tool_choice=self.tool_choice, config=self.config
+                )
+        except LimitExceededError:
+            raise
+        except Exception as error:
+            return Received(error, None, arrived)
+        output, call = response if isinstance(response, tuple) else (response, None)
+        return Received(output, call, arrived)
 
-    def with_provider(self, model: Model, **attributes: object) -> "Attempt":
+    def with_provider(self, **attributes: object) -> "Attempt":
         """A provider takes some settings only as it is made, so a copy of it, with these changed, sends this."""
-        api = copy(model.api)
+        api = copy(self.api)
         vars(api).update(attributes)
         return replace(self, generate=partial(type(api).generate, api))
 
 
 class AttemptError(RuntimeError):
-    def __init__(self, message: str, deserves_retry: bool = False) -> None:
+    """Raised in place of the provider's own error, which may quote the whole conversation."""
+
+    def __init__(self, message: str, deserves_retry: bool = False, original: Exception | None = None) -> None:
+        """If there is an `original`, the provider may ask for a retry of it too, or for a new key."""
         super().__init__(message)
         self.deserves_retry = deserves_retry
+        self.original = original
 
 
-Interceptor = Callable[[Attempt], Awaitable[Response]]
+Send = Callable[[Attempt], Awaitable[Received]]
+Interceptor = Callable[[Model], AbstractContextManager[Send]]
+"""It is entered once for each call to a model, and gives what sends that call's attempts."""
+
 _interceptor: ContextVar[Interceptor | None] = ContextVar("mrcr_interceptor", default=None)
-_wrapped: WeakSet[ModelAPI] = WeakSet()
+_send: ContextVar[Send | None] = ContextVar("mrcr_send", default=None)
 
 
-def intercept_attempts(model: Model, interceptor: Interceptor | None) -> None:
-    """Hand over the attempts that this async task, and any that it starts, makes on the model from now on."""
-    if model.api not in _wrapped:
-        _wrap(model.api)
-        _mend_responses(model)
-        _lengthen_retries(model)
-        _keep_to_its_address(model)
-        _wrapped.add(model.api)
+@contextmanager
+def intercepting(interceptor: Interceptor) -> Iterator[None]:
+    """Hands over the calls that this async task, and any that it starts, makes to any model."""
+    with holding(_interceptor, interceptor), wrapped(Model, "generate", _call, only_in=_interceptor):
+        yield
+
+
+def hand_over_calls(interceptor: Interceptor) -> None:
+    """Those of this async task too, for as long as a task that it starts is `intercepting`.
+
+    A row's solvers run in a task of their own, and its scorers in the one that started that.
+    """
     _interceptor.set(interceptor)
 
 
-def _wrap(api: ModelAPI) -> None:
-    provider_generate, provider_should_retry = api.generate, api.should_retry
-
-    async def generate(
-        input: list[ChatMessage], tools: list[ToolInfo], tool_choice: ToolChoice, config: GenerateConfig
-    ) -> Response:
-        attempt = Attempt(api.model_name, input, config, tools, tool_choice, provider_generate)
-        interceptor = _interceptor.get()
-        return await interceptor(attempt) if interceptor else await attempt.send()
-
-    def should_retry(ex: Exception) -> bool | RetryDecision:
-        return ex.deserves_retry if isinstance(ex, AttemptError) else provider_should_retry(ex)
-
-    api.generate = generate  # type: ignore[method-assign]
-    api.should_retry = should_retry  # type: ignore[method-assign]
+async def _call(
+    generate: Callable[..., Awaitable[ModelOutput]], model: Model, *args: Any, **kwargs: Any
+) -> ModelOutput:
+    interceptor = _interceptor.get()
+    assert interceptor
+    with interceptor(model) as send, holding(_send, send), ExitStack() as changes:
+        for name, wrapper in _wrappers_for(model).items():
+            changes.enter_context(wrapped(model.api, name, wrapper, only_in=_send))
+        changes.enter_context(_at_its_own_address(model))
+        return await generate(model, *args, **kwargs)
 
 
-def _mend_responses(model: Model) -> None:
-    """A provider may make its client later, as `vllm/` does at its first request, or make it again."""
-    provider_initialize = model.api.initialize
-
-    def initialize() -> None:
-        provider_initialize()
-        _mend_client(provider_client(model))
-
-    model.api.initialize = initialize  # type: ignore[method-assign]
-    _mend_client(provider_client(model))
-
-
-def _mend_client(client: Any) -> None:
-    """OpenAI's client makes its objects of every body and every chunk of a stream in this one method."""
-    if not (parse := getattr(client, "_process_response_data", None)):
-        return
-
-    def parse_mended(*, data: object, **options: Any) -> Any:
-        return parse(data=in_openai_form(data) if _interceptor.get() else data, **options)
-
-    client._process_response_data = parse_mended
-
-
-def _lengthen_retries(model: Model) -> None:
-    """`vllm/` and `sglang/` wait five seconds each time, which no restart fits into. None gets the doubling waits."""
+def _wrappers_for(model: Model) -> dict[str, Callable[..., Any]]:
+    wrappers: dict[str, Callable[..., Any]] = {
+        "generate": partial(_attempt, model.api),
+        "should_retry": _should_retry,
+        "is_auth_failure": _is_auth_failure,
+        # Inspect would fill in a cap before we could tell it from the user's.
+        "max_tokens": _nothing,
+        "max_tokens_for_config": _nothing,
+    }
+    # `vllm/` and `sglang/` wait five seconds each time, which no restart fits into. None gets the doubling waits.
     if hasattr(model.api, "retry_delay") and "retry_delay" not in model.model_args:
-        fixed_wait = model.api.retry_wait
-        model.api.retry_wait = lambda: None if _interceptor.get() else fixed_wait()  # type: ignore[method-assign]
+        wrappers["retry_wait"] = _nothing
+    # LiteLLM ends a stream that was broken off as if it were whole. `-M stream=true` comes before this method.
+    if provider_of(str(model)) == "litellm-proxy":
+        wrappers["should_stream"] = _nothing
+    return wrappers
 
 
-def _keep_to_its_address(model: Model) -> None:
+async def _attempt(
+    api: ModelAPI,
+    generate: Callable[..., Awaitable[Response]],
+    input: list[ChatMessage],
+    tools: list[ToolInfo],
+    tool_choice: ToolChoice,
+    config: GenerateConfig,
+) -> Response:
+    send = _send.get()
+    assert send
+    with holding(_send, None):
+        default_cap = api.max_tokens_for_config(config) or api.max_tokens()
+    received = await send(Attempt(api, input, config, tools, tool_choice, default_cap, generate))
+    if isinstance(received.output, Exception):
+        raise received.output
+    return (received.output, received.call) if received.call else received.output
+
+
+def _should_retry(should_retry: Callable[[Exception], bool | RetryDecision], error: Exception) -> bool | RetryDecision:
+    if not isinstance(error, AttemptError):
+        return should_retry(error)
+    # The provider's decision comes first, since it also tells Inspect when to lower its concurrency.
+    providers = should_retry(error.original) if error.original else False
+    return providers or error.deserves_retry
+
+
+def _is_auth_failure(is_auth_failure: Callable[[Exception], bool], error: Exception) -> bool:
+    original = error.original if isinstance(error, AttemptError) else None
+    return is_auth_failure(original or error)
+
+
+def _nothing(*args: object) -> None:
+    return None
+
+
+@contextmanager
+def _at_its_own_address(model: Model) -> Iterator[None]:
     """`vllm/` would send to the first address that this process used for the name, such as the other side's."""
     api: Any = model.api
-    if hasattr(api, "_resolved_epoch") and named_address(model):
-        api._server, api._resolved_epoch = type(api._server)(), -1
-
-
-async def check_interception() -> None:
-    """Try it on a model that costs nothing, so that a run whose replies we couldn't check never starts."""
-    seen = []
-
-    async def answer(attempt: Attempt) -> Response:
-        seen.append(attempt)
-        return ModelOutput.from_content(attempt.model, "")
-
-    model = get_model("mockllm/model", memoize=False)
-    intercept_attempts(model, answer)
-    await _hide_counter(model)
-    with suppress(Exception):
-        await model.generate("", config=GenerateConfig(max_connections=1), cache=False)
-    intercept_attempts(model, None)
-    if not seen:
-        raise broken_assumption("lets each response be checked")
-
-
-async def _hide_counter(model: Model) -> None:
-    """Inspect shows a counter for each model's connections, unless a hidden one has taken its key."""
-    name = "mrcr-check"
-    model.api.connection_key = lambda: name  # type: ignore[method-assign]
-    async with concurrency(name, 1, key=f"Model{type(model.api).__name__}:{name}", visible=False):
-        pass
-
-
-def provider_client(model: Model) -> Any:
-    """The provider's own client library, if it keeps one."""
-    return getattr(model.api, "client", None)
+    address = named_address(model)
+    if not (address and hasattr(api, "_resolved_epoch")):
+        yield
+        return
+    own = type(api._server)()
+    has_its_client = api.base_url == address
+    with replaced(api, "_server", own), replaced(api, "_resolved_epoch", own._epoch if has_its_client else -1):
+        yield

@@ -4,9 +4,9 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, cast
 
-from inspect_ai.model import GenerateConfig, Model
+from inspect_ai.model import ContentText, GenerateConfig, Model
 
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, provider_client
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 
 ATTRIBUTES = ("model", "tokenizer", "tokenizer_call_args", "hf_chat", "do_sample")
@@ -14,7 +14,7 @@ ATTRIBUTES = ("model", "tokenizer", "tokenizer_call_args", "hf_chat", "do_sample
 
 def for_an_hour(attempt: Attempt, model: Model) -> Attempt:
     """Has Anthropic keep its cache for an hour, unless the user chose its lifetime."""
-    return attempt if chosen_cache_lifetime(model) else attempt.with_provider(model, cache_ttl="1h")
+    return attempt if chosen_cache_lifetime(model) else attempt.with_provider(cache_ttl="1h")
 
 
 def chosen_cache_lifetime(model: Model) -> str | None:
@@ -22,17 +22,15 @@ def chosen_cache_lifetime(model: Model) -> str | None:
     return lifetime if lifetime in ("5m", "1h") else None
 
 
-def stop_client_retries(model: Model) -> None:
-    """OpenAI's and Anthropic's clients would send an attempt up to three times, unseen. Inspect's retries remain."""
-    if hasattr(client := provider_client(model), "max_retries"):
-        client.max_retries = 0
+def is_commentary(part: ContentText) -> bool:
+    """OpenAI's Responses API marks what a model says on the way to its final answer."""
+    return isinstance(part.internal, dict) and part.internal.get("message_phase") == "commentary"
 
 
 class LoadedModel:
     """The transformers model that the `hf/` provider holds in this process."""
 
     def __init__(self, model: Model) -> None:
-        self._model = model
         self._api = cast(Any, model.api)
         if not all(hasattr(self._api, name) for name in ATTRIBUTES):
             raise broken_assumption("shows the model and tokenizer behind hf/")
@@ -49,4 +47,4 @@ class LoadedModel:
 
     def greedy(self, attempt: Attempt) -> Attempt:
         config = GenerateConfig(**dict(attempt.config) | {"temperature": None})
-        return replace(attempt, config=config).with_provider(self._model, do_sample=False)
+        return replace(attempt, config=config).with_provider(do_sample=False)

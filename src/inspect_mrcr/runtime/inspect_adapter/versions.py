@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from inspect_mrcr._util.errors import MrcrError
 
-TESTED_VERSION = "0.3.298"
+TESTED_VERSION = "0.3.299"
 
 
 def broken_assumption(what: str) -> MrcrError:
@@ -25,12 +25,8 @@ def _untested(what_it_does: str) -> MrcrError:
 def changes_explained() -> Iterator[None]:
     try:
         yield
-    except (ImportError, AttributeError, TypeError) as error:
-        if isinstance(error, ImportError):
-            is_inspects = (error.name or "").startswith("inspect_ai")
-        else:
-            is_inspects = version("inspect-ai") != TESTED_VERSION
-        if not is_inspects:
+    except ImportError as error:
+        if not (error.name or "").startswith("inspect_ai"):
             raise
         cause = str(error).partition(" (")[0]  # what follows is a path
         raise _untested(f"has changed something that inspect-mrcr needs ({cause})") from error

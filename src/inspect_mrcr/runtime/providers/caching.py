@@ -64,13 +64,11 @@ def mark_for_cache(model: Model, reuse: Reuse, messages: list[ChatMessage], conf
     if not has_explicit_mode(str(model)):
         return messages, config.merge(GenerateConfig(cache_prompt=False))
     # These models write all of a prompt unless the request is in explicit mode.
-    if model.model_args.get("responses_api") is False and not config.batch:
+    is_known_to_take_it = not model.api.base_url or model.model_args.get("explicit_prompt_cache")
+    if is_known_to_take_it or model.model_args.get("responses_api") is False:
         body = {"prompt_cache_options": {"mode": "explicit"}, **(config.extra_body or {})}
         return messages, config.merge(GenerateConfig(extra_body=body))
-    if len(messages) < 3:
-        return messages, config
-    # Inspect asks for that mode only if there is a mark, so the short opening message gets one.
-    return _marked(messages, 0), config.merge(GenerateConfig(cache_prompt=True))
+    return messages, config
 
 
 def writes_unasked(model: str) -> bool:

@@ -29,11 +29,25 @@ def hidden_finish_reason(choice: Json) -> str | None:
     return native if is_guess else None
 
 
-def in_openai_form(body: Any) -> Any:
+def holds_output(part: Json) -> bool:
+    """Whether a body, or a chunk of a stream, shows that the model has started on the request."""
+    is_output_event = str(part.get("type")).startswith("response.output")
+    return bool(part.get("choices") or part.get("output") or is_output_event or usage_in(part))
+
+
+def usage_in(part: Json) -> Json:
+    """Anthropic's events have it in their message, and those of the Responses API in their response."""
+    for holder in (part, part.get("message"), part.get("response")):
+        if isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict):
+            return {name: value for name, value in usage.items() if value}
+    return {}
+
+
+def in_openai_form(body: Any, is_chunk: bool = False) -> Any:
     """A chat completion, or a chunk of a streamed one, as Inspect can read it. Anything else is left as it is."""
     if not (isinstance(body, dict) and isinstance(body.get("choices"), list)):
         return body
-    mended = body | {"choices": [_choice_in_openai_form(choice) for choice in body["choices"]]}
+    mended = body | {"choices": [_choice_in_openai_form(choice, is_chunk) for choice in body["choices"]]}
     if isinstance(body.get("usage"), dict):
         mended["usage"] = _usage_in_openai_form(body["usage"])
     return mended
@@ -41,27 +55,30 @@ def in_openai_form(body: Any) -> Any:
 
 def _usage_in_openai_form(usage: Json) -> Json:
     """A gateway for Claude may keep Anthropic's names for cached tokens, and leave them out of the prompt's."""
+    usage = usage | {name: usage.get(name) or 0 for name in ("prompt_tokens", "completion_tokens", "total_tokens")}
     details = usage.get("prompt_tokens_details") or {}
     read = details.get("cached_tokens") or usage.get("cache_read_input_tokens") or 0
     written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0
     if not (cached := read + written):
         return usage
-    prompt, output = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
-    if prompt < cached or usage.get("total_tokens") == prompt + cached + output:
+    prompt, output = usage["prompt_tokens"], usage["completion_tokens"]
+    if prompt < cached or usage["total_tokens"] == prompt + cached + output:
         prompt += cached
     details = details | {"cached_tokens": read, "cache_write_tokens": written}
     return usage | {"prompt_tokens": prompt, "prompt_tokens_details": details}
 
 
-def _choice_in_openai_form(choice: Any) -> Any:
+def _choice_in_openai_form(choice: Any, is_chunk: bool) -> Any:
     if not isinstance(choice, dict):
         return choice
-    choice = dict(choice)
-    for key in ("message", "delta"):
-        if isinstance(message := choice.get(key), dict) and isinstance(message.get("content"), list):
-            choice[key] = message | _text_and_reasoning(message["content"])
+    # Some servers leave out a message or a delta that would be empty.
+    key, empty = ("delta", {}) if is_chunk else ("message", {"role": "assistant", "content": ""})
+    message: Any = choice.get(key) or empty
+    if isinstance(message, dict) and isinstance(message.get("content"), list):
+        message = message | _text_and_reasoning(message["content"])
+    choice = choice | {key: message}
     # When a stream's chunks are put together, fields that OpenAI doesn't have are lost.
-    if "delta" in choice and (hidden := hidden_finish_reason(choice)):
+    if is_chunk and (hidden := hidden_finish_reason(choice)):
         choice["finish_reason"] = hidden
     return choice
 

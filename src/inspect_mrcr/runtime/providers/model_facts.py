@@ -29,6 +29,11 @@ def address_from_environment(model: "Model") -> str | None:
     return address if address in variables else None
 
 
+def address_of(model: "Model") -> str | None:
+    """`vllm/` has none of its own until its first request."""
+    return model.api.base_url or named_address(model)
+
+
 def named_address(model: "Model") -> str | None:
     """The address that the user gave, by a flag, a port or a variable."""
     port = model.model_args.get("port")

@@ -1,6 +1,19 @@
 """What differs between Inspect's providers, as one table."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class ServerKind(StrEnum):
+    """What a server of the user's own says that it is."""
+
+    OLLAMA = "ollama"
+    LLAMA_CPP = "llama.cpp"
+    TRANSFORMERS = "transformers"
+    VLLM = "vllm"
+    SGLANG = "sglang"
+    LM_STUDIO = "lm-studio"
+    LITELLM = "litellm"  # in front of one of the others
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,11 @@ def provider_facts(model: str) -> Provider:
 
 def name_at_provider(model: str) -> str:
     return model.removeprefix(f"{_prefix(model)}/")
+
+
+def is_deployment(name: str | None, model: str) -> bool:
+    """The user chooses the name of an Azure deployment, so it says nothing of which model answered."""
+    return _prefix(model) == "openai/azure" and name == name_at_provider(model)
 
 
 def _prefix(model: str) -> str:

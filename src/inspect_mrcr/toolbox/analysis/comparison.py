@@ -87,6 +87,8 @@ class NeedleComparison:
     """Run by one side or both, and not in the figure."""
     bins_unanswered: str
     """Run by the candidate, with most of the baseline's rows lacking. Any of these prevents a pass."""
+    rows_maybe_cut: int
+    """Compared, although either side's server may have cut the prompt. Any of these prevents a pass too."""
 
 
 def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str) -> NeedleComparison:
@@ -109,12 +111,14 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
     gate = replace(gate, baseline_score=before)
     estimate, verdict = gate.estimate(weights, spreads), gate.verdict(weights, spreads)
     unanswered = unanswered_bins(baseline, candidate, figure_name)
-    if (lacking or unanswered) and verdict is Verdict.PASS:
-        verdict = Verdict.UNDECIDED
     rows = [row for bin in bins for row in pairs.get(bin, [])]
+    maybe_cut = {row.id for row in rows} & (baseline.rows_maybe_cut | candidate.rows_maybe_cut)
+    is_held_back = bool(lacking or unanswered or maybe_cut)
+    if is_held_back and verdict is Verdict.PASS:
+        verdict = Verdict.UNDECIDED
     lost = [row for row in rows if row.candidate < row.baseline - TIE]
     wins = sum(row.candidate > row.baseline + TIE for row in rows)
-    needs_more_pairs = verdict is Verdict.UNDECIDED and not (lacking or unanswered)
+    needs_more_pairs = verdict is Verdict.UNDECIDED and not is_held_back
     needed = _rows_needed(gate, weights, spreads) if needs_more_pairs else {}
     has_enough = needed and all(count <= candidate.in_source[bin] for bin, count in needed.items())
     collapsed = gate.collapsed_bins(spreads)
@@ -151,6 +155,7 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
         bins_compared=range_label(bins),
         bins_not_compared=range_label(sorted((old.by_bin.keys() | new.by_bin.keys()) - set(bins))),
         bins_unanswered=range_label(unanswered),
+        rows_maybe_cut=len(maybe_cut),
     )
 
 

@@ -50,6 +50,8 @@ def advise(
         return _finish(candidate, replaced)
     if any(result.bins_unanswered for result in undecided):
         return _finish(baseline, replaced)
+    if any(result.rows_maybe_cut for result in undecided):
+        return [*_run_uncut(baseline), *_run_uncut(candidate)]
 
     hardest = max(undecided, key=lambda result: result.rows_needed or math.inf)
     has_rows_to_add = all(result.per_bin_needed for result in undecided)
@@ -75,6 +77,12 @@ def _finish(side: Side, replaced: Side | None) -> list[Advice]:
     if side is replaced:  # then a program must not just run the command
         return [Advice(f"{reason}, serve its model again, and then run", _resume(side))]
     return [Advice(reason, _resume(side), True)]
+
+
+def _run_uncut(side: Side) -> list[Advice]:
+    if not (side.can_run and any(run.rows_maybe_cut for run in side.runs.values())):
+        return []
+    return [Advice(f"Serve the {side.role} with a window that its rows fit in, and run", _resume(side, "--overflow"))]
 
 
 def _has_too_few(side: Side, result: NeedleComparison) -> bool:

@@ -59,6 +59,8 @@ def _verdict(comparison: Comparison, result: NeedleComparison, scope: str) -> st
         words = f"Undecided: the candidate lacks {result.rows_lacking:,} of the rows that the baseline answered."
     elif result.bins_unanswered:
         words = f"Undecided: the baseline lacks most of its rows in {result.bins_unanswered}, so finish it first."
+    elif result.rows_maybe_cut:
+        words = f"Undecided: a server may have cut the prompt of {result.rows_maybe_cut:,} of the rows compared."
     elif result.high < 0:
         words = f"Undecided: the candidate is surely worse, and only whether by more than {margin} is open."
     else:

@@ -10,6 +10,7 @@ from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.answerers import Answerer, is_another_model
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.toolbox.ledger.counting import counted_results
+from inspect_mrcr.toolbox.ledger.hindsight import with_marks_reviewed
 from inspect_mrcr.toolbox.ledger.records import LACKING, Key, Log, Result, SavedTable, Settings, Status, TopUp
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -49,7 +50,8 @@ class Run:
         logs = [log for log in logs if log not in refused]
         in_source = {Bin.named(label): rows for log in logs for label, rows in log.record.source_rows.items()}
         latest = next((log for log in reversed(logs) if log.shows_address), logs[-1])
-        return cls(latest.settings, counted_results(logs), in_source, logs, refused, _latest_top_up(logs))
+        results = with_marks_reviewed(counted_results(logs))
+        return cls(latest.settings, results, in_source, logs, refused, _latest_top_up(logs))
 
     def with_logs(self, logs: list[Log]) -> "Run":
         whole = Run.of(sorted(self.all_logs + logs, key=lambda log: log.age))
@@ -64,6 +66,10 @@ class Run:
     @property
     def rows(self) -> set[str]:
         return {row for row, _ in self.results}
+
+    @property
+    def rows_maybe_cut(self) -> set[str]:
+        return {row for (row, _), result in self.results.items() if result.prompt_cut}
 
     @cached_property
     def asked(self) -> set[Key]:

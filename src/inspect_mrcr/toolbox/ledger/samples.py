@@ -11,9 +11,10 @@ from inspect_ai.model import ModelUsage
 
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, METRICS, NOT_OWN, SCORER, Attempts, SampleMetadata, ScoreMetadata
+from inspect_mrcr.rules.answerers import WEIGHT_VERSION, Answerer
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens, with_counts
-from inspect_mrcr.runtime.providers.table import provider_of
+from inspect_mrcr.runtime.providers.table import ServerKind, is_deployment, provider_of
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 
 BULKY_FIELDS = {"messages", "events", "events_data", "attachments", "store"}
@@ -35,7 +36,7 @@ def read_result(summary: dict[str, Any], location: str, header: EvalLog) -> Resu
         answer_tokens=sample.answer_tokens,
         server=sample.server,
         window=sample.window,
-        answerer=sample.answerer,
+        answerer=None if sample.answerer is None else up_to_date(sample.answerer, header.eval.model, sample.server),
         transcript=sample.transcript,
         gold="g" + text_sha256(str(summary["target"]))[:7],  # with a letter, or a spreadsheet may make it a number
         is_batched=bool(header.plan.config.batch),
@@ -68,6 +69,15 @@ def read_result(summary: dict[str, Any], location: str, header: EvalLog) -> Resu
         result.has_stray_opening = found.stray_opening
         result.used_tools = found.used_tools
     return result
+
+
+def up_to_date(answerer: Answerer, model: str, server: str | None) -> Answerer:
+    """Up to release 0.4, two names that the user had chosen were stored as if they said which model answered."""
+    if is_deployment(answerer.answered_by, model):
+        answerer = replace(answerer, answered_by=None)
+    if server == ServerKind.SGLANG and WEIGHT_VERSION not in (answerer.loaded_model or ""):
+        answerer = replace(answerer, loaded_model=None)
+    return answerer
 
 
 def _whole_metadata(summary: dict[str, Any], location: str) -> dict[str, Any]:
@@ -107,6 +117,7 @@ def attempts_of(sample: SampleMetadata, totals: dict[str, ModelUsage], terms: Us
     attempts = sample.attempt_usage
     if attempts is None:
         attempts = list(_unmetered(sample, totals, terms, was_scored))
+    attempts = [usage for usage in attempts if not usage.was_turned_away]
     return [_with_logged_cost(usage, attempts, totals.get(usage.model)) for usage in attempts]
 
 

@@ -5,11 +5,10 @@ import re
 from inspect_ai.log import read_eval_log_sample
 
 from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
-from inspect_mrcr.runtime.providers.servers.server import ServerKind
-from inspect_mrcr.runtime.providers.table import name_at_provider, provider_of
+from inspect_mrcr.runtime.providers.table import ServerKind, name_at_provider, provider_of
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS
+from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS, up_to_date
 
 _THIS_MACHINE = re.compile(r"(?<=//)(?:localhost|0\.0\.0\.0|\[::1\])(?=[:/]|$)")
 
@@ -19,12 +18,13 @@ def known_answerers(run: Run) -> list[Answerer]:
     unrecorded = [result for result in run.results.values() if result.status is Status.SCORED and result.log]
     unrecorded = [result for result in unrecorded if result.answerer is None]
     shortest = {result.log: result for result in sorted(unrecorded, key=lambda result: -result.length)}
-    return sorted(filter(None, run.answerers | set(map(_named_in_sample, shortest.values()))), key=str)
+    named = {_named_in_sample(result, run.settings.model) for result in shortest.values()}
+    return sorted(filter(None, run.answerers | named), key=str)
 
 
-def _named_in_sample(result: Result) -> Answerer:
+def _named_in_sample(result: Result, model: str) -> Answerer:
     sample = read_eval_log_sample(result.log, result.row, result.epoch, exclude_fields=BULKY_FIELDS)
-    return Answerer(as_name(sample.output.model))
+    return up_to_date(Answerer(as_name(sample.output.model)), model, result.server)
 
 
 def answerer_of_both(one: Run, other: Run) -> Answerer | None:

@@ -18,8 +18,8 @@ TRANSPORT_ARGS = {
     "prompt_cache_retention", "max_position_embeddings",
 }  # fmt: skip
 _TRANSPORT_CONFIG = {
-    "max_retries", "timeout", "attempt_timeout", "stream_idle_timeout", "max_connections", "adaptive_connections",
-    "batch", "cache", "cache_prompt", "extra_headers", "fallback_models",
+    "max_retries", "max_transient_retries", "timeout", "attempt_timeout", "stream_idle_timeout", "max_connections",
+    "adaptive_connections", "batch", "cache", "cache_prompt", "extra_headers", "fallback_models",
 }  # fmt: skip
 _KEY_NAME = re.compile(r"api_?key|secret|password|(?<![a-z])token$", re.IGNORECASE)
 _PLAIN_STEPS = ("guarded_generate", "generate", "generate(tool_calls='loop')")

@@ -19,6 +19,7 @@ from inspect_mrcr.rules.protocols import PROTOCOLS
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.toolbox.ledger.records import Measurement, Result, SavedTable, Settings, Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.samples import up_to_date
 from inspect_mrcr.toolbox.ledger.table_writer import ROW_TABLE_FORMAT, SCORE_COLUMNS
 
 _CURE = "It must be a per-row table as `mrcr report LOGS --rows` prints it."
@@ -153,7 +154,7 @@ def _result(row: _SavedRow, details: _Details, model: str) -> Result:
         seconds_with_waits=details.seconds_with_waits,
         server=details.server,
         window=details.window,
-        answerer=Answerer(row.answered_by, row.upstream_host, row.loaded_model),
+        answerer=up_to_date(Answerer(row.answered_by, row.upstream_host, row.loaded_model), model, details.server),
         log=details.log,
         request=f"{row.id} {row.epoch} {row.started}",
     )

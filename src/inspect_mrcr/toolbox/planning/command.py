@@ -13,8 +13,8 @@ from inspect_mrcr.options.task_options import DataOptions
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.protocols import OPENAI_TASK, PUBLISHED_NEEDLES
 from inspect_mrcr.runtime.providers.price_book import Prices
-from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME, ServerKind
-from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME
+from inspect_mrcr.runtime.providers.table import ServerKind, provider_facts
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.planning.forecast import Forecast
 

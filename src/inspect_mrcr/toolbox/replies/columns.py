@@ -1,6 +1,7 @@
 """Which column of a file holds what. A column may be a path into nested JSON, such as `a.b.0.c`."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,6 +60,18 @@ def value_at(cells: Cells, column: str | None) -> Any:
 def text_at(cells: Cells, column: str | None) -> str | None:
     value = value_at(cells, column)
     return None if value is None else str(value).strip() or None
+
+
+def texts_in(value: object, path: str) -> Iterator[tuple[str, str]]:
+    """Each text at any depth, after the path that `find` takes to it."""
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from texts_in(item, f"{path}.{name}")
+    elif isinstance(value, list):
+        for place, item in enumerate(value):
+            yield from texts_in(item, f"{path}.{place}")
 
 
 def choose_columns(path: Path, given: Columns, present: list[str]) -> Columns:

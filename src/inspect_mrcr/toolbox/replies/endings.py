@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from inspect_ai.model import ModelCall, ModelOutput
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.runtime.classify import Rejection, Reply, classify_response, quote
+from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.rules.prompt_cuts import PromptCounts, PromptSize
+from inspect_mrcr.runtime.classify import Rejection, Reply, classify_response
+from inspect_mrcr.runtime.cut_checks import note_count
 from inspect_mrcr.runtime.faults import NO_REPLY, Fault
-from inspect_mrcr.runtime.request_checks import PromptCounts
-from inspect_mrcr.runtime.responses import read_output
-from inspect_mrcr.runtime.retries import CLEARLY_LONGER, output_with_ending
+from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
+from inspect_mrcr.runtime.responses import output_with_ending, read_output
+from inspect_mrcr.runtime.retries import CLEARLY_LONGER
 from inspect_mrcr.toolbox.ledger.records import Key
 from inspect_mrcr.toolbox.replies.reply_files import FoundReply
 from inspect_mrcr.toolbox.replies.responses import Saved, converter_of
@@ -46,12 +49,18 @@ async def result_of_each_row(matched: dict[Key, list[FoundReply]], lengths: dict
     return results
 
 
-def note_usual_counts(results: dict[Key, Imported], prompt_tokens: dict[str, int]) -> None:
-    """As in a live run, the shorter rows show how the server counts, so that the scorer can tell a small cut."""
-    counts = PromptCounts()
-    for row, epoch in sorted(results, key=lambda key: prompt_tokens[key[0]]):
-        if isinstance(output := results[row, epoch].result, ModelOutput):
-            counts.note(output, characters=prompt_tokens[row], tokens=prompt_tokens[row])
+def note_counts(results: dict[Key, Imported], entries: list[Entry]) -> None:
+    """As in a live run, the other rows show how the server counts, so that the scorer can tell a cut."""
+    by_id = {entry.id: entry for entry in entries}
+    counts, counted = PromptCounts(), []
+    for (row, _), each in results.items():
+        if isinstance(output := each.result, ModelOutput):
+            tokens = by_id[row].prompt_tokens
+            prompt = PromptSize(tokens, tokens, counted_prompt_tokens(output.usage), by_id[row].chat)
+            counts.add(prompt)
+            counted.append((output, prompt))
+    for output, prompt in counted:
+        note_count(output, prompt, counts)
 
 
 def _shows_that_it_fitted(imported: Imported) -> bool:
@@ -80,7 +89,7 @@ async def classified(saved: Saved, where: str, longer_was_answered: bool = False
                 f"{where} is not a whole response ({type(error).__name__}). Name the reply's text with --reply-column."
             ) from error
         response = read_output(output, ModelCall(request={}, response=saved))
-    else:
-        return Fault(NO_REPLY, quote(Rejection(None, saved)))
+    else:  # it is empty, since `read_replies` refuses any other
+        return Fault(NO_REPLY, "nothing")
     ending = classify_response(response, longer_was_answered)
     return ending if isinstance(ending, Fault) else output_with_ending("imported", output, response, ending)

@@ -43,9 +43,15 @@ def _response_or_error(cells: Cells) -> list[Saved]:
     """OpenAI and vLLM wrap the body with its status. Gemini and Vertex give it bare, and Vertex's error is `status`."""
     response = cells.get("response") or {}
     body, status = response.get("body", response), response.get("status_code")
-    if error := cells.get("error") or (not is_response(body) and cells.get("status")):
+    if error := cells.get("error") or (not body and cells.get("status")):
         return [_error(error, status)]
-    return [_error(body, status) if str(status or 200) != "200" else body or {}]
+    return [_error(body, status) if str(status or 200) != "200" else _bare(body)]
+
+
+def _bare(body: Any) -> Saved:
+    """A server may send its error with a 200."""
+    is_error = isinstance(body, dict) and body.get("error") and not is_response(body)
+    return _error(body["error"]) if is_error else body or {}
 
 
 def _anthropic(cells: Cells) -> list[Saved]:
@@ -55,7 +61,7 @@ def _anthropic(cells: Cells) -> list[Saved]:
 
 def _bedrock(cells: Cells) -> list[Saved]:
     error = cells.get("error")
-    return [_error(error, error.get("errorCode")) if error else cells["modeloutput"]]
+    return [_error(error, error.get("errorCode")) if error else _bare(cells["modeloutput"])]
 
 
 def _lm_eval(cells: Cells) -> list[Saved]:

@@ -24,7 +24,7 @@ from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError
 from inspect_mrcr.runtime.retries import current_policy
 from inspect_mrcr.toolbox.ledger.records import Key
 from inspect_mrcr.toolbox.replies.columns import Columns
-from inspect_mrcr.toolbox.replies.endings import Imported, note_usual_counts, result_of_each_row
+from inspect_mrcr.toolbox.replies.endings import Imported, note_counts, result_of_each_row
 from inspect_mrcr.toolbox.replies.matching import match_replies, refuse_wrong_places
 from inspect_mrcr.toolbox.replies.reply_files import FoundReply, read_replies
 
@@ -76,7 +76,7 @@ def grade_replies(
     if not results:
         raise MrcrError("There is no reply to any selected row. Check --reply-column and the selection.")
     refuse_wrong_places(results, rows.in_source)
-    note_usual_counts(results, {entry.id: entry.prompt_tokens for entry in rows.entries})
+    note_counts(results, rows.entries)
 
     # Rows with no reply stay among those that were wanted, so that the report marks their bins as partial.
     not_in_file = lengths.keys() - {row for row, _ in matched}

@@ -34,7 +34,8 @@ def match_replies(replies: list[FoundReply], entries: list[Entry], skip_unmatche
     problems = []
     for reply in replies:
         try:
-            matched[_row_of(reply, index).id, reply.epoch].append(reply)
+            entry = _row_of(reply, index)
+            matched[entry.id, reply.epoch].append(reply.for_answer(entry.answer))
         except _UnmatchedError as problem:
             problems.append(printable(f"{reply.where}: {problem}."))
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from inspect_ai.log import read_eval_log, read_eval_log_samples
 from inspect_ai.model import ModelOutput
 
-from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.console import printable, shell_command
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.tables import JSON_LINES, TABLE_SUFFIXES, Cells, Record, is_json_array, read_records
+from inspect_mrcr._util.tables import JSON_LINES, TABLE_SUFFIXES, Cells, Record, is_json_array, read_records, suffix_of
 from inspect_mrcr.data.sources.source import number_cell
 from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.options.values import MAX_EPOCHS
@@ -27,6 +27,7 @@ from inspect_mrcr.toolbox.replies.columns import (
     columns_found,
     find,
     text_at,
+    texts_in,
     value_at,
 )
 from inspect_mrcr.toolbox.replies.formats import Format, format_of
@@ -34,6 +35,8 @@ from inspect_mrcr.toolbox.replies.responses import Saved, as_chat_completion, is
 
 # What a spreadsheet or a data frame writes for a missing value.
 _MISSING = re.compile(r"\s*|#[A-Z/0]+[!?]?|NaN|nan|NA|N/A|None|null|NULL")
+# A program that converts line ends may do it twice.
+_WINDOWS_LINE_END = re.compile(r"\r{1,2}\n")
 _QUESTION = re.compile(r"Prepend \S+ to the .*in your response\.")
 
 
@@ -51,10 +54,18 @@ class FoundReply:
     question: str | None = None
     seconds: float | None = None
     has_usage: bool = True
+    with_plain_line_ends: Saved | None = None
+    """The response with its Windows line ends undone, if saving the file may have added them."""
+
+    def for_answer(self, answer: str) -> "FoundReply":
+        """If the right answer has Windows line ends itself, a reply is right to have them."""
+        if self.with_plain_line_ends and "\r\n" not in answer:
+            return replace(self, response=self.with_plain_line_ends)
+        return self
 
 
 def read_replies(path: Path, columns: Columns) -> Iterator[FoundReply]:
-    suffix, known = path.suffix.lower(), (*TABLE_SUFFIXES, ".json", ".eval")
+    suffix, known = suffix_of(path), (*TABLE_SUFFIXES, ".jsonl.out", ".json", ".eval")
     if suffix not in known:
         raise MrcrError(f"{path} is not a table or an Inspect log. Give one of: {', '.join(known)}.")
     if suffix == ".eval" or (suffix == ".json" and not is_json_array(path)):
@@ -99,6 +110,9 @@ def _from_known_format(records: Iterator[Record], known: Format, given: Columns)
             responses = []
         if not responses:
             raise MrcrError(f"{where} is not in the form of the other lines. Mend or remove it.")
+        for response in responses:
+            if response and not (isinstance(response, Rejection) or is_response(response)):
+                raise _unknown_form(where, cells, response)
         questions = _QUESTION.findall((text_at(cells, known.question) or "")[-2000:])
         question = questions[-1] if questions and not given.name_a_row else None
         first_epoch = 1 + (number_cell(cells, known.repeat or "") or 0)
@@ -108,17 +122,28 @@ def _from_known_format(records: Iterator[Record], known: Format, given: Columns)
             yield replace(_naming(where, cells, columns), response=response, epoch=epoch, question=question)
 
 
+def _unknown_form(where: str, cells: Cells, body: object) -> MrcrError:
+    """The reply is most likely the body's longest text."""
+    longest = max((text for _, text in texts_in(body, "")), key=len, default=None)
+    paths = [path for name, cell in cells.items() for path, text in texts_in(cell, name) if text is longest]
+    cure = "Name the reply's text with --reply-column. " + columns_found(list(cells))
+    if paths:
+        cure = f"If this is the reply's text, add: {shell_command(['--reply-column', paths[0]])}"
+    return MrcrError(printable(f"{where} has a response in a form that we don't know. {cure}"))
+
+
 def _from_own_table(path: Path, records: Iterator[Record], columns: Columns) -> Iterator[FoundReply]:
-    can_say_null = path.suffix.lower() in (*JSON_LINES, ".json", ".parquet")
-    has_windows_line_ends = False
+    is_spreadsheet = suffix_of(path) not in (*JSON_LINES, ".json", ".parquet")
     for where, cells in records:
-        if not can_say_null:
+        if is_spreadsheet:
             cells = {name: None if _MISSING.fullmatch(cell or "") else cell for name, cell in cells.items()}
         cells = {re.sub("[ -]", "_", name): cell for name, cell in cells.items()} | cells  # as in `Finish Reason`
         reply = value_at(cells, columns.reply)
         if isinstance(reply, float) and math.isnan(reply):
             reply = None
-        if not (isinstance(reply, str | None) or is_response(reply)):
+        if isinstance(reply, dict) and not is_response(reply):
+            raise _unknown_form(where, cells, reply)
+        if not isinstance(reply, str | dict | None):
             raise MrcrError(
                 f"{where}: {columns.reply} is not text. Name the reply's column with --reply-column. "
                 + columns_found(list(cells))
@@ -126,14 +151,16 @@ def _from_own_table(path: Path, records: Iterator[Record], columns: Columns) -> 
         epoch = 1 if cells.get("epoch") in (None, "") else number_cell(cells, "epoch")
         if not epoch or epoch > MAX_EPOCHS:
             raise MrcrError(f"{where}: epoch is not a whole number from 1 to {MAX_EPOCHS}. Mend it.")
-        has_windows_line_ends |= isinstance(reply, str) and "\r\n" in reply
         found = replace(_naming(where, cells, columns), epoch=epoch, seconds=_seconds(cells))
         if isinstance(reply, dict):
             yield replace(found, response=reply)
-        else:
-            yield replace(found, response=_as_response(where, reply, cells), has_usage=bool(cells.get("input_tokens")))
-    if has_windows_line_ends:
-        notify(f"Replies in {path.name} have Windows line ends, which count against them. Did saving it add those?")
+            continue
+        found = replace(found, response=_as_response(where, reply, cells), has_usage=bool(cells.get("input_tokens")))
+        # JSON within a cell escapes its line ends, which keeps them as they were.
+        if is_spreadsheet and reply and columns.reply in cells and _WINDOWS_LINE_END.search(reply):
+            as_written = _as_response(where, _WINDOWS_LINE_END.sub("\n", reply), cells)
+            found = replace(found, with_plain_line_ends=as_written)
+        yield found
 
 
 def _naming(where: str, cells: Cells, columns: Columns) -> FoundReply:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from inspect_ai.model import (
     ModelOutput,
+    ModelUsage,
     model_output_from_anthropic,
     model_output_from_google,
     model_output_from_openai,
@@ -29,8 +30,10 @@ def as_chat_completion(text: str, finish_reason: str | None, usage: Json | None 
 
 
 def converter_of(body: Json) -> Callable[[Json], Awaitable[ModelOutput]] | None:
-    if isinstance(body.get("choices"), list):
-        return _from_chat
+    if isinstance(choices := body.get("choices"), list):
+        return _from_chat if all(map(_is_known_choice, choices)) else None
+    if "stopReason" in body and isinstance(body.get("output"), dict):
+        return _from_converse
     if body.get("object") == "response":
         return _from_responses_api
     if body.get("type") == "message":
@@ -38,6 +41,13 @@ def converter_of(body: Json) -> Callable[[Json], Awaitable[ModelOutput]] | None:
     if body.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
         return _from_google
     return None
+
+
+def _is_known_choice(choice: object) -> bool:
+    """Its reply is in a message or a text. Only one that has no other text at all is taken for an empty reply."""
+    if not isinstance(choice, dict):
+        return False
+    return bool(choice.keys() & {"message", "text"}) or choice.keys() <= {"index", "finish_reason", "logprobs"}
 
 
 # Each client builds its objects without validating them, so that a server's own finish reason gets through.
@@ -48,6 +58,25 @@ async def _from_chat(body: Json) -> ModelOutput:
     choices = [{"message": {"role": "assistant", "content": choice.get("text")}} | choice for choice in body["choices"]]
     completion: Json = in_openai_form({"model": "", **body, "choices": choices})
     return await model_output_from_openai(ChatCompletion.construct(**completion))
+
+
+async def _from_converse(body: Json) -> ModelOutput:
+    """Bedrock's own form, for which Inspect has no converter."""
+    blocks = body["output"]["message"]["content"]
+    thoughts = [block.get("reasoningContent", {}).get("reasoningText", {}) for block in blocks]
+    completion = as_chat_completion("".join(block.get("text", "") for block in blocks), body["stopReason"])
+    if reasoning := "".join(thought.get("text", "") for thought in thoughts):
+        completion["choices"][0]["message"]["reasoning_content"] = reasoning
+    output = await _from_chat(completion)
+    if usage := body.get("usage"):
+        output.usage = ModelUsage(
+            input_tokens=usage["inputTokens"],
+            input_tokens_cache_read=usage.get("cacheReadInputTokens"),
+            input_tokens_cache_write=usage.get("cacheWriteInputTokens"),
+            output_tokens=usage["outputTokens"],
+            total_tokens=usage.get("totalTokens") or 0,
+        )
+    return output
 
 
 async def _from_responses_api(body: Json) -> ModelOutput:

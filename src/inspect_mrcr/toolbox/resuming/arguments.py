@@ -65,6 +65,8 @@ def model_arguments(header: EvalLog, address: str | None, changes: Changes, fact
     if dropped := spec.model_args.keys() - model_args.keys():
         facts.append(f"Not taken from the log, as it may hold a key: {', '.join(sorted(dropped))}. Give it with -M.")
     config = _generation_settings(header) | changes.config
+    if config.get("batch"):
+        config.pop("max_transient_retries", None)  # Inspect refuses the two together
     if header.plan.config.batch and header.status in ("cancelled", "started"):
         facts.append("Its last batch may still be running at the provider. Cancel it there, or it is billed too.")
     return config | {"model": spec.model, "model_base_url": address, "model_args": model_args}

@@ -22,7 +22,7 @@ from inspect_mrcr.rules.conversation import ASK
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.faults import BROKEN_OFF
 from inspect_mrcr.runtime.request_history import RequestHistory
-from inspect_mrcr.runtime.retries import RetryPolicy, apply_policy
+from inspect_mrcr.runtime.retries import RetryPolicy, applying
 from inspect_mrcr.toolbox.synthesis.builtin_writer import all_keys
 from inspect_mrcr.toolbox.synthesis.material import fingerprint
 
@@ -156,9 +156,10 @@ class ModelWriter:
 
     async def _call(self, model: Model, slot: Slot) -> dict[str, Any]:
         key, nth = slot
-        policy = apply_policy(model, RetryPolicy(str(model), RequestHistory(notify)))
+        policy = RetryPolicy(model, RequestHistory(notify))
         try:
-            output = await model.generate(ASK + key)
+            with applying(policy):
+                output = await model.generate(ASK + key)
             text, dropped = output.completion, _DROPPED.get((output.metadata or {})[ENDING_KEY])
         except Exception:
             if not (policy.last_fault and policy.last_fault.kind is BROKEN_OFF):

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import anyio
 import httpx
@@ -29,7 +31,7 @@ class Address:
     async def _ask(self, method: str, path: str, body: object, seconds: float) -> dict[str, Any]:
         answer = None
         # httpx's own timeout starts again with every byte.
-        with anyio.move_on_after(seconds), suppress(httpx.HTTPError, httpx.InvalidURL, ValueError, RecursionError):
+        with anyio.move_on_after(seconds), suppress(Exception):
             answer = json.loads(await self._read(method, path, body))
         return answer if isinstance(answer, dict) else {}
 
@@ -37,8 +39,10 @@ class Address:
         url = self.base_url.rstrip("/").removesuffix("/v1") + path
         headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
         content = bytearray()
+        # Left to itself, httpx would set up every proxy in the environment, and fail on one that it can't speak to.
+        route: dict[str, Any] = {"trust_env": False, "proxy": _proxy_for(url)}
         async with (
-            httpx.AsyncClient(timeout=None, follow_redirects=False, verify=_certificates()) as client,
+            httpx.AsyncClient(timeout=None, follow_redirects=False, verify=_certificates(), **route) as client,
             client.stream(method, url, json=body, headers=headers) as response,
         ):
             async for chunk in response.aiter_bytes():
@@ -46,6 +50,25 @@ class Address:
                 if len(content) > MOST_BYTES:
                     raise ValueError("The answer is too long.")
         return content
+
+
+def _proxy_for(url: str) -> str | None:
+    """The one that a variable such as HTTP_PROXY names for this address, unless NO_PROXY exempts it."""
+    parts, proxies = urlsplit(url), getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not (proxy and parts.hostname) or proxy_bypass(parts.hostname) or proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def proxy_advice(url: str) -> str:
+    if not (proxy := _proxy_for(url)):
+        return ""
+    without_password = urlsplit(proxy).netloc.rpartition("@")[2]
+    return (
+        f"The request went through the proxy {without_password}. "
+        f"If it shouldn't, add {urlsplit(url).hostname} to NO_PROXY."
+    )
 
 
 def listed(answer: dict[str, Any], key: str) -> list[dict[str, Any]]:

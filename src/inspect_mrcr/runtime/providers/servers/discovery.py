@@ -6,16 +6,47 @@ from typing import Any
 import anyio
 from inspect_ai.model import Model
 
-from inspect_mrcr.rules.answerers import as_name
-from inspect_mrcr.runtime.providers.model_facts import named_address
+from inspect_mrcr.rules.answerers import WEIGHT_VERSION, as_name
+from inspect_mrcr.runtime.providers.model_facts import address_of
 from inspect_mrcr.runtime.providers.servers.address import PATIENCE_SECONDS, Address, as_window, field_of, listed
 from inspect_mrcr.runtime.providers.servers.ollama import load_ollama
-from inspect_mrcr.runtime.providers.servers.server import Server, ServerKind
+from inspect_mrcr.runtime.providers.servers.server import Server
 from inspect_mrcr.runtime.providers.servers.transformers import Transformers
-from inspect_mrcr.runtime.providers.table import name_at_provider, provider_facts, provider_of
+from inspect_mrcr.runtime.providers.table import ServerKind, name_at_provider, provider_facts, provider_of
 
 # What LiteLLM calls the servers that people run themselves.
 _OWN_BEHIND_LITELLM = ("hosted_vllm", "vllm", "sglang", "ollama", "ollama_chat", "lm_studio", "llamafile")
+
+
+class ServerLookup:
+    """A server may come up after the run has started, or come back as another. Then it is asked again."""
+
+    def __init__(self, model: Model | None = None) -> None:
+        """With no model, nothing is asked."""
+        self.server = Server()
+        self._model = model
+        self._is_due = True
+        self._has_replied = False
+        self._asking = anyio.Lock()
+
+    def note_outage(self) -> None:
+        self._is_due = True
+        self._has_replied = False
+
+    async def before_request(self) -> Server:
+        async with self._asking:  # requests that fail together need only one answer
+            if self._model and self._is_due:
+                self._is_due = False
+                found = await find_server(self._model)
+                self.server = found if found.kind or not self.server.kind else self.server
+        return self.server
+
+    async def after_reply(self) -> Server:
+        """One that has just replied is surely up, so if it won't say what it is now, it never will."""
+        if not self._has_replied and not self.server.kind:
+            self._is_due = True
+        self._has_replied = True
+        return await self.before_request()
 
 
 async def find_server(model: Model) -> Server:
@@ -24,7 +55,7 @@ async def find_server(model: Model) -> Server:
     if provider_of(str(model)) == "hf":
         return Transformers(model)
     unknown = Server(is_self_hosted=provider.is_self_hosted)
-    base_url = model.api.base_url or named_address(model)  # `vllm/` has none until its first request
+    base_url = address_of(model)
     if not base_url or not (provider.is_self_hosted or provider.takes_any_server):
         return unknown
     address, name = Address(base_url, model.api.api_key), name_at_provider(str(model))
@@ -41,8 +72,10 @@ async def _identify(address: Address, name: str) -> Server | None:
     own = _entry_of(name, served)
     adapted = _entry_of(own.get("parent"), served)  # a LoRA adapter has its base model's window
     if window := as_window(own.get("max_model_len") or adapted.get("max_model_len")):
-        kind = ServerKind.SGLANG if own.get("owned_by") == "sglang" else ServerKind.VLLM
-        return Server(kind, window, as_name(own.get("root")), partial(_root, address, name))
+        if own.get("owned_by") == "sglang":
+            read_loaded = partial(_sglang_weights, address)
+            return Server(ServerKind.SGLANG, window, await read_loaded(), read_loaded)
+        return Server(ServerKind.VLLM, window, as_name(own.get("root")), partial(_root, address, name))
     if any(entry.get("owned_by") == "llamacpp" for entry in served):
         read_loaded = partial(_llama_cpp_file, address)
         return Server(ServerKind.LLAMA_CPP, await _llama_cpp_window(address), await read_loaded(), read_loaded)
@@ -86,6 +119,15 @@ async def _litellm(address: Address, name: str) -> Server | None:
 
 async def _root(address: Address, name: str) -> str | None:
     return as_name(_entry_of(name, await _served(address)).get("root"))
+
+
+async def _sglang_weights(address: Address) -> str | None:
+    """Its `root` is only the served name. Weights that are updated in place keep their path, and get a new version."""
+    info = await address.get("/model_info")
+    if "model_path" not in info:
+        info = await address.get("/get_model_info")  # its name in older releases
+    path, version = as_name(info.get("model_path")), as_name(info.get("weight_version"))
+    return path and f"{path} ({WEIGHT_VERSION} {version or 'default'})"
 
 
 async def _llama_cpp_window(address: Address) -> int | None:

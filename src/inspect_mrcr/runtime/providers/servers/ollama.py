@@ -7,10 +7,11 @@ from typing import Any
 
 from inspect_mrcr.rules.answerers import as_name
 from inspect_mrcr.rules.bins import short_count
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Received, Send
 from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
 from inspect_mrcr.runtime.providers.servers.address import Address, as_window, listed
-from inspect_mrcr.runtime.providers.servers.server import Server, ServerKind, marked_as_maybe_cut, output_of, overflow
+from inspect_mrcr.runtime.providers.servers.server import Server, marked_as_maybe_cut, output_of, overflow
+from inspect_mrcr.runtime.providers.table import ServerKind
 
 LOADING_SECONDS, READING_SECONDS = 600, 7200
 CHARACTERS_PER_TOKEN = 4
@@ -28,23 +29,24 @@ class Ollama(Server):
     async def _read_digest(self) -> str | None:
         return as_name((await _running(self._address, self._name)).get("digest"))
 
-    async def send(self, attempt: Attempt, answer_tokens: int) -> Response:
+    async def send(self, attempt: Attempt, answer_tokens: int, send: Send) -> Received:
         # A refusal costs nothing, but a prompt that fits is read in full. So only a likely overflow is tried first.
         response = None
         if not self.window or attempt.characters <= CHARACTERS_PER_TOKEN * self.window:
-            response = await super().send(attempt, answer_tokens)
+            response = await super().send(attempt, answer_tokens, send)
             if not self._may_have_dropped_messages(attempt, response):
                 return self._within_window(response, answer_tokens)
 
         trial = await self._try_untruncated(attempt)
         if _TOO_LONG in str(trial.get("error")):
             return overflow(attempt.model, f"Ollama would cut it: {trial['error']}")
-        response = self._within_window(response or await super().send(attempt, answer_tokens), answer_tokens)
+        response = response or await super().send(attempt, answer_tokens, send)
+        response = self._within_window(response, answer_tokens)
         if "done" not in trial and self._may_have_dropped_messages(attempt, response):
             return marked_as_maybe_cut(response)
         return response
 
-    def _may_have_dropped_messages(self, attempt: Attempt, response: Response) -> bool:
+    def _may_have_dropped_messages(self, attempt: Attempt, response: Received) -> bool:
         """It drops no more than it must, so a cut prompt ends within one message of the window."""
         output = output_of(response)
         if not output:

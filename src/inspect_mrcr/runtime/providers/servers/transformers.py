@@ -1,14 +1,15 @@
-"""`hf/` runs a prompt of any length, refuses temperature 0 and gives no stop reason. This makes up for all three."""
+"""`hf/` runs a prompt of any length, and refuses temperature 0. This makes up for both."""
 
 from dataclasses import replace
 from typing import Any
 
 from inspect_ai.model import GenerateConfig, Model
 
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Response
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Received, Send
 from inspect_mrcr.runtime.inspect_adapter.provider_settings import LoadedModel
-from inspect_mrcr.runtime.providers.servers.address import as_window
-from inspect_mrcr.runtime.providers.servers.server import Server, ServerKind, output_of, overflow
+from inspect_mrcr.runtime.providers.servers.address import LARGEST_WINDOW, as_window
+from inspect_mrcr.runtime.providers.servers.server import Server, overflow
+from inspect_mrcr.runtime.providers.table import ServerKind
 
 
 class Transformers(Server):
@@ -16,7 +17,7 @@ class Transformers(Server):
         self._loaded = LoadedModel(model)
         super().__init__(ServerKind.TRANSFORMERS, window_in(self._loaded.config))
 
-    async def send(self, attempt: Attempt, answer_tokens: int) -> Response:
+    async def send(self, attempt: Attempt, answer_tokens: int, send: Send) -> Received:
         prompt_tokens = self._loaded.count_tokens(attempt)
         if self.window and prompt_tokens >= self.window:
             return overflow(attempt.model, self._no_room(prompt_tokens))
@@ -24,11 +25,9 @@ class Transformers(Server):
             attempt = replace(attempt, config=attempt.config.merge(GenerateConfig(max_connections=1)))
         if attempt.config.temperature == 0:
             attempt = self._loaded.greedy(attempt)
-        response = await attempt.send()
-        if (output := output_of(response)) and output.usage:
-            is_cut = output.usage.output_tokens == attempt.config.max_tokens
-            output.choices[0].stop_reason = "max_tokens" if is_cut else "stop"
-        return self._within_window(response, answer_tokens)
+        # It must be given a cap, and the most that it can take is the rest of the window.
+        attempt = replace(attempt, default_cap=(self.window or LARGEST_WINDOW) - prompt_tokens)
+        return self._within_window(await send(attempt), answer_tokens)
 
     @property
     def overflow_cure(self) -> str:
