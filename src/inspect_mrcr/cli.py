@@ -150,7 +150,7 @@ def _assignments(flag: str, values: tuple[str, ...]) -> dict[str, str]:
 @click.option("--max-connections", type=click.IntRange(min=1))
 @click.option("--max-retries", type=click.IntRange(min=0))
 @click.option("--batch", is_flag=False, flag_value="true", metavar="[ROWS|false]", help="Use the batch API.")
-@click.option("--overflow", is_flag=True, help="Also run the rows that overflowed, or were probably cut.")
+@click.option("--overflow", is_flag=True, help="Also run the rows that overflowed, or may have been cut.")
 @click.option("-T", "task_args", multiple=True, metavar="NAME=VALUE", help="Such as per_bin=30 or data=PATH.")
 @click.option("--epochs", help="Widen each line to this many.")
 @click.option("--lift-limits", is_flag=True, help="Drop a solver's token, cost, message and time limits.")

@@ -109,8 +109,8 @@ def vllm(window, port, model=MODEL):
 
 
 @contextmanager
-def litellm(vllm_port, port):
-    route = {"model": "hosted_vllm/smol", "api_base": f"http://127.0.0.1:{vllm_port}/v1", "api_key": "none"}
+def litellm(upstream_port, port, provider="hosted_vllm"):
+    route = {"model": f"{provider}/smol", "api_base": f"http://127.0.0.1:{upstream_port}/v1", "api_key": "none"}
     config = {"model_list": [{"model_name": "smol", "litellm_params": route}]}
     Path("litellm.yaml").write_text(json.dumps(config), "utf-8")
     command = [FOLDER / "litellm/bin/litellm", "--config", "litellm.yaml", "--telemetry", "False"]

@@ -10,6 +10,7 @@ from starting import (
     SMALL,
     gguf,
     held_port,
+    litellm,
     llama_cpp,
     needs_servers,
     ollama,
@@ -17,7 +18,10 @@ from starting import (
     vllm,
     vllm_behind_litellm,
 )
-from support.running import run
+from support.api_bodies import Reply
+from support.rows import row_of, task_of
+from support.running import panel, run
+from support.servers import stream_of
 
 from inspect_mrcr import MrcrError, compare_runs, mrcr, report_rows, report_table, resume_runs
 
@@ -55,6 +59,50 @@ def test_rows_beyond_the_window_are_unscored_until_it_is_larger(start, port):
     assert not rows["prompt_cut"].any()
     assert set(report_table("logs")["window"]) == {LARGE}
     assert rows["loaded_model"].nunique() == (0 if start in (transformers, vllm_behind_litellm) else 1)
+
+
+def test_replies_that_break_off_behind_litellm_are_not_blamed_on_the_model(server, port):
+    """The upstream is a stand-in for a perfect model. It breaks off its first reply to every other row."""
+
+    def script(request):
+        is_first = sum(each.prefix == request.prefix for each in server.requests) == 1
+        is_broken = is_first and row_of(request) % 2
+        text = request.answer[: len(request.answer) // 2] if is_broken else request.answer
+        if not request.body.get("stream"):
+            return Reply(text, "abort" if is_broken else "stop")
+        ending = [] if is_broken else [{"delta": {}, "finish_reason": "stop"}]
+        return stream_of({"delta": {"content": text}}, *ending)
+
+    server.script = script
+    with litellm(server.server_port, port) as model:
+        model |= {"model": "litellm-proxy/smol"}
+        by_default = panel(run(task_of(8), **model, model_args={"require_model_info": False}))
+        server.requests = []
+        streamed = panel(run(task_of(8), **model, model_args={"require_model_info": False, "stream": True}))
+    print(by_default["mean"], streamed["mean"], file=sys.stderr)
+    assert by_default["mean"] == 1
+    assert by_default["rows_scored"] == 8
+    assert streamed["mean"] < 0.9  # or LiteLLM has been mended, and may stream again
+
+
+def test_what_ollama_cuts_behind_a_gateway_is_an_overflow_or_marked(port):
+    with held_port() as ollama_port, ollama(SMALL, ollama_port), litellm(ollama_port, port, "openai") as model:
+        run(demo(4, "4k-32k"), **model, max_tokens=8)
+    rows = report_rows("logs").set_index("bin")
+    print(rows[["id", "outcome", "length", "input_tokens", "prompt_cut"]], file=sys.stderr)
+    assert set(rows["outcome"]["4k-8k"]) == {"output_cut"}
+    assert not rows["prompt_cut"]["4k-8k"].any()
+    longest = rows.loc["16k-32k"]
+    assert (longest["prompt_cut"] | (longest["outcome"] == "context_overflow")).all()
+    assert "context_overflow" in set(longest["outcome"])
+
+
+def test_transformers_writes_to_the_end_of_its_window(port):
+    with transformers(SMALL, port) as model:
+        run(demo(1), **model)
+    [row] = report_rows("logs").itertuples()
+    assert row.output_tokens > 2048
+    assert row.input_tokens + row.output_tokens == SMALL
 
 
 def assert_scored_as_loops(folder):

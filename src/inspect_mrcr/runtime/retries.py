@@ -147,7 +147,7 @@ class _Call:
         is_page = isinstance(response, Rejection) and response.status and isinstance(response.body, str)
         if not (is_page or fault.kind is UNREACHABLE):
             return ""
-        request = getattr(received.output, "request", None)
+        request = vars(received.output).get("request")
         return proxy_advice(str(getattr(request, "url", None) or address_of(self._policy.model)))
 
     def _warn_of(self, fault: Fault) -> None:

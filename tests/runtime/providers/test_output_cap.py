@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from inspect_ai.model import ModelCost, ModelInfo, set_model_info
 from support.api_bodies import Failure, Reply
 from support.rows import prose, row_of, task_of
 from support.running import STORED, results, run, scores
@@ -132,6 +133,15 @@ def test_claude_gets_more_than_inspects_default_only_once_that_has_cut_a_reply(s
     assert results(run(task_of(1), **server.model("anthropic"))) == ["right_needle"]
     assert caps_sent(server)[0] == 32_000
     assert caps_sent(server)[-1] == 64_000
+
+
+def test_a_reply_that_was_cut_is_on_the_bill_at_the_price_that_the_run_was_given(server):
+    server.script = Reasoner(needs=60_000)
+    cost = ModelCost(input=1, output=1, input_cache_read=1, input_cache_write=1)
+    set_model_info("together/lab/priced", ModelInfo(cost=cost))
+    run(task_of(1), **server.model("together", name="priced"))
+    tokens = 2 * (server.requests[0].size // 2) + CAP + 60_000
+    assert report_table("logs")["dollars"].iloc[-1] == pytest.approx(tokens / 1e6)
 
 
 def test_a_reply_that_was_cut_is_not_bought_again_when_the_next_try_fails(server):

@@ -118,7 +118,7 @@ def attempts_of(sample: SampleMetadata, totals: dict[str, ModelUsage], terms: Us
     if attempts is None:
         attempts = list(_unmetered(sample, totals, terms, was_scored))
     attempts = [usage for usage in attempts if not usage.was_turned_away]
-    return [_with_logged_cost(usage, attempts, totals.get(usage.model)) for usage in attempts]
+    return [_with_logged_cost(usage, totals.get(usage.model)) for usage in attempts]
 
 
 def _unmetered(
@@ -143,9 +143,11 @@ def _unmetered(
         yield requests(noted.unknown, is_answer=False)
 
 
-def _with_logged_cost(usage: Usage, attempts: list[Usage], total: ModelUsage | None) -> Usage:
-    """Inspect logs one cost for all of a model's answers. Each attempt takes its share by its tokens."""
-    answered = sum(each.prompt + each.output for each in attempts if each.is_answer and each.model == usage.model)
-    if total is None or total.total_cost is None or not (answered and usage.is_counted):
+def _with_logged_cost(usage: Usage, total: ModelUsage | None) -> Usage:
+    """Inspect logs one cost for the replies of a model that it saw. Each attempt is priced at that rate a token."""
+    if total is None or total.total_cost is None or not usage.is_counted:
         return usage
-    return replace(usage, logged_cost=total.total_cost * (usage.prompt + usage.output) / answered)
+    seen = with_counts(Usage(usage.model), total)
+    if not seen.is_counted:
+        return usage
+    return replace(usage, logged_cost=total.total_cost * (usage.prompt + usage.output) / (seen.prompt + seen.output))

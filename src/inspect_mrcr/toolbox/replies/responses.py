@@ -70,10 +70,10 @@ async def _from_converse(body: Json) -> ModelOutput:
     output = await _from_chat(completion)
     if usage := body.get("usage"):
         output.usage = ModelUsage(
-            input_tokens=usage["inputTokens"],
+            input_tokens=usage.get("inputTokens") or 0,
             input_tokens_cache_read=usage.get("cacheReadInputTokens"),
             input_tokens_cache_write=usage.get("cacheWriteInputTokens"),
-            output_tokens=usage["outputTokens"],
+            output_tokens=usage.get("outputTokens") or 0,
             total_tokens=usage.get("totalTokens") or 0,
         )
     return output

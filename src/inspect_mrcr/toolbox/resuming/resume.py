@@ -67,7 +67,7 @@ def resume_runs(
         max_connections: As Inspect's flag.
         max_retries: As Inspect's flag.
         batch: As Inspect's flag.
-        overflow: Also run the rows that overflowed, or whose prompt was probably cut.
+        overflow: Also run the rows that overflowed, or whose prompt may have been cut.
         task_args: `per_bin`, `bins`, `max_row_tokens` or `max_words`, to widen a line, or `data`, if it has moved.
         epochs: Widen each line to this many.
         lift_limits: Drop a solver's token, cost, message and time limits.

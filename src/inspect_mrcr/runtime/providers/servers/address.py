@@ -64,7 +64,7 @@ def _proxy_for(url: str) -> str | None:
 def proxy_advice(url: str) -> str:
     if not (proxy := _proxy_for(url)):
         return ""
-    without_password = urlsplit(proxy).netloc.rpartition("@")[2]
+    without_password = proxy.split("://", 1)[1].rpartition("@")[2].rstrip("/")
     return (
         f"The request went through the proxy {without_password}. "
         f"If it shouldn't, add {urlsplit(url).hostname} to NO_PROXY."

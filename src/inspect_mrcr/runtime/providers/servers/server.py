@@ -40,7 +40,7 @@ class Server:
         return bool(self.kind or self.is_self_hosted)
 
     async def ask_what_is_loaded(self) -> None:
-        """It may be restarted with other weights at any time. One that didn't say at the start is not asked again."""
+        """It may be restarted with other weights between two requests, with no fault to show it."""
         if self.loaded and self.read_loaded:
             self.loaded = await self.read_loaded() or self.loaded
 
