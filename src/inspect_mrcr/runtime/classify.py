@@ -71,9 +71,7 @@ class Rejection:
     """JSON, or text."""
     is_known_refusal: bool = False
     """Inspect's provider has recognised it as a refusal."""
-    follows_headers: bool = False
-    """The server had started a response."""
-    follows_output: bool = False
+    is_mid_reply: bool = False
     """The model had started on the request, which may be billed."""
 
 
@@ -99,8 +97,9 @@ def classify_response(response: Reply | Rejection, longer_was_answered: bool = F
     ending = _classify_reply(response) if isinstance(response, Reply) else _classify_rejection(response)
     if ending is Ending.OVERFLOW and longer_was_answered:
         return Fault(faults.DOUBTFUL_OVERFLOW, quote(response))
-    if isinstance(ending, Fault) and isinstance(response, Rejection) and _came_in_mid_reply(response, ending):
-        return Fault(faults.BROKEN_OFF, ending.said)
+    if isinstance(ending, Fault) and isinstance(response, Rejection) and response.is_mid_reply:
+        has_its_own_cure = ending.kind in (faults.TIMED_OUT, faults.SHARED_WINDOW_FULL) or ending.kind.hits_every_row
+        return ending if has_its_own_cure else Fault(faults.BROKEN_OFF, ending.said)
     return ending
 
 
@@ -112,18 +111,6 @@ def quote(response: Reply | Rejection) -> str:
         reason = f"finish reason {response.finish_reason!r}" if response.finish_reason else "no finish reason"
         said = f"{reason} {_words(response.error)}"
     return in_locale(said.strip())[:QUOTED_LENGTH]
-
-
-def _came_in_mid_reply(rejection: Rejection, fault: Fault) -> bool:
-    has_its_own_cure = fault.kind in (faults.TIMED_OUT, faults.SHARED_WINDOW_FULL) or fault.kind.hits_every_row
-    if has_its_own_cure:
-        return False
-    if rejection.follows_output:
-        return True
-    if rejection.status is not None:
-        return False
-    was_disconnected = rejection.follows_headers and fault.kind is faults.UNREACHABLE
-    return was_disconnected or faults.BROKEN_OFF.fits(fault.said, None)
 
 
 def _classify_reply(reply: Reply) -> Ending | Fault:

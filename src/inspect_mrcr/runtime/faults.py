@@ -65,7 +65,6 @@ def _stop_streaming(provider: Provider) -> str:
 BROKEN_OFF = FaultKind(
     "The server broke off the reply",
     "See the server's log, and lower --max-connections if it is short of memory.",
-    r"Stream(?:Ended)?Error|peer closed connection|payload is not completed",
     providers_cure=_stop_streaming,
     attempts=3,  # each may be billed in full
     may_pass=True,

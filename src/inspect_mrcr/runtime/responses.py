@@ -1,5 +1,6 @@
 """What Inspect's providers return or raise, in the terms of `classify_response`."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,8 @@ from inspect_mrcr.runtime.providers.reported_usage import counted_output_tokens
 
 # Ollama stops a reply at this many of one token.
 STUTTER = 30
+# How the clients and Inspect's providers speak of a response that began and did not end.
+_CUT_OFF = re.compile(r"Stream(?:ing|Ended)?Error|peer closed connection|payload is not completed")
 _STOP_REASONS: dict[Ending, StopReason] = {
     Ending.OVERFLOW: "model_length",
     Ending.REFUSED: "content_filter",
@@ -66,10 +69,10 @@ def body_of(call: ModelCall | None) -> Json:
 def read_response(received: Received) -> Reply | Rejection:
     if isinstance(received.output, ModelOutput):
         return read_output(received.output, received.call)
-    arrived = received.arrived
-    return replace(
-        read_error(received.output), follows_headers=bool(arrived.headers), follows_output=arrived.has_output
-    )
+    rejection = read_error(received.output)
+    cause = received.output.__cause__ or received.output.__context__
+    was_cut_off = rejection.status is None and _CUT_OFF.search(f"{rejection.body} {cause}")
+    return replace(rejection, is_mid_reply=received.arrived.has_output or bool(was_cut_off))
 
 
 def read_error(error: Any) -> Rejection:

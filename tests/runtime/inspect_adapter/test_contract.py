@@ -109,7 +109,7 @@ def test_vllms_provider_keeps_to_the_address_that_it_was_given():
             assert asked(model).completion == server.url
 
 
-def test_openais_client_parses_each_body_in_one_method_and_inspect_keeps_its_headers(server):
+def test_openais_client_parses_each_body_in_one_method_that_sees_its_headers(server):
     server.script = lambda request: Reply([{"type": "text", "text": "Yes."}])
     received = []
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from inspect_ai.model import ModelAPI
-from inspect_ai.model._response_headers import ResponseHeaders, _active
 
 from inspect_mrcr.runtime.inspect_adapter.patches import holding, wrapped
 from inspect_mrcr.runtime.providers.dialects import Json, holds_output, in_openai_form, usage_in
@@ -18,7 +17,7 @@ _NO_GRPC_RETRIES = [("grpc.enable_retries", 0), ("grpc.service_config", "{}")]
 
 @dataclass
 class Arrived:
-    """What came of a response before it ended. If it ends in an exception, nothing else shows this."""
+    """What the client saw of a response. Inspect keeps none of it if the response ends in an exception."""
 
     headers: Mapping[str, str] = field(default_factory=dict)
     has_output: bool = False
@@ -38,16 +37,10 @@ async def one_request(api: Any) -> AsyncIterator[Arrived]:
     if hasattr(api, "_resolve_server_off_loop"):  # `vllm/` would make its client only as it sends
         await api._resolve_server_off_loop()
     arrived = Arrived()
-    # Inspect's own record would still have the headers of an earlier request.
-    responses = _active.get() or ResponseHeaders()
-    responses.latest = None
     with holding(_arrived, arrived), ExitStack() as changes:
         for owner, name, wrapper in _changes_for(api):
             changes.enter_context(wrapped(owner, name, wrapper, only_in=_arrived))
-        try:
-            yield arrived
-        finally:
-            arrived.headers = responses.latest or {}
+        yield arrived
 
 
 def _changes_for(api: Any) -> list[tuple[object, str, Callable[..., Any]]]:
@@ -74,13 +67,14 @@ def _request_once(request: Callable[..., Any], cast_to: type, options: Any, **ot
     return request(cast_to, options, **others)
 
 
-def _parse_mended(parse: Callable[..., Any], *, data: object, cast_to: object, **others: Any) -> Any:
+def _parse_mended(parse: Callable[..., Any], *, data: object, cast_to: object, response: Any) -> Any:
     """The client makes its objects of every body, and of every chunk of a stream, in this one method."""
     data = in_openai_form(data, is_chunk="Chunk" in str(cast_to))
     if isinstance(data, dict) and (arrived := _arrived.get()):
+        arrived.headers = response.headers
         arrived.has_output |= holds_output(data)
         arrived.usage |= usage_in(data)
-    return parse(data=data, cast_to=cast_to, **others)
+    return parse(data=data, cast_to=cast_to, response=response)
 
 
 def _botocore_client(create_client: Callable[..., Any], *, config: Any, **others: Any) -> Any:
