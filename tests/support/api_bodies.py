@@ -93,9 +93,8 @@ def named_events(events):
 
 
 def converse_response(reply):
-    stop = {"stop": "end_turn", "length": "max_tokens", "content_filter": "content_filtered"}.get(
-        reply.stop, reply.stop
-    )
+    reasons = {"stop": "end_turn", "length": "max_tokens", "content_filter": "content_filtered"}
+    stop = reasons.get(reply.stop, reply.stop)
     usage = {
         "inputTokens": reply.prompt_tokens - reply.cached_tokens,
         "cacheReadInputTokens": reply.cached_tokens,

@@ -19,7 +19,7 @@ SMALLER = 0.8
 # In a shorter request, such as a solver's aside, too much of the count is the chat template's.
 LEAST_TOKENS = 1000
 # A lower count is more likely what a cache left over, or a gateway's placeholder.
-SMALLEST_WINDOW = 2000
+LEAST_CLEAR_CUT = 2000
 
 
 class Cut(StrEnum):
@@ -93,7 +93,7 @@ class PromptCounts:
         if not (has_plateau or prompt.is_the_row):
             return Cut.NONE
         highest = max([window or 0, *(other.counted for other in self._by_chat.values())])
-        if counted < SMALLEST_WINDOW or counted < SHARE_OF_ITS_USUAL_COUNT * highest:
+        if counted < LEAST_CLEAR_CUT or counted < SHARE_OF_ITS_USUAL_COUNT * highest:
             return Cut.DOUBTFUL  # no window explains it
         signs = [usual is not None, _is_a_round_window(counted), counted < expected / 2]
         return Cut.CLEAR if has_plateau or sum(signs) >= 2 else Cut.DOUBTFUL

@@ -34,23 +34,18 @@ def check_for_cut(state: TaskState, answer: Answer, prefix: str, conversation: C
     row_tokens = fact_in(state.metadata, "prompt_tokens", int)
     if row_tokens and (counted := counted_prompt_tokens(output.usage)):
         prompt = PromptSize.of_request(characters, conversation.length, row_tokens, counted)
-        cut = _by_count(state, output, prompt, _copied_from(answer, prefix, conversation))
+        # Up to release 0.3, the usual count was kept in the sample's store.
+        usual = (output.metadata or {}).get(USUAL_COUNT_KEY) or state.store.get(USUAL_COUNT_KEY)
+        noted = fact_in(output.metadata, CUT_KEY, str)
+        cut = Cut(noted) if noted else PromptCounts().judge(prompt, usual)
+        if cut is not Cut.NONE and (copied_from := _copied_from(answer, prefix, conversation)) is not None:
+            cut = in_view_of_copy(cut, copied_from, kept=counted / (usual or prompt.tokens))
         evidence = f"The server counted {counted:,} prompt tokens of about {prompt.tokens:,.0f} sent."
     if cut is Cut.CLEAR and not answer.request:  # whatever made an imported reply may have shortened it on purpose
         cut = Cut.DOUBTFUL
     if cut in (None, Cut.NONE) and (output.metadata or {}).get(MAYBE_CUT_KEY):
         return Cut.DOUBTFUL, "The request reached the end of the window, so the server may have dropped part of it."
     return cut, evidence
-
-
-def _by_count(state: TaskState, output: ModelOutput, prompt: PromptSize, copied_from: float | None) -> Cut:
-    # Up to release 0.3, the usual count was kept in the sample's store.
-    usual = (output.metadata or {}).get(USUAL_COUNT_KEY) or state.store.get(USUAL_COUNT_KEY)
-    noted = fact_in(output.metadata, CUT_KEY, str)
-    cut = Cut(noted) if noted else PromptCounts().judge(prompt, usual)
-    if copied_from is None:
-        return cut
-    return in_view_of_copy(cut, copied_from, kept=prompt.counted / (usual or prompt.tokens))
 
 
 def _copied_from(answer: Answer, prefix: str, conversation: Conversation) -> float | None:

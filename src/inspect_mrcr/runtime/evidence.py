@@ -79,16 +79,15 @@ def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
         ending = ending_of(output, None, str(state.model), gold)
     if isinstance(ending, Fault):
         return NoAnswer("broken_off", ending.message)
-    if request:
-        text = _submitted(text, request, prefix)
+    if request and not request.output.empty and request.output.message.tool_calls:
+        text = _submitted(text, request.output, prefix)
     return Answer(ending, text, reasoning_text(output), request, had_tools=any(call.tools for call in calls))
 
 
-def _submitted(text: str, request: ModelEvent, prefix: str) -> str:
+def _submitted(text: str, last: ModelOutput, prefix: str) -> str:
     """Inspect's agents answer with the model's last words, a delimiter and what it submitted. Only the last counts."""
-    calls = [] if request.output.empty else request.output.message.tool_calls or []
-    ids = [call.id for call in calls]
-    added = text.strip().removeprefix(reply_text(request.output).strip())
+    ids = [call.id for call in last.message.tool_calls or []]
+    added = text.strip().removeprefix(reply_text(last).strip())
     for event in reversed(transcript().events):
         if not (isinstance(event, ToolEvent) and event.id in ids and isinstance(event.result, str)) or event.error:
             continue

@@ -17,7 +17,7 @@ from inspect_mrcr.runtime import faults
 from inspect_mrcr.runtime.classify import Rejection, classify_response, quote
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Received, Send
 from inspect_mrcr.runtime.providers.reported_usage import counted_output_tokens
-from inspect_mrcr.runtime.providers.servers.server import Server
+from inspect_mrcr.runtime.providers.servers.server import Server, output_of
 from inspect_mrcr.runtime.providers.table import ServerKind
 from inspect_mrcr.runtime.request_history import RequestHistory
 from inspect_mrcr.runtime.responses import read_response, reasoning_text, reply_text
@@ -73,6 +73,7 @@ class CapSearch:
         if not server.is_users_own and (received := await self._highest_accepted(attempt, LARGEST_CAP, least=cap + 1)):
             return received
         last_resort = _last_resort(server, attempt)
+        # Another row may have learnt the limit meanwhile.
         if cap == self._history.output_limit or (last_resort and last_resort <= cap):
             return None
         return await self._with_cap(attempt, last_resort)
@@ -92,7 +93,7 @@ class CapSearch:
 
     async def _with_cap(self, attempt: Attempt, cap: int | None) -> Received:
         received = await self._send(replace(attempt, config=attempt.config.merge(GenerateConfig(max_tokens=cap))))
-        if cap and isinstance(output := received.output, ModelOutput):
+        if cap and (output := output_of(received)):
             output.metadata = {**(output.metadata or {}), DEFAULT_CAP_KEY: cap}
         return received
 
@@ -130,8 +131,7 @@ def _limit_named(refusal: Rejection, below: int) -> int | None:
 
 def _cap_that_cut(received: Received, window: int | None) -> int | None:
     """Our cap, if it is what ended the reply, and more room might give the answer."""
-    output = received.output
-    if isinstance(output, Exception) or not _is_cut(received):
+    if not (output := _output_if_cut(received)):
         return None
     cap = fact_in(output.metadata, DEFAULT_CAP_KEY, int)
     if not cap or _length(output) < 0.9 * cap:  # servers count a little differently from how they cap
@@ -147,15 +147,15 @@ def _is_no_better(again: Received, cut: Received) -> bool:
     """With no cap, a host may go back to its own small one."""
     if _refusal(again):
         return True
-    return _is_cut(again) and _length(again.output) <= _length(cut.output)
+    new, old = _output_if_cut(again), output_of(cut)
+    return bool(new and old and _length(new) <= _length(old))
 
 
-def _is_cut(received: Received) -> bool:
-    return classify_response(read_response(received)) is Ending.CUT
+def _output_if_cut(received: Received) -> ModelOutput | None:
+    is_cut = classify_response(read_response(received)) is Ending.CUT
+    return output_of(received) if is_cut else None
 
 
-def _length(output: ModelOutput | Exception) -> int:
+def _length(output: ModelOutput) -> int:
     """In tokens. With no count, it is the most that the text may hold."""
-    if isinstance(output, Exception):
-        return 0
     return counted_output_tokens(output.usage) if output.usage else len(reply_text(output) + reasoning_text(output))

@@ -18,7 +18,7 @@ from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError,
 from inspect_mrcr.runtime.inspect_adapter.patches import holding
 from inspect_mrcr.runtime.meter import Tab
 from inspect_mrcr.runtime.output_cap import CapSearch
-from inspect_mrcr.runtime.providers.model_facts import address_of
+from inspect_mrcr.runtime.providers.model_facts import model_address
 from inspect_mrcr.runtime.providers.servers.address import proxy_advice
 from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
 from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME
@@ -49,7 +49,7 @@ class RetryPolicy:
 
     def intercept(self, model: Model) -> AbstractContextManager[Send]:
         """Another model, such as a solver's helper, is metered under its own name and says nothing of the run's."""
-        if str(model) == str(self.model) and address_of(model) == address_of(self.model):
+        if str(model) == str(self.model) and model_address(model) == model_address(self.model):
             return _Call(self).under_way()
         helpers = RetryPolicy(model, RequestHistory(warn=lambda message: None), tab=self.tab.for_helper(str(model)))
         return _Call(helpers).under_way()
@@ -148,7 +148,7 @@ class _Call:
         if not (is_page or fault.kind is UNREACHABLE):
             return ""
         request = vars(received.output).get("request")
-        return proxy_advice(str(getattr(request, "url", None) or address_of(self._policy.model)))
+        return proxy_advice(str(getattr(request, "url", None) or model_address(self._policy.model)))
 
     def _warn_of(self, fault: Fault) -> None:
         if fault.kind.may_be_outage:

@@ -64,8 +64,7 @@ def mark_for_cache(model: Model, reuse: Reuse, messages: list[ChatMessage], conf
     if not has_explicit_mode(str(model)):
         return messages, config.merge(GenerateConfig(cache_prompt=False))
     # These models write all of a prompt unless the request is in explicit mode.
-    is_known_to_take_it = not model.api.base_url or model.model_args.get("explicit_prompt_cache")
-    if is_known_to_take_it or model.model_args.get("responses_api") is False:
+    if _takes_explicit_mode(model) or model.model_args.get("responses_api") is False:
         body = {"prompt_cache_options": {"mode": "explicit"}, **(config.extra_body or {})}
         return messages, config.merge(GenerateConfig(extra_body=body))
     return messages, config
@@ -82,9 +81,13 @@ def has_explicit_mode(model: str) -> bool:
     return model.startswith("openai/gpt-") and writes_unasked(model)
 
 
-def cure_for_unasked_writes(model: Model) -> str:
+def _takes_explicit_mode(model: Model) -> bool:
     """Inspect asks for explicit caching only of OpenAI itself, unless it is told that a proxy passes that on."""
-    if has_explicit_mode(str(model)) and model.api.base_url and not model.model_args.get("explicit_prompt_cache"):
+    return not model.api.base_url or bool(model.model_args.get("explicit_prompt_cache"))
+
+
+def cure_for_unasked_writes(model: Model) -> str:
+    if has_explicit_mode(str(model)) and not _takes_explicit_mode(model):
         return "If this address is a proxy for OpenAI, stop and run `mrcr resume LOGS -M explicit_prompt_cache=true`."
     return "No flag turns that off for this model. Allow for the cost, or use the API of the model's maker."
 

@@ -29,7 +29,7 @@ def address_from_environment(model: "Model") -> str | None:
     return address if address in variables else None
 
 
-def address_of(model: "Model") -> str | None:
+def model_address(model: "Model") -> str | None:
     """`vllm/` has none of its own until its first request."""
     return model.api.base_url or named_address(model)
 

@@ -40,11 +40,10 @@ class Address:
         headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
         content = bytearray()
         # Left to itself, httpx would set up every proxy in the environment, and fail on one that it can't speak to.
-        route: dict[str, Any] = {"trust_env": False, "proxy": _proxy_for(url)}
-        async with (
-            httpx.AsyncClient(timeout=None, follow_redirects=False, verify=_certificates(), **route) as client,
-            client.stream(method, url, json=body, headers=headers) as response,
-        ):
+        client = httpx.AsyncClient(
+            timeout=None, follow_redirects=False, verify=_certificates(), trust_env=False, proxy=_proxy_for(url)
+        )
+        async with client, client.stream(method, url, json=body, headers=headers) as response:
             async for chunk in response.aiter_bytes():
                 content += chunk
                 if len(content) > MOST_BYTES:

@@ -7,7 +7,7 @@ import anyio
 from inspect_ai.model import Model
 
 from inspect_mrcr.rules.answerers import WEIGHT_VERSION, as_name
-from inspect_mrcr.runtime.providers.model_facts import address_of
+from inspect_mrcr.runtime.providers.model_facts import model_address
 from inspect_mrcr.runtime.providers.servers.address import PATIENCE_SECONDS, Address, as_window, field_of, listed
 from inspect_mrcr.runtime.providers.servers.ollama import load_ollama
 from inspect_mrcr.runtime.providers.servers.server import Server
@@ -55,7 +55,7 @@ async def find_server(model: Model) -> Server:
     if provider_of(str(model)) == "hf":
         return Transformers(model)
     unknown = Server(is_self_hosted=provider.is_self_hosted)
-    base_url = address_of(model)
+    base_url = model_address(model)
     if not base_url or not (provider.is_self_hosted or provider.takes_any_server):
         return unknown
     address, name = Address(base_url, model.api.api_key), name_at_provider(str(model))
