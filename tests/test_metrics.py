@@ -1,5 +1,6 @@
 """Scores as the figures in Inspect's results table."""
 
+import random
 from collections import Counter
 from statistics import fmean, stdev
 
@@ -19,6 +20,7 @@ from inspect_mrcr.metrics import (
     bin_counts,
     bin_means,
     mean_of_all,
+    overall,
     side_grades,
     stderr_by_transcript,
     unscored_rows,
@@ -33,7 +35,8 @@ ROWS = [
 
 
 def metrics_of_rows():
-    return [mean_of_all(), stderr_by_transcript(), unscored_rows(), area(), area_to_128k(), bin_means(), bin_counts()]
+    in_header = [overall(), mean_of_all(), stderr_by_transcript(), unscored_rows(), area()]
+    return [*in_header, area_to_128k(), bin_means(), bin_counts()]
 
 
 def test_epochs_that_agree_change_nothing():
@@ -45,6 +48,7 @@ def test_a_rows_epochs_are_averaged_first_and_it_weighs_as_much_as_the_rows_that
     del found["stderr"]
     assert found == pytest.approx(
         {
+            "overall": (1 + 0.5 + 4 * 0.25) / 7,
             "mean": (1 + 0.5 + 4 * 0.25) / 6,
             "unscored": 1,
             "auc": 0.5,
@@ -78,6 +82,7 @@ def test_panel_is_in_length_order_and_has_no_empty_bins(server):
     server.script = lambda request: request.answer if request.size < 100_000 else "no"
     log = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([2, 0, 1, 0, 0, 1]))), **server.model())
     assert list(panel(log).items()) == [
+        ("overall", 0.75),
         ("mean", 0.75),
         ("stderr", pytest.approx(0.25)),
         ("unscored", 0),
@@ -138,7 +143,7 @@ def test_the_areas_are_the_reports(server):
 def test_there_is_no_area_over_a_bin_that_overflowed(server):
     server.script = lambda request: TOO_LONG if row_of(request) == 0 else request.answer
     log = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([1, 1, 1]))), **server.model())
-    assert list(panel(log))[:4] == ["mean", "stderr", "unscored", "4k-8k"]
+    assert list(panel(log))[:5] == ["overall", "mean", "stderr", "unscored", "4k-8k"]
 
 
 def test_a_task_that_ran_with_one_epoch_still_counts_every_epoch_later(server):
@@ -149,3 +154,17 @@ def test_a_task_that_ran_with_one_epoch_still_counts_every_epoch_later(server):
     assert panel(log)["exact_match"] == 0.5
     recompute_metrics(log)
     assert panel(log)["exact_match"] == 0.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_overall_is_the_reports_mean_with_overflows_as_zero_in_any_sample(server, seed):
+    rng = random.Random(seed)
+    sizes = [rng.randint(1, 6) for _ in range(3)]
+    lost = set(rng.sample(range(sum(sizes)), sum(sizes) // 2)) | set(range(sizes[-1] if seed % 2 else 0))
+    server.script = lambda request: TOO_LONG if row_of(request) in lost else request.answer[: -1 - row_of(request)]
+    per_bin = ",".join(str(rng.randint(1, size)) for size in sizes)
+    log = run(
+        mrcr(data=write_rows("rows.jsonl", rows_in_bins(sizes)), bins="4k-32k", per_bin=per_bin), **server.model()
+    )
+    reported = report_table("logs", overflow="zero").query("figure == 'mean_all'")["score"].item()
+    assert panel(log)["overall"] == pytest.approx(reported)

@@ -4,7 +4,7 @@ import pytest
 from inspect_ai import eval_retry
 from inspect_ai.analysis import evals_df
 from support.processes import shell
-from support.rows import make_row, prose, row_of, rows_in_bins, write_rows
+from support.rows import make_row, prose, row_of, rows_in_bins, task_of, write_rows
 from support.running import ROOT, panel, run
 from support.servers import BAD_LUCK, TOO_LONG
 
@@ -18,10 +18,21 @@ def failing(faults):
 def test_unscored_rows_stand_beside_the_mean_and_in_the_list(server):
     server.script = failing({0: TOO_LONG, 2: BAD_LUCK})
     log = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([3, 2]))), **server.model(), tags=["mine"])
-    assert list(panel(log).items())[:4] == [("mean", 1), ("stderr", 0), ("unscored", 2), ("auc", 1)]
+    assert list(panel(log).items())[:5] == [("overall", 0.6), ("mean", 1), ("stderr", 0), ("unscored", 2), ("auc", 1)]
     [listed] = evals_df("logs").to_dict("records")
     assert listed["score_mrcr_scorer_unscored"] == 2
     assert listed["tags"] == "2 unscored,mine"
+
+
+def test_a_model_that_overflows_is_listed_below_one_that_answers_every_row(server):
+    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([3, 1])))
+    server.script = lambda request: TOO_LONG if request.size > 10_000 else request.answer
+    run(task, **server.model(name="small"))
+    server.script = lambda request: request.answer[:-1]
+    run(task, **server.model(name="large"))
+    listed = evals_df("logs").sort_values("score_headline_value", ascending=False)
+    assert list(listed["model"]) == ["openai-api/local/large", "openai-api/local/small"]
+    assert list(listed["score_headline_value"]) == [listed["score_mrcr_scorer_mean"].iloc[0], 0.75]
 
 
 @pytest.mark.parametrize("finish", [eval_retry, resume_runs])
@@ -54,7 +65,7 @@ def test_the_console_has_one_table_for_each_scorer_and_only_the_models_counter()
     _, output = shell("inspect", "eval", ROOT / "mrcr.py", *arguments)
     last_progress = [line for line in output.splitlines() if "Samples:" in line][-1]
     figure, counters = last_progress.split(" | ")[-3:-1]
-    assert figure.startswith("mean:")
+    assert figure.startswith("overall:")
     assert counters.count(":") == 1
     assert [line.split() for line in output.splitlines() if "mrcr_scorer" in line] == [["mrcr_scorer", "mrcr_outcome"]]
 
@@ -65,3 +76,10 @@ def test_progress_is_shown_by_tokens(server):
         "inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={data}", *server.flags(), "--display", "plain"
     )
     assert "2 needles: 100% of 1" in output
+
+
+def test_progress_shows_the_score_so_far(server, monkeypatch, capsys):
+    monkeypatch.setattr("inspect_mrcr.runtime.progress.SECONDS_BETWEEN_UPDATES", 0)
+    monkeypatch.setattr("inspect_mrcr.runtime.progress.display_counter", lambda name, text: print(text))
+    run(task_of(3), **server.model(), max_connections=1)
+    assert "scoring 1.00 so far" in capsys.readouterr().out

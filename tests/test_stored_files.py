@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from inspect_ai import eval_set, score
+from inspect_ai import score
 from inspect_ai.log import read_eval_log, recompute_metrics, write_eval_log
-from support.running import PLENTY, STORED, ids, mrcr_command, names_in, outcomes, panel, run, scores, standing
+from support.running import PLENTY, STORED, dollars, ids, mrcr_command, names_in, outcomes, panel, run, scores, standing
 from support.servers import BAD_LUCK
 
 from inspect_mrcr import (
@@ -83,7 +83,7 @@ def test_an_earlier_releases_top_up_log_alone_is_partial_too():
 def test_tables_from_earlier_releases_can_be_reported_on():
     assert names_in([STORED / "rows.csv", STORED / "run.eval"]) == ["stored"]
     assert report_table(STORED / "rows.csv")["score"].equals(report_table(STORED / "run.eval")["score"])
-    for table in ("rows.csv", "top-up-rows.csv", "resumed-rows.json", "nights-rows.csv"):
+    for table in ("rows.csv", "top-up-rows.csv", "resumed-rows.json", "nights-rows.csv", "chain-rows.csv"):
         assert r"\label" in write_report(STORED / table, format="latex")
         assert "Points lost" in write_report([STORED / table, STORED / "run.eval"], show_all=True)
     with pytest.raises(MrcrError, match="has no lengths"):
@@ -136,11 +136,28 @@ def test_a_top_up_that_the_third_release_left_unfinished_is_finished():
 def test_a_sweep_that_the_first_release_left_unfinished_is_finished_without_paying_again(server):
     """Of its three rows, the second failed."""
     shutil.copytree(STORED / "sweep", "logs")
-    options = {"data": "demo", "bins": "4k-8k", "per_bin": 3, "slim_log": True}
-    done, [log] = eval_set("inspect_mrcr/mrcr_2needle", "logs", task_args=options, **server.model(), retry_attempts=0)
-    assert done
+    [line] = resume_runs("logs", model_base_url=f"{server.url}/v1")
     assert len(server.requests) == 1
-    assert panel(read_eval_log(log.location))["rows_scored"] == 3
+    assert panel(read_eval_log(line.log))["rows_scored"] == 3
+
+
+def test_a_chain_of_logs_from_the_fourth_release_opens_and_is_finished_as_one_log(server):
+    """Of its three rows, one was wrong, one was broken off and then answered, and one failed twice."""
+    shutil.copytree(STORED / "chain", "logs")
+    first = min(Path("logs").iterdir())
+    prices = {"": "1000,0"}
+    assert outcomes() == outcomes(STORED / "chain-rows.csv") == ["wrong_needle", "right_needle", "error"]
+    spent = dollars(prices=prices)
+
+    server.script = lambda request: BAD_LUCK
+    resume_runs("logs", model_base_url=f"{server.url}/v1")
+    assert dollars(prices=prices) == spent
+    server.fail_rows()
+    resume_runs("logs")
+    assert len(server.requests) == 1
+    assert list(Path("logs").glob("*.eval")) == [first]
+    assert panel(read_eval_log(first))["overall"] == pytest.approx((0.02706766917293233 + 2) / 3)
+    assert names_in(["logs", STORED / "chain-rows.csv"]) == ["m"]
 
 
 def test_the_first_releases_broken_off_replies_and_false_overflows_are_run_again(server):

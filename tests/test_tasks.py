@@ -8,13 +8,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from inspect_ai import eval
-from inspect_ai.log import list_eval_logs, read_eval_log
-from inspect_ai.model import ModelOutput, ModelUsage
+from inspect_ai import eval, eval_set, task, task_with
+from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
+from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, system_message
 from support.processes import shell
-from support.rows import make_row, prose, rows_in_bins, task_of, write_rows
-from support.running import ROOT, panel, run, scores
+from support.rows import file_of, make_row, prose, rows_in_bins, task_of, write_rows
+from support.running import ROOT, names_in, panel, run, scores
+from support.servers import ModelServer
 
 from inspect_mrcr import guarded_generate, mrcr, mrcr_2needle, mrcr_4needle, mrcr_8needle
 
@@ -142,3 +143,84 @@ def test_a_wrong_guess_at_where_a_path_was_typed_stops_the_run(server, monkeypat
     log = run(str(ROOT / "mrcr.py"), **server.model(), task_args={"data": "rows.jsonl"})
     assert "absolute path" in log.error.message
     assert server.requests == []
+
+
+@pytest.mark.parametrize("command", [["eval", ROOT / "mrcr.py"], ["eval-set", "inspect_mrcr/mrcr_4needle"]])
+def test_a_command_with_no_model_ends_in_one_sentence_and_leaves_no_log(command):
+    status, output = shell("inspect", *command, "-T", "data=demo", "--log-dir", "logs")
+    assert status != 0
+    assert output.splitlines()[-1].startswith("Error: No model was given")
+    assert "Traceback" not in output
+    assert list(Path("logs").glob("*.eval")) == []
+
+
+def test_a_task_that_has_its_own_model_needs_no_other():
+    @task
+    def with_a_model():
+        return task_with(mrcr(data="demo"), model="mrcr/oracle")
+
+    assert eval(with_a_model, limit=1)[0].status == "success"
+
+
+def test_an_earlier_log_with_no_model_is_in_no_report():
+    log = read_eval_log(run(task_of(1)).location)
+    log.eval.model, log.eval.task_id, log.results = "none/none", "other", None
+    write_eval_log(log, "logs/none.eval")
+    assert names_in(column="model") == ["mrcr/oracle"]
+
+
+def test_another_tasks_option_is_refused_with_a_way_that_works():
+    Path("other.py").write_text(
+        "from inspect_ai import Task, task\nfrom inspect_ai.dataset import Sample\n"
+        "@task\ndef other(fewshot=0):\n    return Task([Sample('Hello')])\n",
+        "utf-8",
+    )
+    sweep = ["inspect", "eval-set", "--model", "mrcr/oracle"]
+    status, output = shell(*sweep, "other.py", "inspect_mrcr/mrcr_4needle", "-T", "fewshot=5", "--log-dir", "logs")
+    assert status != 0
+    assert "The task mrcr_4needle has no option 'fewshot'" in output
+    assert "a --log-dir of its own" in output
+    assert shell(*sweep, "other.py", "-T", "fewshot=5", "--log-dir", "logs/other")[0] == 0
+
+
+@pytest.mark.parametrize("address_is_a_flag", [True, False])
+def test_eval_set_does_not_take_another_server_for_the_first(server, monkeypatch, address_is_a_flag):
+    def sweep(url, **options):
+        monkeypatch.setenv("LOCAL_BASE_URL", f"{url}/v1")
+        model = get_model("openai-api/local/m", base_url=f"{url}/v1" if address_is_a_flag else None, memoize=False)
+        return eval_set(mrcr, "logs", task_args={"data": file_of(1)}, model=model, **options)[0]
+
+    assert sweep(server.url)
+    assert sweep(server.url.replace("127.0.0.1", "localhost"))
+    assert len(server.requests) == 1
+    with ModelServer() as other:
+        with pytest.raises(Exception, match="fresh log directory"):
+            sweep(other.url)
+        assert sweep(other.url, log_dir_allow_dirty=True)
+    assert len(other.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "address", "server"),
+    [
+        ("openai/gpt-5.4", None, None),
+        ("openai/gpt-5.4", "http://gateway.invalid/v1", None),
+        ("anthropic/claude-sonnet-4-5", "http://gateway.invalid", None),
+        ("openai-api/local/gpt-5.4", "https://api.openai.com/v1", None),
+        ("openai/gpt-oss-120b", "http://GPU.invalid:8000/v1/", "gpu.invalid:8000"),
+        ("openai-api/local/m", "https://me:secret@pod.invalid/step-9/v1?key=secret", "pod.invalid/step-9/v1"),
+    ],
+)
+def test_only_a_server_of_the_users_own_is_part_of_a_tasks_identity(model, address, server, monkeypatch):
+    built = get_model(model, base_url=address, memoize=False)
+    monkeypatch.setattr("inspect_mrcr.runtime.safeguards.model_being_evaluated", lambda: built)
+    log = run(mrcr(data="demo"), limit=1)  # the oracle answers, so that nothing is sent there
+    identity = {"rows": "Rows", "merge_user_turns": False} | ({"server": server} if server else {})
+    assert log.plan.steps[0].params_passed == identity
+
+
+def test_a_task_that_is_built_beforehand_keeps_its_identity_after_a_run(server):
+    for _ in range(2):
+        assert eval_set(task_of(1), "logs", **server.model())[0]
+        run(task_of(1), **server.model(), log_dir="other")
+    assert len(server.requests) == 3

@@ -26,7 +26,9 @@ FORMAT = 1
 FOLDERS_KEY = "mrcr_folders"
 # The provider of the model of a log that `mrcr grade` wrote.
 IMPORTED_PROVIDER = "imported"
-SCORER = "mrcr_scorer"
+# Inspect's name for the model of a command that has no `--model`.
+NO_MODEL = "none/none"
+SCORER, OUTCOME_SCORER = "mrcr_scorer", "mrcr_outcome"
 # This is why a reply from Inspect's cache, or from another model than the run's, is unscored.
 NOT_OWN = "not_own"
 
@@ -95,12 +97,39 @@ class RunRecord(_Logged):
     """Only on samples, whose `Task` has a version of its own."""
 
 
+class ReplacedSample(_Logged):
+    """What a sample cost, once another has taken its place in the log."""
+
+    id: str
+    epoch: int
+    uuid: str
+    started_at: str
+    total_time: float
+    prompt_tokens: int
+    attempt_usage: list[Usage]
+    top_up: bool
+
+
+class JoinRecord(_Logged):
+    """What a run's one log keeps of the logs that were joined in it."""
+
+    last_created: str
+    """When the latest of them was."""
+    package_versions: list[str]
+    was_killed: bool
+    replaced: list[ReplacedSample]
+    task_args: dict[str, Any]
+    model_args: dict[str, Any]
+    limits: dict[str, Any]
+    """These three are the latest resume's. The header keeps the first ones, since `eval-set` knows a log by them."""
+
+
 class ResumeRecord(_Logged):
-    """`metadata["mrcr_resume"]` of a log that runs only some epochs of its rows: a resume, or imported replies."""
+    """`metadata["mrcr_resume"]` of imported replies, of a resume, and of the log that a resume was joined to."""
 
     format: int
     continues: list[str]
-    """The task ids of the run's earlier logs."""
+    """The task ids of the run's earlier logs, or of its other logs if they were joined."""
     epochs: dict[str, list[int]]
     """The epochs that it set out to run, by row."""
     unanswered: dict[str, list[int]] = {}
@@ -111,10 +140,13 @@ class ResumeRecord(_Logged):
     """How many rows of each bin `mrcr compare --top-up` could draw on, if it wrote the log."""
     top_up_against: str | None = None
     """The first task id of that comparison's other side, unless it was a saved table."""
+    top_up_created: str | None = None
+    """When that was, if not at the log's own time."""
     asked: dict[str, list[int]] = {}
     """The epochs that the whole run has asked for, by row."""
     expects: list[Answerer] = []
     """Who answered the earlier logs. It is empty under `--force`, when any model's replies count."""
+    joined: JoinRecord | None = None
 
 
 def by_row(keys: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
@@ -140,13 +172,13 @@ class Attempts(_Logged):
                 brief.answered += 1
             elif usage.is_counted:
                 brief.broken_off += 1
-                brief.broken_off_usage = _as_inspects(usage) + (brief.broken_off_usage or ModelUsage())
+                brief.broken_off_usage = as_inspects_usage(usage) + (brief.broken_off_usage or ModelUsage())
             elif not usage.was_turned_away:
                 brief.unknown += 1
         return brief
 
 
-def _as_inspects(usage: Usage) -> ModelUsage:
+def as_inspects_usage(usage: Usage) -> ModelUsage:
     return ModelUsage(
         input_tokens=usage.fresh,
         input_tokens_cache_read=usage.cache_read,
@@ -154,6 +186,7 @@ def _as_inspects(usage: Usage) -> ModelUsage:
         output_tokens=usage.output,
         reasoning_tokens=usage.reasoning,
         total_tokens=usage.prompt + usage.output,
+        total_cost=usage.logged_cost,
     )
 
 
@@ -178,6 +211,8 @@ class SampleMetadata(_Logged):
     """How many of the set's rows it stands for, in a sample of a bin."""
     rows_selected: dict[str, int] | None = None
     """The run's, by bin."""
+    rows_represented: dict[str, float] | None = None
+    """The sum of those rows' weights, by bin."""
     selection_id: str | None = None
     """From `mrcr_samples`: a hash of the record, which summaries may drop for its size."""
     address: str | None = None
@@ -193,6 +228,10 @@ class SampleMetadata(_Logged):
     """Every request that the row sent, to any model."""
     attempts: Attempts | None = None
     """Left out for a row that took one plain request."""
+    top_up: bool = False
+    """In a joined log: `mrcr compare --top-up` bought it."""
+    batched: bool | None = None
+    """In a joined log: whether it went in a batch, where the header says otherwise."""
     imported_usage: ModelUsage | None = None
     imported_seconds: float | None = None
     """With the usage, as the imported file gave it."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -17,9 +17,9 @@ NOTHING: dict[str, Any] = {"nothing": None}
 
 def score_metrics() -> list[Metric]:
     """The metrics of `mrcr_scorer`."""
-    # The viewer's header shows the first five figures, and about eight letters of each name.
-    headline = [mean_of_all(), stderr_by_transcript(), unscored_rows(), area()]
-    return [*headline, bin_means(), area_to_128k(), side_grades(), bin_counts()]
+    # Inspect lists logs by the first. The viewer's header shows the first five, and about eight letters of each name.
+    in_header = [overall(), mean_of_all(), stderr_by_transcript(), unscored_rows(), area()]
+    return [*in_header, bin_means(), area_to_128k(), side_grades(), bin_counts()]
 
 
 def _by_bin(scores: Iterable[SampleScore]) -> dict[Bin, list[SampleScore]]:
@@ -44,13 +44,27 @@ def rows_by_bin(scores: Iterable[SampleScore]) -> Counter[Bin]:
 
 
 def selected_rows(scores: list[SampleScore]) -> Counter[Bin]:
-    """The rows that the run took, by bin. A task may join several selections. Empty if the samples don't say."""
+    """The rows that the run took, by bin. Empty if the samples don't say."""
+    # Up to release 0.3, only the outcome's score had these.
+    return _of_the_run(
+        scores, lambda score: fact_in(score.sample_metadata, "rows_selected", dict) or _found(score).get("selected")
+    )
+
+
+def _represented_rows(scores: list[SampleScore]) -> Counter[Bin]:
+    """How many of the set's rows the selected ones stand for. Up to release 0.4, a sample had only its own weight."""
+    selected = selected_rows(scores)
+    by_weight = Counter({bin: selected[bin] * weight_of(rows[0]) for bin, rows in _by_bin(scores).items()})
+    recorded = _of_the_run(scores, lambda score: fact_in(score.sample_metadata, "rows_represented", dict))
+    return recorded or selected | by_weight
+
+
+def _of_the_run(scores: list[SampleScore], counts_in: Callable[[SampleScore], dict[str, Any] | None]) -> Counter[Bin]:
+    """Counts by bin, which each sample has for its whole selection. A task may join several selections."""
     by_selection: dict[str | None, Counter[str]] = defaultdict(Counter)
     for score in scores:
-        # Up to release 0.3, only the outcome's score had these.
-        counts = fact_in(score.sample_metadata, "rows_selected", dict) or _found(score).get("selected")
         selection = fact_in(score.sample_metadata, "selection_id", str)
-        by_selection[selection] |= Counter(counts)
+        by_selection[selection] |= Counter(counts_in(score))
     total = sum(by_selection.values(), Counter[str]())
     return Counter({Bin.named(label): rows for label, rows in total.items()})
 
@@ -72,6 +86,25 @@ def _weighted_mean(scores: list[SampleScore]) -> float:
 
 
 # These return dicts because a bare value would be named after the package.
+@metric
+def overall() -> Metric:
+    """The mean of all the selected rows, in which one with no score counts as 0. So it is safe to sort models by."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        return {"overall": _weighted_mean(scores) * _share_scored(scores) if scores else 0.0}
+
+    return compute
+
+
+def _share_scored(scores: list[SampleScore]) -> float:
+    """Of the selected rows, by their weights. It is 1 if the samples don't say which rows those were."""
+    selected, represented = selected_rows(scores), _represented_rows(scores)
+    if not (lost := selected - rows_by_bin(scores)):
+        return 1
+    lost_weight = sum(represented[bin] * lost[bin] / selected[bin] for bin in lost)
+    return 1 - lost_weight / represented.total()
+
+
 @metric(name="mean")
 def mean_of_all() -> Metric:
     """The report's `mean_all`."""
@@ -102,7 +135,7 @@ def stderr_by_transcript() -> Metric:
 
 @metric
 def unscored_rows() -> Metric:
-    """The selected rows that are in no mean, since they overflowed or failed."""
+    """The selected rows that are not in `mean`, since they overflowed or failed."""
 
     def compute(scores: list[SampleScore]) -> Value:
         selected = selected_rows(scores)

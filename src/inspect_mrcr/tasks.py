@@ -9,7 +9,7 @@ inspect eval inspect_mrcr/deepmind_mrcr_v2 -T needles=8 --model google/gemini-3.
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Literal, Unpack
 
 from inspect_ai import Task, task
@@ -25,7 +25,7 @@ from inspect_mrcr.options.values import Typed, refuse_unknown
 from inspect_mrcr.outcome_scorer import mrcr_outcome, viewer_config
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import guess_path
-from inspect_mrcr.runtime.safeguards import guarded_generate, start_row, with_safeguards
+from inspect_mrcr.runtime.safeguards import guarded_generate, server_identity, start_row, with_safeguards
 from inspect_mrcr.scorer import mrcr_scorer
 
 
@@ -36,7 +36,7 @@ def _mrcr_task(name: str, options: RunOptions, data: Data, **selection: Any) -> 
     protocol = rows.options.protocol
     benchmark = Task(
         dataset=question_samples(rows, options.chats_ahead),
-        setup=load_conversation(rows, options.merge_user_turns),
+        setup=load_conversation(rows, options.merge_user_turns, **server_identity()),
         solver=guarded_generate(),  # `generate()`, with short errors
         scorer=[mrcr_scorer(), mrcr_outcome()],
         config=GenerateConfig(temperature=protocol.temperature, max_tokens=protocol.max_tokens),
@@ -49,8 +49,11 @@ def _mrcr_task(name: str, options: RunOptions, data: Data, **selection: Any) -> 
 
 
 @solver
-def load_conversation(rows: SelectedRows, merge_user_turns: bool) -> Solver:
-    """Put the row's conversation in place of the bare question. As the task's setup, it runs under any `--solver`."""
+def load_conversation(rows: SelectedRows, merge_user_turns: bool, **identity: str) -> Solver:
+    """Put the row's conversation in place of the bare question. As the task's setup, it runs under any `--solver`.
+
+    `identity` is only logged, since `eval-set` tells tasks apart by their solvers' arguments.
+    """
     entries = {entry.id: entry for entry in rows.entries}
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
@@ -104,7 +107,7 @@ def mrcr(
         batch_tokens: With `--batch`, the most prompt tokens to have enqueued at once.
         **unknown: Refused, so that a misspelt option can't start a run on the defaults.
     """
-    _refuse_unknown(unknown, mrcr)
+    refuse_unknown(unknown, _options_of(mrcr), OPENAI_TASK)
     options = parse_run_options(
         label=label,
         slim_log=slim_log,
@@ -154,19 +157,20 @@ def deepmind_mrcr_v2(
 
     The options are those of `mrcr`, but `bins` is `4k-128k` by default.
     """
-    _refuse_unknown(unknown, deepmind_mrcr_v2)
+    refuse_unknown(unknown, _options_of(deepmind_mrcr_v2), DEEPMIND_TASK)
     options = parse_run_options(label=label, slim_log=slim_log, chats_ahead=chats_ahead, batch_tokens=batch_tokens)
     selection = {"bins": bins, "per_bin": per_bin, "seed": seed, "max_row_tokens": max_row_tokens}
     return _mrcr_task(DEEPMIND_TASK, options, data, needles=needles, **selection)
 
 
 def _variant(needles: int, options: Any) -> Task:
-    _refuse_unknown(options, mrcr, fixed="needles")
+    valid = [name for name in _options_of(mrcr) if name != "needles"]
+    refuse_unknown(options, valid, f"mrcr_{needles}needle")
     return mrcr(needles, **options)
 
 
-def _refuse_unknown(names: Iterable[str], task: Callable[..., Task], fixed: str = "") -> None:
-    refuse_unknown(names, [name for name in inspect.signature(task).parameters if name not in ("unknown", fixed)])
+def _options_of(task: Callable[..., Task]) -> list[str]:
+    return [name for name in inspect.signature(task).parameters if name != "unknown"]
 
 
 def _display_name(rows: SelectedRows) -> str | None:

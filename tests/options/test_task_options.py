@@ -1,8 +1,10 @@
 """Options are read as people type them, and bad ones are refused with the cure."""
 
 import pytest
+import yaml
+from support.processes import shell
 
-from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, mrcr_4needle
+from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, mrcr_4needle, report_table
 
 
 def selection(**options):
@@ -83,11 +85,14 @@ def test_each_task_refuses_the_options_that_are_not_its_own():
         deepmind_mrcr_v2(revision="fixed")
 
 
-def test_a_label_that_inspect_read_as_a_number_is_warned_of(warnings):
-    assert [mrcr(data="demo", label=label).metadata["mrcr"]["label"] for label in (1.10, "1.10", 500)] == [
-        "1.1",
-        "1.10",
-        "500",
-    ]
-    [warning] = warnings
-    assert "-T label='\"1.1\"'" in warning
+@pytest.mark.parametrize("typed", ["1.10", "1.1", "010", "12:30", "1_000", "0x1F", "500", "no", "[a]", "a: b"])
+def test_a_label_that_inspect_did_not_read_as_text_is_refused(typed):
+    with pytest.raises(MrcrError, match="quote it twice"):
+        mrcr(data="demo", label=yaml.safe_load(typed))
+
+
+@pytest.mark.parametrize(("typed", "label"), [('"1.10"', "1.10"), ("2026-12-31", "2026-12-31"), ("a,b", "a,b")])
+def test_a_label_is_logged_as_it_was_typed(typed, label):
+    options = ["-T", "data=demo", "-T", f"label={typed}", "--limit", 1]
+    shell("inspect", "eval", "inspect_mrcr/mrcr", *options, "--model", "mrcr/oracle")
+    assert set(report_table("logs")["label"]) == {label}

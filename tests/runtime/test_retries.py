@@ -123,7 +123,8 @@ def test_a_bin_that_overflowed_whole_has_no_mean(server):
     assert log.status == "success"
     assert panel(log)["rows_scored"] == 0
     assert str(panel(log)["mean"]) == "nan"
-    assert set(panel(log)) == {"mean", "stderr", "rows_scored", "rows_selected", "unscored_8k-16k", "context_overflow"}
+    assert panel(log)["overall"] == 0
+    assert list(panel(log))[3:] == ["rows_scored", "rows_selected", "unscored_8k-16k", "context_overflow"]
 
 
 @pytest.mark.parametrize("client", ["compatible", "anthropic"])

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from click.testing import CliRunner
@@ -11,7 +12,7 @@ from inspect_ai.log import read_eval_log_sample_summaries
 from inspect_ai.model import GenerateConfig
 from inspect_ai.solver import generate, solver
 
-from inspect_mrcr import mrcr, mrcr_scorer, report_rows, report_table, write_report
+from inspect_mrcr import mrcr, mrcr_scorer, report_rows, report_table, resume_runs, write_report
 from inspect_mrcr.cli import main
 from inspect_mrcr.rules.conversation import Message, read_conversation
 from inspect_mrcr.rules.grades import GRADES
@@ -118,6 +119,12 @@ def run_with_row_1_failing(server, log_dir="logs", task_args=None, **options):
     log = run(task, **server.model() | options, log_dir=log_dir)
     server.fail_rows()
     return log
+
+
+def resume_without_joining(logs, **options):
+    """As if it were killed at its last step. Returns the log of the rows that it added."""
+    with patch("inspect_mrcr.toolbox.resuming.resume.join_logs", lambda run, locks: run):
+        return Path(resume_runs(logs, **options)[0].log)
 
 
 def own_task(dataset, **changes):

@@ -22,7 +22,7 @@ def _template():
     with tempfile.TemporaryDirectory() as folder:
         log = read_eval_log(run(mrcr(data=write_rows(f"{folder}/r.jsonl", [make_row(0, 8)])), log_dir=folder).location)
     log.samples[0].events, log.samples[0].messages, log.samples[0].attachments = [], [], {}
-    log.reductions = None
+    log.results = log.reductions = None
     del log.samples[0].metadata["attempt_usage"]  # so that `model_usage` counts
     return log
 

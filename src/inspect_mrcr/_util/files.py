@@ -1,5 +1,6 @@
 """The cache folder, and files that appear whole or not at all."""
 
+import glob
 import hashlib
 import os
 from collections.abc import Iterator
@@ -47,9 +48,14 @@ def cache_lock(path: Path) -> Iterator[None]:
     with writing_errors(path, CACHE_CURE):
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name(f"{path.name}.lock")):
-            for abandoned in path.parent.glob(f".{path.name}.*.partial"):
-                abandoned.unlink()
+            remove_abandoned(path)
             yield
+
+
+def remove_abandoned(path: Path) -> None:
+    """The scratch files that killed processes left for this path. It takes a lock to be sure that none is alive."""
+    for abandoned in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        abandoned.unlink()
 
 
 @contextmanager

@@ -62,9 +62,11 @@ def shares_by_bin(
     selected = count_by_bin(map(bin_of_id, rows))
     drawn = Counter(map(bin_of_id, {*rows, *record.too_long, *unanswered}))
     in_range = Counter(record.source_rows) - Counter(count_by_bin(map(bin_of_id, record.out_of_range)))
+    weights = {bin: row_weight(in_range[bin.label], count) for bin, count in drawn.items()}
+    represented = {label: count * weights[Bin.named(label)] for label, count in selected.items()}
     return {
-        bin: {"rows_selected": selected, "weight": row_weight(in_range[bin.label], count)}
-        for bin, count in drawn.items()
+        bin: {"rows_selected": selected, "rows_represented": represented, "weight": weight}
+        for bin, weight in weights.items()
     }
 
 

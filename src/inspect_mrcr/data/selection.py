@@ -1,6 +1,7 @@
 """Which rows a run takes, and in what order."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from itertools import groupby, zip_longest
 
 from inspect_mrcr._util.errors import MrcrError
@@ -10,13 +11,18 @@ from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.bins import Bin, count_by_bin
 
 
-def draw(entries: list[Entry], selection: Selection) -> tuple[list[Entry], list[Entry]]:
-    """The rows to run, and those that were drawn and then left out by a length filter."""
+def draw(entries: list[Entry], selection: Selection, held: Collection[str] = ()) -> tuple[list[Entry], list[Entry]]:
+    """The rows to run, and those that were drawn and then left out by a length filter.
+
+    `held` are the ids of rows that a run already has. They are drawn first.
+    """
     by_bin: dict[Bin, list[Entry]] = defaultdict(list)
     for entry in entries:
         if selection.covers(entry.bin, entry.length):
             by_bin[entry.bin].append(entry)
-    drawn = [entry for bin in sorted(by_bin) for entry in _sample(by_bin[bin], selection.size_of(bin), selection.seed)]
+    drawn = []
+    for bin in sorted(by_bin):
+        drawn += _sample(by_bin[bin], selection.size_of(bin), selection.seed, held)
     fitting = [entry for entry in drawn if fits(entry, selection)]
     return _deal(fitting), [entry for entry in drawn if not fits(entry, selection)]
 
@@ -40,8 +46,9 @@ def out_of_range(entries: list[Entry], selection: Selection) -> list[Entry]:
     return [entry for entry in entries if selection.has(entry.bin) and not selection.covers(entry.bin, entry.length)]
 
 
-def _sample(rows: list[Entry], size: int | None, seed: int) -> list[Entry]:
-    chosen = {entry.id for entry in in_drawing_order(rows, seed)[:size]}
+def _sample(rows: list[Entry], size: int | None, seed: int, held: Collection[str]) -> list[Entry]:
+    held_first = sorted(in_drawing_order(rows, seed), key=lambda entry: entry.id not in held)
+    chosen = {entry.id for entry in held_first[:size]}
     return [entry for entry in rows if entry.id in chosen]
 
 

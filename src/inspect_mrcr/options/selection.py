@@ -24,6 +24,9 @@ class Selection:
     def has(self, bin: Bin) -> bool:
         return self.bins is None or bin in self.bins
 
+    def shares_a_bin_with(self, other: "Selection") -> bool:
+        return other.bins is None or any(map(self.has, other.bins))
+
     def spans_in(self, bin: Bin) -> list[Span]:
         if not self.has(bin):
             return []

@@ -1,6 +1,5 @@
 """A task's options, checked once, at the edge: those that choose its rows, and those that say how they are sent."""
 
-import logging
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,6 +11,7 @@ from inspect_mrcr.options.values import (
     Typed,
     as_typed,
     parse_choice,
+    parse_label,
     parse_needles,
     parse_revision,
     parse_size,
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 Data: TypeAlias = "str | Path | Dataset | None"
-logger = logging.getLogger(__name__)
 
 CHATS_AHEAD = 2
 
@@ -115,13 +114,8 @@ def parse_run_options(
     batch_tokens: Typed = None,
     merge_user_turns: bool = False,
 ) -> RunOptions:
-    if isinstance(label, float | bool):
-        logger.warning(
-            f"The label was read as {label}, and so is every other spelling of that value (1.1 and 1.10, no and off). "
-            f"To keep it as you typed it, quote it twice: -T label='\"{label}\"'."
-        )
     return RunOptions(
-        label=None if label is None else as_typed(label),
+        label=parse_label(label),
         merge_user_turns=parse_switch("merge_user_turns", merge_user_turns),
         slim_log=parse_switch("slim_log", slim_log),
         chats_ahead=parse_whole("chats_ahead", chats_ahead, least=0),

@@ -7,6 +7,7 @@ Inspect passes `-T` values through YAML and then splits them on commas, so `128,
 import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import date
 from decimal import Decimal
 
 import yaml
@@ -102,6 +103,19 @@ def parse_yaml(name: str, text: str) -> object:
         raise MrcrError(f"The value of {name} is not valid YAML. Put quotes around it.") from error
 
 
+def parse_label(value: object) -> str | None:
+    """YAML reads `1.10` as 1.1, `010` as 8 and `12:30` as 750, and then nothing shows which of them was typed."""
+    if value is None:
+        return None
+    was_split_at_commas = isinstance(value, list) and len(value) > 1 and all(isinstance(item, str) for item in value)
+    if isinstance(value, str) or was_split_at_commas or type(value) is date:
+        return as_typed(value)
+    raise MrcrError(
+        f"The label was read as {value}, and not as text, so labels such as 1.1 and 1.10 would be one. "
+        "Start it with a letter, as in label=v1.10, or quote it twice: -T label='\"1.10\"'."
+    )
+
+
 def parse_needles(value: Typed) -> int | None:
     if value is None:
         return None
@@ -179,13 +193,20 @@ def parse_per_bin(value: Typed, bins: tuple[Bin, ...] | None) -> int | dict[Bin,
     return dict(zip(bins or (), counts, strict=True))
 
 
-def refuse_unknown(names: Iterable[str], valid: Sequence[str]) -> None:
+def refuse_unknown(names: Iterable[str], valid: Sequence[str], task: str | None = None) -> None:
     """Inspect only warns of a misspelt option, and would then pay for a run on the defaults."""
-    for name in names:
-        if name not in valid:
-            guess = difflib.get_close_matches(name.lower(), valid, n=1)
-            hint = f" Did you mean '{guess[0]}'?" if guess else ""
-            raise MrcrError(f"There is no option '{name}'.{hint} The options are: {', '.join(valid)}.")
+    if not (unknown := [name for name in names if name not in valid]):
+        return
+    sentences = [f"The task {task} has no option '{unknown[0]}'." if task else f"There is no option '{unknown[0]}'."]
+    if guess := difflib.get_close_matches(unknown[0].lower(), valid, n=1):
+        sentences.append(f"Did you mean '{guess[0]}'?")
+    sentences.append(f"The options are: {', '.join(valid)}.")
+    if task:
+        sentences.append(
+            "Inspect gives each -T to all the tasks of a command. If this one is for another task, "
+            "run that with a command and a --log-dir of its own."
+        )
+    raise MrcrError(" ".join(sentences))
 
 
 def parse_revision(value: Typed) -> str:

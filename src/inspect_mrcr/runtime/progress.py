@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from statistics import fmean
 
 from inspect_ai.util import display_counter, display_type
 from rich.markup import escape
@@ -23,11 +24,22 @@ class Progress:
         self._total = self._tokens_left()
         self._row_starts: dict[tuple[str, int], float] = {}
         self._timed: list[tuple[Work, float]] = []
+        self._scores: list[float] = []
         self._started = self._last_line = time.monotonic()
         self._last_update = 0.0
 
+    def announce(self, size: str) -> None:
+        """The full-screen display keeps what is printed in a tab, so its footer has this until a row has ended."""
+        display_counter(escape(self._name), size)
+        if display_type() != "none":
+            notify(f"{self._name}: {size}")
+
     def start(self, row: str, epoch: int) -> None:
         self._row_starts[row, epoch] = time.monotonic()
+
+    def note_score(self, score: float) -> None:
+        """Inspect's progress line shows `overall`, in which a row that is still to come counts as 0."""
+        self._scores.append(score)
 
     def finish(self, row: str, epoch: int, was_answered: bool) -> None:
         now = time.monotonic()
@@ -57,6 +69,8 @@ class Progress:
     def _text(self, elapsed: float) -> str:
         left = self._tokens_left()
         text = f"{1 - left / self._total:.0%} of {self._total:,} tokens"
+        if left and self._scores:
+            text += f", scoring {fmean(self._scores):.2f} so far"
         if not left or not (timing := fit_timing(self._timed)):
             return text
         # The fit says how much work is left, and the clock how fast work gets done, however many rows run at once.

@@ -15,10 +15,10 @@ from inspect_mrcr.log_schema import FOLDERS_KEY, RETRY_KEY, Attempts
 from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.rules.usage import Usage, summed
 from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError
-from inspect_mrcr.runtime.inspect_adapter.task_parts import keeping_safeguards
+from inspect_mrcr.runtime.inspect_adapter.task_parts import keeping_safeguards, model_being_evaluated
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess, likely_folders
 from inspect_mrcr.runtime.meter import Tab
-from inspect_mrcr.runtime.providers.model_facts import address_from_environment
+from inspect_mrcr.runtime.providers.model_facts import address_from_environment, own_server
 from inspect_mrcr.runtime.request_history import RequestHistory
 from inspect_mrcr.runtime.retries import RetryPolicy, applying, current_policy
 from inspect_mrcr.runtime.watch import LiveRun, RunWatch, current_run, note_fault, warn_once_a_run
@@ -44,6 +44,13 @@ def with_safeguards(task: Task, rows: SelectedRows, options: RunOptions, guess: 
         metadata=(task.metadata or {}) | {FOLDERS_KEY: likely_folders(guess)},
     )
     return keeping_safeguards(task)
+
+
+def server_identity() -> dict[str, str]:
+    """People serve many checkpoints under one name, and `eval-set` would take them all for the first."""
+    model = model_being_evaluated()
+    server = own_server(model) if model else None
+    return {"server": server} if server else {}
 
 
 def start_row(state: TaskState, entry: Entry, messages: list[ChatMessage]) -> None:

@@ -31,6 +31,7 @@ from inspect_mrcr.log_schema import (
 from inspect_mrcr.metrics import side_grades
 from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS
 from inspect_mrcr.runtime.answerers import AnswererWatch
 from inspect_mrcr.runtime.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
 from inspect_mrcr.runtime.faults import Fault
@@ -43,6 +44,7 @@ from inspect_mrcr.runtime.progress import Progress
 from inspect_mrcr.runtime.providers.model_facts import advertised_window
 from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
 from inspect_mrcr.runtime.providers.table import provider_of
+from inspect_mrcr.runtime.run_size import cost_of, size_words
 from inspect_mrcr.runtime.scheduling import Scheduler
 from inspect_mrcr.runtime.set_up_warnings import SetUpWarnings
 
@@ -163,6 +165,7 @@ class RunWatch:
         entries = [self._entries[row] for row in ids]
         sent = [entry for entry in entries for _ in range(requests[entry.id])]
         meter = self.meter or Meter()
+        progress = Progress(f"{task.model}, {record.needles} needles", sent, window)
         run = LiveRun(
             spec=task,
             model=model,
@@ -172,13 +175,17 @@ class RunWatch:
             lookup=lookup,
             answerers=AnswererWatch(resume.expects if resume else [], server.loaded, warn_once_a_run),
             scheduler=Scheduler(task, model, self._entries, requests, self._options, lookup, meter, warn_once_a_run),
-            progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
+            progress=progress,
             set_up=SetUpWarnings(lookup),
             end=mark_as_running(task.eval_id),
             on_warning=self.on_warning,
         )
         run.scheduler.outage.lasting_fault = self.outage
         _run.set(run)
+        if not resume or resume.joined:  # `mrcr resume` has its own forecast, and an import sends nothing
+            is_deepminds = PROTOCOLS[record.protocol].task == DEEPMIND_TASK
+            cost = cost_of(sent, model, is_deepminds, server.window, run.scheduler.is_batched)
+            progress.announce(size_words(sent, cost))
         for warning in run.set_up.at_start(entries, window):
             warn_once_a_run(warning)
         if run.scheduler.is_batched:
@@ -205,14 +212,17 @@ class RunWatch:
         return None
 
     async def complete_sample(self, id: str | int, epoch: int, scores: dict[str, SampleScore]) -> None:
-        if not (run := _run.get()) or SCORER not in scores:
+        # A user may have given the score a name of their own.
+        official = next((each for each in scores.values() if each.scorer == SCORER), None)
+        if not (run := _run.get()) or not official:
             return
         run.has_answers = True
-        sample, score = SampleMetadata(**scores[SCORER].sample_metadata or {}), scores[SCORER].score
+        sample, score = SampleMetadata(**official.sample_metadata or {}), official.score
         if not self._sha256.startswith(sample.data):  # a row that `eval-set` took from an earlier log
             raise MrcrError(_DATA_CHANGED)
         if not math.isnan(score.as_float()):
             run.scored_rows.add(str(id))
+            run.progress.note_score(score.as_float())
             run.answerers.note_score(str(id), epoch, sample.answerer)
         if score.reason == NOT_OWN and not run.answerers.change:
             warn_once_a_run(REPLIES_ARE_NOT_OWN)

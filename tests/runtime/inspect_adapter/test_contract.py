@@ -20,12 +20,14 @@ from support.api_bodies import Failure, Reply
 from support.processes import Command, shell
 from support.rows import make_row, task_of, write_rows
 from support.running import panel, run
-from support.servers import HANG, ModelServer
+from support.servers import HANG, TOO_LONG, ModelServer
 
 from inspect_mrcr import mrcr_samples, mrcr_scorer
+from inspect_mrcr.log_schema import NO_MODEL
 from inspect_mrcr.metrics import side_grades
 from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError, Received, intercepting
 from inspect_mrcr.runtime.inspect_adapter.clients import provider_client
+from inspect_mrcr.runtime.inspect_adapter.joined_log import SampleCopy, write_joined_log
 from inspect_mrcr.runtime.inspect_adapter.live_log import join_tables, list_package, messages_after_setup, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive, read_summaries
 from inspect_mrcr.runtime.inspect_adapter.provider_settings import (
@@ -35,7 +37,7 @@ from inspect_mrcr.runtime.inspect_adapter.provider_settings import (
     is_commentary,
 )
 from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
-from inspect_mrcr.runtime.inspect_adapter.task_parts import AnnotatedDataset
+from inspect_mrcr.runtime.inspect_adapter.task_parts import AnnotatedDataset, model_being_evaluated
 from inspect_mrcr.runtime.output_cap import INSPECTS_CAP
 
 
@@ -289,3 +291,38 @@ def test_a_copy_of_a_provider_sends_a_request_with_its_own_cache_lifetime(server
     asked(model, lambda attempt: for_an_hour(attempt, model).send())
     assert server.requests[0].body["cache_control"]["ttl"] == "1h"
     assert chosen_cache_lifetime(model) is None
+
+
+def test_a_task_that_is_given_as_a_function_is_built_with_each_model_active(monkeypatch):
+    monkeypatch.setenv("INSPECT_EVAL_MODEL", "mockllm/default")
+    seen = []
+
+    @inspect_ai.task
+    def noting_its_model():
+        seen.append(str(model_being_evaluated()))
+        return Task([Sample("Hello")], solver=[])
+
+    inspect_ai.eval(noting_its_model, model=["mrcr/oracle", "mrcr/random-reply"])
+    inspect_ai.eval(noting_its_model, model=None)
+    assert seen == ["mrcr/oracle", "mrcr/random-reply", NO_MODEL]
+    assert model_being_evaluated() is None
+
+
+@pytest.mark.parametrize("new_metadata", [{}, {"weight": 9}])
+def test_inspect_reads_a_log_whose_members_were_copied_from_another(server, new_metadata):
+    server.script = lambda request: TOO_LONG if request.prefix.endswith("1") else request.answer + " é\u2028😀"
+    log = read_eval_log(run(task_of(2), **server.model()).location)
+    copies = [SampleCopy(log.location, summary, new_metadata) for summary in read_summaries(log.location)]
+    write_joined_log("joined.eval", log, copies)
+    for sample in log.samples:
+        sample.metadata |= new_metadata
+    assert read_eval_log("joined.eval").model_dump_json() == log.model_dump_json()
+    assert ZipFile("joined.eval").testzip() is None
+    assert len(read_eval_log_sample_summaries("joined.eval")) == 2
+
+
+def test_eval_set_cuts_a_log_back_to_the_rows_of_its_command_which_is_why_a_widened_one_is_not_its_own():
+    inspect_ai.eval_set(task_of(3), "logs", model="mrcr/oracle")
+    inspect_ai.eval_set(task_of(3), "logs", model="mrcr/oracle", limit=1, epochs=2)
+    [log] = list_eval_logs("logs")
+    assert len({summary.id for summary in read_eval_log_sample_summaries(log)}) == 1

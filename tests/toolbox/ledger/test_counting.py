@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import signal
 from contextlib import nullcontext
 from pathlib import Path
 from zipfile import is_zipfile
@@ -12,6 +13,7 @@ from inspect_ai import score
 from inspect_ai.log import ProvenanceData, exclude_samples, invalidate_samples, read_eval_log, write_eval_log
 from inspect_ai.model import ModelFallback, ModelOutput, get_model
 from support.api_bodies import Reply
+from support.processes import python
 from support.rows import make_row, row_of, rows_in_bins, task_of, write_rows
 from support.running import mrcr_command, outcomes, panel, run
 from support.servers import BAD_LUCK, ModelServer
@@ -64,14 +66,6 @@ def test_two_servers_of_one_name_are_two_lines_each_finished_at_its_own_address(
     assert set(mean_of_all()["line"]) == names
 
 
-def test_a_second_try_after_a_false_start_continues_it(server, four_rows):
-    for failing in ({0, 1, 2, 3}, ()):
-        server.fail_rows(*failing)
-        run(four_rows, **server.model())
-    [line] = resume_runs("logs")
-    assert line.requests == 0
-
-
 def test_replies_from_inspects_cache_hold_the_verdict_until_the_model_answers(server, four_rows, warnings):
     run(four_rows, **server.model(), cache=True, log_dir="old")
     cached = run(four_rows, **server.model(), cache=True, log_dir="new")
@@ -79,12 +73,12 @@ def test_replies_from_inspects_cache_hold_the_verdict_until_the_model_answers(se
     assert warnings == [REPLIES_ARE_NOT_OWN]
     assert outcomes("new") == ["not_own"] * 4
     assert compare_runs("old", "new", margin=0.9).verdict == "undecided"
+    log = read_eval_log(cached.location)
     resume_runs("new")
     assert len(server.requests) == 8
     assert compare_runs("old", "new", margin=0.9).verdict == "pass"
 
     # An earlier release scored such replies.
-    log = read_eval_log(cached.location)
     for sample in log.samples:
         sample.scores = read_eval_log(next(Path("old").glob("*.eval"))).samples[0].scores
     write_eval_log(log, "earlier/run.eval")
@@ -157,9 +151,33 @@ def test_the_panel_and_the_report_give_one_mean(server):
     assert mean_of_all()["exact_match"].item() == pytest.approx(shown["exact_match"])
 
 
-def test_any_mix_of_servers_swaps_caches_failures_damage_and_resumes_agrees_with_a_simple_model(four_rows):
+# Runs `mrcr resume`, and kills it just before the given call of a function.
+KILLED_RESUME = """
+import itertools, os, signal, sys
+from unittest.mock import patch
+import inspect_mrcr.cli, inspect_mrcr.toolbox.resuming.resume
+
+function, last_call = sys.argv[1], int(sys.argv[2])
+calls, real = itertools.count(1), patch(function).get_original()[0]
+def call_or_die(*arguments, **options):
+    if next(calls) == last_call:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return real(*arguments, **options)
+with patch(function, call_or_die):
+    inspect_mrcr.cli.main(["resume", "logs"])
+"""
+# In the middle of the new file, before that takes the old one's place, and before the other logs are deleted.
+MOMENTS = [
+    ("inspect_mrcr.runtime.inspect_adapter.joined_log._copy_sample", 3),
+    ("inspect_mrcr.runtime.inspect_adapter.joined_log._as_json", 2),
+    ("inspect_mrcr.toolbox.resuming.joining._tidy", 1),
+]
+
+
+@pytest.mark.parametrize("seed", range(len(MOMENTS)))
+def test_any_mix_of_swaps_caches_failures_damage_kills_and_resumes_agrees_with_a_simple_model(four_rows, seed):
     """In the model, a row has a score once its own server's first model has answered it, until it is invalidated."""
-    rng = random.Random(0)
+    rng = random.Random(seed)
     with ModelServer() as right, ModelServer() as wrong:
         shifts = {right: 0, wrong: 1}
         answered = {server: set() for server in shifts}
@@ -207,6 +225,10 @@ def test_any_mix_of_servers_swaps_caches_failures_damage_and_resumes_agrees_with
             failing.update(rng.sample(range(4), 2))
             resume_runs("logs")
 
+        def kill_a_resume_while_it_writes():
+            invalidate_a_row()  # so that it has a row to add
+            assert python(KILLED_RESUME, *MOMENTS[seed])[0] == -signal.SIGKILL
+
         def resume_on_a_swapped_server():
             server = rng.choice([right, wrong])
             swapped.add(server)
@@ -229,7 +251,7 @@ def test_any_mix_of_servers_swaps_caches_failures_damage_and_resumes_agrees_with
             answered[server].clear()
             failing.add(1)
             run(four_rows, **server.model(), cache=True)
-        steps = [copy_a_log, regrade_a_log, invalidate_a_row, damage_a_log, copy_a_log]
+        steps = [copy_a_log, regrade_a_log, invalidate_a_row, damage_a_log, kill_a_resume_while_it_writes]
         rng.shuffle(steps)
         steps.insert(rng.randrange(steps.index(damage_a_log) + 1), resume_on_a_swapped_server)
         for step in [*steps, failing.clear, lambda: resume_runs("logs")]:
@@ -242,6 +264,15 @@ def test_any_mix_of_servers_swaps_caches_failures_damage_and_resumes_agrees_with
                 assert set(own["outcome"]) <= {"wrong_needle" if shift else "right_needle"}
     assert bought_twice == []
     assert len(rows) == 8
+    assert list(Path("logs").glob("*.partial")) == []
+    own_logs = [read_eval_log(path) for path in Path("logs").glob("*_mrcr_*.eval")]
+    in_inspect = {log.eval.model_base_url: panel(log) for log in own_logs}
+    assert [log.status for log in own_logs] == ["success"] * 2
+    for reported in mean_of_all().itertuples():
+        assert in_inspect[reported.address]["overall"] == pytest.approx(reported.score)
+        assert in_inspect[reported.address]["mean"] == pytest.approx(reported.score)
+        assert in_inspect[reported.address]["exact_match"] == pytest.approx(reported.exact_match)
+        assert in_inspect[reported.address]["rows_scored"] == reported.rows_scored
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,16 @@ import json
 from pathlib import Path
 
 import pytest
-from inspect_ai import Task
+from inspect_ai import Epochs, Task, edit_score, task_with
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai.scorer import ScoreEdit
 from inspect_ai.solver import generate, system_message
-from support.rows import task_of
-from support.running import dollars, keep_last, mrcr_command, run
+from support.rows import file_of, task_of
+from support.running import dollars, keep_last, mrcr_command, outcomes, own_task, report_text, run
 from support.scripted_logs import write_log
 
-from inspect_mrcr import mrcr, report_table
+from inspect_mrcr import mrcr, mrcr_samples, mrcr_scorer, report_table
 from inspect_mrcr.runtime.providers.price_book import PriceBook
 from inspect_mrcr.toolbox.analysis.bill import Bill
 from inspect_mrcr.toolbox.ledger.reading import read_ledger
@@ -36,16 +37,43 @@ def lines(*columns, **options):
 def test_bad_logs_are_skipped_by_name():
     write_log({"4k-8k": [1]})
     Path("logs/broken.eval").write_bytes(b"PK not really")
-    foreign = run(Task([Sample("Hello")], name="foreign"))
+    for name in ("sums", "sums", "riddles"):
+        run(Task([Sample("Hello")], name=name))
     later = write_log({"4k-8k": [1]}, format=2)
     result = mrcr_command("report", "logs", "--format", "json")
     assert {row["line"] for row in json.loads(result.stdout)} == {"lab/model"}
-    for name in (
-        "broken.eval: it can't be read",
-        f"{Path(foreign.location).name}: it is not",
-        f"{later}: it was written",
-    ):
-        assert name in result.stderr
+    assert "broken.eval: it can't be read" in result.stderr
+    assert f"{later}: it was written" in result.stderr
+    assert result.stderr.splitlines()[2:] == ["Skipped the logs of other tasks: riddles, sums."]
+    assert mrcr_command("resume", "logs", "--dry-run").stderr.count("sums") == 1
+
+
+@pytest.mark.parametrize("is_users_task", [False, True])
+def test_a_score_that_the_user_has_named_is_found(server, is_users_task):
+    server.fail_rows(1)
+    named = {"recall": mrcr_scorer()}
+    task = (
+        own_task(mrcr_samples(data=file_of(3)), scorer=named) if is_users_task else task_with(task_of(3), scorer=named)
+    )
+    run(task, **server.model(), fail_on_error=False)
+    assert outcomes() == ["right_needle", "error", "right_needle"]
+
+
+def test_the_report_says_when_a_reducer_gives_inspect_another_mean(server):
+    server.script = lambda request: request.answer if len(server.requests) == 1 else "No."
+    run(task_of(1), **server.model(), epochs=Epochs(2, "max"), max_connections=1)
+    report = report_text()
+    assert "Inspect shows a mean of 1.000 for m, and ours is 0.500" in report
+    assert "the reducer max" in report
+
+
+@pytest.mark.parametrize("is_recomputed", [False, True])
+def test_the_report_says_when_an_edit_gives_inspect_another_mean(is_recomputed):
+    log = read_eval_log(run(task_of(2)).location)
+    edit_score(log, log.samples[0].id, "mrcr_scorer", ScoreEdit(value=0.5), recompute_metrics=is_recomputed)
+    write_eval_log(log)
+    assert lines("score") == [[0.75]]
+    assert ("Inspect shows a mean of 1.000" in report_text()) is not is_recomputed
 
 
 def test_a_log_that_was_not_scored_is_named_as_such():

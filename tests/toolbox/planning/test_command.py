@@ -80,10 +80,12 @@ def test_two_machines_log_to_one_bucket():
         assert status == 0
         assert "1 to send" in output
         status, output = shell("mrcr", "report", "s3://team/sweep", "--format", "json", env=env)
+        files = boto3.client("s3", "us-east-1", endpoint_url=url, **keys).list_objects_v2(Bucket="team")["Contents"]
     finally:
         s3.stop()
     assert status == 0, output
     assert json.loads(output)[-1]["rows_scored"] == 3
+    assert [file["Key"].split("/")[1] for file in files if file["Key"].endswith(".eval")] == ["4k-8k", "8k-16k"]
 
 
 @pytest.mark.parametrize("folder", ["0", "1.10", "007", "null"])

@@ -9,7 +9,7 @@ import pytest
 from inspect_ai.log import list_eval_logs
 from support.processes import Command
 from support.rows import rows_in_bins, write_rows
-from support.running import ROOT, mrcr_command, run, run_with_row_1_failing, standing
+from support.running import ROOT, mrcr_command, resume_without_joining, run, run_with_row_1_failing, standing
 from support.servers import BAD_LUCK, HANG
 
 from inspect_mrcr import MrcrError, mrcr, resume_runs
@@ -93,7 +93,7 @@ def test_a_log_that_lost_its_end_is_mended(server):
 @pytest.mark.parametrize("share_kept", [0.5, 0.01])
 def test_rows_that_a_damaged_log_may_hold_are_bought_only_with_force(server, share_kept):
     run_with_row_1_failing(server)
-    log = Path(resume_runs("logs", epochs=3)[0].log)
+    log = resume_without_joining("logs", epochs=3)
     server.fail_rows()
     log.write_bytes(log.read_bytes()[: int(share_kept * log.stat().st_size)])
     stopped = mrcr_command("resume", "logs", "--price", "1000,0")

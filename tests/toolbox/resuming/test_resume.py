@@ -17,7 +17,7 @@ from support.rows import band_name, deepmind_row, make_row, row_of, rows_in_bins
 from support.running import mrcr_command, run, run_with_row_1_failing, standing
 from support.servers import BAD_LUCK, HANG, TOO_LONG, ModelServer
 
-from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, report_table, resume_runs
+from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, report_rows, report_table, resume_runs
 
 
 def test_a_timeout_is_raised_and_only_that_row_is_sent(server):
@@ -31,7 +31,7 @@ def test_a_timeout_is_raised_and_only_that_row_is_sent(server):
     assert line.lacking == 0
     assert standing() == [[3, 1, False, False]]
     assert server.requests[0].body["temperature"] == 0.5
-    assert read_eval_log(line.log).eval.model_args["client_timeout"] == 900
+    assert "-M client_timeout=900" in mrcr_command("resume", "logs", "--epochs", 2, "--dry-run").stderr
 
 
 def test_it_writes_beside_a_file_from_any_folder_and_says_by_its_status_what_is_left(
@@ -78,6 +78,25 @@ def test_widening_runs_only_what_is_new(server):
     resume_runs("logs", epochs=2)
     assert set(Counter(server.rows_sent).values()) == {2}
     assert standing() == [[9, 1, False, False]]
+
+
+@pytest.mark.parametrize("limit", [{"limit": 4}, {"sample_id": ["*_4k-8k_03[01]", "*_8k-16k_02[23]"]}])
+def test_a_run_that_was_cut_short_is_widened_by_what_is_typed_and_no_more(server, limit):
+    run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([12, 12, 12, 3])), bins="4k-16k"), **server.model(), **limit)
+    assert len(server.requests) == 4
+    steps = [("bins", "16k-32k", [2, 2, 2]), ("per_bin", 5, [5, 5, 5]), ("bins", "all", [5, 5, 5, 3])]
+    for option, value, counts in [*steps, ("per_bin", 6, [6, 6, 6, 3]), ("max_row_tokens", "1m", [6, 6, 6, 3])]:
+        resume_runs("logs", task_args={option: value})
+        assert list(report_rows("logs")["bin"].value_counts(sort=False)) == counts
+        assert len(server.requests) == sum(counts)
+
+
+def test_bins_that_a_limit_never_reached_are_not_bought(server):
+    data = write_rows("rows.jsonl", rows_in_bins([3, 3, 3, 3]))
+    run(mrcr(data=data, max_row_tokens="32k"), **server.model(), limit=2)
+    assert resume_runs("logs", task_args={"max_row_tokens": "1m"})[0].requests == 0
+    assert resume_runs("logs", task_args={"per_bin": 2})[0].requests == 2
+    assert resume_runs("logs", task_args={"max_row_tokens": "1m"})[0].requests == 0
 
 
 def test_deepminds_bands_are_widened_too():
@@ -148,9 +167,10 @@ def test_a_key_in_a_log_is_not_used(server):
     log = read_eval_log(run_with_row_1_failing(server).location)
     log.eval.model_args |= {"api_key_var": "HOME"}
     write_eval_log(log, log.location)
-    [line] = resume_runs("logs")
-    assert line.lacking == 0
-    assert read_eval_log(line.log).eval.model_args == {}
+    resumed = mrcr_command("resume", "logs")
+    assert resumed.exit_code == 0
+    assert "Not taken from the log, as it may hold a key: api_key_var" in resumed.stderr
+    assert "-M api_key_var" not in resumed.stderr
 
 
 def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server):

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from inspect_ai.event import StateEvent
-from inspect_ai.log import EvalSpec, transcript
+from inspect_ai.log import EvalConfig, EvalResults, EvalScore, EvalSpec, transcript
 from inspect_ai.scorer import Metric, Scorer
 from inspect_ai.util import registry_info
 
@@ -38,6 +38,19 @@ def join_tables(scorer: Scorer, unreduced_metric: Callable[[], Metric], epochs: 
     name = registry_info(fresh).name
     declared = registry_info(scorer).metadata
     declared["metrics"] = [fresh if registry_info(metric).name == name else metric for metric in declared["metrics"]]
+
+
+def join_recomputed_tables(results: EvalResults, config: EvalConfig) -> None:
+    """The same for metrics that Inspect has computed anew, from the names in a log."""
+    if (config.epochs or 1) > 1 or config.epochs_reducer:
+        return
+    by_name: dict[str, EvalScore] = {}
+    for score in results.scores:
+        by_name.setdefault(score.name, score).metrics |= score.metrics
+        score.reducer = None
+    results.scores = list(by_name.values())
+    if results.headline:
+        results.headline.reducer = None
 
 
 def messages_after_setup(question: str) -> list[Message]:

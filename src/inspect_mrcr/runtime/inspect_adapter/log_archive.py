@@ -6,7 +6,7 @@ import shutil
 import struct
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from inspect_ai.log import read_eval_log_sample, read_eval_log_sample_summaries
@@ -46,7 +46,7 @@ def mend_archive(damaged: Path, mended: Path) -> None:
     shutil.copyfile(damaged, mended)
     with mended.open("r+b") as file:
         end = 0
-        while (member := _read_member(file)) and file.tell() <= size:
+        while (member := read_member(file)) and file.tell() <= size:
             members[member.filename] = member
             end = file.tell()
         file.seek(end)
@@ -55,7 +55,7 @@ def mend_archive(damaged: Path, mended: Path) -> None:
             archive.filelist = list(members.values())
 
 
-def _read_member(file: BinaryIO) -> ZipInfo | None:
+def read_member(file: IO[bytes]) -> ZipInfo | None:
     """Leaves the file at the member's end."""
     offset = file.tell()
     try:

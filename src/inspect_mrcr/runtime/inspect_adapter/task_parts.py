@@ -1,5 +1,6 @@
 """What we assume of a `Task` and its dataset as Inspect changes them."""
 
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,12 +9,30 @@ from typing import Any, overload
 from inspect_ai import Task
 from inspect_ai.dataset import Dataset, MemoryDataset, Sample
 from inspect_ai.log import EvalSpec
+from inspect_ai.model import Model, get_model
 from inspect_ai.scorer import SampleScore
 from inspect_ai.solver import TaskState
 from inspect_ai.util import EarlyStop, EarlyStopping
 
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.log_schema import NO_MODEL
+
+_DEFAULT_MODEL = "INSPECT_EVAL_MODEL"
 Cleanup = Callable[[TaskState], Awaitable[None]]
 Annotate = Callable[[list[Sample]], list[Sample]]
+
+
+def model_being_evaluated() -> Model | None:
+    """Inspect builds a task that it is given by name or as a function once for each model, with that model active."""
+    # With none active, `get_model` would start the one that this variable names, and some load weights.
+    default = os.environ.pop(_DEFAULT_MODEL, None)
+    try:
+        return get_model()
+    except ValueError:
+        return None
+    finally:
+        if default is not None:
+            os.environ[_DEFAULT_MODEL] = default
 
 
 def keeping_safeguards(task: Task) -> Task:
@@ -24,6 +43,13 @@ def keeping_safeguards(task: Task) -> Task:
 
 
 class _GuardedTask(Task):
+    def __getattribute__(self, name: str) -> Any:
+        value = super().__getattribute__(name)
+        # Inspect asks for a task's own model after the user's last change to it, and before it starts a log.
+        if name == "model" and value is None and str(model_being_evaluated()) == NO_MODEL:
+            raise MrcrError("No model was given: add one such as --model openai/gpt-5.4, or mrcr/oracle for a trial.")
+        return value
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self)["_ours"]:
             ours = vars(self)["_ours"][name]

@@ -4,8 +4,10 @@ import os
 import re
 from functools import cache
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
-from inspect_mrcr.runtime.providers.table import provider_of
+from inspect_mrcr.runtime.providers.prices import provider_at
+from inspect_mrcr.runtime.providers.table import provider_facts, provider_of
 
 if TYPE_CHECKING:
     from inspect_ai.model import Model, ModelInfo
@@ -18,6 +20,9 @@ _TOKEN_RATIOS = (
     ("", (0.9, 1.15)),
 )
 _NEVER_REASONS = r"gpt-[34]|claude-3-(?!7)"
+# Nobody else has these weights, so another address is a gateway to OpenAI.
+_ONLY_HOSTED = r"openai/(?:gpt-\d|o\d)"
+_THIS_MACHINE = re.compile(r"(?<=//)(?:localhost|0\.0\.0\.0|\[::1\])(?=[:/]|$)")
 
 
 def address_from_environment(model: "Model") -> str | None:
@@ -39,6 +44,22 @@ def named_address(model: "Model") -> str | None:
     port = model.model_args.get("port")
     at_port = f"http://localhost:{port}/v1" if port else None
     return model.explicit_base_url or at_port or address_variable(str(model))
+
+
+def own_server(model: "Model") -> str | None:
+    """The host, port and path of a server that the user runs. They hold no key. A hosted model has none."""
+    provider, address = provider_facts(str(model)), named_address(model) or address_from_environment(model)
+    if not (address and (provider.is_self_hosted or provider.takes_any_server)):
+        return None
+    if re.match(_ONLY_HOSTED, str(model)) or (address.startswith("https://") and provider_at(address)):
+        return None
+    parts = urlsplit(same_for_one_server(address))
+    return parts.netloc.rpartition("@")[2] + parts.path
+
+
+def same_for_one_server(address: str) -> str:
+    """One spelling for the several ways to write an address."""
+    return _THIS_MACHINE.sub("127.0.0.1", address.lower()).rstrip("/").removesuffix("/v1")
 
 
 def address_variable(model: str) -> str | None:

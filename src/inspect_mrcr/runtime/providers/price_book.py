@@ -68,6 +68,11 @@ def read_prices(prices: Prices | None, model_cost_config: str | Path | None) -> 
     return PriceBook(given)
 
 
+def inspects_price(cost: dict[str, Any]) -> Price:
+    """The one that Inspect has read from its `--model-cost-config`."""
+    return _price([_tier_in_file(0, cost)], "given to Inspect")
+
+
 def _parse(text: str) -> Price:
     try:
         first, *higher = text.split("/")
@@ -104,18 +109,17 @@ def _price(tiers: list[Tier], source: str) -> Price:
     return Price(tuple(sorted(tiers)), source)
 
 
-def _read_file(path: Path) -> dict[str, Price]:
-    def tier(above: int, cost: dict[str, Any]) -> Tier:
-        # Inspect demands the cache's prices, so a file may say 0 for "does not apply". No cache write is free.
-        return _tier(
-            above, [cost["input"], cost["output"], *(cost.get(name) or cost["input"] for name in _CACHE_FIELDS)]
-        )
+def _tier_in_file(above: int, cost: dict[str, Any]) -> Tier:
+    # Inspect demands the cache's prices, so a file may say 0 for "does not apply". No cache write is free.
+    return _tier(above, [cost["input"], cost["output"], *(cost.get(name) or cost["input"] for name in _CACHE_FIELDS)])
 
+
+def _read_file(path: Path) -> dict[str, Price]:
     try:
         prices = {}
         for model, cost in yaml.safe_load(path.expanduser().read_bytes()).items():  # JSON is YAML too
-            higher = [tier(_threshold(each["above"]), each) for each in cost.get("tiers", [])]
-            prices[model] = _price([tier(0, cost), *higher], f"given in {path.name}")
+            higher = [_tier_in_file(_threshold(each["above"]), each) for each in cost.get("tiers", [])]
+            prices[model] = _price([_tier_in_file(0, cost), *higher], f"given in {path.name}")
         return prices
     except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not in the expected form"

@@ -70,12 +70,8 @@ def listed_price(model: str, address: str | None, when: datetime, service_tier: 
     if not (facts.price_list or (address and address.startswith("https://") and not facts.is_self_hosted)):
         return None
     import genai_prices  # it takes a second
-    from genai_prices.data_snapshot import get_snapshot
 
-    provider_id = facts.price_list
-    if address:
-        at_address = [each.id for each in get_snapshot().providers if re.match(each.api_pattern, address)]
-        provider_id = next(iter(at_address), None)
+    provider_id = provider_at(address) if address else facts.price_list
     if not provider_id:
         return None
     try:
@@ -106,6 +102,13 @@ def listed_price(model: str, address: str | None, when: datetime, service_tier: 
         peak=Price(peak, source) if peak != tiers else None,
         unpriced_tier=service_tier if is_standard else None,
     )
+
+
+def provider_at(address: str) -> str | None:
+    """The hosted API that has this address, by its name in genai-prices."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    return next((each.id for each in get_snapshot().providers if re.match(each.api_pattern, address)), None)
 
 
 def _tiers(prices: Any, provider: str) -> tuple[Tier, ...]:

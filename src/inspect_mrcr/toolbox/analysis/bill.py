@@ -58,5 +58,5 @@ class Bill:
         return Uncounted(
             attempts=sum(usage.requests for usage in failed if not usage.is_counted),
             replies=sum(result.status is Status.SCORED and not result.usage for result in self._requests),
-            has_open_log=any(log.is_open for log in self._run.logs),
+            has_open_log=any(log.was_killed for log in self._run.logs),
         )

@@ -17,10 +17,12 @@ from inspect_mrcr.toolbox.analysis.statistics import (
     estimate_mean,
     spread_of,
 )
-from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, Result, Status
+from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LoggedMean, Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
 DEPTH_STEPS = 5
+# The least difference that three decimals are sure to show.
+LEAST_SHOWN = 0.001
 
 
 def check_has_score(result: Result, metric: str) -> None:
@@ -201,3 +203,21 @@ class Differences:
     def estimate(self, aggregate: Aggregate) -> Estimate:
         weights = aggregate.weights(self.stands_for)
         return estimate_difference([(weight, self.spreads[bin]) for bin, weight in weights.items()])
+
+
+class OtherMean(NamedTuple):
+    inspects: LoggedMean
+    ours: float
+
+
+def other_mean_of(run: Run) -> OtherMean | None:
+    """None unless one log has the whole run, and Inspect's screens show another mean for it."""
+    locations = {run.results[key].log for key in run.asked} - {""}
+    log = next((log for log in run.logs if {log.location} == locations), None)
+    if not (log and log.logged_mean and run.keys_with(Status.SCORED)):
+        return None
+    scores = RunScores.of(run, "official")
+    rows = [(row.score, scores.by_bin[bin].row_weight) for bin, rows in scores.values.items() for row in rows.values()]
+    ours = fmean([score for score, _ in rows], [weight for _, weight in rows])
+    is_the_same = math.isclose(ours, log.logged_mean.value, abs_tol=LEAST_SHOWN)
+    return None if is_the_same else OtherMean(log.logged_mean, ours)

@@ -10,6 +10,7 @@ from inspect_mrcr.toolbox.analysis.causes import LostPoints, lost_points
 from inspect_mrcr.toolbox.analysis.history import History, checkpoints_of, histories_of
 from inspect_mrcr.toolbox.analysis.losses import Losses, Share, losses_of, mixture_of
 from inspect_mrcr.toolbox.analysis.ranks import Contrast
+from inspect_mrcr.toolbox.analysis.run_scores import OtherMean, other_mean_of
 from inspect_mrcr.toolbox.analysis.table import Line, Table
 from inspect_mrcr.toolbox.analysis.yardsticks import Ceiling, Published, ceiling_of, chance_of
 
@@ -27,6 +28,8 @@ class Findings:
     lost_points: dict[Line, LostPoints]
     losses: Losses
     mixtures: dict[Line, list[Share]]
+    other_means: dict[Line, OtherMean]
+    """Of the lines for which Inspect shows another mean than ours."""
     chance: float | None
     """What a needle picked at random scores, if that is known."""
     ceiling: Ceiling | None
@@ -64,6 +67,7 @@ def study_of(tables: list[Table], published: Sequence[Published]) -> Study:
 def _findings(table: Table, published: Sequence[Published]) -> Findings:
     costs, histories = costs_of(table), histories_of(table)
     mixtures = {line: mixture_of(line.run, table.metric) for line in table.lines}
+    other_means = {line: other_mean_of(line.run) for line in table.lines}
     return Findings(
         table=table,
         answer=answer_of(table, costs),
@@ -74,6 +78,7 @@ def _findings(table: Table, published: Sequence[Published]) -> Findings:
         lost_points={line: lost_points(line) for line in table.lines},
         losses=losses_of([table]),
         mixtures={line: shares for line, shares in mixtures.items() if shares},
+        other_means={line: other for line, other in other_means.items() if other},
         chance=chance_of(table),
         ceiling=ceiling_of(table),
         published=_published_for(table, published),

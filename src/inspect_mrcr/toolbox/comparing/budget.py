@@ -11,12 +11,13 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.options.values import Typed, parse_seconds, parse_size
 from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.forecast import Forecast
 from inspect_mrcr.runtime.meter import Meter, TimeMeter
 from inspect_mrcr.runtime.providers.price_book import PriceBook
 from inspect_mrcr.toolbox.comparing.sides import SIDES
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import Spending, address_of, seconds_spent, start_of, top_up_spending
-from inspect_mrcr.toolbox.planning.forecast import Forecast
+from inspect_mrcr.toolbox.planning.pilot import forecast_for_more
 from inspect_mrcr.toolbox.report.wording import joined
 
 # Few of the writings are longer than this, in tokens.
@@ -97,7 +98,7 @@ class DollarBudget(Budget):
         return {"budget": f"{2 * self.limit:g}"}
 
     def _forecast(self, run: Run) -> Forecast:
-        forecast = Forecast.for_more_of(run, self.prices)
+        forecast = forecast_for_more(run, self.prices)
         if not forecast.price:
             raise MrcrError(f"--budget needs a price for {run.settings.model}. Give --price, or --budget-tokens.")
         return forecast

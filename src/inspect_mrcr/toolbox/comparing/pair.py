@@ -157,7 +157,8 @@ class Pair:
         [other] = (each for name, each in self.runs.items() if name != side)
         top_up = TopUp(self._pool_sizes, against=other.logs[0].task_id if other.logs else None)
         changes = Changes(task_args={"chats_ahead": _chats_ahead(source)}, takes_any_model=takes_any_model)
-        return rerun_of(run, missing_of(run, rows), source, changes, run.selections, top_up=top_up)
+        too_long = run.rows_with(Status.TOO_LONG)
+        return rerun_of(run, missing_of(run, rows), source, changes, run.selections, too_long, top_up)
 
 
 def _chats_ahead(source: RunSource) -> int:

@@ -14,6 +14,7 @@ from inspect_mrcr.toolbox.analysis.gate import Verdict
 from inspect_mrcr.toolbox.comparing.budget import Budget, spent_by_side, spent_lines
 from inspect_mrcr.toolbox.comparing.pair import Pair
 from inspect_mrcr.toolbox.comparing.sides import SIDES
+from inspect_mrcr.toolbox.resuming.joining import join_logs
 from inspect_mrcr.toolbox.resuming.locks import Locks
 
 TRIES = 2
@@ -28,7 +29,21 @@ class TopUpLoop:
         """Those whose meter has refused a request."""
 
     def run(self) -> bool:
-        """Returns whether it stopped for want of budget."""
+        """Returns whether it stopped for want of budget. However it stops, each run is left as one log."""
+        try:
+            return self._buy_until_decided()
+        finally:
+            for pair in self._pairs:
+                self._join(pair)
+
+    def _join(self, pair: Pair) -> None:
+        for side, run in pair.runs.items():
+            try:
+                pair.runs[side] = join_logs(run, self._locks)
+            except MrcrError as error:  # the verdict stands without it
+                notify(error.message)
+
+    def _buy_until_decided(self) -> bool:
         is_short_of_budget = False
         open_pairs = list(self._pairs)
         while open_pairs:
@@ -92,6 +107,9 @@ class TopUpLoop:
         self._say_once(pair, f"Topping up the {side}.", *(f"  {fact}" for fact in rerun.facts))
         with redirect_stdout(sys.stderr):
             sent = rerun.send(show_warning=lambda warning: self._say_once(pair, f"The {side}: {warning}"), meter=meter)
+        pair.runs[side] = pair.runs[side].with_logs(sent.logs)
+        if sent.model_change:
+            raise MrcrError(sent.model_change)
         if sent.was_interrupted:
             raise KeyboardInterrupt
         if sent.outage:
@@ -99,7 +117,6 @@ class TopUpLoop:
                 f"Stopped the {side}, because {NO_ANSWER}. {sent.outage.message}\n"
                 "The answers so far are kept, and the same command goes on from here."
             )
-        pair.runs[side] = pair.runs[side].with_logs(sent.logs)
 
     def _say_once(self, pair: Pair, first_line: str, *more: str) -> None:
         if (pair, first_line) not in self._said:

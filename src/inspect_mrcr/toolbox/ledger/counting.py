@@ -10,19 +10,23 @@ from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Status
 def counted_results(logs: Sequence[Log]) -> dict[Key, Result]:
     """A result for each epoch of each row that one run's logs selected. The logs are given oldest first."""
     candidates: dict[Key, list[Result]] = defaultdict(list)
+    replaced = {(result.key, result.request) for log in logs for result in log.replaced}
     for log in logs:
-        if log.continues:  # a resume sends a row of release 0.1 again only if its reply was broken off
+        if log.is_resume:  # a resume sends a row of release 0.1 again only if its reply was broken off
             for key in log.to_send & candidates.keys():
                 candidates[key] = [result for result in candidates[key] if not result.may_be_broken_off]
         for result in log.results:
-            candidates[result.key].append(result)
+            if (result.key, result.request) not in replaced:
+                candidates[result.key].append(result)
     counted = {key: the_one_that_counts(results) for key, results in candidates.items() if results}
 
     for log in logs:
         for key in (log.to_send | log.unanswered | log.run_asked) - counted.keys():
             counted[key] = Result(*key, Status.NOT_RUN)
     selected = {row for row, _ in counted}
-    for log in logs:
+    # A resume lists the rows that are too long for its whole run.
+    last_resume = max((place for place, log in enumerate(logs) if log.is_resume), default=0)
+    for log in logs[last_resume:]:
         for row in set(log.record.too_long) - selected:
             counted[row, 1] = Result(row, 1, Status.TOO_LONG)
     return counted

@@ -7,13 +7,23 @@ from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_ev
 
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.memory import collector_paused
-from inspect_mrcr.log_schema import FORMAT, PACKAGE, RECORD_KEY, RESUME_KEY, SCORER, ResumeRecord, RunRecord, fact_in
+from inspect_mrcr.log_schema import (
+    FORMAT,
+    NO_MODEL,
+    PACKAGE,
+    RECORD_KEY,
+    RESUME_KEY,
+    SCORER,
+    ResumeRecord,
+    RunRecord,
+    fact_in,
+)
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.answerers import is_another_model
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
-from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Skipped, Status, TopUp
-from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS, read_result
+from inspect_mrcr.toolbox.ledger.records import Key, Log, LoggedMean, Result, Skipped, Status, TopUp
+from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS, read_result, replaced_result, score_names
 from inspect_mrcr.toolbox.ledger.settings import settings_of
 
 
@@ -31,11 +41,13 @@ def _read_or_skip(location: str) -> Log | Skipped:
     try:
         header = read_eval_log(location, header_only=True)
         record = (header.eval.metadata or {}).get(RECORD_KEY)
+        if header.eval.model == NO_MODEL and not header.results:
+            return Skipped(location, "its command had no --model.", may_hold_results=False)
         if isinstance(record, dict) and "format" in record:
             return _read(location, header, _checked(record), read_summaries(location))
-        if _has_our_scorer(header):
+        if score_names(header, SCORER):
             return _read_users_task(location, header)
-        return Skipped(location, "it is not a log of this package's tasks.", may_hold_results=False)
+        return Skipped(location, "it is of another task.", may_hold_results=False, other_task=header.eval.task)
     except MrcrError as error:
         return Skipped(location, error.message)
     except Exception as error:  # a damaged file fails in zip, zstd, JSON or validation code
@@ -45,10 +57,6 @@ def _read_or_skip(location: str) -> Log | Skipped:
 def _checked(record: dict[str, Any]) -> RunRecord:
     check_format(record["format"], FORMAT, "it")
     return RunRecord(**record)
-
-
-def _has_our_scorer(header: EvalLog) -> bool:
-    return any(scorer.name.rpartition("/")[2] == SCORER for scorer in header.eval.scorers or [])
 
 
 def _read_users_task(location: str, header: EvalLog) -> Log | Skipped:
@@ -81,12 +89,19 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         _mark_invalidated(results, location)
     address = next((summary["metadata"]["address"] for summary in summaries if "address" in summary["metadata"]), None)
     resume = _resume_record(header)
+    joined, top_up = resume.joined, None
+    if resume.top_up_pool:
+        top_up = TopUp(resume.top_up_pool, resume.top_up_against, resume.top_up_created or spec.created)
+    if top_up and not joined:
+        for result in results:
+            result.is_top_up = True
+    version = spec.packages.get(PACKAGE) or record.package_version
     return Log(
         location=location,
         task_id=spec.task_id,
         eval_id=spec.eval_id,
-        created=spec.created,
-        version=spec.packages.get(PACKAGE) or record.package_version,
+        created=max(spec.created, joined.last_created) if joined else spec.created,
+        versions=list(filter(None, [version, *(joined.package_versions if joined else [])])),
         is_open=header.status == "started",
         record=record,
         typed_data=str(spec.task_args.get("data")),
@@ -96,10 +111,22 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         unanswered=_keys(resume.unanswered),
         continues=resume.continues,
         run_asked=_keys(resume.asked),
-        top_up=TopUp(resume.top_up_pool, resume.top_up_against, spec.created) if resume.top_up_pool else None,
+        top_up=top_up,
         results=results,
         was_refused=_was_refused(header, resume, results),
+        is_batched=bool(header.plan.config.batch),
+        joined=joined,
+        replaced=[replaced_result(sample) for sample in joined.replaced] if joined else [],
+        logged_mean=_logged_mean(header),
     )
+
+
+def _logged_mean(header: EvalLog) -> LoggedMean | None:
+    names = score_names(header, SCORER)
+    for score in header.results.scores if header.results else []:
+        if score.name in names and "mean" in score.metrics:
+            return LoggedMean(score.metrics["mean"].value, score.reducer)
+    return None
 
 
 def _resume_record(header: EvalLog) -> ResumeRecord:

@@ -1,15 +1,16 @@
 """The runs in some logs and saved tables, in groups that can be compared."""
 
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.toolbox.ledger.joining import gather_runs, loose_parts
+from inspect_mrcr.toolbox.ledger.gathering import gather_runs, loose_parts
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import name_runs
 from inspect_mrcr.toolbox.ledger.places import Logs, listed_places, mended_copy_of, tables_and_logs
-from inspect_mrcr.toolbox.ledger.records import Result, Skipped, Status
+from inspect_mrcr.toolbox.ledger.records import Result, Skipped, Status, skipped_lines
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import start_of
 from inspect_mrcr.toolbox.ledger.table_reader import read_row_table
@@ -20,14 +21,19 @@ class Ledger:
     groups: list[list[Run]]
     """The runs of one group can be compared with each other."""
     skipped: list[Skipped]
+    false_starts: Sequence[Run] = ()
 
     @property
     def runs(self) -> list[Run]:
         return [run for group in self.groups for run in group]
 
+    @property
+    def passed_over(self) -> list[str]:
+        return skipped_lines(self.skipped) + [_set_aside(run.logs[-1].location) for run in self.false_starts]
+
     @cached_property
     def notes(self) -> list[str]:
-        notes = [*map(str, self.skipped), *(remark for run in self.runs for remark in run.remarks())]
+        notes = [*self.passed_over, *(remark for run in self.runs for remark in run.remarks())]
         logged = [run for run in self.runs if run.logs]
         if loose := loose_parts(sorted(logged, key=lambda run: run.logs[0].age)):
             notes.append(
@@ -43,10 +49,18 @@ class Ledger:
         return [each for each in self.skipped if each.may_hold_results and mended_copy_of(each.location) not in read]
 
 
-def read_ledger(places: Logs) -> Ledger:
+def _set_aside(location: str) -> str:
+    return (
+        f"Set aside {location}: it scored nothing, and the model was run again. "
+        "To finish it all the same, give that file alone to `mrcr resume`."
+    )
+
+
+def read_ledger(places: Logs, bystanders: Collection[str] = ()) -> Ledger:
+    """`bystanders` are logs that are read only because they may belong to the same runs."""
     tables, log_places = tables_and_logs(places)
-    logs, skipped = read_logs(log_places)
-    runs = gather_runs(logs)
+    logs, skipped = read_logs([*log_places, *bystanders])
+    runs, false_starts = gather_runs(logs, bystanders)
     for saved in (run for path in tables for run in read_row_table(path)):
         if original := next((run for run in runs if _was_saved_from(saved, run)), None):
             original.saved = original.saved or saved.saved
@@ -55,10 +69,10 @@ def read_ledger(places: Logs) -> Ledger:
     if not runs:
         cause = f"No MRCR logs in {', '.join(listed_places(places))}."
         cure = "Give the --log-dir of a run, its .eval files, or a table that `mrcr report --rows` saved."
-        raise MrcrError("\n".join([*map(str, skipped), f"{cause} {cure}"]))
+        raise MrcrError("\n".join([*skipped_lines(skipped), f"{cause} {cure}"]))
     groups = _comparable_groups(runs)
     name_runs(groups)
-    return Ledger(groups, skipped)
+    return Ledger(groups, skipped, false_starts)
 
 
 def _was_saved_from(saved: Run, run: Run) -> bool:

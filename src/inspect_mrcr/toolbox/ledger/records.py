@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
+from inspect_mrcr.log_schema import IMPORTED_PROVIDER, JoinRecord, RunRecord
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import Bin, bin_of_id
@@ -64,6 +64,7 @@ class Result:
     attempts: list[Usage] = field(default_factory=list)
     """All that may have been billed, of every model."""
     is_batched: bool = False
+    is_top_up: bool = False
     seconds: float | None = None
     seconds_with_waits: float = 0
     server: str | None = None
@@ -154,6 +155,13 @@ class TopUp(NamedTuple):
     created: str = ""
 
 
+class LoggedMean(NamedTuple):
+    """The `mean` that Inspect shows for a log."""
+
+    value: float
+    reducer: str | None
+
+
 @dataclass(frozen=True)
 class Log:
     location: str
@@ -161,8 +169,9 @@ class Log:
     """A retry keeps the task id of the log that it resumes."""
     eval_id: str
     created: str
-    version: str | None
-    """This package's, if it was recorded."""
+    """For a joined log, when the latest of its parts was."""
+    versions: list[str]
+    """This package's, as far as they were recorded."""
     is_open: bool
     """Its run is still going, or was killed."""
     record: RunRecord
@@ -174,19 +183,33 @@ class Log:
     unanswered: set[Key]
     """Selected for an import, with no reply in its file."""
     continues: list[str]
-    """The task ids of its run's earlier logs, if `mrcr resume` wrote it."""
+    """The task ids of its run's other logs, if `mrcr resume` wrote it."""
     run_asked: set[Key]
     """All that its run had asked for by then. Resumes up to release 0.3 didn't record this."""
     top_up: TopUp | None
     results: list[Result]
     was_refused: bool
     """A resume that met another model before any score, and so adds nothing to its run but its bill."""
+    is_batched: bool = False
+    joined: JoinRecord | None = None
+    replaced: list[Result] = field(default_factory=list)
+    """The requests whose samples were left out when it was joined. They count only for the bill."""
+    logged_mean: LoggedMean | None = None
 
     @cached_property
     def age(self) -> tuple[str, int, str, str]:
         """A log's own time is in whole seconds, so the rest of this breaks ties from its content."""
         first_start = min((result.started for result in self.results), default="")
         return self.created, len(self.continues), first_start, self.task_id
+
+    @property
+    def is_resume(self) -> bool:
+        """It has only the rows that its run lacked, and is still to be joined to the others."""
+        return bool(self.continues) and not self.joined
+
+    @property
+    def was_killed(self) -> bool:
+        return self.is_open or bool(self.joined and self.joined.was_killed)
 
     @property
     def shows_address(self) -> bool:
@@ -222,6 +245,16 @@ class Skipped(NamedTuple):
     reason: str
     may_hold_results: bool = True
     is_damaged: bool = False
+    other_task: str | None = None
+    """The name of its task, if that is not MRCR."""
 
     def __str__(self) -> str:
         return f"Skipped {self.location}: {self.reason}"
+
+
+def skipped_lines(skipped: list[Skipped]) -> list[str]:
+    """A sweep's folder may hold the logs of many other tasks, so they share one line."""
+    lines = [str(each) for each in skipped if not each.other_task]
+    if tasks := sorted({each.other_task for each in skipped if each.other_task}):
+        lines.append(f"Skipped the logs of other tasks: {', '.join(tasks)}.")
+    return lines

@@ -54,8 +54,12 @@ class Run:
         return cls(latest.settings, results, in_source, logs, refused, _latest_top_up(logs))
 
     def with_logs(self, logs: list[Log]) -> "Run":
-        whole = Run.of(sorted(self.all_logs + logs, key=lambda log: log.age))
-        return replace(whole, name=self.name, short_name=self.short_name)
+        if not logs:
+            return self
+        return Run.of(sorted(self.all_logs + logs, key=lambda log: log.age)).named_as(self)
+
+    def named_as(self, other: "Run") -> "Run":
+        return replace(self, name=other.name, short_name=other.short_name)
 
     def keys_with(self, *statuses: Status) -> set[Key]:
         return {key for key, result in self.results.items() if result.status in statuses}
@@ -91,7 +95,7 @@ class Run:
 
     @property
     def top_up_requests(self) -> list[Result]:
-        return _requests_in([log for log in self.all_logs if log.top_up])
+        return [result for result in self.requests if result.is_top_up]
 
     @property
     def all_logs(self) -> list[Log]:
@@ -155,22 +159,35 @@ class Run:
         return self.settings.is_imported and not any(selection.per_bin for selection in self.selections)
 
     @property
+    def task_ids(self) -> set[str]:
+        """With those of the logs that were joined in its own, or that were not found."""
+        return {task_id for log in self.all_logs for task_id in (log.task_id, *log.continues)}
+
+    @property
     def absent_logs(self) -> list[str]:
         """The task ids of the logs that it continues, and that were not found."""
-        continued = {task_id for log in self.logs for task_id in log.continues}
-        return sorted(continued - {log.task_id for log in self.logs})
+        joined = {task_id for log in self.logs if log.joined for task_id in log.continues}
+        return sorted(self.task_ids - joined - {log.task_id for log in self.all_logs})
 
     @cached_property
     def has_unknown_rows(self) -> bool:
         """A resume from release 0.3 or before doesn't say which rows its absent logs had."""
         if not self.absent_logs or any(log.run_asked for log in self.logs):
             return False
-        in_range = Counter(self.in_source) - self.rows_outside
-        selected = 0
-        for bin, rows in in_range.items():
-            if selection := self.selection_of(bin):
-                selected += min(rows, selection.size_of(bin) or rows)
-        return bool(self.top_up) or len(self.rows) < selected
+        return bool(self.top_up) or self._lacks_selected_rows()
+
+    @property
+    def was_limited(self) -> bool:
+        """Whether `--limit` or `--sample-id` left out rows that its options select."""
+        return self._lacks_selected_rows() and not self.has_unknown_rows
+
+    def _lacks_selected_rows(self) -> bool:
+        held = Counter(map(bin_of_id, self.rows))
+        for bin, in_range in (Counter(self.in_source) - self.rows_outside).items():
+            selection = self.selection_of(bin)
+            if selection and held[bin] < min(in_range, selection.size_of(bin) or in_range):
+                return True
+        return False
 
     @property
     def gap(self) -> str | None:
@@ -189,9 +206,13 @@ class Run:
 
     @property
     def selections(self) -> list[Selection]:
-        """How its rows were chosen. A resume's selections cover all those before it."""
-        last_resume = max((place for place, log in enumerate(self.logs) if log.continues), default=0)
-        return [selection for log in self.logs[last_resume:] for selection in log.selections]
+        """How its rows were chosen. A resume's selections take the place of those before it for the same bins."""
+        selections: list[Selection] = []
+        for log in self.logs:
+            if log.continues:
+                selections = [old for old in selections if not any(map(old.shares_a_bin_with, log.selections))]
+            selections += log.selections
+        return selections
 
     def selection_of(self, bin: Bin) -> Selection | None:
         return next((each for each in self.selections if each.has(bin)), None)
@@ -243,7 +264,8 @@ class Run:
 
 
 def _requests_in(logs: list[Log]) -> list[Result]:
-    return list({(result.key, result.request): result for log in logs for result in log.results}.values())
+    copies = [result for log in logs for result in (*log.replaced, *log.results)]
+    return list({(result.key, result.request): result for result in copies}.values())
 
 
 def _latest_top_up(logs: list[Log]) -> TopUp | None:

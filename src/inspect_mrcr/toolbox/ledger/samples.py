@@ -10,7 +10,16 @@ from inspect_ai.log import EvalLog, read_eval_log_sample
 from inspect_ai.model import ModelUsage
 
 from inspect_mrcr._util.files import text_sha256
-from inspect_mrcr.log_schema import IMPORTED_PROVIDER, METRICS, NOT_OWN, SCORER, Attempts, SampleMetadata, ScoreMetadata
+from inspect_mrcr.log_schema import (
+    IMPORTED_PROVIDER,
+    METRICS,
+    NOT_OWN,
+    SCORER,
+    Attempts,
+    ReplacedSample,
+    SampleMetadata,
+    ScoreMetadata,
+)
 from inspect_mrcr.rules.answerers import WEIGHT_VERSION, Answerer
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens, with_counts
@@ -22,9 +31,16 @@ BULKY_FIELDS = {"messages", "events", "events_data", "attachments", "store"}
 _SCORER_NAME = re.compile(rf"{SCORER}\d*")
 
 
+def score_names(header: EvalLog, scorer: str) -> list[str]:
+    """The names under which a log has the scores of this scorer of ours. Users may choose their own."""
+    ours = [each for each in header.eval.scorers or [] if each.name.rpartition("/")[2] == scorer]
+    return [each.score_name or scorer for each in ours]
+
+
 def read_result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
     sample = SampleMetadata(**_whole_metadata(summary, location))
-    grades = [score for name, score in (summary.get("scores") or {}).items() if _SCORER_NAME.fullmatch(name)]
+    names, scores = score_names(header, SCORER), summary.get("scores") or {}
+    grades = [score for name, score in scores.items() if name in names or _SCORER_NAME.fullmatch(name)]
     grade = grades[-1] if grades else {}
     result = Result(
         row=str(summary["id"]),
@@ -39,7 +55,8 @@ def read_result(summary: dict[str, Any], location: str, header: EvalLog) -> Resu
         answerer=None if sample.answerer is None else up_to_date(sample.answerer, header.eval.model, sample.server),
         transcript=sample.transcript,
         gold="g" + text_sha256(str(summary["target"]))[:7],  # with a letter, or a spreadsheet may make it a number
-        is_batched=bool(header.plan.config.batch),
+        is_batched=bool(header.plan.config.batch) if sample.batched is None else sample.batched,
+        is_top_up=sample.top_up,
         seconds=summary.get("working_time"),
         seconds_with_waits=summary.get("total_time") or 0,
         limit=summary.get("limit"),
@@ -69,6 +86,33 @@ def read_result(summary: dict[str, Any], location: str, header: EvalLog) -> Resu
         result.has_stray_opening = found.stray_opening
         result.used_tools = found.used_tools
     return result
+
+
+def replaced_sample(result: Result) -> ReplacedSample:
+    return ReplacedSample(
+        id=result.row,
+        epoch=result.epoch,
+        uuid=result.request,
+        started_at=result.started,
+        total_time=result.seconds_with_waits,
+        prompt_tokens=result.prompt_tokens,
+        attempt_usage=result.attempts,
+        top_up=result.is_top_up,
+    )
+
+
+def replaced_result(sample: ReplacedSample) -> Result:
+    return Result(
+        row=sample.id,
+        epoch=sample.epoch,
+        status=Status.FAILED,
+        request=sample.uuid,
+        started=sample.started_at,
+        seconds_with_waits=sample.total_time,
+        prompt_tokens=sample.prompt_tokens,
+        attempts=sample.attempt_usage,
+        is_top_up=sample.top_up,
+    )
 
 
 def up_to_date(answerer: Answerer, model: str, server: str | None) -> Answerer:

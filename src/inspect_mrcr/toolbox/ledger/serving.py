@@ -1,16 +1,13 @@
 """What the logs show of the model behind an address: who answered a run, and whether another has taken its place."""
 
-import re
-
 from inspect_ai.log import read_eval_log_sample
 
 from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
+from inspect_mrcr.runtime.providers.model_facts import same_for_one_server
 from inspect_mrcr.runtime.providers.table import ServerKind, name_at_provider, provider_of
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS, up_to_date
-
-_THIS_MACHINE = re.compile(r"(?<=//)(?:localhost|0\.0\.0\.0|\[::1\])(?=[:/]|$)")
 
 
 def known_answerers(run: Run) -> list[Answerer]:
@@ -61,7 +58,7 @@ def _place(run: Run) -> str:
     """Its address, or the provider whose usual one it used."""
     if not (address := run.settings.address):
         return run.settings.model.removesuffix(_name(run))
-    return _THIS_MACHINE.sub("127.0.0.1", address.lower()).removesuffix("/v1")
+    return same_for_one_server(address)
 
 
 def _name(run: Run) -> str:

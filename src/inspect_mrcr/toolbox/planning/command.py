@@ -16,7 +16,7 @@ from inspect_mrcr.runtime.providers.price_book import Prices
 from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME
 from inspect_mrcr.runtime.providers.table import ServerKind, provider_facts
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.planning.forecast import Forecast
+from inspect_mrcr.toolbox.planning.pilot import PilotedForecast
 
 LONG_TIMEOUT = 3600
 # A provider, or a service of `openai-api`, that has one of these names is taken for that server at its usual port.
@@ -30,7 +30,9 @@ _KNOWN_SERVERS = {
 _PILOT_SETTINGS = ("temperature", "max_tokens", "reasoning_effort", "reasoning_tokens")
 
 
-def sweep_command(typed: Mapping[str, Any], sets: list[SelectedRows], forecasts: list[Forecast], log_dir: str) -> str:
+def sweep_command(
+    typed: Mapping[str, Any], sets: list[SelectedRows], forecasts: list[PilotedForecast], log_dir: str
+) -> str:
     flags = _task_flags(typed)
     if (epochs := forecasts[0].epochs) > 1:
         flags += ["--epochs", str(epochs)]
@@ -86,7 +88,7 @@ def _tasks_by_subfolder(sets: list[SelectedRows]) -> dict[str, list[str]]:
     return {f"/{rows.needles}": [f"inspect_mrcr/{task}", "-T", f"needles={rows.needles}"] for rows in sets}
 
 
-def _model_flags(forecast: Forecast, sets: list[SelectedRows]) -> list[str]:
+def _model_flags(forecast: PilotedForecast, sets: list[SelectedRows]) -> list[str]:
     flags = _server_flags(forecast, shares_chats=any(entry.transcript for entry in sets[0].entries))
     if forecast.batch_share or (forecast.wants_batches and forecast.model == "MODEL"):
         flags += ["--batch"]
@@ -99,7 +101,7 @@ def _model_flags(forecast: Forecast, sets: list[SelectedRows]) -> list[str]:
     return flags
 
 
-def _server_flags(forecast: Forecast, shares_chats: bool) -> list[str]:
+def _server_flags(forecast: PilotedForecast, shares_chats: bool) -> list[str]:
     provider, _, name = forecast.model.partition("/")
     is_generic = provider == "openai-api"
     kind, port = _KNOWN_SERVERS.get(name.partition("/")[0] if is_generic else provider, (None, None))

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from statistics import fmean, mode, stdev
-from typing import NamedTuple
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.runtime.forecast import Forecast, Range
+from inspect_mrcr.runtime.providers.price_book import PriceBook
 from inspect_mrcr.runtime.providers.prices import Price, Tier
+from inspect_mrcr.runtime.providers.servers.address import LARGEST_WINDOW
 from inspect_mrcr.runtime.timing import Period, Timing, Work, fit_overlapping
 from inspect_mrcr.toolbox.analysis.comparison import FLIP
 from inspect_mrcr.toolbox.analysis.run_scores import RunScores
@@ -21,20 +23,6 @@ from inspect_mrcr.toolbox.ledger.spending import start_of
 FEWEST_MEASURED_ROWS, FEWEST_PAIRS = 3, 10
 # Output and cached tokens usually cost about this much, beside fresh input.
 USUAL_OUTPUT_FACTOR, USUAL_CACHE_SHARE = 5, 0.1
-
-
-class Range(NamedTuple):
-    least: float
-    expected: float
-    most: float
-
-    @classmethod
-    def around(cls, expected: float, share: float) -> "Range":
-        return cls(expected * (1 - share), expected, expected * (1 + share))
-
-    @classmethod
-    def between(cls, least: float, most: float) -> "Range":
-        return cls(least, (least + most) / 2, most)
 
 
 @dataclass(frozen=True)
@@ -119,6 +107,27 @@ class Pilot:
             return None
         work = {place: _work(result) for place, result in enumerate(timed) if result.request in self._firsts}
         return fit_overlapping(list(map(_period, timed)), work)
+
+
+@dataclass(frozen=True)
+class PilotedForecast(Forecast):
+    """A plan also reads its pilot's settings."""
+
+    pilot: Pilot | None
+
+
+def forecast_for_more(
+    run: Run, prices: PriceBook, wants_batches: bool | None = None, has_larger_window: bool = False
+) -> Forecast:
+    """The run is its own pilot. Its rows are then given once for each request."""
+    model, address = run.settings.model, run.settings.address
+    if wants_batches is None:
+        wants_batches = run.logs[-1].is_batched
+    pilot = Pilot([run])
+    price = prices.price_of(model, address, service_tier=pilot.service_tier) or pilot.billed_price
+    window = LARGEST_WINDOW if has_larger_window else pilot.window
+    is_deepminds = run.settings.measurement.is_deepminds
+    return Forecast(model, address, price, pilot, is_deepminds, window, wants_batches=wants_batches)
 
 
 def pilots_by_model(runs: list[Run]) -> dict[str, Pilot]:

@@ -20,7 +20,7 @@ from inspect_mrcr.options.values import (
     parse_whole,
 )
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK
-from inspect_mrcr.runtime.providers.model_facts import address_variable, advertised_window
+from inspect_mrcr.runtime.providers.model_facts import address_variable
 from inspect_mrcr.runtime.providers.price_book import Prices, read_prices
 from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.toolbox.ledger.names import by_whole_name, whole_name
@@ -28,8 +28,7 @@ from inspect_mrcr.toolbox.ledger.places import Logs
 from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
 from inspect_mrcr.toolbox.planning.choosing import aggregate_within, choose_rows, narrowed
 from inspect_mrcr.toolbox.planning.command import report_command, sweep_command
-from inspect_mrcr.toolbox.planning.forecast import Forecast
-from inspect_mrcr.toolbox.planning.pilot import flip_rate, pilots_by_model
+from inspect_mrcr.toolbox.planning.pilot import PilotedForecast, flip_rate, pilots_by_model
 from inspect_mrcr.toolbox.planning.results import SweepPlan, batch_rounds, sweep_plan
 
 
@@ -102,15 +101,15 @@ def plan_sweep(
         raise MrcrError(f"{strays[0]} has a window or a price, but is not a --model. Add it, or mend its name.")
     allowance = None if reasoning_allowance is None else parse_tokens("reasoning_allowance", reasoning_allowance)
 
-    def forecast_for(model: str) -> Forecast:
+    def forecast_for(model: str) -> PilotedForecast:
         own = pilots.get(model)
         address = model_base_url or (own.runs[-1].settings.address if own else None)
         tier = own.service_tier if own and provider_facts(model).takes_service_tier else None
         price = price_book.price_of(model, address or address_variable(model), service_tier=tier)
         price = price or (own.billed_price if own else None)
         window = parse_size("window", windows.get(model) or windows.get("")) or (own.window if own else None)
-        window = window or advertised_window(model) or (price.window if price else None)
-        return Forecast(model, address, price, own, task == DEEPMIND_TASK, window, repeats, wants_batches, allowance)
+        is_deepminds = task == DEEPMIND_TASK
+        return PilotedForecast(model, address, price, own, is_deepminds, window, repeats, wants_batches, allowance)
 
     forecasts = list(map(forecast_for, names))
     # With no model, the command names a placeholder.

@@ -14,7 +14,7 @@ from inspect_mrcr.runtime.timing import FEWEST_TIMED_ROWS
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate
 from inspect_mrcr.toolbox.analysis.allocation import detectable_difference, half_width
 from inspect_mrcr.toolbox.planning.choosing import weights_of
-from inspect_mrcr.toolbox.planning.forecast import Forecast
+from inspect_mrcr.toolbox.planning.pilot import PilotedForecast
 
 # Beyond this many times the pilot's longest row, a time is only a rough guess.
 FARTHEST_EXTRAPOLATION = 4
@@ -80,7 +80,7 @@ class SweepPlan:
 
 def sweep_plan(
     sets: list[SelectedRows],
-    forecasts: list[Forecast],
+    forecasts: list[PilotedForecast],
     aggregate: Aggregate,
     command: str,
     report_command: str | None,
@@ -109,7 +109,7 @@ def sweep_plan(
     )
 
 
-def batch_rounds(sets: list[SelectedRows], forecasts: list[Forecast], queue_limit: int) -> int:
+def batch_rounds(sets: list[SelectedRows], forecasts: list[PilotedForecast], queue_limit: int) -> int:
     sizes = [entry.prompt_tokens for rows in sets for entry in rows.entries]
     if max(sizes) > queue_limit:
         raise MrcrError(
@@ -127,7 +127,7 @@ def _bin_plans(rows: SelectedRows) -> list[BinPlan]:
     return plans
 
 
-def _model_plan(forecast: Forecast, entries: list[Entry]) -> ModelPlan:
+def _model_plan(forecast: PilotedForecast, entries: list[Entry]) -> ModelPlan:
     fit = borderline = too_long = None
     if forecast.window:
         fit = sum(forecast.fits(entry, forecast.ratio.most) for entry in entries)
@@ -152,7 +152,7 @@ def _model_plan(forecast: Forecast, entries: list[Entry]) -> ModelPlan:
     )
 
 
-def _on_price(forecast: Forecast) -> Iterator[str]:
+def _on_price(forecast: PilotedForecast) -> Iterator[str]:
     facts = provider_facts(forecast.model)
     if price := forecast.price:
         yield f"It is priced at {price} ({price.source})."
@@ -172,7 +172,7 @@ def _on_price(forecast: Forecast) -> Iterator[str]:
         yield NO_BATCHES
 
 
-def _on_tokens(forecast: Forecast, entries: list[Entry]) -> Iterator[str]:
+def _on_tokens(forecast: PilotedForecast, entries: list[Entry]) -> Iterator[str]:
     ratio, pilot = forecast.ratio, forecast.pilot
     if pilot and pilot.token_ratio:
         yield f"In the pilot it counted {ratio.expected:.2f} times these tokens."
@@ -186,7 +186,7 @@ def _on_tokens(forecast: Forecast, entries: list[Entry]) -> Iterator[str]:
         yield f"Up to {read:,.0f} of its prompt tokens are read from the cache."
 
 
-def _on_time(forecast: Forecast, entries: list[Entry]) -> Iterator[str]:
+def _on_time(forecast: PilotedForecast, entries: list[Entry]) -> Iterator[str]:
     if not (pilot := forecast.pilot) or forecast.batch_share:
         return
     if not pilot.timing:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from inspect_mrcr.toolbox.analysis.bill import Uncounted
 from inspect_mrcr.toolbox.analysis.losses import Loss, Losses, Struck
+from inspect_mrcr.toolbox.analysis.run_scores import OtherMean
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line
 from inspect_mrcr.toolbox.report.wording import listed, mixture_words, names_of, not_mrcr_remarks
@@ -34,6 +35,7 @@ def caveats(findings: Findings) -> Iterator[str]:
     lines = sorted(table.lines, key=lambda line: line.name)  # so that a study's tables word a shared caveat alike
     yield from filter(None, (line.run.gap for line in table.lines))
     yield from (mixture_words(line.run, shares) for line, shares in findings.mixtures.items())
+    yield from (_other_mean_words(line, other) for line, other in findings.other_means.items())
     if table.has_near_identical_needles:
         advice = "That is why this shows" if table.metric == "right-needle" else "Add --metric right-needle to see"
         yield f"The needles are near-identical, so even a wrong one scores highly. {advice} the right-needle share."
@@ -53,6 +55,14 @@ def caveats(findings: Findings) -> Iterator[str]:
     yield from _cost_caveats(lines)
     if remarks := " ".join(not_mrcr_remarks(table)):
         yield remarks
+
+
+def _other_mean_words(line: Line, other: OtherMean) -> str:
+    if other.inspects.reducer in (None, "mean"):
+        cause = "This report reads each row's score as it is now, and some were edited, regraded or invalidated."
+    else:
+        cause = f"This report averages each row's epochs, and its log has the reducer {other.inspects.reducer}."
+    return f"Inspect shows a mean of {other.inspects.value:.3f} for {line.name}, and ours is {other.ours:.3f}. {cause}"
 
 
 def loss_caveats(losses: Losses, overflow_is_zero: bool, include_small: bool) -> Iterator[str]:

@@ -23,7 +23,7 @@ def methods(tables: list[Table]) -> str:
     rows = _span([line.whole.rows_scored for line in lines])
     sampled = " from a seeded sample" if any(line.whole.sampled for line in lines) else ""
     lengths = range_label(sorted({bin for line in lines for bin in line.scores.by_bin}))
-    versions = joined(sorted({log.version for log in logs if log.version}))
+    versions = joined(sorted({version for log in logs for version in log.versions}))
     named = who_answered([line.run for line in lines])
     answered = f"; by the responses, {named}" if named else ""
     each = "model" if len(tables) == 1 else "model and needle count"

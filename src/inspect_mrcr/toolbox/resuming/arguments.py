@@ -19,7 +19,7 @@ from inspect_mrcr.toolbox.ledger.settings import REDACTED, TRANSPORT_ARGS, is_se
 from inspect_mrcr.toolbox.resuming.widening import WIDENING
 
 SENDING = ("batch_tokens", "chats_ahead")
-_LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
+LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _generation_settings(header: EvalLog) -> dict[str, Any]:
 
 def solver_arguments(header: EvalLog, folders: list[Path], changes: Changes, facts: list[str]) -> dict[str, Any]:
     spec, steps = header.eval, header.plan.steps[1:]
-    limits = {name: value for name in _LIMITS if (value := getattr(spec.config, name)) is not None}
+    limits = {name: value for name in LIMITS if (value := getattr(spec.config, name)) is not None}
     if [(step.solver, step.params_passed) for step in steps] == [("inspect_mrcr/guarded_generate", {})]:
         if limits:  # with one request a row, a limit that stopped it once would only stop it again
             facts.append(f"Lifted: {', '.join(limits)}")

@@ -11,6 +11,7 @@ from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.resuming.own_files import home_of
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,11 @@ class Locks:
     failed: dict[Path, OSError]
     """A folder that can't be locked can't be written either, which matters only if its run needs rows."""
 
+    def is_writable(self, run: Run) -> bool:
+        return Path(home_of(run)).resolve() not in self.failed
+
     def check_writable(self, run: Run) -> None:
-        folder = Path(folder_of(run.logs[0].location)).resolve()
+        folder = Path(home_of(run)).resolve()
         if error := self.failed.get(folder):
             raise MrcrError(
                 f"{run.name} needs more rows, but {folder} can't be written: {error.strerror or error}. "

@@ -1,38 +1,42 @@
 """The task that runs what a run lacks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-from inspect_ai import Task, eval
-from inspect_ai.log import EvalSpec
+from inspect_ai import Task, eval, task_with
+from inspect_ai.log import EvalLog, EvalSpec
+from inspect_ai.scorer import Scorer
 from inspect_ai.util import DisplayType
 
 import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.selection import draw, out_of_range
-from inspect_mrcr.log_schema import FOLDERS_KEY, FORMAT, RECORD_KEY, RESUME_KEY, ResumeRecord, by_row
+from inspect_mrcr.log_schema import (
+    FOLDERS_KEY,
+    FORMAT,
+    OUTCOME_SCORER,
+    RECORD_KEY,
+    RESUME_KEY,
+    SCORER,
+    ResumeRecord,
+    by_row,
+)
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.meter import Meter
 from inspect_mrcr.runtime.watch import RunWatch
 from inspect_mrcr.toolbox.ledger.logs import read_logs
-from inspect_mrcr.toolbox.ledger.places import find_logs, folder_of
+from inspect_mrcr.toolbox.ledger.places import find_logs
 from inspect_mrcr.toolbox.ledger.records import Key, Log, Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.samples import score_names
 from inspect_mrcr.toolbox.ledger.serving import known_answerers
 from inspect_mrcr.toolbox.resuming.arguments import SENDING, Changes, model_arguments, solver_arguments
+from inspect_mrcr.toolbox.resuming.own_files import home_of
 from inspect_mrcr.toolbox.resuming.run_source import RunSource, likely_folders_of, load_source
-from inspect_mrcr.toolbox.resuming.widening import WIDENING, bins_asked_for, widened_selections
-
-
-class ModelChangedError(MrcrError):
-    def __init__(self, run: Run, change: str) -> None:
-        super().__init__(
-            f"Stopped {run.name}. {change} None of the new model's replies count. Serve the earlier model again, or "
-            "start a new run. If they are the same model, or you want the two in one score, add --force."
-        )
+from inspect_mrcr.toolbox.resuming.widening import WIDENING, bins_asked_for, rows_held, widened_selections
 
 
 class Sent(NamedTuple):
@@ -40,6 +44,8 @@ class Sent(NamedTuple):
     was_interrupted: bool = False
     outage: Fault | None = None
     """The fault of a server that was down when the run ended."""
+    model_change: str | None = None
+    """What to tell the user, if another model stopped it."""
 
 
 @dataclass(frozen=True)
@@ -71,12 +77,19 @@ class Rerun:
             headers = eval(self.task, **self.eval_arguments, display=display, log_header_only=True)
         except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
             raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
-        if watch.model_change:
-            raise ModelChangedError(self.run, watch.model_change)
         # After Ctrl-C, Inspect returns no log although it has written one.
         written, _ = read_logs(sorted(set(find_logs(folder, recursive=False)) - before))
         own = [log for log in written if self.run.logs[0].task_id in log.continues]
-        return Sent(own, was_interrupted=not headers or headers[0].status == "cancelled", outage=watch.outage)
+        if any(log.is_open for log in own):
+            raise MrcrError(f"Inspect could not finish its log in {folder}. Free some space, and run this again.")
+        was_interrupted = not headers or headers[0].status == "cancelled"
+        return Sent(own, was_interrupted, watch.outage, watch.model_change and self._stopped_by(watch.model_change))
+
+    def _stopped_by(self, model_change: str) -> str:
+        return (
+            f"Stopped {self.run.name}. {model_change} None of the new model's replies count. Serve the earlier model "
+            "again, or start a new run. If they are the same model, or you want the two in one score, add --force."
+        )
 
 
 def rebuild(run: Run, again: set[Key], changes: Changes) -> Rerun:
@@ -92,13 +105,14 @@ def rebuild(run: Run, again: set[Key], changes: Changes) -> Rerun:
     if run.has_unknown_rows and new_bins is not None:
         new_bins |= run.selected_bins
     source = load_source(run, changes, new_bins)
-    selections, too_long = run.selections, []
+    selections, too_long = run.selections, run.rows_with(Status.TOO_LONG)
     if must_draw:
+        too_long = set()
         selections = widened_selections(run, widening, sorted({entry.bin for entry in source.rows.entries}))
         for selection in selections:
-            fitting, left_out = draw(source.rows.in_source, selection)
+            fitting, left_out = draw(source.rows.in_source, selection, rows_held(run, selection))
             wanted |= _every_epoch({entry.id for entry in fitting}, max(changes.epochs or 1, run.epochs))
-            too_long += [entry.id for entry in left_out]
+            too_long |= {entry.id for entry in left_out}
     return rerun_of(run, wanted - done, source, changes, selections, too_long)
 
 
@@ -117,7 +131,7 @@ def rerun_of(
     source: RunSource,
     changes: Changes,
     selections: list[Selection],
-    too_long: Iterable[str] = (),
+    too_long: set[str],
     top_up: TopUp | None = None,
 ) -> Rerun:
     if not missing:
@@ -125,10 +139,11 @@ def rerun_of(
     record, header = run.logs[-1].record, source.header
     build_task = getattr(tasks, source.rows.options.protocol.task)
     task = build_task(**source.options, **_shaping_options(run, header.eval, changes))
+    task_with(task, scorer=_scorers_as_named(task, header))
     folders = likely_folders_of(run, header.eval)
     resume = ResumeRecord(
         format=FORMAT,
-        continues=sorted({*run.absent_logs, *(log.task_id for log in run.logs)}),
+        continues=sorted(run.task_ids),
         epochs=by_row(missing),
         asked=by_row(run.asked | missing),
         expects=[] if changes.takes_any_model else known_answerers(run),
@@ -136,10 +151,9 @@ def rerun_of(
     )
     if top_up:
         resume.top_up_pool, resume.top_up_against = top_up.pool, top_up.against
-    too_long = sorted({*too_long, *run.rows_with(Status.TOO_LONG)} - resume.asked.keys())
     # The data's names stay the run's, since a moved copy may have been recognised by its hash alone.
     task.metadata[RECORD_KEY] |= record.model_dump(include={"dataset", "revision", "commit"})
-    task.metadata[RECORD_KEY] |= {"selection": resume.selections[-1], "too_long": too_long}
+    task.metadata[RECORD_KEY] |= {"selection": resume.selections[-1], "too_long": sorted(too_long - set(resume.asked))}
     for selection in selections:
         for entry in out_of_range(source.rows.in_source, selection):
             task.metadata[RECORD_KEY].setdefault("out_of_range", {})[entry.id] = entry.length
@@ -151,6 +165,12 @@ def rerun_of(
     arguments |= _run_arguments(run, header.eval, missing, arguments)
     entries = {entry.id: entry for entry in source.rows.entries}
     return Rerun(run, missing, [entries[row] for row, _ in missing], task, arguments, facts)
+
+
+def _scorers_as_named(task: Task, header: EvalLog) -> dict[str, Scorer]:
+    """The new rows get their scores under the names that the run's others have."""
+    ours = zip((SCORER, OUTCOME_SCORER), task.scorer or [], strict=True)
+    return {next(iter(score_names(header, name)), name): scorer for name, scorer in ours}
 
 
 def _shaping_options(run: Run, spec: EvalSpec, changes: Changes) -> dict[str, Any]:
@@ -167,7 +187,7 @@ def _run_arguments(run: Run, spec: EvalSpec, missing: set[Key], others: dict[str
     arguments: dict[str, Any] = {
         "sample_id": rows,
         "epochs": epochs,
-        "log_dir": folder_of(run.logs[0].location),
+        "log_dir": home_of(run),
         "log_model_api": spec.config.log_model_api,
         "tags": spec.tags,
     }

@@ -1,6 +1,7 @@
 """What logs hold that their summaries don't show: results that were never recorded, and ones that aren't results."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from inspect_ai import score
@@ -10,6 +11,7 @@ from inspect_ai.log import read_eval_log, read_eval_log_sample, write_eval_log
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import replacing
+from inspect_mrcr.outcome_scorer import mrcr_outcome
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.runtime.evidence import ending_of
 from inspect_mrcr.runtime.faults import Fault
@@ -27,10 +29,11 @@ from inspect_mrcr.toolbox.ledger.places import (
     mended_copy_of,
     tables_and_logs,
 )
-from inspect_mrcr.toolbox.ledger.reading import read_ledger
+from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
 from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Skipped, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS
+from inspect_mrcr.toolbox.resuming.own_files import GRADED
 
 
 class LogRecovery:
@@ -92,11 +95,12 @@ class LogRecovery:
     def grade(self, run: Run) -> None:
         if self._scratch:  # a dry run counts ungraded replies as paid for, and needs no grades
             return
+        scorers = [mrcr_scorer(), mrcr_outcome()]
         for location in sorted({result.log for result in run.results.values() if result.status is Status.UNGRADED}):
             notify(f"Grading the replies in {location}.")
             stem, _, suffix = location.rpartition(".")
-            graded = score(read_eval_log(location), mrcr_scorer(), action="append", model="mrcr/oracle", copy=False)
-            copy = f"{stem}-graded.{suffix}"
+            graded = score(read_eval_log(location), scorers, action="append", model="mrcr/oracle", copy=False)
+            copy = f"{stem}{GRADED}.{suffix}"
             write_eval_log(graded, copy)
             self.written.append(copy)
 
@@ -106,27 +110,28 @@ def recovered_runs(logs: Logs, recovery: LogRecovery, name: str | None = None) -
         raise MrcrError(f"{tables[0]} is a saved table, which can't be given more rows. Give the logs of its run.")
     given = find_logs(logs)
     # Without the logs beside a file, the rows of an earlier resume would be bought again.
-    places = [*listed_places(logs), *find_logs(sorted({folder_of(location) for location in given}), recursive=False)]
+    beside = find_logs(sorted({folder_of(location) for location in given}), recursive=False)
+    bystanders = sorted(set(beside) - set(given))
 
-    def read() -> list[Run]:
-        ledger = read_ledger([*places, *recovery.written])
+    def read() -> tuple[list[Run], Ledger]:
+        ledger = read_ledger([*listed_places(logs), *recovery.written], bystanders)
         runs = [run for run in ledger.runs if any(log.location in given for log in run.all_logs)]
         if not runs:
             raise MrcrError("\n".join([*ledger.notes, "None of those is an MRCR log. Give the --log-dir of a run."]))
-        return runs_called(name, runs, "--line") if name else runs
+        return runs_called(name, runs, "--line") if name else runs, ledger
 
-    for skipped in read_logs(places)[1]:
-        if not skipped.may_hold_results:
-            notify(str(skipped))
-        elif (mended := recovery.mend(skipped)) and skipped.location in given:
+    for skipped in read_logs([*given, *bystanders])[1]:
+        if skipped.may_hold_results and (mended := recovery.mend(skipped)) and skipped.location in given:
             given.append(mended)
-    runs = read()
+    runs, ledger = read()
+    harmless = [skipped for skipped in ledger.skipped if not skipped.may_hold_results]
+    notify(*replace(ledger, skipped=harmless).passed_over)
     for step in (recovery.recover, recovery.grade):
         written = len(recovery.written)
         for run in runs:
             step(run)
         if len(recovery.written) > written:
-            runs = read()
+            runs, _ = read()
     recovery.doubts += [run.gap for run in runs if run.gap]
     return runs
 

@@ -1,4 +1,4 @@
-"""`mrcr resume`: run just the rows that a line still lacks, and log them beside its other logs."""
+"""`mrcr resume`: run just the rows that a line still lacks, and add them to its log."""
 
 import tempfile
 from collections.abc import Mapping
@@ -17,11 +17,12 @@ from inspect_mrcr.toolbox.ledger.places import Logs
 from inspect_mrcr.toolbox.ledger.records import Key, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import may_have_replaced
-from inspect_mrcr.toolbox.planning.forecast import Forecast
+from inspect_mrcr.toolbox.planning.pilot import forecast_for_more
 from inspect_mrcr.toolbox.report.wording import mixture_words
 from inspect_mrcr.toolbox.resuming.arguments import Changes
-from inspect_mrcr.toolbox.resuming.locks import locked
-from inspect_mrcr.toolbox.resuming.rebuild import ModelChangedError, Rerun, rebuild
+from inspect_mrcr.toolbox.resuming.joining import join_logs
+from inspect_mrcr.toolbox.resuming.locks import Locks, locked
+from inspect_mrcr.toolbox.resuming.rebuild import Rerun, rebuild
 from inspect_mrcr.toolbox.resuming.recovery import LogRecovery, recovered_runs, unproven_results
 
 
@@ -37,6 +38,7 @@ class ResumedLine:
     lacking: int
     """How many still have none."""
     log: str | None = None
+    """The run's log, if it was written."""
     most_cost: float | None = None
 
 
@@ -96,40 +98,46 @@ def resume_runs(
         # Every run is rebuilt before any is sent, so that a refusal costs nothing.
         reruns = [rebuild(run, _to_send_again(run, overflow), changes) for run in runs if not run.settings.is_imported]
         reruns = [_unless_replaced(rerun, runs) for rerun in reruns]
-        resumed = [_announce(rerun, changes) for rerun in reruns]
+        resumed = [_announce(rerun, changes, overflow) for rerun in reruns]
         _refuse_one_address_for_two_servers(reruns, model_base_url)
         notify(*recovery.doubts)
         to_send = [rerun for rerun in reruns if rerun.task]
-        if dry_run or not to_send:
+        if dry_run:
             return resumed
         if recovery.doubts and not force:
+            if not to_send:
+                return resumed
             raise MrcrError("Nothing was sent, since the rows above may be paid for twice. To send them, add --force.")
         for rerun in to_send:
             locks.check_writable(rerun.run)
-        return _send(reruns, resumed)
+        return _finish(reruns, resumed, locks)
 
 
-def _send(reruns: list[Rerun], announced: list[ResumedLine]) -> list[ResumedLine]:
-    """One line whose model has changed doesn't hold up the others, and a server that is down is waited for once."""
-    resumed, changes = list(announced), []
+def _finish(reruns: list[Rerun], announced: list[ResumedLine], locks: Locks) -> list[ResumedLine]:
+    """One line that can't be finished doesn't hold up the others, and a server that is down is waited for once."""
+    resumed, errors = list(announced), []
     outages: dict[tuple[str, str | None], Fault | None] = {}
     for place, rerun in enumerate(reruns):
         server = rerun.run.settings.model, rerun.run.settings.address
-        try:
-            written, was_interrupted, outages[server] = rerun.send(outages.get(server))
-        except ModelChangedError as error:
-            changes.append(error.message)
-            continue
-        if written:
-            lacking = rerun.missing & Run.of(written).lacking
-            resumed[place] = replace(resumed[place], lacking=len(lacking), log=written[-1].location)
-            whole = rerun.run.with_logs(written)
+        sent = rerun.send(outages.get(server))
+        outages[server] = sent.outage
+        whole = rerun.run.with_logs(sent.logs)
+        if sent.model_change:
+            errors.append(sent.model_change)
+        elif sent.logs:
+            resumed[place] = replace(resumed[place], lacking=len(rerun.missing & Run.of(sent.logs).lacking))
             if shares := mixture_of(whole, "official"):
                 notify(mixture_words(whole, shares))
-        if was_interrupted:
+        try:
+            whole = join_logs(whole, locks)
+        except MrcrError as error:
+            errors.append(error.message)
+        if whole is not rerun.run:
+            resumed[place] = replace(resumed[place], log=whole.logs[-1].location)
+        if sent.was_interrupted:
             break
-    if changes:
-        raise MrcrError("\n".join(changes))
+    if errors:
+        raise MrcrError("\n".join(errors))
     return resumed
 
 
@@ -157,13 +165,14 @@ def _to_send_again(run: Run, overflow: bool) -> set[Key]:
     return again
 
 
-def _announce(rerun: Rerun, changes: Changes) -> ResumedLine:
+def _announce(rerun: Rerun, changes: Changes, overflow: bool) -> ResumedLine:
     run, requests = rerun.run, len(rerun.entries)
     prompt_tokens = sum(entry.prompt_tokens for entry in rerun.entries)
-    cost = Forecast.for_more_of(run, changes.prices, bool(rerun.eval_arguments.get("batch"))).cost(rerun.entries)
+    wants_batches = bool(rerun.eval_arguments.get("batch"))
+    cost = forecast_for_more(run, changes.prices, wants_batches, has_larger_window=overflow).cost(rerun.entries)
     needles = run.settings.measurement.needles
     size = f"{requests:,} to send, with {prompt_tokens:,} prompt tokens" if requests else "nothing to send"
-    priced = f", for ${cost.least:,.2f} to ${cost.most:,.2f}" if cost and requests else ""
+    priced = f", for {cost.in_dollars}" if cost and requests else ""
     notify(f"{run.name}, {needles} needles: {size}{priced}.", *(f"  {fact}" for fact in rerun.facts))
     least, most = (cost.least, cost.most) if cost else (None, None)
     return ResumedLine(run.name, needles, requests, prompt_tokens, least, lacking=len(rerun.missing), most_cost=most)

@@ -12,6 +12,7 @@ from inspect_mrcr.log_schema import FOLDERS_KEY, TASK_VERSION
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.arguments import Changes
 
@@ -27,10 +28,19 @@ class RunSource:
 
 def load_source(run: Run, changes: Changes, new_bins: set[Bin] | None) -> RunSource:
     """All the rows of the run's bins and of the new ones, for which None stands for every bin."""
-    header = read_eval_log(run.logs[-1].location, header_only=True)
+    header = latest_header(run.logs[-1])
     _refuse_foreign(header, run.name)
     options = _source_options(run, header.eval, changes, new_bins)
     return RunSource(header, options, _load(run, options))
+
+
+def latest_header(log: Log) -> EvalLog:
+    """With the arguments that the log's run was last sent with."""
+    header = read_eval_log(log.location, header_only=True)
+    if log.joined:
+        header.eval.task_args, header.eval.model_args = log.joined.task_args, log.joined.model_args
+        header.eval.config = header.eval.config.model_copy(update=log.joined.limits)
+    return header
 
 
 def _refuse_foreign(header: EvalLog, name: str) -> None:

@@ -1,13 +1,13 @@
 """A run's selections, widened. Each bin keeps its own, since parts of a run may have chosen their rows differently."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.options.values import as_typed, parse_bins, parse_per_bin, parse_size, parse_spans
-from inspect_mrcr.rules.bins import Bin, parts_of_bins
+from inspect_mrcr.rules.bins import Bin, bin_of_id, parts_of_bins
 from inspect_mrcr.toolbox.ledger.runs import Run
 
 LENGTH_FILTERS = ("max_row_tokens", "max_words")
@@ -26,18 +26,20 @@ def bins_asked_for(typed: dict[str, Any]) -> set[Bin] | None:
 
 
 def widened_selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list[Selection]:
-    """`bins` are the run's and the new ones. A new bin is chosen as the run's latest were."""
-    latest = run.selections[-1]
+    """`bins` are those of the data that was loaded. A new bin is chosen as the run's latest were."""
+    selections = _as_samples(run) if run.was_limited else run.selections
+    latest, new_bins = selections[-1], bins_asked_for(typed)
+    bins = [bin for bin in bins if new_bins is None or bin in new_bins or _selection_of(bin, selections)]
     # A list of counts is for the bins that were given, or else for the run's.
     counts = parse_per_bin(typed.get("per_bin"), parse_bins(typed.get("bins")) or tuple(bins))
     filters: dict[str, Any] = {name: parse_size(name, typed[name]) for name in LENGTH_FILTERS if name in typed}
-    ranges = list(run.selections)
+    ranges = list(selections)
     if "bins" in typed:
         ranges.append(Selection(parse_bins(typed["bins"]), parts=parts_of_bins(parse_spans(typed["bins"]) or [])))
 
     alike: dict[Selection, dict[Bin, int | None]] = defaultdict(dict)
     for bin in bins:
-        own = run.selection_of(bin)
+        own = _selection_of(bin, selections)
         sizes = [own.size_of(bin)] if own else []
         if "per_bin" in typed and (not isinstance(counts, dict) or bin in counts):
             sizes.append(Selection(per_bin=counts).size_of(bin))
@@ -48,6 +50,29 @@ def widened_selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list
         rule = replace(own or latest, bins=None, per_bin=None, parts=parts_of_bins(spans), **filters)
         alike[rule][bin] = None if None in sizes else max(size or 0 for size in sizes)
     return [selection for rule, sizes in alike.items() for selection in _with_sizes(rule, sizes)]
+
+
+def rows_held(run: Run, widened: Selection) -> set[str]:
+    """The rows that count towards its `per_bin`. Where a bin's range has grown, its sample is drawn anew."""
+    if run.has_unknown_rows:  # only the sample itself can show which they were
+        return set()
+    rows = {row for row, _ in run.asked} if run.was_limited else run.rows
+    own = {bin: selection.spans_in(bin) for bin in run.in_source if (selection := run.selection_of(bin))}
+    same_range = {bin for bin, spans in own.items() if spans == widened.spans_in(bin)}
+    return {row for row in rows if bin_of_id(row) in same_range}
+
+
+def _selection_of(bin: Bin, selections: list[Selection]) -> Selection | None:
+    return next((each for each in selections if each.has(bin)), None)
+
+
+def _as_samples(run: Run) -> list[Selection]:
+    """A run that `--limit` or `--sample-id` cut short asked for only the bins and the counts that it has."""
+    counts = Counter(map(bin_of_id, {row for row, _ in run.asked}))
+    samples = []
+    for selection in run.selections:
+        samples += _with_sizes(selection, {bin: counts[bin] for bin in sorted(counts) if selection.has(bin)})
+    return samples
 
 
 def _with_sizes(rule: Selection, sizes: dict[Bin, int | None]) -> list[Selection]:

@@ -7,10 +7,18 @@ from zipfile import ZipFile
 
 import pytest
 from inspect_ai.log import read_eval_log, write_eval_log
-from support.api_bodies import Reply
+from support.api_bodies import Failure, Reply
 from support.processes import Command
 from support.rows import file_of, make_row, rows_in_bins, write_rows
-from support.running import mrcr_command, report_text, run
+from support.running import (
+    mrcr_command,
+    panel,
+    report_text,
+    resume_without_joining,
+    run,
+    run_with_row_1_failing,
+    standing,
+)
 from support.scripted_logs import write_log
 from support.servers import BAD_LUCK, HANG
 
@@ -39,16 +47,47 @@ def test_two_nights_that_drew_other_rows_are_two_lines(server):
     assert "--log-dir of its own" in refused.stderr
 
 
-def test_failed_rows_and_other_lengths_are_joined_unless_another_model_answered(server):
+def test_a_start_that_scored_nothing_is_set_aside_and_not_bought_unless_it_is_named(server):
+    data = write_rows("rows.jsonl", rows_in_bins([2, 6]))
+    server.script = lambda request: Failure(401, "Wrong key")
+    false_start = run(mrcr(data=data), **server.model())
+    server.script = lambda request: request.answer if request.size < 9000 else "No."
+    small = run(mrcr(data=data, per_bin=1), **server.model())
+    assert rows_and_means() == [[2, panel(small)["mean"]]]
+    assert f"Set aside {Path(false_start.location).absolute()}" in mrcr_command("report", "logs").stderr
+
+    server.fail_rows()
+    assert "Set aside" in mrcr_command("resume", "logs").stderr
+    assert server.requests == []
+    assert resume_runs(false_start.location)[0].requests == 8
+    assert rows_and_means() == [[2, 0.25], [8, 1]]
+
+
+def test_a_log_of_the_rows_that_another_failed_on_is_a_run_of_its_own(server):
+    first = run_with_row_1_failing(server)
+    run(mrcr(data="rows.jsonl"), **server.model(), sample_id=[sample.id for sample in first.samples if sample.error])
+    assert rows_and_means() == [[1, 1], [2, 1]]
+
+
+def test_a_trial_of_one_row_is_no_part_of_a_later_run_of_other_bins():
+    data = write_rows("rows.jsonl", rows_in_bins([2, 2]))
+    run(mrcr(data=data), limit=1)
+    run(mrcr(data=data, bins=LONG))
+    assert rows_and_means() == [[1, 1], [2, 1]]
+
+
+def test_a_part_of_a_sweep_that_scored_nothing_is_still_owed(server):
+    data = write_rows("rows.jsonl", rows_in_bins([2, 2]))
+    server.script = lambda request: BAD_LUCK
+    run(mrcr(data=data, bins=LONG), **server.model())
+    server.fail_rows()
+    run(mrcr(data=data, max_row_tokens="8k"), **server.model())
+    assert standing() == [[2, 1, True, True]]
+
+
+def test_other_lengths_are_joined_unless_another_model_answered(server):
     data = write_rows("rows.jsonl", [make_row(n, tokens=tokens) for n, tokens in enumerate([9000, 9000, 14_000])])
-    server.script = lambda request: BAD_LUCK if request.prefix.endswith("1") else request.answer
-    first = run(mrcr(data=data, bins="8k-12k"), **server.model())
-    server.script = lambda request: request.answer
-    run(
-        mrcr(data=data, bins="8k-12k"),
-        **server.model(),
-        sample_id=[sample.id for sample in first.samples if sample.error],
-    )
+    run(mrcr(data=data, bins="8k-12k"), **server.model())
     run(mrcr(data=data, bins="12k-16k"), **server.model(), log_dir="same")
     assert rows_and_means(["logs", "same"]) == [[3, 1]]
     server.script = lambda request: Reply("No.", model="other")
@@ -92,7 +131,7 @@ def test_a_resumes_log_alone_is_partial_and_says_what_is_missing(server):
     first = run(task, **server.model())
     server.script = lambda request: request.answer
     Path("alone").mkdir()
-    shutil.copy(resume_runs("logs")[0].log, "alone")
+    shutil.copy(resume_without_joining("logs"), "alone")
     whole = report_table("alone").query("figure == 'mean_all'").iloc[0]
     assert whole["partial"]
     assert whole["rows_selected"] == 4

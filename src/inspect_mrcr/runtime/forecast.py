@@ -1,20 +1,19 @@
-"""What some rows would take of one model: tokens, dollars and time. Plans, resumes and top-ups all ask this."""
+"""What some rows would take of one model: tokens, dollars and time. Runs, plans and resumes all ask this."""
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple, Protocol
 
 from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.caching import Caching, caching_of, has_explicit_mode, writes_unasked
-from inspect_mrcr.runtime.providers.model_facts import may_reason, token_ratio
-from inspect_mrcr.runtime.providers.price_book import PriceBook
+from inspect_mrcr.runtime.providers.model_facts import advertised_window, may_reason, token_ratio
 from inspect_mrcr.runtime.providers.prices import Price
 from inspect_mrcr.runtime.providers.table import provider_facts
-from inspect_mrcr.runtime.timing import Work
-from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.planning.pilot import Pilot, Range
+from inspect_mrcr.runtime.timing import Timing, Work
 
 # With no pilot, a model that can reason is allowed this many tokens of it for each row, on average.
 REASONING_ALLOWANCE = 8000
@@ -24,29 +23,56 @@ PILOT_RATIO_DOUBT, TOKENIZER_SPREAD = 0.02, 0.1
 UNCACHED_TAIL = 1000
 
 
+class Range(NamedTuple):
+    least: float
+    expected: float
+    most: float
+
+    @classmethod
+    def around(cls, expected: float, share: float) -> "Range":
+        return cls(expected * (1 - share), expected, expected * (1 + share))
+
+    @classmethod
+    def between(cls, least: float, most: float) -> "Range":
+        return cls(least, (least + most) / 2, most)
+
+    @property
+    def in_dollars(self) -> str:
+        return f"${self.least:,.2f} to ${self.most:,.2f}"
+
+
+class Measured(Protocol):
+    """What a pilot, which is a few finished rows, shows of a model."""
+
+    @property
+    def token_ratio(self) -> float | None: ...
+
+    @property
+    def cached_share(self) -> float | None: ...
+
+    @property
+    def timing(self) -> Timing | None: ...
+
+    def output_in(self, bin: Bin) -> Range | None: ...
+
+
 @dataclass(frozen=True)
 class Forecast:
     model: str
     address: str | None
     price: Price | None
-    pilot: Pilot | None
+    pilot: Measured | None
     is_deepminds: bool
     """That set's rows are each one message, and their lengths are in Gemini's tokens."""
-    window: int | None = None
+    served_window: int | None = None
+    """What the user or the server says, in place of the advertised one."""
     epochs: int = 1
     wants_batches: bool = False
     reasoning_allowance: int | None = None
 
-    @classmethod
-    def for_more_of(cls, run: Run, prices: PriceBook, wants_batches: bool | None = None) -> "Forecast":
-        """The run is its own pilot. Its rows are then given once for each request."""
-        model, address = run.settings.model, run.settings.address
-        is_deepminds = run.settings.measurement.is_deepminds
-        if wants_batches is None:
-            wants_batches = any(result.is_batched for result in run.logs[-1].results)
-        pilot = Pilot([run])
-        price = prices.price_of(model, address, service_tier=pilot.service_tier) or pilot.billed_price
-        return cls(model, address, price, pilot, is_deepminds, wants_batches=wants_batches)
+    @cached_property
+    def window(self) -> int | None:
+        return self.served_window or advertised_window(self.model) or (self.price.window if self.price else None)
 
     @property
     def batch_share(self) -> float | None:

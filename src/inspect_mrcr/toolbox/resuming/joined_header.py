@@ -1,0 +1,238 @@
+"""What a run's one log holds: the samples that count, and a header that is true of them all."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+from inspect_ai.log import EvalError, EvalLog, EvalSample, EvalSpec, read_eval_log, recompute_metrics
+from inspect_ai.model import ModelUsage
+
+from inspect_mrcr.data.run_record import shares_by_bin
+from inspect_mrcr.log_schema import (
+    FOLDERS_KEY,
+    FORMAT,
+    OUTCOME_SCORER,
+    RECORD_KEY,
+    RESUME_KEY,
+    SCORER,
+    JoinRecord,
+    ResumeRecord,
+    RunRecord,
+    as_inspects_usage,
+    by_row,
+)
+from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.rules.bins import Bin, bin_of_id
+from inspect_mrcr.runtime.inspect_adapter.joined_log import SampleCopy
+from inspect_mrcr.runtime.inspect_adapter.live_log import join_recomputed_tables, tag_unscored
+from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
+from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Status
+from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.samples import replaced_sample
+from inspect_mrcr.toolbox.resuming.arguments import LIMITS
+from inspect_mrcr.toolbox.resuming.run_source import latest_header
+
+# A resume may change these, and `eval-set` doesn't know a task by them.
+_SENDING_CONFIG = ("max_connections", "max_retries", "max_transient_retries", "batch")
+
+
+@dataclass(frozen=True)
+class Part:
+    """The bins of a run that go into one log. Unless it is a split sweep, they are all of them."""
+
+    run: Run
+    bins: set[Bin]
+    base: Log
+    """The log whose file and task it keeps."""
+    replaces: list[Log]
+    """With the base."""
+
+    @cached_property
+    def results(self) -> dict[Key, Result]:
+        return {key: self.run.results[key] for key in sorted(self.run.asked) if bin_of_id(key[0]) in self.bins}
+
+    @property
+    def rows(self) -> list[str]:
+        return list(by_row(self.results))
+
+    @property
+    def latest(self) -> Log:
+        """The one that says how its rows were last sent."""
+        return max((log for log in self.replaces if not log.was_refused), key=lambda log: log.age, default=self.base)
+
+    @property
+    def has_grown(self) -> bool:
+        return self.results.keys() != self.base.to_send
+
+    @cached_property
+    def selections(self) -> list[Selection]:
+        if self.bins >= self.run.selected_bins:
+            return self.run.selections
+        own = [replace(each, bins=tuple(filter(each.has, sorted(self.bins)))) for each in self.run.selections]
+        return [selection for selection in own if selection.bins]
+
+    @cached_property
+    def record(self) -> RunRecord:
+        if not self.has_grown:
+            return self.base.record
+        lengths = {row: length for log in self.run.logs for row, length in log.record.out_of_range.items()}
+        changes = {
+            "selection": self.selections[-1].as_json(),
+            "too_long": sorted(row for row in self.run.rows_with(Status.TOO_LONG) if bin_of_id(row) in self.bins),
+            "out_of_range": {row: lengths[row] for row in sorted(self.run.out_of_range) if bin_of_id(row) in self.bins},
+        }
+        return self.latest.record.model_copy(update=changes)
+
+
+def joined_samples(part: Part) -> list[SampleCopy]:
+    """Metrics see only the samples, so each gets its share of the whole run. A regrade then finds the same figures."""
+
+    @cache
+    def summaries_in(location: str) -> dict[Key, dict[str, Any]]:
+        return {(str(summary["id"]), summary["epoch"]): summary for summary in read_summaries(location)}
+
+    shares = shares_by_bin(part.record, part.rows)
+    own_copies = {_as_graded(result): result.log for log in reversed(part.replaces) for result in log.results}
+    samples = []
+    for key, result in part.results.items():
+        if result.status is Status.NOT_RUN:
+            continue
+        facts = shares[result.bin] | {"data": part.record.sha256[:12]}
+        if result.is_top_up:
+            facts["top_up"] = True
+        location = own_copies.get(_as_graded(result), result.log)
+        summary = summaries_in(location)[key]
+        if result.is_batched != part.latest.is_batched:
+            facts["batched"] = result.is_batched
+        new = {name: value for name, value in facts.items() if summary["metadata"].get(name) != value}
+        samples.append(SampleCopy(location, summary | {"metadata": summary["metadata"] | new}, new))
+    return samples
+
+
+def _as_graded(result: Result) -> object:
+    """Of two copies that are alike in this, the one in a log that is replaced is kept, with whatever else it has."""
+    return result.key, result.request, result.outcome, tuple(result.scores.values())
+
+
+def joined_header(part: Part, samples: list[SampleCopy]) -> EvalLog:
+    header, latest = read_eval_log(part.base.location, header_only=True), latest_header(part.latest)
+    spec = header.eval
+    spec.model_base_url = latest.eval.model_base_url
+    for name in _SENDING_CONFIG:
+        setattr(header.plan.config, name, getattr(latest.plan.config, name))
+    if part.has_grown:
+        _widen_command(header, latest.eval, part)
+
+    spec.metadata = (spec.metadata or {}) | {RECORD_KEY: part.record.logged(), RESUME_KEY: _record(part, latest.eval)}
+    if folders := (latest.eval.metadata or {}).get(FOLDERS_KEY):
+        spec.metadata[FOLDERS_KEY] = folders
+    _use_latest_metrics(spec, latest.eval)
+    _add_results(header, part, samples)
+    _add_ending(header, part, samples)
+    return header
+
+
+def _widen_command(header: EvalLog, latest: EvalSpec, part: Part) -> None:
+    """`eval-retry` repeats the command that a header has, so that must now select all the rows."""
+    spec = header.eval
+    wider = {name: value for name, value in latest.task_args.items() if name in ("data", "bins", "max_words")}
+    for arguments in (spec.task_args, spec.task_args_passed):
+        arguments |= wider | {name: None for name in ("per_bin", "max_row_tokens") if name in arguments}
+    spec.config.limit, spec.config.sample_id = None, list[str | int](part.rows)
+    spec.config.epochs = max(epoch for _, epoch in part.results)
+    spec.dataset.sample_ids, spec.dataset.samples = part.rows, len(part.rows)
+    # Given the first command again, `eval-set` might retry this log on that command's rows alone, and delete it.
+    header.plan.steps[0].params_passed["widened"] = True
+
+
+def _record(part: Part, latest: EvalSpec) -> dict[str, Any]:
+    run = part.run
+    kept = {(result.key, result.request) for result in part.results.values()}
+    requests = [result for result in run.requests if result.bin in part.bins]
+    joined = JoinRecord(
+        last_created=max(log.created for log in run.all_logs),
+        package_versions=sorted({version for log in part.replaces for version in log.versions}),
+        was_killed=any(log.was_killed for log in part.replaces),
+        replaced=[replaced_sample(result) for result in requests if (result.key, result.request) not in kept],
+        task_args=latest.task_args,
+        model_args=latest.model_args,
+        limits={name: getattr(latest.config, name) for name in LIMITS},
+    )
+    record = ResumeRecord(
+        format=FORMAT,
+        continues=sorted(run.task_ids - {part.base.task_id}),
+        epochs=by_row(part.results),
+        selections=[selection.as_json() for selection in part.selections],
+        joined=joined,
+    )
+    if run.top_up:
+        record.top_up_pool, record.top_up_against, record.top_up_created = run.top_up
+    return record.model_dump(mode="json", exclude_defaults=True)
+
+
+def _use_latest_metrics(spec: EvalSpec, latest: EvalSpec) -> None:
+    """The run may have been started by a release that had fewer."""
+    metrics = {scorer.name.rpartition("/")[2]: scorer.metrics for scorer in latest.scorers or []}
+    for scorer in spec.scorers or []:
+        scorer.metrics = metrics.get(scorer.name.rpartition("/")[2], scorer.metrics)
+
+
+def _add_results(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
+    scored = header.model_copy(deep=True, update={"results": None})
+    try:
+        _recompute(scored, part, samples)
+    except LookupError:  # a metric or a reducer that only the user's own program has
+        spec = scored.eval
+        spec.scorers = [scorer for scorer in spec.scorers or [] if scorer.name.endswith((SCORER, OUTCOME_SCORER))]
+        spec.metrics = spec.config.epochs_reducer = None
+        _recompute(scored, part, samples)
+    header.results, header.reductions = scored.results, scored.reductions
+    header.total_samples = len(part.results)
+    if header.results:
+        header.results.total_samples = len(part.results)
+        join_recomputed_tables(header.results, header.eval.config)
+
+
+def _recompute(log: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
+    """The summaries have all that a metric reads."""
+    names = {scorer.score_name or scorer.name.rpartition("/")[2] for scorer in log.eval.scorers or []}
+    log.samples = [_as_scored(sample.summary, names, part) for sample in samples]
+    recompute_metrics(log)
+
+
+def _as_scored(summary: dict[str, Any], score_names: set[str], part: Part) -> EvalSample:
+    sample = {name: summary[name] for name in ("id", "epoch", "input", "target", "metadata")}
+    if part.results[str(summary["id"]), summary["epoch"]].status is not Status.INVALIDATED:
+        sample["scores"] = {name: score for name, score in (summary.get("scores") or {}).items() if name in score_names}
+    if summary.get("error"):
+        sample["error"] = _error(summary["error"])
+    return EvalSample(**sample)
+
+
+def _add_ending(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
+    run, rows = part.run, set(part.rows)
+    lacking = run.lacking & part.results.keys()
+    header.status = "error" if lacking else "success"
+    header.error = _error(f"Rows with no result: {len(lacking):,}. `mrcr resume` runs them.") if lacking else None
+    header.invalidated = not run.rows_with(Status.INVALIDATED).isdisjoint(rows)
+    tag_unscored(header.eval, len(rows - run.rows_with(Status.SCORED)))
+
+    parts = [read_eval_log(log.location, header_only=True) for log in part.replaces]
+    updates = {update.model_dump_json(): update for each in parts for update in each.log_updates or []}
+    header.log_updates = list(updates.values()) or None
+    header.recompute_tags_and_metadata()
+    header.stats.started_at = min(each.stats.started_at or each.eval.created for each in parts)
+    header.stats.completed_at = max(each.stats.completed_at or each.eval.created for each in parts)
+
+    by_model: dict[str, ModelUsage] = defaultdict(ModelUsage)
+    for usage in (usage for result in run.requests if result.bin in part.bins for usage in result.counted_attempts):
+        by_model[usage.model] += as_inspects_usage(usage)
+    by_role: dict[str, ModelUsage] = defaultdict(ModelUsage)
+    for role, used in (each for sample in samples for each in sample.summary.get("role_usage", {}).items()):
+        by_role[role] += ModelUsage(**used)
+    header.stats.model_usage, header.stats.role_usage = dict(by_model), dict(by_role)
+
+
+def _error(message: str) -> EvalError:
+    return EvalError(message=message, traceback=message, traceback_ansi=message)

@@ -1,0 +1,51 @@
+"""Which of a run's logs are the files that Inspect or a resume wrote, and which are the user's copies of them."""
+
+from collections import defaultdict
+from pathlib import PurePosixPath
+
+from inspect_mrcr.toolbox.ledger.places import folder_of
+from inspect_mrcr.toolbox.ledger.records import Log
+from inspect_mrcr.toolbox.ledger.runs import Run
+
+# The copies that a resume makes of a log end in these.
+RECOVERED, GRADED, MENDED = "-recovered", "-graded", "-mended"
+
+
+def own_logs(run: Run) -> list[Log]:
+    """Oldest first. A backup or a regrade is left out: it has another name, a longer one or a deeper folder."""
+    copies: dict[str, list[Log]] = defaultdict(list)
+    for log in run.all_logs:
+        copies[log.eval_id].append(log)
+    originals = {stem_of(min(each, key=_likeness_to_a_copy).location) for each in copies.values()}
+    return [log for log in run.all_logs if stem_of(log.location) in originals]
+
+
+def starts_of(run: Run) -> list[Log]:
+    """The logs that resumes are joined to. If they are lost, the first resume stands in for them."""
+    logs = own_logs(run)
+    return [log for log in logs if not log.is_resume] or logs[:1]
+
+
+def home_of(run: Run) -> str:
+    """The folder that a resume logs to."""
+    return folder_of(starts_of(run)[-1].location)
+
+
+def may_be_deleted(log: Log, beside: list[Log]) -> bool:
+    """Not if the user has given it a name, or it is in another folder than those logs."""
+    is_beside = folder_of(log.location) in {folder_of(other.location) for other in beside}
+    is_our_copy = log.location.rpartition(".")[0] != stem_of(log.location)
+    return is_beside and (_is_named_by_inspect(log) or is_our_copy)
+
+
+def stem_of(location: str) -> str:
+    """What a file has in common with the copies that a resume makes of it."""
+    return location.rpartition(".")[0].removesuffix(GRADED).removesuffix(RECOVERED).removesuffix(MENDED)
+
+
+def _likeness_to_a_copy(log: Log) -> tuple[bool, int]:
+    return not _is_named_by_inspect(log), len(log.location)
+
+
+def _is_named_by_inspect(log: Log) -> bool:
+    return log.task_id in PurePosixPath(log.location).name

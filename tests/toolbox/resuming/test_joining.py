@@ -1,0 +1,302 @@
+"""A run that has been resumed or topped up is one log, and Inspect's own tools are right about it."""
+
+import json
+import shutil
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+from inspect_ai import Epochs, eval_retry, eval_set, score, task_with
+from inspect_ai.analysis import evals_df
+from inspect_ai.log import ProvenanceData, TagsEdit, edit_eval_log, list_eval_logs, read_eval_log, write_eval_log
+from inspect_ai.scorer import includes
+from support.api_bodies import Reply
+from support.processes import python
+from support.rows import band_name, deepmind_row, row_of, rows_in_bins, write_rows
+from support.running import (
+    PLENTY,
+    ROOT,
+    dollars,
+    mrcr_command,
+    panel,
+    resume_without_joining,
+    run,
+    run_with_row_1_failing,
+    standing,
+)
+from support.servers import BAD_LUCK, TOO_LONG
+
+from inspect_mrcr import (
+    compare_runs,
+    deepmind_mrcr_v2,
+    mrcr,
+    mrcr_2needle,
+    mrcr_outcome,
+    mrcr_scorer,
+    report_rows,
+    resume_runs,
+)
+
+
+def only_log(folder="logs"):
+    [info] = list_eval_logs(folder)
+    return read_eval_log(info)
+
+
+def by_row(failing=(), overflowing=()):
+    """Each row has a score of its own."""
+
+    def script(request):
+        if row_of(request) in failing:
+            return BAD_LUCK
+        return TOO_LONG if row_of(request) in overflowing else request.answer[: -1 - 9 * row_of(request)]
+
+    return script
+
+
+def regraded(log):
+    return score(log, [mrcr_scorer(), mrcr_outcome()], action="overwrite", model="mrcr/oracle")
+
+
+def sweep(server, log_dir="logs", epochs=None, model_args=None, **options):
+    task_args = {"data": "rows.jsonl", **options}
+    model = server.model(**model_args or {})
+    return eval_set(mrcr_2needle, log_dir, task_args=task_args, **model, epochs=epochs, retry_attempts=0)[0]
+
+
+@pytest.fixture(autouse=True)
+def rows(in_own_folder):
+    write_rows("rows.jsonl", rows_in_bins([2, 6]))
+
+
+@pytest.mark.parametrize("options", [{}, {"epochs": Epochs(2, "max")}, {"log_format": "json"}, {"limit": 5}])
+def test_a_resumed_run_is_the_log_that_a_clean_run_would_have_been(server, options):
+    server.script = by_row(failing={0, 6}, overflowing={1})
+    first = run(
+        str(ROOT / "mrcr.py"), **server.model(), task_args={"data": str(Path("rows.jsonl").absolute())}, **options
+    )
+    server.script = by_row(overflowing={1})
+    clean = run(mrcr(data="rows.jsonl"), **server.model(), log_dir="clean", **options)
+    resume_runs("logs")
+
+    log = only_log()
+    assert log.status == "success"
+    assert log.eval.task_id == first.eval.task_id
+    assert log.eval.task_file == first.eval.task_file
+    assert [(each.id, each.epoch) for each in log.samples] == [(each.id, each.epoch) for each in clean.samples]
+    assert panel(log) == pytest.approx(panel(clean))
+    assert log.results.headline == clean.results.headline
+    assert (
+        log.stats.model_usage["openai-api/local/m"].total_tokens
+        == clean.stats.model_usage["openai-api/local/m"].total_tokens
+    )
+    assert log.tags == ["1 unscored"]
+    assert set(evals_df("logs").filter(like="score_")) == set(evals_df("clean").filter(like="score_"))
+
+
+def test_eval_retry_and_eval_set_know_that_it_is_finished(server):
+    server.fail_rows(1, 5)
+    assert not sweep(server, model_args={"client_timeout": 50})
+    server.fail_rows(5)
+    resume_runs("logs", model_args={"client_timeout": 900})
+    assert only_log().status == "error"
+    server.fail_rows()
+    resume_runs("logs")
+    assert server.rows_sent == [5]
+    assert [entry["status"] for entry in json.loads(Path("logs/logs.json").read_bytes()).values()] == ["success"]
+
+    assert sweep(server, model_args={"client_timeout": 50})
+    [retried] = eval_retry(only_log().location, log_dir="retried")
+    assert panel(retried) == panel(only_log())
+    assert server.rows_sent == [5]
+
+
+@pytest.mark.parametrize("finish", [lambda server: sweep(server), lambda server: eval_retry(only_log().location)])
+def test_inspect_finishes_what_a_resume_left(server, finish):
+    server.fail_rows(1, 5)
+    sweep(server)
+    server.fail_rows(5)
+    resume_runs("logs")
+    server.fail_rows()
+    finish(server)
+    assert server.rows_sent == [5]
+    assert standing() == [[8, 1, False, False]]
+
+
+@pytest.mark.parametrize("wider", [{"per_bin": 4}, {"bins": "all"}, {"max_row_tokens": "none", "bins": "all"}])
+def test_a_widened_log_can_be_copied_and_regraded_alone(server, wider):
+    """The rows that are added overflow, so no scored sample was sent knowing of them."""
+    write_rows("rows.jsonl", rows_in_bins([2, 6, 3]))
+    first = {"bins": "4k-16k", "per_bin": 2, "max_row_tokens": "10k"}
+    server.script = by_row()
+    run(mrcr(data="rows.jsonl", **first), **server.model())
+    added = set(range(11)) - set(server.rows_sent)
+    server.script = by_row(overflowing=added)
+    wider = {"max_row_tokens": "1m"} | wider
+    resume_runs("logs", task_args=wider)
+    clean = run(mrcr(data="rows.jsonl", **first | wider), **server.model(), log_dir="clean")
+
+    alone = read_eval_log(shutil.copy(only_log().location.removeprefix("file://"), "alone.eval"))
+    assert panel(clean)["unscored"] > 0
+    assert panel(alone) == pytest.approx(panel(clean))
+    assert panel(regraded(alone)) == pytest.approx(panel(clean))
+    assert standing("alone.eval") == standing("clean")
+
+
+@pytest.mark.parametrize("wider", [{"task_args": {"per_bin": 4}}, {"epochs": 2}])
+def test_eval_retry_finishes_a_widened_log_and_eval_set_does_not_cut_it_back(server, wider):
+    sweep(server, per_bin=2)
+    server.script = lambda request: BAD_LUCK if len(server.requests) == 5 else request.answer
+    resume_runs("logs", max_connections=1, **wider)
+    held = len(only_log().samples)
+    server.fail_rows()
+    with pytest.raises(Exception, match="not associated"):
+        sweep(server, per_bin=2)
+    [retried] = eval_retry(only_log().location)
+    assert retried.status == "success"
+    assert len(retried.samples) == held
+    assert len(server.requests) == 1
+
+
+def test_eval_retry_takes_a_log_that_has_gained_one_of_deepminds_bands():
+    for top in (8192, 16384):
+        write_rows(f"set/{band_name(top)}", [deepmind_row(top, asked, top) for asked in (1, 2)])
+    run(deepmind_mrcr_v2(data="set", bins="4k-8k"))
+    resume_runs("logs", task_args={"bins": "8k-16k"})
+    assert panel(eval_retry(only_log().location)[0])["rows_scored"] == 4
+
+
+def test_a_top_up_leaves_one_log_a_side_that_remembers_what_it_spent(server):
+    write_rows("rows.jsonl", rows_in_bins([30]))
+    server.script = by_row()
+    for side, temperature in (("old", 0), ("new", 1)):
+        run(mrcr(data="rows.jsonl", per_bin=2), **server.model(), temperature=temperature, log_dir=side)
+    topped_up = compare_runs("old", "new", margin=0.3, **PLENTY)
+    assert topped_up.verdict == "pass"
+    assert compare_runs("old", "new", margin=0.3) == topped_up
+    sent = len(server.requests)
+    for side in ("old", "new"):
+        log = only_log(side)
+        assert len(log.samples) == sent / 2
+        assert panel(log)["mean"] == pytest.approx(standing(side)[0][1])
+        assert panel(eval_retry(log.location, log_dir="retried")[0]) == pytest.approx(panel(log))
+    assert len(server.requests) == sent
+
+
+def test_what_failed_attempts_cost_is_kept(server):
+    server.script = lambda request: Reply("Half", stop="abort") if row_of(request) == 1 else request.answer
+    run(mrcr(data="rows.jsonl"), **server.model())
+    resume_without_joining("logs")
+    server.fail_rows()
+    resume_without_joining("logs")
+    prices = {"": "1000,1000"}
+    spent, rows = dollars(prices=prices), report_rows("logs", prices=prices)
+    resume_runs("logs")
+    assert dollars(prices=prices) == pytest.approx(spent)
+    assert report_rows("logs", prices=prices).drop(columns="log").equals(rows.drop(columns="log"))
+    assert only_log().stats.model_usage["openai-api/local/m"].total_tokens == pytest.approx(1000 * spent)
+
+
+def test_rows_keep_their_batch_price_when_the_rest_is_sent_singly(server):
+    run_with_row_1_failing(server, **server.model("anthropic"), batch={"size": 3, "send_delay": 0.1, "tick": 0.05})
+    resume_runs("logs", batch=False)
+    assert list(report_rows("logs")["batched"]) == [True, False, True]
+
+
+def test_each_part_of_a_split_sweep_keeps_its_own_log(server):
+    write_rows("rows.jsonl", rows_in_bins([2, 2, 2]))
+    parts = {"logs/short": "4k-8k", "logs/long": "8k-16k"}
+    server.script = lambda request: BAD_LUCK if row_of(request) % 2 else request.answer
+    for folder, bins in parts.items():
+        sweep(server, folder, bins=bins)
+    server.fail_rows()
+    resume_runs("logs")
+    assert all(sweep(server, folder, bins=bins) for folder, bins in parts.items())
+    assert len(server.requests) == 2
+    resume_runs("logs", task_args={"bins": "16k-32k"})
+    assert [panel(only_log(folder))["rows_selected"] for folder in parts] == [2, 4]
+    assert standing() == [[6, 1, False, False]]
+    assert standing("logs/short") == [[2, 1, False, False]]
+
+
+def test_the_users_copies_tags_and_other_scores_are_kept(server):
+    log = read_eval_log(run_with_row_1_failing(server).location)
+    Path("logs/backup").mkdir()
+    copies = [Path(shutil.copy(log.location, place)) for place in ("logs/a.eval", "logs/backup", "logs/z.eval")]
+    tagged = edit_eval_log(log, [TagsEdit(tags_add=["reviewed"])], ProvenanceData(author="tester"))
+    write_eval_log(score(tagged, includes(), action="append", model="mrcr/oracle"), log.location)
+    before = [copy.read_bytes() for copy in copies]
+    resume_runs("logs")
+    assert [copy.read_bytes() for copy in copies] == before
+    assert len(list_eval_logs("logs")) == 4
+    joined = read_eval_log(log.location)
+    assert joined.tags == ["reviewed"]
+    assert ["includes" in sample.scores for sample in joined.samples if sample.id[-1] != "1"] == [True, True]
+    assert standing() == [[3, 1, False, False]]
+    assert resume_runs("logs")[0].log is None
+
+
+def test_a_backup_of_a_chain_of_logs_is_never_touched(server):
+    run_with_row_1_failing(server)
+    resume_without_joining("logs")
+    backup = shutil.move(shutil.copytree("logs", "backup"), "logs")
+    before = {path: path.read_bytes() for path in Path(backup).iterdir()}
+    for epochs in (1, 2):
+        resume_runs("logs", epochs=epochs)
+    assert {path: path.read_bytes() for path in Path(backup).iterdir()} == before
+    assert len(list_eval_logs("logs", recursive=False)) == 1
+
+
+def test_new_rows_are_scored_under_the_users_name(server):
+    server.fail_rows(1)
+    first = run(task_with(mrcr(data="rows.jsonl"), scorer={"recall": mrcr_scorer()}), **server.model())
+    assert first.tags == ["1 unscored"]
+    server.fail_rows()
+    resume_runs("logs")
+    assert [(each.name, each.scored_samples) for each in only_log().results.scores] == [("recall", 8)]
+
+
+def test_a_metric_that_only_the_users_program_has_does_not_stop_it(server):
+    log = read_eval_log(run_with_row_1_failing(server).location)
+    log.eval.scorers.append(log.eval.scorers[0].model_copy(deep=True, update={"name": "mine"}))
+    log.eval.scorers[-1].metrics[0].name = "defined_elsewhere"
+    write_eval_log(log)
+    resume_runs("logs")
+    assert panel(only_log())["rows_scored"] == 3
+
+
+def test_replies_with_no_grade_become_one_graded_log():
+    run(mrcr(data="rows.jsonl"), score=False)
+    resume_runs("logs")
+    assert panel(only_log())["overall"] == 1
+    assert panel(only_log())["rows_scored"] == 8
+
+
+def test_a_full_disk_loses_nothing_and_the_next_resume_joins_the_logs(server):
+    write_rows("rows.jsonl", rows_in_bins([3]))
+    first = Path(run_with_row_1_failing(server).location)
+    resume_without_joining("logs", epochs=2)
+    before = {path: path.read_bytes() for path in Path("logs").iterdir()}
+    status, output = python(
+        "import resource, signal, inspect_mrcr.cli\n"
+        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
+        f"resource.setrlimit(resource.RLIMIT_FSIZE, [{first.stat().st_size}] * 2)\n"
+        "inspect_mrcr.cli.main(['resume', 'logs'])"
+    )
+    assert status == 2
+    assert "No row is lost" in output
+    assert {path: path.read_bytes() for path in Path("logs").iterdir()} == before
+    server.fail_rows()
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert len(only_log().samples) == 6
+    assert server.requests == []
+
+
+def test_a_joined_log_that_loses_its_end_is_mended_and_the_damaged_file_is_kept(server):
+    run_with_row_1_failing(server)
+    log = Path(resume_runs("logs")[0].log)
+    log.write_bytes(log.read_bytes()[: ZipFile(log).getinfo("summaries.json").header_offset])
+    server.fail_rows()
+    assert resume_runs("logs", epochs=2, force=True)[0].requests == 3
+    assert len(only_log().samples) == 6
+    assert Path(f"{log}.damaged").exists()
