@@ -112,7 +112,7 @@ def test_flags(command):
 def test_metrics_and_columns():
     log = run(inspect_mrcr.deepmind_mrcr_v2(data=write_rows("own.csv", [deepmind_row()])))
     metrics = "mean stderr 4k-8k exact_match lenient strict rows_4k-8k rows_scored rows_selected right_needle"
-    assert {*metrics.split(), "unscored"} <= set(panel(log))
+    assert {*metrics.split(), "unscored", "overall"} <= set(panel(log))
     columns = "scorer_mean scorer_stderr scorer_exact_match scorer_lenient scorer_rows_4k-8k outcome_rows_scored"
     assert {f"score_mrcr_{name}" for name in columns.split()} <= set(evals_df("logs").columns)
     assert [reduced.scorer for reduced in log.reductions] == ["mrcr_scorer"]

@@ -281,11 +281,11 @@ class ScoreMetadata(_Logged):
         return found
 
     @classmethod
-    def of_overflow(cls) -> "ScoreMetadata":
+    def of_only(cls, outcome: Outcome) -> "ScoreMetadata":
         blanks: dict[str, Any] = dict.fromkeys(
             ("exact_match", "lenient", "returned_needle", "prompt_cut", "needle_visible")
         )
-        return cls(outcome=Outcome.CONTEXT_OVERFLOW, **blanks)
+        return cls(outcome=outcome, **blanks)
 
     @property
     def is_from_first_release(self) -> bool:

@@ -80,7 +80,7 @@ def _overflow(evidence: str) -> Score:
     return Score.unscored(
         reason=Outcome.CONTEXT_OVERFLOW.value,
         explanation=f"The prompt does not fit the model. {evidence}",
-        metadata=ScoreMetadata.of_overflow().logged(),
+        metadata=ScoreMetadata.of_only(Outcome.CONTEXT_OVERFLOW).logged(),
     )
 
 

@@ -1,7 +1,7 @@
 """What a log records of its data and its selection, in its header and on its samples."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from importlib.metadata import version
 from statistics import fmean
 from typing import Any
@@ -55,12 +55,10 @@ def record_in_samples(record: RunRecord) -> dict[str, Any]:
     return {RECORD_KEY: logged, "selection_id": text_sha256(repr(logged))[:12]}
 
 
-def shares_by_bin(
-    record: RunRecord, rows: Collection[str], unanswered: Iterable[str] = ()
-) -> dict[Bin, dict[str, Any]]:
+def shares_by_bin(record: RunRecord, rows: Collection[str]) -> dict[Bin, dict[str, Any]]:
     """Metadata that tells a sample its share of a run of these rows. Metrics see nothing but the scored samples."""
     selected = count_by_bin(map(bin_of_id, rows))
-    drawn = Counter(map(bin_of_id, {*rows, *record.too_long, *unanswered}))
+    drawn = Counter(map(bin_of_id, {*rows, *record.too_long}))
     in_range = Counter(record.source_rows) - Counter(count_by_bin(map(bin_of_id, record.out_of_range)))
     weights = {bin: row_weight(in_range[bin.label], count) for bin, count in drawn.items()}
     represented = {label: count * weights[Bin.named(label)] for label, count in selected.items()}

@@ -156,6 +156,8 @@ class RunWatch:
         ids = [str(sample.id) for sample in samples]
         resume = ResumeRecord(**metadata[RESUME_KEY]) if RESUME_KEY in metadata else None
         requests = {row: len(resume.epochs[row]) if resume else epochs for row in ids}
+        # An import also selects the rows to which its file had no reply.
+        selected = list(dict.fromkeys([*ids, *(resume.unanswered if resume else ())]))
         model = get_model()
         lookup = ServerLookup(model)
         server = await lookup.before_request()
@@ -169,8 +171,8 @@ class RunWatch:
         run = LiveRun(
             spec=task,
             model=model,
-            rows=ids,
-            shares=shares_by_bin(record, ids, resume.unanswered if resume else ()),
+            rows=selected,
+            shares=shares_by_bin(record, selected),
             resume=resume,
             lookup=lookup,
             answerers=AnswererWatch(resume.expects if resume else [], server.loaded, warn_once_a_run),

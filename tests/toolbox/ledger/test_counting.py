@@ -112,7 +112,8 @@ def test_invalidated_rows_are_bought_again_and_excluded_ones_are_not(server, fou
 def test_rows_that_an_imported_file_lacks_hold_the_verdict(four_rows):
     run(four_rows, log_dir="old")
     replies = [{"id": sample.id, "reply": sample.target} for sample in four_rows.dataset]
-    grade_replies(write_rows("replies.jsonl", replies[:3]), name="mine", data="rows.jsonl", log_dir="new")
+    log = grade_replies(write_rows("replies.jsonl", replies[:3]), name="mine", data="rows.jsonl", log_dir="new")
+    assert panel(log)["overall"] == 0.75
     assert outcomes("new") == ["right_needle"] * 3 + ["not_run"]
     assert compare_runs("old", "new", margin=0.9).verdict == "undecided"
     grade_replies(write_rows("replies.jsonl", replies[3:]), name="mine", data="rows.jsonl", log_dir="new")

@@ -68,9 +68,10 @@ def test_the_report_says_when_a_reducer_gives_inspect_another_mean(server):
 
 
 @pytest.mark.parametrize("is_recomputed", [False, True])
-def test_the_report_says_when_an_edit_gives_inspect_another_mean(is_recomputed):
+@pytest.mark.parametrize("edit", [{"value": 0.5}, {"value": "P"}, {"value": 0.5, "metadata": {"note": "Half right"}}])
+def test_the_report_says_when_an_edit_gives_inspect_another_mean(edit, is_recomputed):
     log = read_eval_log(run(task_of(2)).location)
-    edit_score(log, log.samples[0].id, "mrcr_scorer", ScoreEdit(value=0.5), recompute_metrics=is_recomputed)
+    edit_score(log, log.samples[0].id, "mrcr_scorer", ScoreEdit(**edit), recompute_metrics=is_recomputed)
     write_eval_log(log)
     assert lines("score") == [[0.75]]
     assert ("Inspect shows a mean of 1.000" in report_text()) is not is_recomputed

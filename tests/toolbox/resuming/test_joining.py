@@ -158,6 +158,15 @@ def test_eval_retry_finishes_a_widened_log_and_eval_set_does_not_cut_it_back(ser
     assert len(server.requests) == 1
 
 
+def test_a_run_with_a_larger_per_bin_is_what_eval_set_would_have_made_of_that(server):
+    sweep(server, per_bin=1, slim_log=True)
+    for per_bin in (2, 4):
+        assert mrcr_command("resume", "logs", "-T", f"per_bin={per_bin}").exit_code == 0
+        assert sweep(server, per_bin=per_bin, slim_log=True)
+    assert len(server.requests) == 6
+    assert evals_df("logs")["task_arg_per_bin"].item() == 4
+
+
 def test_eval_retry_takes_a_log_that_has_gained_one_of_deepminds_bands():
     for top in (8192, 16384):
         write_rows(f"set/{band_name(top)}", [deepmind_row(top, asked, top) for asked in (1, 2)])
@@ -226,7 +235,9 @@ def test_the_users_copies_tags_and_other_scores_are_kept(server):
     tagged = edit_eval_log(log, [TagsEdit(tags_add=["reviewed"])], ProvenanceData(author="tester"))
     write_eval_log(score(tagged, includes(), action="append", model="mrcr/oracle"), log.location)
     before = [copy.read_bytes() for copy in copies]
+    Path(log.location).chmod(0o600)
     resume_runs("logs")
+    assert Path(log.location).stat().st_mode & 0o777 == 0o600
     assert [copy.read_bytes() for copy in copies] == before
     assert len(list_eval_logs("logs")) == 4
     joined = read_eval_log(log.location)

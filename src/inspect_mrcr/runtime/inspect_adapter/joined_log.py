@@ -5,9 +5,10 @@ Inspect's own writer and its retry build every sample in memory, which for a ful
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -47,6 +48,8 @@ def _replacing(location: str) -> Iterator[Path]:
         remove_abandoned(Path(location))
         with replacing(Path(location)) as scratch:
             yield scratch
+            with suppress(FileNotFoundError):
+                shutil.copymode(location, scratch)
         return
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder, "joined")

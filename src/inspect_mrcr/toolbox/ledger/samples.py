@@ -21,6 +21,7 @@ from inspect_mrcr.log_schema import (
     ScoreMetadata,
 )
 from inspect_mrcr.rules.answerers import WEIGHT_VERSION, Answerer
+from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens, with_counts
 from inspect_mrcr.runtime.providers.table import ServerKind, is_deployment, provider_of
@@ -75,11 +76,11 @@ def read_result(summary: dict[str, Any], location: str, header: EvalLog) -> Resu
     if _came_from_cache(result, header):
         result.status = Status.NOT_OWN
         return result
-    found = ScoreMetadata(**grade["metadata"])
+    found = _found_in(grade)
     result.may_be_broken_off = found.is_from_first_release and not found.exact_match
     result.prompt_cut = bool(found.prompt_cut)
     if result.status is Status.SCORED:
-        result.scores = {name: float(metric.read(grade["value"], found)) for name, metric in METRICS.items()}
+        result.scores = {name: float(metric.read(_value_of(grade), found)) for name, metric in METRICS.items()}
         result.diagnosis = found.outcome
         result.returned = found.returned_needle
         result.needle_visible = found.needle_visible
@@ -139,13 +140,30 @@ def _status(summary: dict[str, Any], grade: dict[str, Any]) -> Status:
         return Status.FAILED
     if reason == NOT_OWN or summary.get("model_fallbacks"):
         return Status.NOT_OWN
+    if grade and not math.isnan(_value_of(grade)):
+        return Status.SCORED
     if grade.get("metadata"):
-        return Status.OVERFLOW if math.isnan(grade["value"]) else Status.SCORED
+        return Status.OVERFLOW
     # Release 0.1 left a reply that crossed a token or cost limit without a grade.
     crossed_limit = summary.get("limit") in ("token", "cost") and summary.get("model_usage")
     if not grade or (reason == "no_response" and crossed_limit):
         return Status.UNGRADED
     return Status.FAILED
+
+
+def _value_of(grade: dict[str, Any]) -> float:
+    """`edit_score` may have left any of Inspect's values, such as `C` for correct."""
+    if isinstance(grade["value"], float):
+        return grade["value"]
+    from inspect_ai.scorer import value_to_float
+
+    return value_to_float()(grade["value"])
+
+
+def _found_in(grade: dict[str, Any]) -> ScoreMetadata:
+    """`edit_score` may have put the user's own notes in its place."""
+    metadata = grade.get("metadata") or {}
+    return ScoreMetadata(**metadata) if "outcome" in metadata else ScoreMetadata.of_only(Outcome.UNKNOWN)
 
 
 def _came_from_cache(result: Result, header: EvalLog) -> bool:

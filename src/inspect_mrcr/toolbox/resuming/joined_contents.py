@@ -1,8 +1,8 @@
 """What a run's one log holds: the samples that count, and a header that is true of them all."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from inspect_ai.log import EvalError, EvalLog, EvalSample, EvalSpec, read_eval_log, recompute_metrics
@@ -18,71 +18,20 @@ from inspect_mrcr.log_schema import (
     SCORER,
     JoinRecord,
     ResumeRecord,
-    RunRecord,
     as_inspects_usage,
     by_row,
 )
-from inspect_mrcr.options.selection import Selection
-from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.runtime.inspect_adapter.joined_log import SampleCopy
 from inspect_mrcr.runtime.inspect_adapter.live_log import join_recomputed_tables, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
-from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Status
-from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.records import Key, Result, Status
 from inspect_mrcr.toolbox.ledger.samples import replaced_sample
 from inspect_mrcr.toolbox.resuming.arguments import LIMITS
+from inspect_mrcr.toolbox.resuming.parts import Part
 from inspect_mrcr.toolbox.resuming.run_source import latest_header
 
 # A resume may change these, and `eval-set` doesn't know a task by them.
 _SENDING_CONFIG = ("max_connections", "max_retries", "max_transient_retries", "batch")
-
-
-@dataclass(frozen=True)
-class Part:
-    """The bins of a run that go into one log. Unless it is a split sweep, they are all of them."""
-
-    run: Run
-    bins: set[Bin]
-    base: Log
-    """The log whose file and task it keeps."""
-    replaces: list[Log]
-    """With the base."""
-
-    @cached_property
-    def results(self) -> dict[Key, Result]:
-        return {key: self.run.results[key] for key in sorted(self.run.asked) if bin_of_id(key[0]) in self.bins}
-
-    @property
-    def rows(self) -> list[str]:
-        return list(by_row(self.results))
-
-    @property
-    def latest(self) -> Log:
-        """The one that says how its rows were last sent."""
-        return max((log for log in self.replaces if not log.was_refused), key=lambda log: log.age, default=self.base)
-
-    @property
-    def has_grown(self) -> bool:
-        return self.results.keys() != self.base.to_send
-
-    @cached_property
-    def selections(self) -> list[Selection]:
-        if self.bins >= self.run.selected_bins:
-            return self.run.selections
-        own = [replace(each, bins=tuple(filter(each.has, sorted(self.bins)))) for each in self.run.selections]
-        return [selection for selection in own if selection.bins]
-
-    @cached_property
-    def record(self) -> RunRecord:
-        if not self.has_grown:
-            return self.base.record
-        lengths = {row: length for log in self.run.logs for row, length in log.record.out_of_range.items()}
-        changes = {
-            "selection": self.selections[-1].as_json(),
-            "too_long": sorted(row for row in self.run.rows_with(Status.TOO_LONG) if bin_of_id(row) in self.bins),
-            "out_of_range": {row: lengths[row] for row in sorted(self.run.out_of_range) if bin_of_id(row) in self.bins},
-        }
-        return self.latest.record.model_copy(update=changes)
 
 
 def joined_samples(part: Part) -> list[SampleCopy]:
@@ -134,16 +83,33 @@ def joined_header(part: Part, samples: list[SampleCopy]) -> EvalLog:
 
 
 def _widen_command(header: EvalLog, latest: EvalSpec, part: Part) -> None:
-    """`eval-retry` repeats the command that a header has, so that must now select all the rows."""
+    """`eval-retry` repeats the command that a header has, so that must now select all the rows.
+
+    It must not stay the first command: `eval-set` would retry the log on that command's rows alone, and delete it.
+    """
     spec = header.eval
-    wider = {name: value for name, value in latest.task_args.items() if name in ("data", "bins", "max_words")}
-    for arguments in (spec.task_args, spec.task_args_passed):
-        arguments |= wider | {name: None for name in ("per_bin", "max_row_tokens") if name in arguments}
-    spec.config.limit, spec.config.sample_id = None, list[str | int](part.rows)
-    spec.config.epochs = max(epoch for _, epoch in part.results)
+    if _is_a_larger_sample(spec, part):
+        wider = {"per_bin": part.selections[0].per_bin}
+    else:
+        wider = {"per_bin": None, "max_row_tokens": None}
+        wider |= {name: value for name, value in latest.task_args.items() if name in ("data", "bins", "max_words")}
+        spec.config.limit, spec.config.sample_id = None, list[str | int](part.rows)
+        spec.config.epochs = max(epoch for _, epoch in part.results)
+        header.plan.steps[0].params_passed["widened"] = True  # so that it is no `eval-set` command's
+    spec.task_args |= wider
+    passed = spec.task_args_passed | wider
+    spec.task_args_passed = {name: value for name, value in passed.items() if value is not None}
     spec.dataset.sample_ids, spec.dataset.samples = part.rows, len(part.rows)
-    # Given the first command again, `eval-set` might retry this log on that command's rows alone, and delete it.
-    header.plan.steps[0].params_passed["widened"] = True
+
+
+def _is_a_larger_sample(spec: EvalSpec, part: Part) -> bool:
+    """Whether the first command would have asked for just these rows, with a larger `per_bin`."""
+    if spec.config.limit or spec.config.sample_id or part.run.top_up or part.run.epochs != (spec.config.epochs or 1):
+        return False
+    old, (new, *others) = part.base.selections[0], part.selections
+    if others or isinstance(new.per_bin, dict) or not all(map(old.has, new.bins or ())):
+        return False
+    return replace(new, bins=old.bins, per_bin=old.per_bin) == old
 
 
 def _record(part: Part, latest: EvalSpec) -> dict[str, Any]:
