@@ -26,6 +26,12 @@ def mark_as_running(eval_id: str) -> Callable[[], None]:
     return end
 
 
+def mark_as_dead(eval_id: str) -> None:
+    """For a run that has ended here without closing its log. It leaves the mark that a killed one does."""
+    with suppress(OSError):
+        _mark(eval_id).touch()
+
+
 def is_running(eval_id: str) -> bool | None:
     """None if it left no mark, as on another machine."""
     if not _mark(eval_id).exists():

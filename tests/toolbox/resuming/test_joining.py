@@ -1,6 +1,8 @@
 """A run that has been resumed or topped up is one log, and Inspect's own tools are right about it."""
 
+import errno
 import json
+import os
 import shutil
 from pathlib import Path
 from zipfile import ZipFile
@@ -301,6 +303,23 @@ def test_a_full_disk_loses_nothing_and_the_next_resume_joins_the_logs(server):
     assert mrcr_command("resume", "logs").exit_code == 0
     assert len(only_log().samples) == 6
     assert server.requests == []
+
+
+def test_a_disk_that_fills_while_rows_are_sent_loses_none(server, monkeypatch):
+    run_with_row_1_failing(server)
+    replace = os.replace
+
+    def replace_until_a_row_is_sent(source, target):
+        if server.requests and str(target).endswith(".eval"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(source, target)
+
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr("os.replace", replace_until_a_row_is_sent)
+        assert "Free some space" in mrcr_command("resume", "logs").stderr
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert server.rows_sent == [1]
+    assert panel(only_log())["rows_scored"] == 3
 
 
 def test_a_joined_log_that_loses_its_end_is_mended_and_the_damaged_file_is_kept(server):

@@ -1,5 +1,6 @@
 """Which of a run's logs are the files that Inspect or a resume wrote, and which are the user's copies of them."""
 
+import re
 from collections import defaultdict
 from pathlib import PurePosixPath
 
@@ -7,7 +8,7 @@ from inspect_mrcr.toolbox.ledger.places import folder_of
 from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.runs import Run
 
-# The copies that a resume makes of a log end in these.
+# The copies that a resume makes of a log end in these. A copy of a copy has several.
 RECOVERED, GRADED, MENDED = "-recovered", "-graded", "-mended"
 
 
@@ -40,7 +41,7 @@ def may_be_deleted(log: Log, beside: list[Log]) -> bool:
 
 def stem_of(location: str) -> str:
     """What a file has in common with the copies that a resume makes of it."""
-    return location.rpartition(".")[0].removesuffix(GRADED).removesuffix(RECOVERED).removesuffix(MENDED)
+    return re.sub(f"(?:{RECOVERED}|{GRADED}|{MENDED})+$", "", location.rpartition(".")[0])
 
 
 def _likeness_to_a_copy(log: Log) -> tuple[bool, int]:

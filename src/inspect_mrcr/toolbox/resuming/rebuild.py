@@ -25,6 +25,7 @@ from inspect_mrcr.log_schema import (
 )
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.liveness import mark_as_dead
 from inspect_mrcr.runtime.meter import Meter
 from inspect_mrcr.runtime.watch import RunWatch
 from inspect_mrcr.toolbox.ledger.logs import read_logs
@@ -80,7 +81,8 @@ class Rerun:
         # After Ctrl-C, Inspect returns no log although it has written one.
         written, _ = read_logs(sorted(set(find_logs(folder, recursive=False)) - before))
         own = [log for log in written if self.run.logs[0].task_id in log.continues]
-        if any(log.is_open for log in own):
+        if unfinished := next((log for log in own if log.is_open), None):
+            mark_as_dead(unfinished.eval_id)
             raise MrcrError(f"Inspect could not finish its log in {folder}. Free some space, and run this again.")
         was_interrupted = not headers or headers[0].status == "cancelled"
         return Sent(own, was_interrupted, watch.outage, watch.model_change and self._stopped_by(watch.model_change))
