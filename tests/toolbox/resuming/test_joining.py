@@ -1,8 +1,6 @@
 """A run that has been resumed or topped up is one log, and Inspect's own tools are right about it."""
 
-import errno
 import json
-import os
 import shutil
 from pathlib import Path
 from zipfile import ZipFile
@@ -305,18 +303,22 @@ def test_a_full_disk_loses_nothing_and_the_next_resume_joins_the_logs(server):
     assert server.requests == []
 
 
-def test_a_disk_that_fills_while_rows_are_sent_loses_none(server, monkeypatch):
+# Inspect writes a log as it starts, and then replaces it.
+RESUME_WITH_ROOM_FOR_ONE_WRITE = """
+import errno, os, inspect_mrcr.cli
+replace = os.replace
+def replace_only_new_logs(source, target):
+    if str(target).endswith(".eval") and os.path.exists(target):
+        raise OSError(errno.ENOSPC, "No space left on device")
+    replace(source, target)
+os.replace = replace_only_new_logs
+inspect_mrcr.cli.main(["resume", "logs"])
+"""
+
+
+def test_a_disk_that_fills_while_rows_are_sent_loses_none(server):
     run_with_row_1_failing(server)
-    replace = os.replace
-
-    def replace_until_a_row_is_sent(source, target):
-        if server.requests and str(target).endswith(".eval"):
-            raise OSError(errno.ENOSPC, "No space left on device")
-        replace(source, target)
-
-    with monkeypatch.context() as full_disk:
-        full_disk.setattr("os.replace", replace_until_a_row_is_sent)
-        assert "Free some space" in mrcr_command("resume", "logs").stderr
+    assert "Free some space" in python(RESUME_WITH_ROOM_FOR_ONE_WRITE)[1]
     assert mrcr_command("resume", "logs").exit_code == 0
     assert server.rows_sent == [1]
     assert panel(only_log())["rows_scored"] == 3
