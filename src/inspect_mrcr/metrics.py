@@ -51,9 +51,8 @@ def selected_rows(scores: list[SampleScore]) -> Counter[Bin]:
     )
 
 
-def _represented_rows(scores: list[SampleScore]) -> Counter[Bin]:
+def _represented_rows(scores: list[SampleScore], selected: Counter[Bin]) -> Counter[Bin]:
     """How many of the set's rows the selected ones stand for. Up to release 0.4, a sample had only its own weight."""
-    selected = selected_rows(scores)
     by_weight = Counter({bin: selected[bin] * weight_of(rows[0]) for bin, rows in _by_bin(scores).items()})
     recorded = _of_the_run(scores, lambda score: fact_in(score.sample_metadata, "rows_represented", dict))
     return recorded or selected | by_weight
@@ -98,9 +97,10 @@ def overall() -> Metric:
 
 def _share_scored(scores: list[SampleScore]) -> float:
     """Of the selected rows, by their weights. It is 1 if the samples don't say which rows those were."""
-    selected, represented = selected_rows(scores), _represented_rows(scores)
+    selected = selected_rows(scores)
     if not (lost := selected - rows_by_bin(scores)):
         return 1
+    represented = _represented_rows(scores, selected)
     lost_weight = sum(represented[bin] * lost[bin] / selected[bin] for bin in lost)
     return 1 - lost_weight / represented.total()
 

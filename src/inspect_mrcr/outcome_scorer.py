@@ -6,7 +6,7 @@ from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value,
 from inspect_ai.solver import TaskState
 from inspect_ai.viewer import ScoreColorScale, TaskSamplesColumn, TaskSamplesSort, TaskSamplesView, ViewerConfig
 
-from inspect_mrcr.log_schema import NOT_OWN, OLD_SELECTED_KEY, SCORER, fact_in
+from inspect_mrcr.log_schema import NOT_OWN, OLD_SELECTED_KEY, OUTCOME_SCORER, SCORER, fact_in
 from inspect_mrcr.metrics import NOTHING, count_rows, rows_by_bin, selected_rows, weight_of
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.scorer import score_sample
@@ -86,10 +86,10 @@ def viewer_config() -> ViewerConfig:
         columns=[
             TaskSamplesColumn(id="sampleStatus"),
             TaskSamplesColumn(id="sampleId"),
-            TaskSamplesColumn.score("mrcr_outcome", "bin"),
-            TaskSamplesColumn.score("mrcr_outcome", "length"),  # bins' labels don't sort by length
-            TaskSamplesColumn.score("mrcr_outcome", "score"),
-            TaskSamplesColumn.score("mrcr_outcome", "outcome"),
+            TaskSamplesColumn.score(OUTCOME_SCORER, "bin"),
+            TaskSamplesColumn.score(OUTCOME_SCORER, "length"),  # bins' labels don't sort by length
+            TaskSamplesColumn.score(OUTCOME_SCORER, "score"),
+            TaskSamplesColumn.score(OUTCOME_SCORER, "outcome"),
             TaskSamplesColumn(id="input"),
             TaskSamplesColumn(id="answer"),
             TaskSamplesColumn(id="tokens"),
@@ -98,7 +98,7 @@ def viewer_config() -> ViewerConfig:
             TaskSamplesColumn(id="target", visible=False),
         ],
         multiline=False,
-        sort=[TaskSamplesSort.score("mrcr_outcome", "length")],
+        sort=[TaskSamplesSort.score(OUTCOME_SCORER, "length")],
         # A column's width follows its label's length, so the spaces make room for the values and the sorting arrow.
         score_labels={"bin": "length bin", "length": "length     ", "outcome": "outcome      ", SCORER: "full score"},
         score_color_scales={"score": zero_to_one, SCORER: zero_to_one},

@@ -124,6 +124,7 @@ def test_a_bin_that_overflowed_whole_has_no_mean(server):
     assert panel(log)["rows_scored"] == 0
     assert str(panel(log)["mean"]) == "nan"
     assert panel(log)["overall"] == 0
+    assert list(panel(log))[:3] == ["overall", "mean", "stderr"]
     assert list(panel(log))[3:] == ["rows_scored", "rows_selected", "unscored_8k-16k", "context_overflow"]
 
 

@@ -60,6 +60,10 @@ class Selection:
         return replace(cls(**logged), bins=bins, per_bin=parse_per_bin(logged["per_bin"], bins), parts=parts)
 
 
+def selection_for(bin: Bin, selections: list[Selection]) -> Selection | None:
+    return next((each for each in selections if each.has(bin)), None)
+
+
 def parse_selection(given: dict[str, Any], protocol: LabProtocol) -> Selection:
     typed_bins = given.get("bins", protocol.bins)
     bins = parse_bins(typed_bins)

@@ -4,7 +4,7 @@ from inspect_ai.model import Model, get_model_info
 
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.runtime.forecast import Forecast, Range
-from inspect_mrcr.runtime.providers.model_facts import address_from_environment, named_address
+from inspect_mrcr.runtime.providers.model_facts import chosen_address
 from inspect_mrcr.runtime.providers.price_book import PriceBook, inspects_price
 
 # A run is large if it has more prompt tokens than this, and more rows a bin than the smaller run that it suggests.
@@ -13,7 +13,7 @@ LARGE_TOKENS, FEW_PER_BIN = 20_000_000, 5
 
 def cost_of(requests: list[Entry], model: Model, is_deepminds: bool, window: int | None, batch: bool) -> Range | None:
     """As `mrcr plan` gives it. `window` is the one that the server says it has."""
-    address = named_address(model) or address_from_environment(model)
+    address = chosen_address(model)
     info = get_model_info(model)
     given = inspects_price(info.cost.model_dump()) if info and info.cost else None
     price = given or PriceBook().price_of(str(model), address)

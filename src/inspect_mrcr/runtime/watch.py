@@ -167,7 +167,6 @@ class RunWatch:
         entries = [self._entries[row] for row in ids]
         sent = [entry for entry in entries for _ in range(requests[entry.id])]
         meter = self.meter or Meter()
-        progress = Progress(f"{task.model}, {record.needles} needles", sent, window)
         run = LiveRun(
             spec=task,
             model=model,
@@ -177,7 +176,7 @@ class RunWatch:
             lookup=lookup,
             answerers=AnswererWatch(resume.expects if resume else [], server.loaded, warn_once_a_run),
             scheduler=Scheduler(task, model, self._entries, requests, self._options, lookup, meter, warn_once_a_run),
-            progress=progress,
+            progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
             set_up=SetUpWarnings(lookup),
             end=mark_as_running(task.eval_id),
             on_warning=self.on_warning,
@@ -187,7 +186,7 @@ class RunWatch:
         if not resume or resume.joined:  # `mrcr resume` has its own forecast, and an import sends nothing
             is_deepminds = PROTOCOLS[record.protocol].task == DEEPMIND_TASK
             cost = cost_of(sent, model, is_deepminds, server.window, run.scheduler.is_batched)
-            progress.announce(size_words(sent, cost))
+            run.progress.announce(size_words(sent, cost))
         for warning in run.set_up.at_start(entries, window):
             warn_once_a_run(warning)
         if run.scheduler.is_batched:

@@ -5,13 +5,13 @@ import json
 import pytest
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.solver import generate, system_message
-from support.running import run_with_row_1_failing, standing
+from support.running import resume_without_joining, run_with_row_1_failing, standing
 
 from inspect_mrcr import MrcrError, report_table, resume_runs
 
 
 def resumed_header(**options):
-    return read_eval_log(resume_runs("logs", **options)[0].log, header_only=True)
+    return read_eval_log(resume_without_joining("logs", **options), header_only=True)
 
 
 def test_joined_opening_turns_stay_joined(server):
@@ -33,6 +33,7 @@ def test_a_solvers_other_models_are_kept(server):
     solver = [system_message("Be brief."), generate()]
     run_with_row_1_failing(server, solver=solver, model_roles={"helper": "mrcr/random-needle"})
     assert resumed_header().eval.model_roles["helper"].model == "mrcr/random-needle"
+    assert read_eval_log(resume_runs("logs")[0].log).eval.model_roles["helper"].model == "mrcr/random-needle"
     assert json.loads(report_table("logs")["settings"][0])["role_helper"] == "mrcr/random-needle"
 
 

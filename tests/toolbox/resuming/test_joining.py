@@ -58,10 +58,10 @@ def regraded(log):
     return score(log, [mrcr_scorer(), mrcr_outcome()], action="overwrite", model="mrcr/oracle")
 
 
-def sweep(server, log_dir="logs", epochs=None, model_args=None, **options):
+def sweep(server, log_dir="logs", model_args=None, **options):
     task_args = {"data": "rows.jsonl", **options}
     model = server.model(**model_args or {})
-    return eval_set(mrcr_2needle, log_dir, task_args=task_args, **model, epochs=epochs, retry_attempts=0)[0]
+    return eval_set(mrcr_2needle, log_dir, task_args=task_args, **model, retry_attempts=0)[0]
 
 
 @pytest.fixture(autouse=True)

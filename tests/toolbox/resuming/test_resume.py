@@ -31,6 +31,7 @@ def test_a_timeout_is_raised_and_only_that_row_is_sent(server):
     assert line.lacking == 0
     assert standing() == [[3, 1, False, False]]
     assert server.requests[0].body["temperature"] == 0.5
+    assert read_eval_log(line.log).eval.metadata["mrcr_resume"]["joined"]["model_args"]["client_timeout"] == 900
     assert "-M client_timeout=900" in mrcr_command("resume", "logs", "--epochs", 2, "--dry-run").stderr
 
 
@@ -171,6 +172,8 @@ def test_a_key_in_a_log_is_not_used(server):
     assert resumed.exit_code == 0
     assert "Not taken from the log, as it may hold a key: api_key_var" in resumed.stderr
     assert "-M api_key_var" not in resumed.stderr
+    [joined] = Path("logs").glob("*.eval")
+    assert read_eval_log(joined).eval.metadata["mrcr_resume"]["joined"]["model_args"] == {}
 
 
 def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server):

@@ -46,9 +46,14 @@ def named_address(model: "Model") -> str | None:
     return model.explicit_base_url or at_port or address_variable(str(model))
 
 
+def chosen_address(model: "Model") -> str | None:
+    """With one that the provider's client took from a variable of its own."""
+    return named_address(model) or address_from_environment(model)
+
+
 def own_server(model: "Model") -> str | None:
     """The host, port and path of a server that the user runs. They hold no key. A hosted model has none."""
-    provider, address = provider_facts(str(model)), named_address(model) or address_from_environment(model)
+    provider, address = provider_facts(str(model)), chosen_address(model)
     if not (address and (provider.is_self_hosted or provider.takes_any_server)):
         return None
     if re.match(_ONLY_HOSTED, str(model)) or (address.startswith("https://") and provider_at(address)):

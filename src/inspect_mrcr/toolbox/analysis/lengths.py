@@ -15,7 +15,7 @@ class Lengths:
     """A row that never ran has no length in its own log, so all the runs on its set are asked."""
 
     def __init__(self, runs: list[Run]) -> None:
-        known = {row: length for run in runs for log in run.logs for row, length in log.record.out_of_range.items()}
+        known = {row: length for run in runs for row, length in run.unsent_lengths.items()}
         known |= {result.row: result.length for run in runs for result in run.results.values() if result.length}
         self._of_row = {row: bin_of_id(row).nearest_length(length) for row, length in known.items()}
         self._rows_run = {row for run in runs for row in run.rows}

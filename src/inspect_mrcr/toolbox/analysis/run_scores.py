@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.rules.bins import Bin, bin_of_id, row_weight
-from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, bin_aggregate
+from inspect_mrcr.toolbox.analysis.aggregates import MEAN_ALL, Aggregate, bin_aggregate
 from inspect_mrcr.toolbox.analysis.statistics import (
     Estimate,
     RowMean,
@@ -216,8 +216,6 @@ def other_mean_of(run: Run) -> OtherMean | None:
     log = next((log for log in run.logs if {log.location} == locations), None)
     if not (log and log.logged_mean and run.keys_with(Status.SCORED)):
         return None
-    scores = RunScores.of(run, "official")
-    rows = [(row.score, scores.by_bin[bin].row_weight) for bin, rows in scores.values.items() for row in rows.values()]
-    ours = fmean([score for score, _ in rows], [weight for _, weight in rows])
+    ours = RunScores.of(run, "official").estimate(MEAN_ALL).mean
     is_the_same = math.isclose(ours, log.logged_mean.value, abs_tol=LEAST_SHOWN)
     return None if is_the_same else OtherMean(log.logged_mean, ours)

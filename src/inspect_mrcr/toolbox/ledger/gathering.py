@@ -90,9 +90,9 @@ def _share_lengths(one: Run, other: Run) -> bool:
 def _selects_a_row_of(run: Run, other: Run) -> bool:
     """Whether its range of lengths holds one, even if it didn't draw that row."""
     too_long = run.rows_with(Status.TOO_LONG)
-    wholly_too_long = set(map(bin_of_id, too_long)) - {bin_of_id(row) for row, _ in run.asked}
+    wholly_too_long = set(map(bin_of_id, too_long)) - set(map(bin_of_id, run.asked_rows))
     bins = run.selected_bins - wholly_too_long
-    rows = {row for row, _ in other.asked} - too_long - run.out_of_range
+    rows = other.asked_rows - too_long - run.out_of_range
     return any(bin_of_id(row) in bins for row in rows)
 
 

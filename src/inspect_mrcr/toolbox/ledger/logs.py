@@ -23,7 +23,7 @@ from inspect_mrcr.rules.answerers import is_another_model
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
 from inspect_mrcr.toolbox.ledger.records import Key, Log, LoggedMean, Result, Skipped, Status, TopUp
-from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS, read_result, replaced_result, score_names
+from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS, read_results, replaced_result, score_names
 from inspect_mrcr.toolbox.ledger.settings import settings_of
 
 
@@ -84,7 +84,7 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
     spec = header.eval
     if header.status == "success" and not summaries:
         raise MrcrError("it holds no samples. Run without --no-log-samples.")
-    results = [read_result(summary, location, header) for summary in summaries if summary.get("completed")]
+    results = read_results(summaries, location, header)
     if header.invalidated:
         _mark_invalidated(results, location)
     address = next((summary["metadata"]["address"] for summary in summaries if "address" in summary["metadata"]), None)

@@ -13,6 +13,8 @@ from inspect_mrcr._util.tables import TABLE_SUFFIXES
 
 Logs = str | Path | Sequence[str | Path]
 
+MENDED = "-mended"
+
 
 def find_logs(places: Logs, recursive: bool = True) -> list[str]:
     return sorted({location for place in listed_places(places) for location in _find(place, recursive)})
@@ -24,7 +26,7 @@ def folder_of(location: str) -> str:
 
 def mended_copy_of(location: str) -> str:
     """Where `mrcr resume` puts what it can read of a damaged log."""
-    return f"{location.removesuffix('.eval')}-mended.eval"
+    return f"{location.removesuffix('.eval')}{MENDED}.eval"
 
 
 def listed_places(places: Logs) -> list[str]:

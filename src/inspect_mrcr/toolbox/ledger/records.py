@@ -190,11 +190,11 @@ class Log:
     results: list[Result]
     was_refused: bool
     """A resume that met another model before any score, and so adds nothing to its run but its bill."""
-    is_batched: bool = False
-    joined: JoinRecord | None = None
-    replaced: list[Result] = field(default_factory=list)
+    is_batched: bool
+    joined: JoinRecord | None
+    replaced: list[Result]
     """The requests whose samples were left out when it was joined. They count only for the bill."""
-    logged_mean: LoggedMean | None = None
+    logged_mean: LoggedMean | None
 
     @cached_property
     def age(self) -> tuple[str, int, str, str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
-from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.options.selection import Selection, selection_for
 from inspect_mrcr.rules.answerers import Answerer, is_another_model
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.toolbox.ledger.counting import counted_results
@@ -79,6 +79,10 @@ class Run:
     def asked(self) -> set[Key]:
         return self.results.keys() - self.keys_with(Status.TOO_LONG)
 
+    @property
+    def asked_rows(self) -> set[str]:
+        return {row for row, _ in self.asked}
+
     @cached_property
     def sent(self) -> set[Key]:
         """What it set out to get replies to, which for an import is only what its file had."""
@@ -91,7 +95,10 @@ class Run:
     @property
     def requests(self) -> list[Result]:
         """Everything that was sent, with what failed or was replaced. Copies of one sample count once."""
-        return _requests_in(self.all_logs) if self.logs else list(self.results.values())
+        if not self.logs:
+            return list(self.results.values())
+        copies = [result for log in self.all_logs for result in (*log.replaced, *log.results)]
+        return list({(result.key, result.request): result for result in copies}.values())
 
     @property
     def top_up_requests(self) -> list[Result]:
@@ -215,7 +222,7 @@ class Run:
         return selections
 
     def selection_of(self, bin: Bin) -> Selection | None:
-        return next((each for each in self.selections if each.has(bin)), None)
+        return selection_for(bin, self.selections)
 
     @property
     def selected_bins(self) -> set[Bin]:
@@ -233,14 +240,18 @@ class Run:
     def _latest(self) -> Result:
         return max(self.results.values(), key=lambda result: result.started, default=Result("", 1, Status.NOT_RUN))
 
+    @property
+    def unsent_lengths(self) -> dict[str, int]:
+        """Of the rows that any of its logs left out as out of range."""
+        return {row: length for log in self.logs for row, length in log.record.out_of_range.items()}
+
     @cached_property
     def out_of_range(self) -> set[str]:
         """The rows that `bins` leaves out of a bin that it covers in part."""
         selections = self.selections
-        lengths = {row: length for log in self.logs for row, length in log.record.out_of_range.items()}
         return {
             row
-            for row, length in lengths.items()
+            for row, length in self.unsent_lengths.items()
             if not any(selection.covers(bin_of_id(row), length) for selection in selections)
         }
 
@@ -261,11 +272,6 @@ class Run:
                     f"{location} was graded by release 0.1, which scored replies that a server broke off. "
                     "Regrading with `inspect score` takes any out, and `mrcr resume` runs them again."
                 )
-
-
-def _requests_in(logs: list[Log]) -> list[Result]:
-    copies = [result for log in logs for result in (*log.replaced, *log.results)]
-    return list({(result.key, result.request): result for result in copies}.values())
 
 
 def _latest_top_up(logs: list[Log]) -> TopUp | None:

@@ -32,15 +32,24 @@ BULKY_FIELDS = {"messages", "events", "events_data", "attachments", "store"}
 _SCORER_NAME = re.compile(rf"{SCORER}\d*")
 
 
+def bare_name(registry_name: str) -> str:
+    """Without the package that it is from."""
+    return registry_name.rpartition("/")[2]
+
+
 def score_names(header: EvalLog, scorer: str) -> list[str]:
     """The names under which a log has the scores of this scorer of ours. Users may choose their own."""
-    ours = [each for each in header.eval.scorers or [] if each.name.rpartition("/")[2] == scorer]
-    return [each.score_name or scorer for each in ours]
+    return [each.score_name or scorer for each in header.eval.scorers or [] if bare_name(each.name) == scorer]
 
 
-def read_result(summary: dict[str, Any], location: str, header: EvalLog) -> Result:
+def read_results(summaries: list[dict[str, Any]], location: str, header: EvalLog) -> list[Result]:
+    names = score_names(header, SCORER)
+    return [_read_result(summary, location, header, names) for summary in summaries if summary.get("completed")]
+
+
+def _read_result(summary: dict[str, Any], location: str, header: EvalLog, names: list[str]) -> Result:
     sample = SampleMetadata(**_whole_metadata(summary, location))
-    names, scores = score_names(header, SCORER), summary.get("scores") or {}
+    scores = summary.get("scores") or {}
     grades = [score for name, score in scores.items() if name in names or _SCORER_NAME.fullmatch(name)]
     grade = grades[-1] if grades else {}
     result = Result(
@@ -80,7 +89,8 @@ def read_result(summary: dict[str, Any], location: str, header: EvalLog) -> Resu
     result.may_be_broken_off = found.is_from_first_release and not found.exact_match
     result.prompt_cut = bool(found.prompt_cut)
     if result.status is Status.SCORED:
-        result.scores = {name: float(metric.read(_value_of(grade), found)) for name, metric in METRICS.items()}
+        value = _value_of(grade)
+        result.scores = {name: float(metric.read(value, found)) for name, metric in METRICS.items()}
         result.diagnosis = found.outcome
         result.returned = found.returned_needle
         result.needle_visible = found.needle_visible

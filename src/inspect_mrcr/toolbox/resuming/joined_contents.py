@@ -25,7 +25,7 @@ from inspect_mrcr.runtime.inspect_adapter.joined_log import SampleCopy
 from inspect_mrcr.runtime.inspect_adapter.live_log import join_recomputed_tables, tag_unscored
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
 from inspect_mrcr.toolbox.ledger.records import Key, Result, Status
-from inspect_mrcr.toolbox.ledger.samples import replaced_sample
+from inspect_mrcr.toolbox.ledger.samples import bare_name, replaced_sample
 from inspect_mrcr.toolbox.resuming.arguments import LIMITS
 from inspect_mrcr.toolbox.resuming.parts import Part
 from inspect_mrcr.toolbox.resuming.run_source import latest_header
@@ -78,7 +78,9 @@ def joined_header(part: Part, samples: list[SampleCopy]) -> EvalLog:
         spec.metadata[FOLDERS_KEY] = folders
     _use_latest_metrics(spec, latest.eval)
     _add_results(header, part, samples)
-    _add_ending(header, part, samples)
+    _add_status(header, part)
+    _add_history(header, part)
+    _add_usage(header, part, samples)
     return header
 
 
@@ -115,12 +117,11 @@ def _is_a_larger_sample(spec: EvalSpec, part: Part) -> bool:
 def _record(part: Part, latest: EvalSpec) -> dict[str, Any]:
     run = part.run
     kept = {(result.key, result.request) for result in part.results.values()}
-    requests = [result for result in run.requests if result.bin in part.bins]
     joined = JoinRecord(
         last_created=max(log.created for log in run.all_logs),
         package_versions=sorted({version for log in part.replaces for version in log.versions}),
         was_killed=any(log.was_killed for log in part.replaces),
-        replaced=[replaced_sample(result) for result in requests if (result.key, result.request) not in kept],
+        replaced=[replaced_sample(result) for result in part.requests if (result.key, result.request) not in kept],
         task_args=latest.task_args,
         model_args=latest.model_args,
         limits={name: getattr(latest.config, name) for name in LIMITS},
@@ -139,9 +140,9 @@ def _record(part: Part, latest: EvalSpec) -> dict[str, Any]:
 
 def _use_latest_metrics(spec: EvalSpec, latest: EvalSpec) -> None:
     """The run may have been started by a release that had fewer."""
-    metrics = {scorer.name.rpartition("/")[2]: scorer.metrics for scorer in latest.scorers or []}
+    metrics = {bare_name(scorer.name): scorer.metrics for scorer in latest.scorers or []}
     for scorer in spec.scorers or []:
-        scorer.metrics = metrics.get(scorer.name.rpartition("/")[2], scorer.metrics)
+        scorer.metrics = metrics.get(bare_name(scorer.name), scorer.metrics)
 
 
 def _add_results(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
@@ -162,7 +163,7 @@ def _add_results(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None
 
 def _recompute(log: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
     """The summaries have all that a metric reads."""
-    names = {scorer.score_name or scorer.name.rpartition("/")[2] for scorer in log.eval.scorers or []}
+    names = {scorer.score_name or bare_name(scorer.name) for scorer in log.eval.scorers or []}
     log.samples = [_as_scored(sample.summary, names, part) for sample in samples]
     recompute_metrics(log)
 
@@ -176,7 +177,7 @@ def _as_scored(summary: dict[str, Any], score_names: set[str], part: Part) -> Ev
     return EvalSample(**sample)
 
 
-def _add_ending(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
+def _add_status(header: EvalLog, part: Part) -> None:
     run, rows = part.run, set(part.rows)
     lacking = run.lacking & part.results.keys()
     header.status = "error" if lacking else "success"
@@ -184,6 +185,9 @@ def _add_ending(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
     header.invalidated = not run.rows_with(Status.INVALIDATED).isdisjoint(rows)
     tag_unscored(header.eval, len(rows - run.rows_with(Status.SCORED)))
 
+
+def _add_history(header: EvalLog, part: Part) -> None:
+    """The edits to the tags and metadata of all its logs, and the time from the first to the last."""
     parts = [read_eval_log(log.location, header_only=True) for log in part.replaces]
     updates = {update.model_dump_json(): update for each in parts for update in each.log_updates or []}
     header.log_updates = list(updates.values()) or None
@@ -191,12 +195,16 @@ def _add_ending(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
     header.stats.started_at = min(each.stats.started_at or each.eval.created for each in parts)
     header.stats.completed_at = max(each.stats.completed_at or each.eval.created for each in parts)
 
+
+def _add_usage(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
     by_model: dict[str, ModelUsage] = defaultdict(ModelUsage)
-    for usage in (usage for result in run.requests if result.bin in part.bins for usage in result.counted_attempts):
-        by_model[usage.model] += as_inspects_usage(usage)
+    for result in part.requests:
+        for usage in result.counted_attempts:
+            by_model[usage.model] += as_inspects_usage(usage)
     by_role: dict[str, ModelUsage] = defaultdict(ModelUsage)
-    for role, used in (each for sample in samples for each in sample.summary.get("role_usage", {}).items()):
-        by_role[role] += ModelUsage(**used)
+    for sample in samples:
+        for role, used in sample.summary.get("role_usage", {}).items():
+            by_role[role] += ModelUsage(**used)
     header.stats.model_usage, header.stats.role_usage = dict(by_model), dict(by_role)
 
 

@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from pathlib import PurePosixPath
 
-from inspect_mrcr.toolbox.ledger.places import folder_of
+from inspect_mrcr.toolbox.ledger.places import MENDED, folder_of
 from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.runs import Run
 
-# The copies that a resume makes of a log end in these. A copy of a copy has several.
-RECOVERED, GRADED, MENDED = "-recovered", "-graded", "-mended"
+# The copies that a resume makes of a log end in these, or in `MENDED`. A copy of a copy has several.
+RECOVERED, GRADED = "-recovered", "-graded"
 
 
 def own_logs(run: Run) -> list[Log]:

@@ -27,11 +27,16 @@ class Part:
     def results(self) -> dict[Key, Result]:
         return {key: self.run.results[key] for key in sorted(self.run.asked) if bin_of_id(key[0]) in self.bins}
 
+    @cached_property
+    def requests(self) -> list[Result]:
+        """With those that failed or were replaced."""
+        return [result for result in self.run.requests if result.bin in self.bins]
+
     @property
     def rows(self) -> list[str]:
         return list(by_row(self.results))
 
-    @property
+    @cached_property
     def latest(self) -> Log:
         """The one that says how its rows were last sent."""
         return max((log for log in self.replaces if not log.was_refused), key=lambda log: log.age, default=self.base)
@@ -51,7 +56,7 @@ class Part:
     def record(self) -> RunRecord:
         if not self.has_grown:
             return self.base.record
-        lengths = {row: length for log in self.run.logs for row, length in log.record.out_of_range.items()}
+        lengths = self.run.unsent_lengths
         changes = {
             "selection": self.selections[-1].as_json(),
             "too_long": sorted(row for row in self.run.rows_with(Status.TOO_LONG) if bin_of_id(row) in self.bins),

@@ -98,7 +98,7 @@ def rebuild(run: Run, again: set[Key], changes: Changes) -> Rerun:
     """`again` are the rows that have a result and are to be sent all the same."""
     widening = {name: value for name, value in changes.task_args.items() if name in WIDENING}
     done = _done(run) - again
-    wanted = run.asked | _every_epoch({row for row, _ in run.asked}, changes.epochs or 0)
+    wanted = run.asked | _every_epoch(run.asked_rows, changes.epochs or 0)
     must_draw = widening or run.has_unknown_rows
     if not (must_draw or wanted - done):
         return Rerun(run)

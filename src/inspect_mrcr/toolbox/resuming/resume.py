@@ -105,7 +105,7 @@ def resume_runs(
         if dry_run:
             return resumed
         if recovery.doubts and not force:
-            if not to_send:
+            if not to_send:  # nothing is joined either, since that deletes logs
                 return resumed
             raise MrcrError("Nothing was sent, since the rows above may be paid for twice. To send them, add --force.")
         for rerun in to_send:

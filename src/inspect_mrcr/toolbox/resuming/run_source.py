@@ -96,6 +96,6 @@ def _load(run: Run, options: dict[str, Any]) -> SelectedRows:
         is_same_set = same_files and (found.dataset, found.revision) == (record.dataset, record.revision)
         if not (is_same_set or found.sha256 == record.sha256):
             raise MrcrError(f"{options['data']} is not the data that {run.name} ran on: its content differs. {cure}")
-    if absent := {row for row, _ in run.asked} - {entry.id for entry in rows.entries}:
+    if absent := run.asked_rows - {entry.id for entry in rows.entries}:
         raise MrcrError(f"{options['data']} lacks rows of {run.name}, such as {min(absent)}. {cure}")
     return rows

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.options.selection import Selection, selection_for
 from inspect_mrcr.options.values import as_typed, parse_bins, parse_per_bin, parse_size, parse_spans
 from inspect_mrcr.rules.bins import Bin, bin_of_id, parts_of_bins
 from inspect_mrcr.toolbox.ledger.runs import Run
@@ -29,7 +29,7 @@ def widened_selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list
     """`bins` are those of the data that was loaded. A new bin is chosen as the run's latest were."""
     selections = _as_samples(run) if run.was_limited else run.selections
     latest, new_bins = selections[-1], bins_asked_for(typed)
-    bins = [bin for bin in bins if new_bins is None or bin in new_bins or _selection_of(bin, selections)]
+    bins = [bin for bin in bins if new_bins is None or bin in new_bins or selection_for(bin, selections)]
     # A list of counts is for the bins that were given, or else for the run's.
     counts = parse_per_bin(typed.get("per_bin"), parse_bins(typed.get("bins")) or tuple(bins))
     filters: dict[str, Any] = {name: parse_size(name, typed[name]) for name in LENGTH_FILTERS if name in typed}
@@ -39,7 +39,7 @@ def widened_selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list
 
     alike: dict[Selection, dict[Bin, int | None]] = defaultdict(dict)
     for bin in bins:
-        own = _selection_of(bin, selections)
+        own = selection_for(bin, selections)
         sizes = [own.size_of(bin)] if own else []
         if "per_bin" in typed and (not isinstance(counts, dict) or bin in counts):
             sizes.append(Selection(per_bin=counts).size_of(bin))
@@ -56,19 +56,15 @@ def rows_held(run: Run, widened: Selection) -> set[str]:
     """The rows that count towards its `per_bin`. Where a bin's range has grown, its sample is drawn anew."""
     if run.has_unknown_rows:  # only the sample itself can show which they were
         return set()
-    rows = {row for row, _ in run.asked} if run.was_limited else run.rows
+    rows = run.asked_rows if run.was_limited else run.rows
     own = {bin: selection.spans_in(bin) for bin in run.in_source if (selection := run.selection_of(bin))}
     same_range = {bin for bin, spans in own.items() if spans == widened.spans_in(bin)}
     return {row for row in rows if bin_of_id(row) in same_range}
 
 
-def _selection_of(bin: Bin, selections: list[Selection]) -> Selection | None:
-    return next((each for each in selections if each.has(bin)), None)
-
-
 def _as_samples(run: Run) -> list[Selection]:
     """A run that `--limit` or `--sample-id` cut short asked for only the bins and the counts that it has."""
-    counts = Counter(map(bin_of_id, {row for row, _ in run.asked}))
+    counts = Counter(map(bin_of_id, run.asked_rows))
     samples = []
     for selection in run.selections:
         samples += _with_sizes(selection, {bin: counts[bin] for bin in sorted(counts) if selection.has(bin)})
