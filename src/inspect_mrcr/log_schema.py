@@ -5,7 +5,7 @@ Users keep logs, so a field may be added here, with a default, but never renamed
 
 from collections.abc import Callable, Iterable
 from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from inspect_ai.model import ModelUsage
 from pydantic import BaseModel, ConfigDict
@@ -116,6 +116,8 @@ class JoinRecord(_Logged):
     last_created: str
     """When the latest of them was."""
     package_versions: list[str]
+    last_status: Literal["started", "success", "cancelled", "error"]
+    """How the latest ended. The header's status says only whether rows are lacking."""
     was_killed: bool
     replaced: list[ReplacedSample]
     task_args: dict[str, Any]

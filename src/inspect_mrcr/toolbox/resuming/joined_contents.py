@@ -73,7 +73,7 @@ def joined_header(part: Part, samples: list[SampleCopy]) -> EvalLog:
     if part.has_grown:
         _widen_command(header, latest.eval, part)
 
-    spec.metadata = (spec.metadata or {}) | {RECORD_KEY: part.record.logged(), RESUME_KEY: _record(part, latest.eval)}
+    spec.metadata = (spec.metadata or {}) | {RECORD_KEY: part.record.logged(), RESUME_KEY: _record(part, latest)}
     if folders := (latest.eval.metadata or {}).get(FOLDERS_KEY):
         spec.metadata[FOLDERS_KEY] = folders
     _use_latest_metrics(spec, latest.eval)
@@ -114,17 +114,18 @@ def _is_a_larger_sample(spec: EvalSpec, part: Part) -> bool:
     return replace(new, bins=old.bins, per_bin=old.per_bin) == old
 
 
-def _record(part: Part, latest: EvalSpec) -> dict[str, Any]:
+def _record(part: Part, latest: EvalLog) -> dict[str, Any]:
     run = part.run
     kept = {(result.key, result.request) for result in part.results.values()}
     joined = JoinRecord(
         last_created=max(log.created for log in run.all_logs),
         package_versions=sorted({version for log in part.replaces for version in log.versions}),
+        last_status=latest.status,
         was_killed=any(log.was_killed for log in part.replaces),
         replaced=[replaced_sample(result) for result in part.requests if (result.key, result.request) not in kept],
-        task_args=latest.task_args,
-        model_args=latest.model_args,
-        limits={name: getattr(latest.config, name) for name in LIMITS},
+        task_args=latest.eval.task_args,
+        model_args=latest.eval.model_args,
+        limits={name: getattr(latest.eval.config, name) for name in LIMITS},
     )
     record = ResumeRecord(
         format=FORMAT,

@@ -35,9 +35,10 @@ def load_source(run: Run, changes: Changes, new_bins: set[Bin] | None) -> RunSou
 
 
 def latest_header(log: Log) -> EvalLog:
-    """With the arguments that the log's run was last sent with."""
+    """With the arguments that the log's run was last sent with, and how that ended."""
     header = read_eval_log(log.location, header_only=True)
     if log.joined:
+        header.status = log.joined.last_status
         header.eval.task_args, header.eval.model_args = log.joined.task_args, log.joined.model_args
         header.eval.config = header.eval.config.model_copy(update=log.joined.limits)
     return header
