@@ -25,7 +25,7 @@ def test_answers_overflows_and_failures(server, client, warnings):
     assert answer == "right_needle"
     assert overflow == "context_overflow"
     assert "Bad luck" in failure
-    assert sum(len(batch["bodies"]) for batch in server.batches.values()) == 3
+    assert sum(len(batch.bodies) for batch in server.batches.values()) == 3
     assert warnings.count(BATCH_OUTLIVES_US) == 1
 
 
@@ -38,7 +38,7 @@ def test_the_limit_on_enqueued_tokens_is_named_and_its_cure_works(server, count)
     [line] = resume_runs("logs", task_args={"batch_tokens": 14_000})
     assert line.lacking == 0
     assert len(server.requests) == count
-    assert {batch["status"] for batch in server.batches.values()} == {"completed"}
+    assert {batch.status for batch in server.batches.values()} == {"completed"}
 
 
 @pytest.mark.parametrize("client", ["openai", "anthropic"])

@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import math
 import re
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-from support import api_bodies
+from support import api_bodies, batch_api
 from support.api_bodies import Failure, Reply
 from support.rows import row_of
 
@@ -76,11 +75,6 @@ EVENT_STREAM = {"content-type": "text/event-stream"}
 BAD_LUCK = Failure(400, "Bad luck")  # an error that is not retried, and that says nothing of the other rows
 TOO_LONG = Failure(400, "prompt is too long")  # an overflow that every API can give in one form
 BEDROCK_KEYS = {"region_name": "us-east-1", "aws_access_key_id": "test", "aws_secret_access_key": "test"}
-_BATCH_LINES = {
-    "/content": api_bodies.openai_batch_line,
-    "/results": api_bodies.anthropic_batch_line,
-    ":download": api_bodies.gemini_batch_line,
-}
 
 
 class Request:
@@ -119,15 +113,13 @@ class Request:
         return self.prefix + self.needle()
 
 
-class ModelServer(Loopback):
+class ModelServer(Loopback, batch_api.BatchApi):
     """Speaks the APIs of OpenAI, Anthropic, Gemini and Bedrock, and batches. `script` decides each response."""
 
     def __init__(self, is_up=True):
         super().__init__(_ModelHandler, is_up)
+        batch_api.BatchApi.__init__(self)
         self.script = lambda request: request.answer
-        self.batches = {}
-        self.uploaded = b""
-        self.enqueued_limit = None
         self.key_is_bad = False
         self.pages = {}
         """What it says of itself, by path. A function is given the request's body."""
@@ -174,12 +166,15 @@ class ModelServer(Loopback):
         models = ",".join(f"openai-api/local/{name}" for name in names or ["m"])
         return ["--model", models, "--model-base-url", f"{self.url}/v1"]
 
+    def size_of(self, body):
+        return Request(body).size
+
     def respond(self, body, headers=None, is_batched=False):
         request = Request(body)
         request.headers, request.is_batched = headers, is_batched
         self.requests.append(request)
         result = self.script(request)
-        if isinstance(result, str) and result not in (HANG, DROP, HALF_SENT):
+        if isinstance(result, str) and result not in (HANG, DROP, HALF_SENT, batch_api.EXPIRED):
             result = Reply(result)
         if isinstance(result, Reply) and result.prompt_tokens is None:
             result.prompt_tokens = request.size // 2
@@ -193,16 +188,8 @@ class _ModelHandler(Handler):
             return self.do_GET()
         if self.path.startswith("/api/"):
             return self._send_page(json.loads(raw))
-        if "/upload/" in self.path or self.path.endswith(":batchGenerateContent"):
-            return self._serve_gemini_batch(raw)
-        if self.path.endswith("/files"):
-            lines = [json.loads(line) for line in raw.splitlines() if line.startswith(b"{")]
-            return self.send(200, {"id": self._enqueue({line["custom_id"]: line["body"] for line in lines})})
-        if "/messages/batches" in self.path:
-            name = self._enqueue({each["custom_id"]: each["params"] for each in json.loads(raw)["requests"]})
-            return self.send(200, {"id": name})
-        if self.path.endswith("/batches"):
-            return self.send(200, {"id": json.loads(raw)["input_file_id"]})
+        if batch_api.is_batch_path(self.path):
+            return batch_api.serve_post(self, raw)
         body = json.loads(raw)
         result = self.server.respond(body, self.headers)
         if result == HANG:
@@ -236,19 +223,6 @@ class _ModelHandler(Handler):
         else:
             self.send(200, api_bodies.chat_completion(reply))
 
-    def _serve_gemini_batch(self, raw):
-        if self.headers["x-goog-upload-command"] == "start":
-            return self.send(200, {}, {"x-goog-upload-url": f"{self.server.url}/upload/parts"})
-        if self.path.endswith(":batchGenerateContent"):
-            file = json.loads(raw)["batch"]["inputConfig"]["fileName"]
-            return self.send(200, {"name": file.replace("files/", "batches/"), "metadata": {}})
-        self.server.uploaded += raw
-        if "finalize" not in self.headers["x-goog-upload-command"]:
-            return self.send(200, {}, {"x-goog-upload-status": "active"})
-        lines, self.server.uploaded = map(json.loads, self.server.uploaded.splitlines()), b""
-        name = self._enqueue({line["key"]: line["request"] for line in lines})
-        self.send(200, {"file": {"name": f"files/{name}"}}, {"x-goog-upload-status": "final"})
-
     def _send_page(self, body=None):
         self.server.pages_asked.append(self.path)
         page = self.server.pages.get(self.path, {"data": []})
@@ -260,49 +234,12 @@ class _ModelHandler(Handler):
             return
         self.send(*((page.status, page.body) if isinstance(page, Raw) else (200, page)))
 
-    def _enqueue(self, bodies):
-        """A batch waits until it is first asked after. A token is two characters."""
-        tokens = sum(Request(body).size // 2 for body in bodies.values())
-        waiting = sum(batch["tokens"] for batch in self.server.batches.values() if batch["status"] == "waiting")
-        status = "failed" if tokens + waiting > (self.server.enqueued_limit or math.inf) else "waiting"
-        name = f"batch{len(self.server.batches)}"
-        self.server.batches[name] = {"bodies": bodies, "tokens": tokens, "status": status}
-        return name
-
     def do_GET(self):
         if self.server.key_is_bad:
             return self.send(401, {"error": {"message": "Incorrect API key provided"}})
-        if not (name := re.search(r"batch\d+", self.path)):
-            return self._send_page()
-        batch, is_anthropic = self.server.batches[name[0]], "/messages" in self.path
-        if ending := re.search("/content|/results|:download", self.path):
-            line = _BATCH_LINES[ending[0]]
-            results = [
-                line(key, self.server.respond(body, is_batched=True), body) for key, body in batch["bodies"].items()
-            ]
-            return self.send(200, "\n".join(map(json.dumps, results)).encode())
-        if "x-goog-api-key" in self.headers:
-            done = {"state": "BATCH_STATE_SUCCEEDED", "output": {"responsesFile": f"files/{name[0]}"}}
-            return self.send(200, {"name": f"batches/{name[0]}", "metadata": done})
-        if batch["status"] == "failed":
-            error = {
-                "code": "token_limit_exceeded",
-                "message": "Enqueued token limit reached for gpt-4.1. Limit: 9 tokens.",
-            }
-            return self.send(200, {"id": name[0], "status": "failed", "created_at": 0, "errors": {"data": [error]}})
-        batch["status"] = "completed"
-        counts = dict.fromkeys(("completed", "failed", "succeeded", "canceled", "expired", "errored"), 0)
-        about = {
-            "id": name[0],
-            "request_counts": counts,
-            "status": "completed",
-            "output_file_id": name[0],
-            "created_at": 0,
-        }
-        if is_anthropic:
-            url = f"{self.server.url}/v1/messages/batches/{name[0]}/results"
-            about |= {"processing_status": "ended", "created_at": "2026-01-01T00:00:00Z", "results_url": url}
-        self.send(200, about)
+        if batch_api.is_batch_path(self.path):
+            return batch_api.serve_get(self)
+        self._send_page()
 
 
 COMMIT = "c" * 40
