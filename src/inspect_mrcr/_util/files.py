@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ import platformdirs
 from filelock import FileLock
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.locks import has_locks
 
 CACHE_CURE = "Free some space, or set MRCR_CACHE_DIR to a folder that can be written."
 
@@ -44,9 +46,12 @@ def writing_errors(path: Path, cure: str = "Free some space, or choose another p
 
 @contextmanager
 def cache_lock(path: Path) -> Iterator[None]:
-    """Let one process at a time make a file in the cache. The system frees the lock of one that is killed."""
+    """Let one process at a time make a file in the cache. Where there are no locks, each makes its own."""
     with writing_errors(path, CACHE_CURE):
         path.parent.mkdir(parents=True, exist_ok=True)
+        if not has_locks(path.parent):
+            yield
+            return
         with FileLock(path.with_name(f"{path.name}.lock")):
             remove_abandoned(path)
             yield
@@ -62,7 +67,7 @@ def remove_abandoned(path: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch file that becomes `path` if the block succeeds, and is removed if not."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
         scratch.replace(path)

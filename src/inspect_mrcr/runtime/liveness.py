@@ -7,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from inspect_mrcr._util.files import cache_folder, text_sha256
+from inspect_mrcr._util.locks import has_locks
 
 
 def mark_as_running(eval_id: str) -> Callable[[], None]:
@@ -14,8 +15,10 @@ def mark_as_running(eval_id: str) -> Callable[[], None]:
     mark = _mark(eval_id)
     lock = FileLock(f"{mark}.lock", timeout=0)
     with suppress(OSError):  # a cache that can't be written must not stop a run
-        lock.acquire()
-        mark.touch()
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        if has_locks(mark.parent):
+            lock.acquire()
+            mark.touch()
 
     def end() -> None:
         lock.release()
@@ -33,8 +36,10 @@ def mark_as_dead(eval_id: str) -> None:
 
 
 def is_running(eval_id: str) -> bool | None:
-    """None if it left no mark, as on another machine."""
+    """None if it left no mark, as on another machine or where there are no locks."""
     if not _mark(eval_id).exists():
+        return None
+    if not has_locks(_mark(eval_id).parent):
         return None
     try:
         with FileLock(f"{_mark(eval_id)}.lock", timeout=0):

@@ -36,6 +36,7 @@ from inspect_mrcr.runtime.answerers import AnswererWatch
 from inspect_mrcr.runtime.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.inspect_adapter.live_log import join_tables, list_package, tag_unscored
+from inspect_mrcr.runtime.inspect_adapter.sigterm import cancel_on_sigterm
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.runtime.liveness import mark_as_running
@@ -142,6 +143,7 @@ class RunWatch:
         """For a command that hides Inspect's display, and with it the warnings."""
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
+        cancel_on_sigterm()
         if self._guess:
             self._guess.confirm()
         metadata = task.metadata or {}

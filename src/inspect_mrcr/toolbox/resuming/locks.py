@@ -1,14 +1,15 @@
 """Locks on folders of logs, so that two commands never buy the same rows."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.locks import if_it_was_killed, lock_at
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.own_files import home_of
@@ -17,7 +18,7 @@ from inspect_mrcr.toolbox.resuming.own_files import home_of
 @dataclass(frozen=True)
 class Locks:
     failed: dict[Path, OSError]
-    """A folder that can't be locked can't be written either, which matters only if its run needs rows."""
+    """The folders that can't be written, which matters only if their run needs rows."""
 
     def is_writable(self, run: Run) -> bool:
         return Path(home_of(run)).resolve() not in self.failed
@@ -38,12 +39,17 @@ def locked(logs: Logs) -> Iterator[Locks]:
     failed = {}
     with ExitStack() as stack:
         for folder in sorted({Path(folder).resolve() for folder in folders if "://" not in folder}):
-            lock = FileLock(folder / ".mrcr-resume.lock")
             try:
-                stack.enter_context(lock.acquire(timeout=0))
-            except Timeout:
-                notify(f"Waiting for another `mrcr resume` in {folder}.")
-                stack.enter_context(lock.acquire())
+                stack.enter_context(_lock_of(folder))
             except OSError as error:
                 failed[folder] = error
         yield Locks(failed)
+
+
+def _lock_of(folder: Path) -> AbstractContextManager[object]:
+    lock = lock_at(folder / ".mrcr-resume.lock")
+    try:
+        return lock.acquire(timeout=0)
+    except Timeout:
+        notify(f"Waiting for another `mrcr resume` in {folder}.{if_it_was_killed(lock)}")
+        return lock.acquire()

@@ -1,5 +1,6 @@
 """The task that runs what a run lacks."""
 
+from asyncio import CancelledError
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
@@ -76,6 +77,8 @@ class Rerun:
         before = set(find_logs(folder, recursive=False))
         try:
             headers = eval(self.task, **self.eval_arguments, display=display, log_header_only=True)
+        except CancelledError:  # as after SIGTERM
+            headers = []
         except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
             raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
         # After Ctrl-C, Inspect returns no log although it has written one.

@@ -10,12 +10,13 @@ from typing import Any, TextIO
 
 import anyio
 from anyio.from_thread import start_blocking_portal
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from inspect_ai.model import GenerateConfig, Model, get_model
 
 from inspect_mrcr._util.console import notify, progress
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import cache_folder, text_sha256, writing_errors
+from inspect_mrcr._util.locks import if_it_was_killed, lock_at
 from inspect_mrcr._util.tables import read_records
 from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.rules.conversation import ASK
@@ -87,11 +88,13 @@ class ModelWriter:
     def _locked(self) -> Iterator[None]:
         with writing_errors(self.journal):
             self.journal.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(cache_folder() / f"{text_sha256(str(self.journal.resolve()))[:32]}.lock", timeout=0)
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            lock = lock_at(cache_folder() / f"{text_sha256(str(self.journal.resolve()))[:32]}.lock")
             try:
-                held = lock.acquire()
+                held = lock.acquire(timeout=0)
             except Timeout as error:
-                raise MrcrError(f"Another `mrcr generate` is writing {self.journal}. Wait for it.") from error
+                cure = f"Wait for it.{if_it_was_killed(lock)}"
+                raise MrcrError(f"Another `mrcr generate` is writing {self.journal}. {cure}") from error
             with held:
                 yield
 
