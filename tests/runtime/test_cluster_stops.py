@@ -28,7 +28,7 @@ main()
 )
 def test_after_sigterm_another_node_buys_only_the_rest(server, monkeypatch, command, control_server):
     server.script = lambda request: HANG if len(server.requests) > 7 else request.answer
-    Path("job.py").write_text(AS_A_BACKGROUND_JOB)
+    Path("job.py").write_text(AS_A_BACKGROUND_JOB, encoding="utf-8")
     start = [Path("job.py").absolute(), "eval"] if "background" in command else ["inspect", command]
     flags = ["-T", f"data={file_of(12)}", *server.flags(), "--max-connections", 1, "--log-dir", "logs"]
     process = Command(*start, "inspect_mrcr/mrcr", *flags, env={"INSPECT_EVAL_CTL_SERVER": control_server})
@@ -101,7 +101,7 @@ def test_a_run_and_its_resume_work_where_there_are_no_locks(server, no_locks):
 def test_where_there_are_no_locks_a_resume_still_waits_for_another(server, no_locks, capsys):
     run_with_row_1_failing(server)
     held = Path("logs/.mrcr-resume.lock.held")
-    held.write_text("1\nanother-node\n")
+    held.write_text("1\nanother-node\n", encoding="utf-8")
     sent_meanwhile = []
     threading.Timer(0.5, lambda: (sent_meanwhile.extend(server.requests), held.unlink())).start()
     resume_runs("logs")

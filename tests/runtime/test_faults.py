@@ -35,16 +35,6 @@ def test_a_key_with_no_quota_for_the_model_stops_the_run_at_once(server):
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize(
-    ("model", "has_flag"), [("openai/gpt-5.6", True), ("openai/gpt-4.1", False), ("openrouter/openai/gpt-5.6", False)]
-)
-def test_explicit_caching_is_advised_only_where_it_works(server, warnings, model, has_flag):
-    server.script = lambda request: Reply(request.answer, written_tokens=request.size // 2)
-    run(task_of(1), model, model_base_url=f"{server.url}/v1")
-    [warning] = warnings
-    assert ("-M explicit_prompt_cache=true" in warning) == has_flag
-
-
 @pytest.mark.parametrize("model", ["ollama/m", "openai-api/local/m", "anthropic/claude-sonnet-4-5"])
 def test_the_cure_for_a_timeout(server, monkeypatch, model):
     monkeypatch.setenv("INSPECT_HTTP_REQUEST_TIMEOUT", "0.1")

@@ -96,27 +96,19 @@ def test_epochs_repeat_a_prompt_from_the_cache(server, warnings):
     assert len(misses) == 5
     assert len(server.requests) == 15
     assert all(marks(request) == [request.question] for request in server.requests)
-
-    # With more rows than run at once, Inspect would start all the first epochs first.
-    server.requests = []
-    run(task, **server.model("anthropic"), epochs=2, max_connections=1)
-    assert len(server.requests) == 10
-    [advice] = warnings
-    assert "--max-samples 10" in advice
-    assert not any(map(marks, server.requests))
-    server.requests = []
-    run(task, **server.model("anthropic"), epochs=2, max_connections=1, max_samples=10)
-    assert len(server.requests) == 10
-    assert [request.prefix for request in server.requests[::2]] == [request.prefix for request in server.requests[1::2]]
+    assert warnings == []
 
 
-@pytest.mark.parametrize("responses_api", [True, False])
-def test_a_prompt_that_is_sent_once_is_not_written_to_openais_cache(server, responses_api):
-    server.script = lambda request: TOO_LONG
-    run(task_of(1), **server.model("gpt-5.6", responses_api=responses_api))
-    [request] = server.requests
-    assert request.body["prompt_cache_options"] == {"mode": "explicit"}
-    assert marks(request) == []
+@pytest.mark.parametrize("options", [{}, {"max_connections": 1}, {"max_samples": 3}])
+def test_a_rows_epochs_run_together_however_many_rows_there_are(server, options):
+    misses = with_cache(server)
+    run(task_of(45), **server.model("anthropic"), epochs=2, **options)
+    assert len(misses) == 45
+    assert [marks(request) for request in server.requests] == [[request.question] for request in server.requests]
+    rows = [request.prefix for request in server.requests]
+    assert len(rows) == 90
+    if options:  # with more connections, the order in which requests arrive is chance
+        assert max(place - rows.index(row) for place, row in enumerate(rows)) < 12
 
 
 def test_the_wait_for_a_chats_first_row_is_not_on_a_rows_clock(server, three_chats):

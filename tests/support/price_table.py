@@ -28,11 +28,18 @@ def entry(name, prices, **more):
 def billed(model, **more):
     """At the prices of the loopback server that bills."""
     lab = LABS[model]
-    return entry(model.partition("/")[2], rates(*lab.rates, higher_tier=lab.higher_tier), **more)
+    return half_in_a_batch(model.partition("/")[2], *lab.rates, higher_tier=lab.higher_tier, **more)
 
 
 def service_tier(name, prices):
     return types.PriceVariant({"service_tier": name}, prices)
+
+
+def half_in_a_batch(name, *dollars, higher_tier=None, **more):
+    start, higher = higher_tier or (None, ())
+    halves = rates(*(each / 2 for each in dollars), higher_tier=start and (start, [each / 2 for each in higher]))
+    variants = [*more.pop("price_variants", []), types.PriceVariant({"processing": "batch"}, halves)]
+    return entry(name, rates(*dollars, higher_tier=higher_tier), price_variants=variants, **more)
 
 
 def table():
@@ -48,9 +55,10 @@ def table():
         types.ConditionalPrice(lately, prices=rates(1, 2)),
     ]
     models = {
-        "openai": [billed("openai/gpt-5.4", price_variants=tiers), entry("gpt-4.1", rates(2, 8, 0.5))],
+        "openai": [billed("openai/gpt-5.4", price_variants=tiers), half_in_a_batch("gpt-4.1", 2, 8, 0.5)],
         "anthropic": [billed("anthropic/claude-opus-5-5")],
         "google": [billed("google/gemini-3.1-pro-preview")],
+        "together": [half_in_a_batch("discounted", 2, 8), entry("in-full", rates(2, 8))],
         "azure": [entry("gpt-5.6", rates(4, 0, 0.4, 5))],
         "deepseek": [entry("double-at-night", double_at_night), entry("halved-lately", halved_lately)],
         "openrouter": [entry("google/gemini-3.8-flash", rates(0.75, 3.75, 0.075, 0.042))],

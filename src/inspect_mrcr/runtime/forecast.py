@@ -75,8 +75,8 @@ class Forecast:
         return self.served_window or advertised_window(self.model) or (self.price.window if self.price else None)
 
     @property
-    def batch_share(self) -> float | None:
-        return provider_facts(self.model).batch_share if self.wants_batches else None
+    def is_batched(self) -> bool:
+        return self.wants_batches and provider_facts(self.model).has_batches
 
     @cached_property
     def ratio(self) -> Range:
@@ -132,7 +132,7 @@ class Forecast:
         )
 
     def seconds(self, entries: list[Entry]) -> float | None:
-        if not (self.pilot and self.pilot.timing) or self.batch_share:
+        if not (self.pilot and self.pilot.timing) or self.is_batched:
             return None
         total = 0.0
         for entry, requests in self._chats(entries, self.ratio.expected):
@@ -154,17 +154,19 @@ class Forecast:
 
     def _caching(self, entry: Entry, requests: int) -> Caching:
         # A batch's requests run in any order, so its cache hits can't be counted on.
-        if requests == 1 or self.batch_share:
+        if requests == 1 or self.is_batched:
             return Caching.NONE
         return caching_of(self.model, entry.prompt_tokens, self.is_deepminds)
 
     def _chat_cost(self, price: Price, entry: Entry, requests: int, case: str) -> float:
         """`case` is a field of `Range`."""
         prompt = round(min(entry.prompt_tokens * getattr(self.ratio, case), self.window or math.inf))
-        reply = Usage(self.model, output=round(getattr(self.output(entry), case)), is_batched=self.wants_batches)
+        reply = Usage(self.model, output=round(getattr(self.output(entry), case)), is_batched=self.is_batched)
         caching = self._caching(entry, requests)
         if caching is Caching.NONE:
-            is_written = writes_unasked(self.model) and not has_explicit_mode(self.model)
+            # Anywhere but at OpenAI itself, the option that prevents this may be refused.
+            is_at_openai = has_explicit_mode(self.model) and not self.address
+            is_written = case == "most" and writes_unasked(self.model) and not is_at_openai
             each = replace(reply, cache_write=prompt) if is_written else replace(reply, fresh=prompt)
             return requests * price.dollars(each)
         read = round(prompt * getattr(self._cached_share(caching, prompt), case))

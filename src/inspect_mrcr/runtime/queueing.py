@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import anyio
 from anyio.lowlevel import RunVar
@@ -13,7 +14,35 @@ TICK_SECONDS, IDLE_TICKS = 0.005, 2
 # A loop that is never idle, as on an overloaded machine, must not hold a row back for ever.
 MOST_TICKS = 40
 
-_turn: RunVar[anyio.Lock] = RunVar("mrcr_turn")  # one for each event loop
+Shared = TypeVar("Shared")
+_shared: RunVar[dict[str, Any]] = RunVar("mrcr_shared")  # one for each event loop
+
+
+def shared_by_runs(name: str, make: Callable[[], Shared]) -> Shared:
+    """The tasks of one command run side by side, and they all get the same object for a name."""
+    if (by_name := _shared.get(None)) is None:
+        _shared.set(by_name := {})
+    shared: Shared = by_name.setdefault(name, make())
+    return shared
+
+
+class TokenRoom:
+    """Lets rows in, in the order that they came, while their tokens are within a limit. A longer one goes alone."""
+
+    def __init__(self) -> None:
+        self._tokens, self._turn, self._freed = 0, anyio.Lock(), anyio.Event()
+
+    async def enter(self, tokens: int, limit: float, releases: list[Release]) -> None:
+        async with self._turn:
+            while self._tokens and self._tokens + tokens > limit:
+                self._freed = anyio.Event()
+                await self._freed.wait()
+            self._tokens += tokens
+        releases.append(lambda: self._leave(tokens))
+
+    def _leave(self, tokens: int) -> None:
+        self._tokens -= tokens
+        self._freed.set()
 
 
 @dataclass
@@ -74,9 +103,7 @@ async def wait_for_idle_moment() -> None:
 
     Started together, they would all be in memory before the first was sent. Their requests still overlap fully.
     """
-    if (turn := _turn.get(None)) is None:
-        _turn.set(turn := anyio.Lock())
-    async with turn:
+    async with shared_by_runs("starts of long rows", anyio.Lock):
         idle = 0
         for _ in range(MOST_TICKS):
             before = time.monotonic()

@@ -9,7 +9,9 @@ import anyio
 from inspect_ai.util import suspend_working_limit
 
 from inspect_mrcr.rules.outcomes import Ending
+from inspect_mrcr.runtime.cache_writes import ExplicitMode
 from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.queueing import shared_by_runs
 
 # One or two rows may fail for reasons of their own.
 ROWS_THAT_PROVE_IT = 3
@@ -67,6 +69,7 @@ class RequestHistory:
     """In characters too."""
     output_limit: int | None = None
     """The largest `max_tokens` that the model takes, once a refusal has named it."""
+    explicit_mode: ExplicitMode = field(default_factory=ExplicitMode)
     outage: Outage = field(default_factory=Outage)
     lock: anyio.Lock | None = None
     """Once requests have collided in a shared window they take turns, or their retries would collide too."""
@@ -78,8 +81,8 @@ class RequestHistory:
         elif ending is not Ending.REFUSED:
             self.longest_answered = max(self.longest_answered, characters)
 
-    def take_turns(self) -> None:
-        self.lock = self.lock or anyio.Lock()
+    def take_turns(self, server: str) -> None:
+        self.lock = shared_by_runs(f"requests to {server}", anyio.Lock)
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:

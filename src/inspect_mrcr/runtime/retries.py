@@ -18,7 +18,7 @@ from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError,
 from inspect_mrcr.runtime.inspect_adapter.patches import holding
 from inspect_mrcr.runtime.meter import Tab
 from inspect_mrcr.runtime.output_cap import CapSearch
-from inspect_mrcr.runtime.providers.model_facts import model_address
+from inspect_mrcr.runtime.providers.model_facts import model_address, server_name
 from inspect_mrcr.runtime.providers.servers.address import proxy_advice
 from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
 from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME
@@ -75,7 +75,7 @@ class _Call:
     def __init__(self, policy: RetryPolicy) -> None:
         self._policy = policy
         self._history = policy.history
-        self._caps = CapSearch(policy.history, policy.tab.send)
+        self._caps = CapSearch(policy.history, partial(policy.history.explicit_mode.send, policy.tab.send))
         self._faults: list[Fault] = []
 
     @contextmanager
@@ -118,7 +118,7 @@ class _Call:
         lookup = self._policy.lookup
         server = await lookup.before_request()
         if server.kind in ONE_AT_A_TIME and not attempt.config.max_connections:
-            self._history.take_turns()
+            self._history.take_turns(server_name(self._policy.model))
         async with self._history.turn():
             await server.ask_what_is_loaded()
             received = await server.send(attempt, self._policy.answer_tokens, partial(self._caps.send, server))
@@ -154,7 +154,7 @@ class _Call:
         if fault.kind.may_be_outage:
             self._history.warn(" ".join(filter(None, [f"{fault.kind.name}.", fault.advice, fault.kind.cure, RETRYING])))
         if fault.kind is SHARED_WINDOW_FULL and self._history.lock is None:
-            self._history.take_turns()
+            self._history.take_turns(server_name(self._policy.model))
             self._history.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
 
     def _error_for(self, raised: Exception | None) -> AttemptError:

@@ -16,7 +16,7 @@ def cost_of(requests: list[Entry], model: Model, is_deepminds: bool, window: int
     address = chosen_address(model)
     info = get_model_info(model)
     given = inspects_price(info.cost.model_dump()) if info and info.cost else None
-    price = given or PriceBook().price_of(str(model), address)
+    price = PriceBook({"": given} if given else {}).price_of(str(model), address)
     return Forecast(str(model), address, price, None, is_deepminds, window, wants_batches=batch).cost(requests)
 
 

@@ -14,18 +14,26 @@ from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.rules.prompt_cuts import PromptCounts, PromptSize
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.batches import wait_for_batch_room
 from inspect_mrcr.runtime.cut_checks import note_count
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, hand_over_calls
 from inspect_mrcr.runtime.inspect_adapter.provider_settings import chosen_cache_lifetime, for_an_hour
+from inspect_mrcr.runtime.inspect_adapter.running_eval import Start
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.runtime.meter import Meter, Tab
-from inspect_mrcr.runtime.providers.caching import Caching, Reuse, caching_of, cure_for_unasked_writes, mark_for_cache
+from inspect_mrcr.runtime.providers.caching import Caching, Reuse, caching_of, mark_for_cache
+from inspect_mrcr.runtime.providers.model_facts import server_name, token_ratio
 from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
 from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
 from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME
 from inspect_mrcr.runtime.providers.table import ServerKind, provider_facts
-from inspect_mrcr.runtime.queueing import LONG_ROW_TOKENS, ChatQueue, Release, wait_for_idle_moment
+from inspect_mrcr.runtime.queueing import (
+    LONG_ROW_TOKENS,
+    ChatQueue,
+    Release,
+    TokenRoom,
+    shared_by_runs,
+    wait_for_idle_moment,
+)
 from inspect_mrcr.runtime.request_history import RequestHistory
 from inspect_mrcr.runtime.retries import RetryPolicy, applying
 
@@ -35,6 +43,10 @@ MISSES_BEFORE_WARNING = 3
 NO_CACHE_HITS = (
     "The server reports no cache hits, so each repeat of a chat may be paid for in full. Turn on its "
     "prefix cache (vLLM reports hits only with --enable-prompt-tokens-details)."
+)
+UNASKED_WRITES = (
+    "The provider is writing whole prompts to its cache, which may cost a quarter more, and none is sent twice. "
+    "That can't be turned off at this address. Allow for the cost, or use the API of the model's maker."
 )
 
 
@@ -61,11 +73,12 @@ class Scheduler:
         config = task.model_generate_config
         goes_singly = lookup.server.kind in ONE_AT_A_TIME and not config.max_connections
         connections = 1 if goes_singly else config.max_connections or USUAL_CONNECTIONS
-        self._only_slot = anyio.Semaphore(1) if goes_singly else None
+        only_slot = shared_by_runs(f"rows at {server_name(model)}", lambda: anyio.Semaphore(1))
+        self._only_slot = only_slot if goes_singly else None
         self._model = model
         self._lookup = lookup
         self.meter = meter
-        self.is_batched = bool(config.batch and provider_facts(task.model).batch_share)
+        self.is_batched = bool(config.batch and provider_facts(task.model).has_batches)
         self._entries = entries
         self._batch_tokens = options.batch_tokens
         self._history = RequestHistory(warn)
@@ -76,32 +89,28 @@ class Scheduler:
         self._questions = Counter(entries[row].chat for row in requests)
         has_one_chat_open = options.chats_ahead == 0 and len(self._questions) < len(requests)
         self._queue = ChatQueue(most_open=1 if has_one_chat_open else connections)
-
-        # Inspect starts every row's first epoch before any row's second, by when a cache has long forgotten it.
-        total = sum(requests.values())
-        all_start_at_once = (task.config.max_samples or 0) >= total
-        epochs_are_close = len(requests) <= 2 * connections or all_start_at_once
         # In a batch, a second round would take longer than the cache lasts.
-        can_wait = not self.is_batched
-        self._repeated_rows = {row for row, count in requests.items() if count > 1 and epochs_are_close and can_wait}
-        # Then the queue is all that bounds the conversations in memory.
-        self._queues_every_row = all_start_at_once and bool(self._repeated_rows)
-        self._advice = None
-        if total > len(requests) and can_wait and not epochs_are_close:
-            self._advice = f"To have a row's later epochs read from the cache, run with --max-samples {total}."
+        self._repeated_rows = {row for row, count in requests.items() if count > 1 and not self.is_batched}
+        self._rows_ahead = min(options.chats_ahead, connections - 1)
+
+    def starting_order(self, start: Start) -> tuple[int, int]:
+        """A row's epochs run together, while it is cached. Its first goes some rows ahead, to write that cache."""
+        place, epoch = start
+        return place if epoch == 1 else place + self._rows_ahead, epoch
 
     async def wait_for_turn(self, row: str, epoch: int) -> None:
         """`release` must follow, whatever happens."""
         if (row, epoch) in self._turns:
             return
-        if self._advice:
-            self._history.warn(self._advice)
         entry = self._entries[row]
         policy = RetryPolicy(self._model, self._history, self._lookup, entry.answer_tokens)
         hand_over_calls(policy.intercept)
         turn = self._turns[row, epoch] = _Turn(policy)
         if self._batch_tokens:
-            await wait_for_batch_room(str(self._model), entry.prompt_tokens, self._batch_tokens, turn.releases)
+            # The limit is the account's, and is in the model's own tokens.
+            enqueued = shared_by_runs(f"tokens enqueued for {self._model}", TokenRoom)
+            limit = self._batch_tokens / token_ratio(str(self._model))[1]
+            await enqueued.enter(entry.prompt_tokens, limit, turn.releases)
         if self._is_queued(entry):
             turn.expects_hit = await self._queue.enter(entry.chat, turn.releases)
         if self._only_slot:
@@ -148,7 +157,7 @@ class Scheduler:
 
     def _is_queued(self, entry: Entry) -> bool:
         shares_chat = self._questions[entry.chat] > 1 and not self.is_batched
-        return shares_chat or entry.id in self._repeated_rows or self._queues_every_row
+        return shares_chat or entry.id in self._repeated_rows
 
     def _note_reply(self, entry: Entry, reuse: Reuse, expects_hit: bool, attempt: Attempt, output: ModelOutput) -> None:
         counted = counted_prompt_tokens(output.usage)
@@ -167,8 +176,6 @@ class Scheduler:
             if self._misses >= MISSES_BEFORE_WARNING and not self._hits:
                 self._history.warn(NO_CACHE_HITS)
         is_unasked = not reuse.is_repeated and not self._model.config.cache_prompt
-        if is_unasked and 2 * (usage.input_tokens_cache_write or 0) > entry.prompt_tokens:
-            self._history.warn(
-                "The provider is writing whole prompts to its cache, which may cost a quarter more, and none is sent "
-                f"twice. {cure_for_unasked_writes(self._model)}"
-            )
+        is_written = 2 * (usage.input_tokens_cache_write or 0) > entry.prompt_tokens
+        if is_unasked and is_written and not self._history.explicit_mode.will_stop_writes():
+            self._history.warn(UNASKED_WRITES)

@@ -36,6 +36,7 @@ from inspect_mrcr.runtime.answerers import AnswererWatch
 from inspect_mrcr.runtime.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.inspect_adapter.live_log import join_tables, list_package, tag_unscored
+from inspect_mrcr.runtime.inspect_adapter.running_eval import start_rows_in_order
 from inspect_mrcr.runtime.inspect_adapter.sigterm import cancel_on_sigterm
 from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
@@ -196,6 +197,7 @@ class RunWatch:
             warn_once_a_run(BATCH_OUTLIVES_US)
         elif task.model_generate_config.batch:
             warn_once_a_run(NO_BATCHES)
+        start_rows_in_order(run.scheduler.starting_order)
         return "mrcr"
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:

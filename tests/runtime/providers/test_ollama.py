@@ -1,8 +1,10 @@
 """Ollama would answer a prompt that is too long. The bodies are those that its 0.24.0 really sent."""
 
 import shlex
+import threading
 
 import pytest
+from inspect_ai import eval_set
 from inspect_ai.solver import solver
 from support.api_bodies import Reply
 from support.processes import shell
@@ -123,3 +125,23 @@ def test_the_command_that_is_planned_from_a_pilot_runs_on_its_server_with_its_se
     status, _ = shell(*shlex.split(plan_sweep(data="rows.jsonl", pilot="pilot").command))
     assert status == 0
     assert [request.body["max_tokens"] for request in server.requests] == [77, 77]
+
+
+def test_the_tasks_of_a_sweep_take_turns_at_one_ollama(server):
+    as_ollama(server, 65536)
+    alone, overlaps = threading.Lock(), []
+
+    def script(request):
+        if not alone.acquire(blocking=False):
+            overlaps.append(request)
+            return request.answer
+        server.closing.wait(0.2)
+        alone.release()
+        return request.answer
+
+    server.script = script
+    tasks = [mrcr(needles, data="demo", per_bin=2, bins="4k-8k") for needles in (2, 4, 8)]
+    is_done, _ = eval_set(tasks, "logs", **server.model("ollama"), max_tasks=3)
+    assert is_done
+    assert len(server.requests) == 6
+    assert overlaps == []

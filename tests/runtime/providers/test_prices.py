@@ -28,7 +28,7 @@ def long_chat(tokens, questions=1):
 
 @pytest.mark.parametrize("model", ["openai/gpt-5.4", "anthropic/claude-sonnet-4-5", "google/gemini-3.1-pro-preview"])
 def test_any_request_costs_what_the_price_library_says(model):
-    """This alone reads the real table, and it names no price."""
+    """It reads the real table, and so names no price."""
     price_table.use(None)
     rng, when = random.Random(0), datetime.now(UTC)
     price = PriceBook().price_of(model, None, when)
@@ -186,3 +186,42 @@ def test_input_that_only_the_total_holds_is_not_output_although_no_field_names_i
     answer_with(server, {"prompt_tokens": 3, "total_tokens": 600})
     run(task_of(1), **server.model())
     assert dollars(prices={"": (1000, 50_000)}) == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize("model", ["openai/gpt-5.4", "grok/grok-4.3", "grok/grok-4-0709", "google/gemini-3.8-flash"])
+def test_a_batch_costs_what_the_price_library_says_of_that_model(model):
+    price_table.use(None)
+    when, (provider, name) = datetime.now(UTC), model.replace("grok/", "x-ai/").split("/")
+    entry = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider).model
+    rate = entry.get_prices(when, {"processing": "batch"}).input_mtok
+    ours = PriceBook().price_of(model, None, when).dollars(Usage(model, fresh=1000, is_batched=True))
+    assert ours == pytest.approx(float(getattr(rate, "base", rate)) / 1000)
+
+
+def test_a_batch_from_before_the_table_has_its_rate_keeps_its_discount():
+    price_table.use(None)
+    price = PriceBook().price_of("google/gemini-3.1-pro-preview", None, datetime(2026, 6, 1, tzinfo=UTC))
+    assert price.batch_share == 0.5
+
+
+def test_vertex_keeps_the_price_of_a_model_that_the_gemini_api_reroutes():
+    price_table.use(None)
+    before, after = datetime(2026, 11, 1, tzinfo=UTC), datetime(2026, 12, 15, tzinfo=UTC)
+    old, rerouted = (PriceBook().price_of("google/gemini-2.5-pro", None, when).tiers for when in (before, after))
+    assert rerouted[0].input < old[0].input
+    assert PriceBook().price_of("google/vertex/gemini-2.5-pro", None, after).tiers == old
+
+
+@pytest.mark.parametrize(
+    ("traffic", "tier"), [("ON_DEMAND", None), ("ON_DEMAND_PRIORITY", "priority"), ("ON_DEMAND_FLEX", "flex")]
+)
+def test_vertex_names_its_tier_as_a_kind_of_traffic(server, monkeypatch, traffic, tier):
+    def script(request):
+        body = api_bodies.gemini_response(Reply(request.answer, prompt_tokens=1000))
+        body["usageMetadata"]["trafficType"] = traffic
+        return Raw(body)
+
+    server.script = script
+    monkeypatch.setenv("VERTEX_API_KEY", "test")
+    log = run(task_of(1), "google/vertex/gemini-2.5-pro", model_base_url=server.url)
+    assert log.samples[0].metadata["attempt_usage"][0].get("service_tier") == tier

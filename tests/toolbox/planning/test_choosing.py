@@ -87,11 +87,10 @@ def test_what_cannot_be_planned(options, message):
 
 def test_cache_reads_and_writes_and_batches_are_priced():
     data = write_rows("own.csv", [deepmind_row(0, 1, 6000), deepmind_row(0, 2, 6000), deepmind_row(1, 1, 5000)])
-    options = {"models": ["together/one"], "prices": {"": (100, 0, 10, 125)}, "data": data}
+    options = {"models": ["together/discounted"], "prices": {"": (100, 0, 10, 125)}, "data": data}
     assert plan_sweep(**options).total_cost == pytest.approx(LEAST * (6000 * 125 + 6000 * 10 + 5000 * 100) / 1e6)
     twice = plan_sweep(**options, epochs=2)
     assert twice.total_cost == pytest.approx(LEAST * (11_000 * 125 + 23_000 * 10) / 1e6)
-    assert "--max-samples 6" in twice.command
     batched = plan_sweep(**options, batch_tokens=7000)
     assert batched.total_cost == pytest.approx(LEAST * 17_000 * 50 / 1e6)
     assert batched.batch_rounds == 4

@@ -35,13 +35,22 @@ def test_a_tier_that_is_mistyped(price):
         plan_sweep(["a/b"], data="demo", prices={"": price})
 
 
-@pytest.mark.parametrize(("model", "share"), [("together/m", 0.5), ("grok/m", 0.8), ("openrouter/lab/m", 1)])
-def test_a_batch_is_cheaper_only_where_inspect_sends_one(model, share):
-    options = {"models": [model], "data": "demo", "prices": {"": (2, 8)}}
+@pytest.mark.parametrize("prices", [{}, {"": (3, 9)}])
+@pytest.mark.parametrize(
+    ("model", "share", "remark"),
+    [
+        ("together/discounted", 0.5, "Batches cost 50% less."),
+        ("together/in-full", 1, "they are priced in full."),
+        ("google/vertex/gemini-3.1-pro-preview", 1, "it is planned without --batch."),
+        ("openrouter/google/gemini-3.8-flash", 1, "it is planned without --batch."),
+    ],
+)
+def test_a_batch_is_cheaper_only_for_a_model_with_a_discount_that_inspect_sends_one(model, share, remark, prices):
+    options = {"models": [model], "data": "demo", "prices": prices}
     batched = plan_sweep(**options, batch=True)
     assert batched.total_cost == pytest.approx(share * plan_sweep(**options).total_cost)
-    assert ("--batch" in batched.command) == (share < 1)
-    assert any("does nothing" in remark for remark in batched.models[0].remarks) == (share == 1)
+    assert ("--batch" in batched.command) == model.startswith("together")
+    assert any(each.endswith(remark) for each in batched.models[0].remarks)
 
 
 def test_a_denser_tokenizer_moves_what_fits():
@@ -78,9 +87,10 @@ def test_two_epochs_of_gemini_through_openrouter_cost_more_than_one():
     assert twice.least_cost > once.least_cost
 
 
-def test_a_model_that_writes_every_prompt_to_its_cache_is_planned_at_that_price():
+def test_the_top_of_the_range_pays_for_cache_writes_that_a_host_may_not_let_us_stop():
     plan = plan_of("openai/azure/gpt-5.6")
-    assert plan.least_cost == pytest.approx(plan.prompt_tokens * 5 / 1e6)
+    assert plan.least_cost == pytest.approx(plan.prompt_tokens * 4 / 1e6, rel=0.01)
+    assert plan.most_cost == pytest.approx(1.05 * plan.prompt_tokens * 5 / 1e6, rel=0.01)
 
 
 @pytest.mark.parametrize("model", ["deepseek/double-at-night", "deepseek/halved-lately"])

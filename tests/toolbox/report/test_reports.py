@@ -155,7 +155,7 @@ def test_another_scorer_with_a_like_name_changes_nothing():
 
 def test_cost_tokens_time_and_window():
     write_log({"4k-8k": [1, 1]})
-    write_log({"4k-8k": [1, 1]}, "together/batched", config={"batch": True})
+    write_log({"4k-8k": [1, 1]}, "together/discounted", config={"batch": True})
     options = {"prices": {"": (1e5, 2e5, 1e4)}, "windows": {"lab/model": "32k"}}
     cost = 2 * (70 * 0.1 + 30 * 0.01 + 5 * 0.2)
     found = lines("dollars", "cached_tokens", "reasoning_tokens", "seconds_per_row", **options)

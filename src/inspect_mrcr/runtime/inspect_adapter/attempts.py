@@ -68,7 +68,7 @@ class Attempt:
 
     async def send(self) -> Received:
         """As one request. A batch's uploads are shared by many attempts, and are left to Inspect."""
-        is_batched = self.config.batch and provider_facts(str(self.api.qualified_model_name)).batch_share
+        is_batched = self.config.batch and provider_facts(str(self.api.qualified_model_name)).has_batches
         arrived = Arrived()
         try:
             async with nullcontext(arrived) if is_batched else one_request(self.api) as arrived:

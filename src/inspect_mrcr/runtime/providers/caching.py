@@ -61,13 +61,7 @@ def mark_for_cache(model: Model, reuse: Reuse, messages: list[ChatMessage], conf
         return _marked_as_shared(str(model), reuse, messages), config
     if config.cache_prompt:  # the user's flag
         return messages, config
-    if not has_explicit_mode(str(model)):
-        return messages, config.merge(GenerateConfig(cache_prompt=False))
-    # These models write all of a prompt unless the request is in explicit mode.
-    if _takes_explicit_mode(model) or model.model_args.get("responses_api") is False:
-        body = {"prompt_cache_options": {"mode": "explicit"}, **(config.extra_body or {})}
-        return messages, config.merge(GenerateConfig(extra_body=body))
-    return messages, config
+    return messages, config.merge(GenerateConfig(cache_prompt=False))
 
 
 def writes_unasked(model: str) -> bool:
@@ -79,17 +73,6 @@ def writes_unasked(model: str) -> bool:
 def has_explicit_mode(model: str) -> bool:
     """At OpenAI itself, Inspect can have such a model write only what is marked."""
     return model.startswith("openai/gpt-") and writes_unasked(model)
-
-
-def _takes_explicit_mode(model: Model) -> bool:
-    """Inspect asks for explicit caching only of OpenAI itself, unless it is told that a proxy passes that on."""
-    return not model.api.base_url or bool(model.model_args.get("explicit_prompt_cache"))
-
-
-def cure_for_unasked_writes(model: Model) -> str:
-    if has_explicit_mode(str(model)) and not _takes_explicit_mode(model):
-        return "If this address is a proxy for OpenAI, stop and run `mrcr resume LOGS -M explicit_prompt_cache=true`."
-    return "No flag turns that off for this model. Allow for the cost, or use the API of the model's maker."
 
 
 def _marked_as_shared(model: str, reuse: Reuse, messages: list[ChatMessage]) -> list[ChatMessage]:

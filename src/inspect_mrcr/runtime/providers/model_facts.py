@@ -62,6 +62,11 @@ def own_server(model: "Model") -> str | None:
     return parts.netloc.rpartition("@")[2] + parts.path
 
 
+def server_name(model: "Model") -> str:
+    """The same for all the models of one server, or that one provider runs in this process."""
+    return same_for_one_server(model_address(model) or provider_of(str(model)))
+
+
 def same_for_one_server(address: str) -> str:
     """One spelling for the several ways to write an address."""
     return _THIS_MACHINE.sub("127.0.0.1", address.lower()).rstrip("/").removesuffix("/v1")

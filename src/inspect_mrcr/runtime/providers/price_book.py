@@ -14,6 +14,7 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.prices import Price, Tier, listed_price
+from inspect_mrcr.runtime.providers.table import provider_facts
 
 Prices = Mapping[str, Sequence[float] | str]
 """By model, dollars for a million tokens: input and output, and optionally a cache read and a cache write.
@@ -36,10 +37,11 @@ class PriceBook:
     def price_of(
         self, model: str, address: str | None, when: datetime | None = None, service_tier: str | None = None
     ) -> Price | None:
-        """With no time, it is today's at noon."""
-        if price := self.given_price(model):
-            return price
+        """With no time, it is today's at noon. A price that was given gets the model's listed discount in a batch."""
         hour = (when or datetime.now(UTC).replace(hour=12)).replace(minute=0, second=0, microsecond=0)
+        if price := self.given_price(model):
+            listed = listed_price(model, None, hour, None) if provider_facts(model).has_batches else None
+            return price.with_batch_share(listed.batch_share) if listed else price
         return listed_price(model, None if self._has_entry(model) else address, hour, service_tier)
 
     def dollars(self, usage: Usage, address: str | None, when: datetime) -> float:

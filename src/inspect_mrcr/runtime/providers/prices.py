@@ -1,8 +1,8 @@
 """What a request costs, and the providers' list prices from the offline table of Pydantic's genai-prices."""
 
 import re
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from inspect_mrcr.runtime.providers.table import name_at_provider, provider_fact
 RECENT = timedelta(days=60)
 # Anthropic bills a cache write that lasts an hour at twice the price of input.
 HOUR_WRITE_FACTOR = 2
+_IN_A_BATCH = {"processing": "batch"}
+_FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Tier(NamedTuple):
@@ -37,6 +39,16 @@ class Price:
     """The price at the dearest hour of the day, if that is higher."""
     unpriced_tier: str | None = None
     """A service tier that the table lacks, and that is given the standard rates."""
+    batch_tiers: tuple[Tier, ...] = ()
+    """The rates in a batch. Providers discount only some of their models."""
+
+    @property
+    def batch_share(self) -> float:
+        return self.batch_tiers[0].input / self.tiers[0].input if self.batch_tiers and self.tiers[0].input else 1
+
+    def with_batch_share(self, share: float) -> "Price":
+        discounted = (Tier(above, *(share * rate for rate in rates)) for above, *rates in self.tiers)
+        return replace(self, batch_tiers=tuple(discounted))
 
     @property
     def doubt(self) -> str | None:
@@ -44,11 +56,12 @@ class Price:
 
     def dollars(self, usage: Usage) -> float:
         length = usage.prompt / usage.requests
-        tier = next((tier for tier in reversed(self.tiers) if length > tier.above), self.tiers[0])
+        is_batched = usage.is_batched and provider_facts(usage.model).has_batches
+        tiers = self.batch_tiers if is_batched and self.batch_tiers else self.tiers
+        tier = next((tier for tier in reversed(tiers) if length > tier.above), tiers[0])
         write = HOUR_WRITE_FACTOR * tier.input if usage.cache_lasts_an_hour else tier.cache_write
         cached = usage.cache_read * tier.cache_read + usage.cache_write * write
-        share = provider_facts(usage.model).batch_share if usage.is_batched else None
-        return (share or 1) * (usage.fresh * tier.input + cached + usage.output * tier.output) / 1e6
+        return (usage.fresh * tier.input + cached + usage.output * tier.output) / 1e6
 
     def __str__(self) -> str:
         first, *higher = self.tiers
@@ -83,25 +96,39 @@ def listed_price(model: str, address: str | None, when: datetime, service_tier: 
     # Anthropic calls its faster tier a speed.
     context = {"service_tier": service_tier, "speed": service_tier} if service_tier else {}
 
-    def tiers_at(time: datetime) -> tuple[Tier, ...]:
-        return _tiers(found.model.get_prices(time, context), found.provider.id)
+    last_time = _last_time_on_vertex(found.model) if model.startswith("google/vertex/") else _FOR_EVER
 
-    if not (tiers := tiers_at(when)):
-        return None
+    def tiers_at(time: datetime, context: dict[str, str]) -> tuple[Tier, ...]:
+        return _tiers(found.model.get_prices(min(time, last_time), context), found.provider.id)
+
     entry = f"{found.provider.id}/{found.model.id}"
-    is_standard = tiers == _tiers(found.model_price, found.provider.id)
+    is_standard = tiers_at(when, context) == tiers_at(when, {})
     tier_name = "" if is_standard else f", {service_tier} tier"
     source = f"genai-prices {genai_prices.__version__}, {entry}{tier_name}, as of {when:%Y-%m-%d}"
-    earlier = tiers_at(when - RECENT)
-    peak = max(tiers_at(when.replace(hour=hour)) for hour in range(24))
-    return Price(
-        tiers,
-        source,
-        found.model.context_window,
-        earlier=Price(earlier, source) if earlier and earlier != tiers else None,
-        peak=Price(peak, source) if peak != tiers else None,
+
+    def price_at(time: datetime) -> Price:
+        return Price(tiers_at(time, context), source, batch_tiers=tiers_at(time, _IN_A_BATCH))
+
+    if not (price := price_at(when)).tiers:
+        return None
+    earlier = price_at(when - RECENT)
+    # The table has a batch's rates only from the day on which they were checked, so today's discount stands in.
+    share = price_at(datetime.now(UTC)).batch_share
+    price, earlier = (each.with_batch_share(share) if each.batch_share == 1 else each for each in (price, earlier))
+    peak = price_at(max((when.replace(hour=hour) for hour in range(24)), key=lambda time: tiers_at(time, context)))
+    return replace(
+        price,
+        window=found.model.context_window,
+        earlier=earlier if earlier.tiers not in ((), price.tiers) else None,
+        peak=peak if peak.tiers != price.tiers else None,
         unpriced_tier=service_tier if is_standard else None,
     )
+
+
+def _last_time_on_vertex(entry: Any) -> datetime:
+    """Google has one entry for both. The Gemini API sends some old names to cheaper models, and Vertex doesn't."""
+    rerouted = re.search(r"From (\d{4}-\d\d-\d\d) the Gemini API routes", entry.price_comments or "")
+    return datetime.fromisoformat(rerouted[1]).replace(tzinfo=UTC) - timedelta(seconds=1) if rerouted else _FOR_EVER
 
 
 def provider_at(address: str) -> str | None:

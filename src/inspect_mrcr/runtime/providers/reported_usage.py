@@ -1,6 +1,7 @@
 """What a response says that it used and cost."""
 
 import math
+import re
 from dataclasses import replace
 
 from inspect_ai.model import ModelUsage
@@ -70,8 +71,9 @@ def with_terms(usage: Usage, body: Json) -> Usage:
 
 
 def _service_tier(body: Json, reported: Json) -> str | None:
-    named = [body.get("service_tier"), *map(reported.get, ("service_tier", "serviceTier", "speed"))]
-    tiers = [name.lower() for name in map(as_name, named) if name]
+    named = [body.get("service_tier"), *map(reported.get, ("service_tier", "serviceTier", "speed", "trafficType"))]
+    # Vertex says ON_DEMAND_PRIORITY where the others say priority.
+    tiers = [re.sub("^(?:on_demand|traffic_type)_", "", name.lower()) for name in map(as_name, named) if name]
     return next((tier for tier in tiers if tier not in _STANDARD_TIERS), None)
 
 

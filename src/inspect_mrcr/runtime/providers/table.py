@@ -29,8 +29,8 @@ class Provider:
     """Given an address, it may be talking to the user's own server."""
     price_list: str | None = None
     """Its name in genai-prices."""
-    batch_share: float | None = None
-    """The share of the price that a batch costs. None if Inspect can't send it batches."""
+    has_batches: bool = False
+    """Inspect can send it batches."""
     routing_header: str | None = None
     """The header that sends requests to one machine, and so to one cache."""
     takes_service_tier: bool = False
@@ -45,22 +45,23 @@ _PROVIDERS = {
         "streaming",
         takes_any_server=True,
         price_list="openai",
-        batch_share=0.5,
+        has_batches=True,
         takes_service_tier=True,
     ),
-    "openai/azure": Provider("client_timeout", "streaming", price_list="azure", batch_share=0.5),
+    "openai/azure": Provider("client_timeout", "streaming", price_list="azure", has_batches=True),
+    "openai/bedrock": Provider("client_timeout", "streaming", price_list="aws"),
     "openai-api": Provider("client_timeout", "stream", takes_any_server=True),
-    "anthropic": Provider("timeout", "streaming", price_list="anthropic", batch_share=0.5),
+    "anthropic": Provider("timeout", "streaming", price_list="anthropic", has_batches=True),
     "anthropic/bedrock": Provider("timeout", "streaming", price_list="aws"),
     "anthropic/vertex": Provider("timeout", "streaming", price_list="google"),
-    "google": Provider(stream_arg="streaming", price_list="google", batch_share=0.5),
+    "google": Provider(stream_arg="streaming", price_list="google", has_batches=True),
     "google/vertex": Provider(stream_arg="streaming", price_list="google"),
-    "grok": Provider(stream_arg="streaming", price_list="x-ai", batch_share=0.8),
+    "grok": Provider(stream_arg="streaming", price_list="x-ai", has_batches=True),
     "groq": Provider("timeout", "streaming", price_list="groq"),
     "bedrock": Provider("read_timeout", "streaming", price_list="aws"),
     "mistral": Provider(stream_arg="streaming", price_list="mistral"),
     "azureai": Provider(stream_arg="streaming", price_list="azure"),
-    "together": Provider(stream_arg="stream", reads_timeout_variable=True, price_list="together", batch_share=0.5),
+    "together": Provider(stream_arg="stream", reads_timeout_variable=True, price_list="together", has_batches=True),
     "fireworks": Provider(reads_timeout_variable=True, price_list="fireworks", routing_header=_AFFINITY),
     "sambanova": Provider(reads_timeout_variable=True),
     "cloudflare": Provider("client_timeout", "stream", price_list="cloudflare", routing_header=_AFFINITY),

@@ -66,7 +66,7 @@ def choose_rows(
 def _currency(unit: str | None, forecasts: Sequence[Forecast]) -> Currency:
     """With no unit, it is dollars if every model has a price, and otherwise the tokens that must be computed."""
     if unit == "time":
-        if not all(forecast.pilot and forecast.pilot.timing and not forecast.batch_share for forecast in forecasts):
+        if not all(forecast.pilot and forecast.pilot.timing and not forecast.is_batched for forecast in forecasts):
             raise MrcrError(
                 f"--budget-time needs at least {FEWEST_TIMED_ROWS} answered rows of every model, and no --batch. "
                 "Run a few, and give their logs with --from."

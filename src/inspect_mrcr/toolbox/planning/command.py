@@ -90,10 +90,8 @@ def _tasks_by_subfolder(sets: list[SelectedRows]) -> dict[str, list[str]]:
 
 def _model_flags(forecast: PilotedForecast, sets: list[SelectedRows]) -> list[str]:
     flags = _server_flags(forecast, shares_chats=any(entry.transcript for entry in sets[0].entries))
-    if forecast.batch_share or (forecast.wants_batches and forecast.model == "MODEL"):
+    if forecast.is_batched or (forecast.wants_batches and forecast.model == "MODEL"):
         flags += ["--batch"]
-    elif forecast.epochs > 1:  # so that a row's epochs can run together, while it is cached
-        flags += ["--max-samples", str(forecast.epochs * max(len(rows.entries) for rows in sets))]
     if forecast.pilot:
         flags += _pilot_flags(forecast.pilot.runs[-1])
         if forecast.pilot.service_tier and provider_facts(forecast.model).takes_service_tier:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows
-from inspect_mrcr.runtime.batches import NO_BATCHES
 from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.runtime.timing import FEWEST_TIMED_ROWS
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate
@@ -166,10 +165,12 @@ def _on_price(forecast: PilotedForecast) -> Iterator[str]:
         yield "At that address it may be your own model, so it has no price. If it is a proxy, add --price list."
     elif not facts.is_self_hosted:
         yield "No price is known for it. Give one with --price."
-    if forecast.batch_share:
-        yield f"Batches cost {1 - forecast.batch_share:.0%} less."
-    elif forecast.wants_batches:
-        yield NO_BATCHES
+    if forecast.wants_batches and not forecast.is_batched:
+        yield "Inspect sends no batches to this provider, so it is planned without --batch."
+    elif forecast.is_batched and price and price.batch_share < 1:
+        yield f"Batches cost {1 - price.batch_share:.0%} less."
+    elif forecast.is_batched and price:
+        yield "No discount is listed for this model's batches, so they are priced in full."
 
 
 def _on_tokens(forecast: PilotedForecast, entries: list[Entry]) -> Iterator[str]:
@@ -187,7 +188,7 @@ def _on_tokens(forecast: PilotedForecast, entries: list[Entry]) -> Iterator[str]
 
 
 def _on_time(forecast: PilotedForecast, entries: list[Entry]) -> Iterator[str]:
-    if not (pilot := forecast.pilot) or forecast.batch_share:
+    if not (pilot := forecast.pilot) or forecast.is_batched:
         return
     if not pilot.timing:
         yield f"The pilot has fewer than {FEWEST_TIMED_ROWS} timed rows, which is too few to give a time."

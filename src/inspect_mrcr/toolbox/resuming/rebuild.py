@@ -167,7 +167,7 @@ def rerun_of(
     facts = [f"Data: {source.options['data'] or record.dataset}"]
     arguments = model_arguments(header, run.settings.address, changes, facts)
     arguments |= solver_arguments(header, folders, changes, facts)
-    arguments |= _run_arguments(run, header.eval, missing, arguments)
+    arguments |= _run_arguments(run, header.eval, missing)
     entries = {entry.id: entry for entry in source.rows.entries}
     return Rerun(run, missing, [entries[row] for row, _ in missing], task, arguments, facts)
 
@@ -187,18 +187,15 @@ def _shaping_options(run: Run, spec: EvalSpec, changes: Changes) -> dict[str, An
     return options
 
 
-def _run_arguments(run: Run, spec: EvalSpec, missing: set[Key], others: dict[str, Any]) -> dict[str, Any]:
+def _run_arguments(run: Run, spec: EvalSpec, missing: set[Key]) -> dict[str, Any]:
     rows, epochs = list(by_row(missing)), max(epoch for _, epoch in missing)
-    arguments: dict[str, Any] = {
+    return {
         "sample_id": rows,
         "epochs": epochs,
         "log_dir": home_of(run),
         "log_model_api": spec.config.log_model_api,
         "tags": spec.tags,
     }
-    if len(missing) > len(rows) and not (others.get("batch") or others.get("time_limit")):
-        arguments["max_samples"] = len(rows) * epochs  # so that a row's epochs run together
-    return arguments
 
 
 def _every_epoch(rows: set[str], epochs: int) -> set[Key]:
