@@ -34,6 +34,7 @@ def pytest_configure(config):
             del os.environ[name]
     os.environ.update(
         {name: f"{home.name}/{name}" for name in ("MRCR_CACHE_DIR", "HF_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME")},
+        XDG_CONFIG_HOME=f"{home.name}/config",
         TIKTOKEN_CACHE_DIR=home.name,
         HF_ENDPOINT=nowhere,
         MRCR_DEEPMIND_URL=nowhere,

@@ -208,7 +208,7 @@ def test_eval_set_does_not_take_another_server_for_the_first(server, monkeypatch
         ("anthropic/claude-sonnet-4-5", "http://gateway.invalid", None),
         ("openai-api/local/gpt-5.4", "https://api.openai.com/v1", None),
         ("openai/gpt-oss-120b", "http://GPU.invalid:8000/v1/", "gpu.invalid:8000"),
-        ("openai-api/local/m", "https://me:secret@pod.invalid/step-9/v1?key=secret", "pod.invalid/step-9/v1"),
+        ("openai-api/local/m", "https://me:secret@pod.invalid/step-9/v1?key=secret", "pod.invalid/hidden-02ce58/v1"),
     ],
 )
 def test_only_a_server_of_the_users_own_is_part_of_a_tasks_identity(model, address, server, monkeypatch):

@@ -94,6 +94,9 @@ price_options = _together(
     ),
     click.option("--model-cost-config", metavar="FILE", help="Prices, in Inspect's file of them."),
 )
+trust_option = click.option(
+    "--trust", is_flag=True, help="Use a solver or an address from a log that you have not run."
+)
 window_option = click.option("--window", "windows", multiple=True, metavar="[MODEL=]TOKENS", help="As served.")
 bins_option = click.option("--bins", help="Labels or spans, such as 4k-8k or 4k-128k.")
 
@@ -157,6 +160,7 @@ def _assignments(flag: str, values: tuple[str, ...]) -> dict[str, str]:
 @click.option("--line", help="Only the line with this in its name.")
 @click.option("--dry-run", is_flag=True, help="Print what would be sent.")
 @click.option("--force", is_flag=True, help="Send rows that may be paid for already, or to a model that has changed.")
+@trust_option
 @price_options
 def resume(
     logs: tuple[str, ...],
@@ -246,6 +250,7 @@ def report(logs: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, .
 @click.option("--metric", default="official", help=f"One of: {', '.join(METRICS)}.")
 @click.option("--needles", help="Only these counts.")
 @click.option("--force", is_flag=True, help="Go on if one model answered both sides, or a side's model has changed.")
+@trust_option
 @click.option("--format", type=click.Choice(["table", "md", "json"]), default="table")
 def compare(baseline: str, candidate: str, format: str, prices: tuple[str, ...], **options: Any) -> None:
     """Gate a change. Each side is one line's logs, or a table from `mrcr report --rows`.

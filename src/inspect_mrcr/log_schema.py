@@ -22,7 +22,7 @@ RECORD_KEY = "mrcr"
 RESUME_KEY = "mrcr_resume"
 # Both of those records have this format.
 FORMAT = 1
-# The folders that a relative path in the log may be relative to, the likeliest first.
+# Up to release 0.4, a log had the folders that a relative path in it may be relative to.
 FOLDERS_KEY = "mrcr_folders"
 # The provider of the model of a log that `mrcr grade` wrote.
 IMPORTED_PROVIDER = "imported"
@@ -234,6 +234,8 @@ class SampleMetadata(_Logged):
     """In a joined log: `mrcr compare --top-up` bought it."""
     batched: bool | None = None
     """In a joined log: whether it went in a batch, where the header says otherwise."""
+    batch_requests: list[str] | str | None = None
+    """The ids of the batches' requests whose results it was given. A summary has a notice in place of many."""
     imported_usage: ModelUsage | None = None
     imported_seconds: float | None = None
     """With the usage, as the imported file gave it."""

@@ -10,6 +10,7 @@ inspect eval inspect_mrcr/deepmind_mrcr_v2 -T needles=8 --model google/gemini-3.
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, Unpack
 
 from inspect_ai import Task, task
@@ -45,7 +46,8 @@ def _mrcr_task(name: str, options: RunOptions, data: Data, **selection: Any) -> 
         display_name=_display_name(rows),
         viewer=viewer_config(),
     )
-    return with_safeguards(benchmark, rows, options, guess)
+    prompt_of = partial(chat_messages, rows, merge_user_turns=options.merge_user_turns)
+    return with_safeguards(benchmark, rows, options, guess, prompt_of)
 
 
 @solver

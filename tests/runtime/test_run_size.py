@@ -31,7 +31,7 @@ def dollars_of(plan):
 @pytest.mark.parametrize("window", [1_000_000, 12_000])
 def test_a_run_a_plan_and_a_dry_resume_give_one_price(options, window, monkeypatch, capsys):
     monkeypatch.setattr("inspect_mrcr.runtime.forecast.advertised_window", lambda model: window)
-    monkeypatch.setattr("inspect_mrcr.runtime.watch.check_batch_key", lambda model: send_no_key())
+    monkeypatch.setattr("inspect_mrcr.runtime.batches._check_key", lambda model: send_no_key())
     data = write_rows("rows.jsonl", rows_in_bins([2, 2, 2]))
     plan = plan_sweep([MODEL], data=data, **options)
     run(mrcr(data=data), MODEL, solver=send_nothing(), **options)

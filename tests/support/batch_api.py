@@ -1,5 +1,6 @@
 """The batch APIs of OpenAI, Anthropic and Gemini, as a part of `ModelServer`."""
 
+import itertools
 import json
 import math
 import re
@@ -38,7 +39,7 @@ class BatchApi:
     """A batch is answered, and so billed, once: when it is first asked after, if `batches_may_end`."""
 
     def __init__(self):
-        self.files, self.batches = {}, {}
+        self.files, self.batches, self.numbers = {}, {}, itertools.count()
         self.uploaded, self.lock = b"", threading.Lock()
         self.enqueued_limit = None
         self.batches_may_end = True
@@ -51,7 +52,7 @@ class BatchApi:
         tokens = sum(self.size_of(body) // 2 for body in bodies.values())
         waiting = sum(batch.tokens for batch in self.batches.values() if batch.status == "in_progress")
         status = "failed" if tokens + waiting > (self.enqueued_limit or math.inf) else "in_progress"
-        name = f"batch{len(self.batches)}"
+        name = f"batch{next(self.numbers)}"
         self.batches[name] = Batch(bodies, tokens, status)
         self.on_step("created")
         return name

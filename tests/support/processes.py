@@ -28,6 +28,10 @@ class Command:
         self._process.start()
 
     @property
+    def pid(self):
+        return self._process.pid
+
+    @property
     def output(self):
         return Path(self._output.name).read_text("utf-8")
 

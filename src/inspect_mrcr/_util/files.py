@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
+from fsspec.core import url_to_fs
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.locks import has_locks
@@ -37,7 +39,7 @@ def joint_sha256(hashes: list[str]) -> str:
 
 
 @contextmanager
-def writing_errors(path: Path, cure: str = "Free some space, or choose another place.") -> Iterator[None]:
+def writing_errors(path: Path | str, cure: str = "Free some space, or choose another place.") -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -74,6 +76,19 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+@contextmanager
+def replacing_anywhere(location: str) -> Iterator[Path]:
+    """The same for a path or a bucket's URL. A bucket replaces a file in one step anyway."""
+    if "://" not in location:
+        with replacing(Path(location)) as scratch:
+            yield scratch
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder, "scratch")
+        system, path = url_to_fs(location)
+        system.put_file(str(Path(folder, "scratch")), path)
 
 
 def refuse_to_replace(path: Path, force: bool) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from inspect_mrcr._util.redaction import clean_text
+
 LONGEST_NAME = 300
 # What SGLang has loaded is a path, and then these words with its version.
 WEIGHT_VERSION = "weight version"
@@ -18,6 +20,10 @@ class Answerer:
     """The provider that a gateway says it used."""
     loaded_model: str | None = None
     """What the server last said that it has loaded: a path, a repository or a digest."""
+
+    def __post_init__(self) -> None:
+        """A server may name its model by the checkpoint's full path."""
+        vars(self).update({field: said and clean_text(said) for field, said in vars(self).items()})
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

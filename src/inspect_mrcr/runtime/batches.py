@@ -1,22 +1,67 @@
-"""What `--batch` needs: a check of the key before an upload, and room within the account's limit."""
+"""`--batch`: each request is bought once, by this process or an earlier one, and no row waits for it in memory."""
 
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import anyio
+from inspect_ai.log import EvalSpec
 from inspect_ai.model import Model
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import text_sha256
+from inspect_mrcr.runtime.batch_jobs import Job, Jobs, LostBatchError, has_failed
+from inspect_mrcr.runtime.batch_record import SentBatch, SentRequest, uncollected_batches
 from inspect_mrcr.runtime.classify import quote
+from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt
+from inspect_mrcr.runtime.inspect_adapter.batcher import BatchApi, Body, batching, service_of
 from inspect_mrcr.runtime.inspect_adapter.clients import provider_client
-from inspect_mrcr.runtime.providers.table import provider_of
+from inspect_mrcr.runtime.providers.table import TRANSPORT_CONFIG, provider_facts, provider_of
 from inspect_mrcr.runtime.responses import read_error
 
 NO_BATCHES = "Inspect sends no batches to this provider, so --batch does nothing and saves nothing."
-BATCH_OUTLIVES_US = (
-    "A batch that is under way goes on, and is billed, after Ctrl-C or a kill. Inspect can't rejoin it, so "
-    "`mrcr resume` would buy its rows again. If you stop, cancel it in the provider's console."
-)
+# A request that the provider refuses for its output cap, or for an option, is sent again with another.
+MOST_TRIES_AHEAD = 8
+
+Key = tuple[str, int]
+"""A row's id, and an epoch."""
+Batching = Callable[[Attempt], AbstractContextManager[None]]
+"""It is entered for each attempt, and takes the requests that the provider would batch."""
 
 
-async def check_batch_key(model: Model) -> None:
-    """A failed upload ends Inspect with pages of traceback, so a free listing tries the key first."""
+async def open_batches(
+    spec: EvalSpec,
+    model: Model,
+    log_folders: list[str],
+    task_ids: list[str],
+    buys_lost: bool,
+    warn: Callable[[str], None],
+) -> "Batches | None":
+    """None unless the run sends batches. `task_ids` are its own and those of the logs that it continues."""
+    if not spec.model_generate_config.batch:
+        return None
+    refuse_batches_on(service_of(model))
+    if not provider_facts(spec.model).has_batches:
+        return None
+    jobs = Jobs(spec, log_folders, buys_lost, warn)
+    await _check_key(model)
+    earlier = await anyio.to_thread.run_sync(uncollected_batches, log_folders, task_ids)
+    return Batches(jobs, earlier, buys_lost)
+
+
+def refuse_batches_on(service: str | None) -> None:
+    if service in ("bedrock", "vertex"):
+        raise MrcrError(
+            f"Inspect can't send batches through {service.title()}, so nothing was sent. Leave out --batch, or use "
+            "the API of the model's maker. To go on with this log, run `mrcr resume LOGS --batch false`."
+        )
+
+
+async def _check_key(model: Model) -> None:
+    """A free listing tries the key before anything is uploaded."""
     provider, client = provider_of(str(model)), provider_client(model.api)
     try:
         if client and provider == "openai":
@@ -28,3 +73,110 @@ async def check_batch_key(model: Model) -> None:
             raise MrcrError(
                 f"Key refused. Check the API key, and that it may use batches. The provider said: {quote(rejection)}"
             ) from None
+
+
+@dataclass(eq=False)
+class _Request:
+    job: Job
+    name: str
+    body_sha256: str | None = None
+    """Not known for one of an earlier process."""
+
+    @property
+    def result(self) -> object:
+        return (self.job.results or {}).get(self.name)
+
+    def serves(self, fingerprint: str, body: Body) -> bool:
+        """A failure says nothing of another body, which may lack what was refused."""
+        if self.job.sent.requests[self.name].fingerprint != fingerprint + body.api.endpoint:
+            return False
+        return self.body_sha256 == body.sha256 or not has_failed(self.result)
+
+
+class _Unsent(BaseException):
+    """Ends a rehearsal. Not an `Exception`, which would pass for the provider's."""
+
+
+class Batches:
+    """A run's requests whose results have not yet been given to their rows."""
+
+    def __init__(self, jobs: Jobs, earlier: list[SentBatch], buys_lost: bool) -> None:
+        self._jobs, self._buys_lost = jobs, buys_lost
+        self._open: dict[Key, list[_Request]] = defaultdict(list)
+        self._rehearsing = anyio.Lock()
+        self.collected: dict[Key, list[str]] = defaultdict(list)
+        """The ids of the requests whose results each row has been given."""
+        for job in (Job(batch, is_earlier=True) for batch in earlier):
+            for name, request in job.sent.requests.items():
+                self._open[request.row, request.epoch].append(_Request(job, name))
+
+    def for_row(self, key: Key) -> Batching:
+        return lambda attempt: batching(attempt, partial(self._reply, key, _fingerprint(attempt)))
+
+    async def send_ahead(self, key: Key, rehearse: Callable[[Batching], Awaitable[object]]) -> None:
+        """Sends a row's request and waits for its result, before the row starts. So its conversation is not held.
+
+        `rehearse` makes the row's call just as the row will. It is stopped at the first request that has no result.
+        """
+        for _ in range(MOST_TRIES_AHEAD):
+            async with self._rehearsing:
+                if not (found := await self._next_request(key, rehearse)):
+                    return
+            request, api = found
+            await self._jobs.results(request.job, api)
+            if not has_failed(request.result):
+                return
+
+    async def _next_request(
+        self, key: Key, rehearse: Callable[[Batching], Awaitable[object]]
+    ) -> tuple[_Request, BatchApi] | None:
+        found = []
+
+        async def stop_at_new_request(fingerprint: str, body: Body) -> None:
+            request = await self._request_for(key, fingerprint, body)
+            if isinstance(request.result, Exception):
+                raise request.result.with_traceback(None)
+            found.append((request, body.api))
+            raise _Unsent
+
+        try:
+            await rehearse(lambda attempt: batching(attempt, partial(stop_at_new_request, _fingerprint(attempt))))
+        except _Unsent:
+            return found[0]
+        return None
+
+    async def _reply(self, key: Key, fingerprint: str, body: Body) -> Any:
+        request = await self._request_for(key, fingerprint, body)
+        self._open[key].remove(request)  # a solver may make the same call twice at once
+        try:
+            await self._jobs.results(request.job, body.api)
+        except anyio.get_cancelled_exc_class():
+            self._open[key].append(request)  # after a timeout, the next attempt waits on
+            raise
+        if not request.serves(fingerprint, body):
+            return await self._reply(key, fingerprint, body)
+        if isinstance(request.result, Exception):
+            raise request.result.with_traceback(None)
+        self.collected[key].append(request.name)
+        return request.result
+
+    async def _request_for(self, key: Key, fingerprint: str, body: Body) -> _Request:
+        if request := next((each for each in self._open[key] if each.serves(fingerprint, body)), None):
+            return request
+        self._leave_behind([each for each in self._open[key] if each.job.is_earlier and not has_failed(each.result)])
+        job, name = await self._jobs.add(SentRequest(*key, fingerprint + body.api.endpoint), body)
+        self._open[key].append(request := _Request(job, name, body.sha256))
+        return request
+
+    def _leave_behind(self, unmatched: list[_Request]) -> None:
+        if unmatched and not self._buys_lost:
+            raise LostBatchError("this row now makes another request than the one that is in its batch")
+        self._jobs.give_up([request.name for request in unmatched])
+
+
+def _fingerprint(attempt: Attempt) -> str:
+    """Of the attempt before it gets our output cap and options, which may differ from one process to the next."""
+    settings = attempt.config.model_dump_json(exclude_none=True, exclude=TRANSPORT_CONFIG)
+    parts = [attempt.model, settings, *(tool.name for tool in attempt.tools)]
+    parts += [f"{message.role} {message.text}" for message in attempt.messages]
+    return text_sha256("\0".join(parts))[:16]

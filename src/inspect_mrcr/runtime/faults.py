@@ -119,6 +119,13 @@ SETTING_REFUSED = FaultKind(
     needs_new_run=True,
 )
 OTHER = FaultKind("Request failed")
+LOST_BATCH = FaultKind(
+    "A batch that may have been paid for can't be collected, so its rows were not sent again",
+    "Run `mrcr resume LOGS` with the key, address and settings that sent it. Or cancel it in the provider's console, "
+    "and add --force to buy its rows again.",
+    "^LostBatchError",
+    attempts=1,
+)
 
 _RATE_LIMITED = "Rate limited", "Run `mrcr resume LOGS` with a lower --max-connections, or a higher --max-retries."
 _SMALLER_BATCHES = "Run `mrcr resume LOGS -T batch_tokens=LIMIT`, with the limit that the provider's console shows."
@@ -135,6 +142,7 @@ ABOVE_RATE_LIMIT = FaultKind(
 
 # These speak of tokens and limits too, so they are ruled out before an overflow is considered. The first fit wins.
 ACCOUNT_AND_SETUP_FAULTS = (
+    LOST_BATCH,
     FaultKind("The batch is above the account's limit on enqueued tokens", _SMALLER_BATCHES, r"enqueued.token"),
     # Of a batch of several rows, Inspect keeps only this.
     FaultKind(

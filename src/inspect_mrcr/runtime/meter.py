@@ -112,7 +112,8 @@ class Tab:
             try:
                 received = await attempt.send()
             except anyio.get_cancelled_exc_class():
-                self._count(replace(request, is_answer=False))
+                if not request.is_batched:  # a batch's result is counted by whoever collects it
+                    self._count(replace(request, is_answer=False))
                 raise
             self._count(_used(request, received))
         return received

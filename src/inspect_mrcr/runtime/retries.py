@@ -1,7 +1,7 @@
 """The one path of every attempt: it is sent, metered and classified, and tried again if that is worth its price."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,6 +12,7 @@ from inspect_ai.model import Model, ModelOutput
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.answerers import answerer_of
+from inspect_mrcr.runtime.batches import Batching
 from inspect_mrcr.runtime.classify import Rejection, Reply, classify_response
 from inspect_mrcr.runtime.faults import SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError, Received, Send, intercepting
@@ -46,13 +47,18 @@ class RetryPolicy:
     last_fault: Fault | None = None
     """Why the latest attempt failed, if it did."""
     tab: Tab = field(default_factory=Tab)
+    batching: Batching = lambda attempt: nullcontext()
 
     def intercept(self, model: Model) -> AbstractContextManager[Send]:
         """Another model, such as a solver's helper, is metered under its own name and says nothing of the run's."""
         if str(model) == str(self.model) and model_address(model) == model_address(self.model):
             return _Call(self).under_way()
-        helpers = RetryPolicy(model, RequestHistory(warn=lambda message: None), tab=self.tab.for_helper(str(model)))
-        return _Call(helpers).under_way()
+        history, tab = RequestHistory(warn=lambda message: None), self.tab.for_helper(str(model))
+        return _Call(RetryPolicy(model, history, tab=tab, batching=self.batching)).under_way()
+
+    async def rehearse(self, attempt: Attempt, batching: Batching) -> None:
+        """Makes one attempt's requests, which `batching` must take. They are neither metered nor judged."""
+        await _Call(replace(self, tab=Tab(), batching=batching)).send(attempt)
 
 
 _policy: ContextVar[RetryPolicy | None] = ContextVar("mrcr_retry_policy", default=None)
@@ -90,7 +96,7 @@ class _Call:
         if self._is_hopeless():
             raise AttemptError(self._faults[-1].message)
         try:
-            received = await self._send(attempt)
+            received = await self.send(attempt)
         except anyio.get_cancelled_exc_class():
             # If another attempt follows, this one was cancelled by one of Inspect's timeouts.
             self._note_fault(attempt, Fault(TIMED_OUT, "nothing in time"))
@@ -111,6 +117,10 @@ class _Call:
         answerer = answerer_of(received, str(self._policy.model)) if isinstance(response, Reply) else Answerer()
         self._policy.on_answerer(replace(answerer, loaded_model=self._policy.lookup.server.loaded), output)
         return replace(received, output=output)
+
+    async def send(self, attempt: Attempt) -> Received:
+        with self._policy.batching(attempt):
+            return await self._send(attempt)
 
     async def _send(self, attempt: Attempt) -> Received:
         if not attempt.tools:  # an agent's conversation grows by the turn, which Inspect's own caching serves

@@ -9,18 +9,20 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import LimitExceededError
 from pydantic import TypeAdapter
 
+from inspect_mrcr._util.redaction import clean_address
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows
-from inspect_mrcr.log_schema import FOLDERS_KEY, RETRY_KEY, Attempts
+from inspect_mrcr.log_schema import RETRY_KEY, Attempts
 from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.rules.usage import Usage, summed
 from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError
 from inspect_mrcr.runtime.inspect_adapter.task_parts import keeping_safeguards, model_being_evaluated
-from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess, likely_folders
+from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
 from inspect_mrcr.runtime.meter import Tab
 from inspect_mrcr.runtime.providers.model_facts import address_from_environment, own_server
 from inspect_mrcr.runtime.request_history import RequestHistory
 from inspect_mrcr.runtime.retries import RetryPolicy, applying, current_policy
+from inspect_mrcr.runtime.scheduling import PromptOf
 from inspect_mrcr.runtime.watch import LiveRun, RunWatch, current_run, note_fault, warn_once_a_run
 
 # With Inspect's doubling waits, about 13 minutes. Its own default is to retry for ever.
@@ -28,7 +30,9 @@ MAX_RETRIES = 8
 _USAGE = TypeAdapter(list[Usage])
 
 
-def with_safeguards(task: Task, rows: SelectedRows, options: RunOptions, guess: Guess | None) -> Task:
+def with_safeguards(
+    task: Task, rows: SelectedRows, options: RunOptions, guess: Guess | None, prompt_of: PromptOf
+) -> Task:
     """Adds the retries, the scheduling and the warnings. None of them changes a prompt's text or a reply's score."""
     # Providers charge for writing their cache, so it is on only for what is sent again.
     shares_chats = any(entry.transcript for entry in rows.entries)
@@ -39,9 +43,8 @@ def with_safeguards(task: Task, rows: SelectedRows, options: RunOptions, guess: 
         # A failed row doesn't stop the others, but marks the log as unfinished.
         fail_on_error=True,
         continue_on_fail=True,
-        early_stopping=RunWatch(rows, guess, options, task.scorer or []),
+        early_stopping=RunWatch(rows, guess, options, task.scorer or [], prompt_of),
         cleanup=partial(_finish_row, slim_log=options.slim_log),
-        metadata=(task.metadata or {}) | {FOLDERS_KEY: likely_folders(guess)},
     )
     return keeping_safeguards(task)
 
@@ -60,7 +63,7 @@ def start_row(state: TaskState, entry: Entry, messages: list[ChatMessage]) -> No
     state.metadata |= run.shares[entry.bin]
     state.metadata[RETRY_KEY] = True
     if address := address_from_environment(run.model):
-        state.metadata["address"] = address
+        state.metadata["address"] = clean_address(address)
     run.progress.start(entry.id, state.epoch)
     characters = sum(len(message.text) for message in messages)
     policy = run.scheduler.apply_policy(entry, state.epoch, characters)
@@ -105,6 +108,8 @@ async def _finish_row(state: TaskState, slim_log: bool) -> None:
 def _note_the_ending(state: TaskState, run: LiveRun) -> None:
     _note_usage(state, run.scheduler.release(str(state.sample_id), state.epoch))
     state.metadata |= asdict(run.answerers.release(str(state.sample_id), state.epoch))
+    if run.scheduler.batches:
+        state.metadata["batch_requests"] = run.scheduler.batches.collected.pop((str(state.sample_id), state.epoch), [])
     was_answered = not state.output.empty and state.output.stop_reason != "model_length"
     run.progress.finish(str(state.sample_id), state.epoch, was_answered)
     # The window is noted only now, since a reply may have disproved it.

@@ -8,14 +8,16 @@ from functools import partial
 
 import anyio
 from inspect_ai.log import EvalSpec
-from inspect_ai.model import Model, ModelOutput
+from inspect_ai.model import ChatMessage, Model, ModelOutput
 
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.rules.prompt_cuts import PromptCounts, PromptSize
 from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.batches import Batches, Batching
 from inspect_mrcr.runtime.cut_checks import note_count
 from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, hand_over_calls
+from inspect_mrcr.runtime.inspect_adapter.batcher import first_attempt
 from inspect_mrcr.runtime.inspect_adapter.provider_settings import chosen_cache_lifetime, for_an_hour
 from inspect_mrcr.runtime.inspect_adapter.running_eval import Start
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
@@ -25,7 +27,7 @@ from inspect_mrcr.runtime.providers.model_facts import server_name, token_ratio
 from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
 from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
 from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME
-from inspect_mrcr.runtime.providers.table import ServerKind, provider_facts
+from inspect_mrcr.runtime.providers.table import ServerKind
 from inspect_mrcr.runtime.queueing import (
     LONG_ROW_TOKENS,
     ChatQueue,
@@ -39,6 +41,8 @@ from inspect_mrcr.runtime.retries import RetryPolicy, applying
 
 # Where Inspect's adaptive concurrency starts.
 USUAL_CONNECTIONS = 20
+# With --batch, Inspect would start every row at once. A row that has started takes about 45 bytes a token.
+BATCHED_TOKENS_IN_MEMORY = 40_000_000
 MISSES_BEFORE_WARNING = 3
 NO_CACHE_HITS = (
     "The server reports no cache hits, so each repeat of a chat may be paid for in full. Turn on its "
@@ -48,6 +52,8 @@ UNASKED_WRITES = (
     "The provider is writing whole prompts to its cache, which may cost a quarter more, and none is sent twice. "
     "That can't be turned off at this address. Allow for the cost, or use the API of the model's maker."
 )
+
+PromptOf = Callable[[Entry], list[ChatMessage]]
 
 
 @dataclass
@@ -68,8 +74,10 @@ class Scheduler:
         lookup: ServerLookup,
         meter: Meter,
         warn: Callable[[str], None],
+        batches: Batches | None,
+        prompt_of: PromptOf | None,
     ) -> None:
-        """`requests` is how many epochs each selected row has to run."""
+        """`requests` is how many epochs each row has to run. With no solver of the user's, its prompt is known."""
         config = task.model_generate_config
         goes_singly = lookup.server.kind in ONE_AT_A_TIME and not config.max_connections
         connections = 1 if goes_singly else config.max_connections or USUAL_CONNECTIONS
@@ -78,7 +86,8 @@ class Scheduler:
         self._model = model
         self._lookup = lookup
         self.meter = meter
-        self.is_batched = bool(config.batch and provider_facts(task.model).has_batches)
+        self.batches, self.is_batched = batches, bool(batches)
+        self._prompt_of = prompt_of
         self._entries = entries
         self._batch_tokens = options.batch_tokens
         self._history = RequestHistory(warn)
@@ -89,8 +98,7 @@ class Scheduler:
         self._questions = Counter(entries[row].chat for row in requests)
         has_one_chat_open = options.chats_ahead == 0 and len(self._questions) < len(requests)
         self._queue = ChatQueue(most_open=1 if has_one_chat_open else connections)
-        # In a batch, a second round would take longer than the cache lasts.
-        self._repeated_rows = {row for row, count in requests.items() if count > 1 and not self.is_batched}
+        self._requests = requests
         self._rows_ahead = min(options.chats_ahead, connections - 1)
 
     def starting_order(self, start: Start) -> tuple[int, int]:
@@ -111,13 +119,29 @@ class Scheduler:
             enqueued = shared_by_runs(f"tokens enqueued for {self._model}", TokenRoom)
             limit = self._batch_tokens / token_ratio(str(self._model))[1]
             await enqueued.enter(entry.prompt_tokens, limit, turn.releases)
-        if self._is_queued(entry):
+        if self.batches:
+            await self._wait_for_batch(self.batches, entry, epoch, turn)
+        if self._is_repeated(entry):
             turn.expects_hit = await self._queue.enter(entry.chat, turn.releases)
         if self._only_slot:
             await self._only_slot.acquire()
             turn.releases.append(self._only_slot.release)
         if entry.prompt_tokens > LONG_ROW_TOKENS:
             await wait_for_idle_moment()
+
+    async def _wait_for_batch(self, batches: Batches, entry: Entry, epoch: int, turn: _Turn) -> None:
+        turn.policy.batching = batches.for_row((entry.id, epoch))
+        prompt_of = self._prompt_of
+
+        async def rehearse(batching: Batching) -> None:
+            if prompt_of and (attempt := await first_attempt(self._model, prompt_of(entry))):
+                prepare = partial(self._prepare, entry, self._reuse(entry, attempt.characters))
+                await replace(turn.policy, prepare=prepare).rehearse(attempt, batching)
+
+        if not self.meter.has_budget:  # a budget is asked only once the row has started
+            await batches.send_ahead((entry.id, epoch), rehearse)
+        in_memory = shared_by_runs("batched tokens in memory", TokenRoom)
+        await in_memory.enter(entry.prompt_tokens, BATCHED_TOKENS_IN_MEMORY, turn.releases)
 
     def release(self, row: str, epoch: int) -> Tab:
         """Ends the row's turn, and returns what it took."""
@@ -131,33 +155,35 @@ class Scheduler:
         """It holds for the row's requests until its turn ends."""
         if not (turn := self._turns.get((entry.id, epoch))):
             raise broken_assumption("asks before it starts each row")
-        has_other_questions = self._questions[entry.chat] > 1
-        # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
-        is_repeated = (has_other_questions and not self.is_batched) or entry.id in self._repeated_rows
-        reuse = Reuse(entry.chat, entry.question, characters, is_repeated, has_other_questions)
-        model = self._model
-        caching = caching_of(str(model), entry.prompt_tokens, is_one_message=False)
-        wants_an_hour = is_repeated and caching is Caching.SURE_FOR_AN_HOUR
-
-        def prepare(attempt: Attempt) -> Attempt:
-            messages, config = mark_for_cache(model, reuse, attempt.messages, attempt.config)
-            attempt = replace(attempt, messages=messages, config=config)
-            return for_an_hour(attempt, model) if wants_an_hour else attempt
-
-        lifetime = chosen_cache_lifetime(model)
-        lasts_an_hour = lifetime == "1h" if lifetime else wants_an_hour
-        terms = Usage(str(model), is_batched=self.is_batched, cache_lasts_an_hour=lasts_an_hour)
+        reuse = self._reuse(entry, characters)
+        lifetime = chosen_cache_lifetime(self._model)
+        lasts_an_hour = lifetime == "1h" if lifetime else self._wants_an_hour(entry, reuse)
+        terms = Usage(str(self._model), is_batched=self.is_batched, cache_lasts_an_hour=lasts_an_hour)
         policy = turn.policy
         policy.tab = Tab(self.meter, terms, tokens_per_character=entry.prompt_tokens / max(1, characters))
-        policy.prepare = prepare
+        policy.prepare = partial(self._prepare, entry, reuse)
         policy.on_reply = partial(self._note_reply, entry, reuse, turn.expects_hit)
         applied = ExitStack()
         turn.releases.append(applied.close)
         return applied.enter_context(applying(policy))
 
-    def _is_queued(self, entry: Entry) -> bool:
-        shares_chat = self._questions[entry.chat] > 1 and not self.is_batched
-        return shares_chat or entry.id in self._repeated_rows
+    def _reuse(self, entry: Entry, characters: int) -> Reuse:
+        has_other_questions = self._questions[entry.chat] > 1
+        return Reuse(entry.chat, entry.question, characters, self._is_repeated(entry), has_other_questions)
+
+    def _wants_an_hour(self, entry: Entry, reuse: Reuse) -> bool:
+        caching = caching_of(str(self._model), entry.prompt_tokens, is_one_message=False)
+        return reuse.is_repeated and caching is Caching.SURE_FOR_AN_HOUR
+
+    def _prepare(self, entry: Entry, reuse: Reuse, attempt: Attempt) -> Attempt:
+        messages, config = mark_for_cache(self._model, reuse, attempt.messages, attempt.config)
+        attempt = replace(attempt, messages=messages, config=config)
+        return for_an_hour(attempt, self._model) if self._wants_an_hour(entry, reuse) else attempt
+
+    def _is_repeated(self, entry: Entry) -> bool:
+        """A batch's requests run in any order, so each might pay to write a cache that none of them reads."""
+        is_repeated = self._questions[entry.chat] > 1 or self._requests[entry.id] > 1
+        return is_repeated and not self.is_batched
 
     def _note_reply(self, entry: Entry, reuse: Reuse, expects_hit: bool, attempt: Attempt, output: ModelOutput) -> None:
         counted = counted_prompt_tokens(output.usage)
@@ -165,7 +191,7 @@ class Scheduler:
         note_count(output, prompt, self._prompt_counts, self._lookup.server.window)
         if not attempt.tools:  # the definitions of tools are counted too, and are not in the size
             self._prompt_counts.add(prompt)
-        if self._is_queued(entry):
+        if self._is_repeated(entry):
             self._queue.note_cached(entry.chat)
         if not (usage := output.usage):
             return

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from inspect_ai.dataset import Sample
-from inspect_ai.log import EvalSpec
+from inspect_ai.log import EvalSpec, read_eval_log_async
 from inspect_ai.model import Model, get_model
 from inspect_ai.scorer import SampleScore, Scorer
 from inspect_ai.solver import TaskState
@@ -33,12 +33,13 @@ from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS
 from inspect_mrcr.runtime.answerers import AnswererWatch
-from inspect_mrcr.runtime.batches import BATCH_OUTLIVES_US, NO_BATCHES, check_batch_key
-from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.batches import NO_BATCHES, open_batches
+from inspect_mrcr.runtime.demands import has_default_solver, remember_as_own
+from inspect_mrcr.runtime.faults import LOST_BATCH, Fault
 from inspect_mrcr.runtime.inspect_adapter.live_log import join_tables, list_package, tag_unscored
-from inspect_mrcr.runtime.inspect_adapter.running_eval import start_rows_in_order
+from inspect_mrcr.runtime.inspect_adapter.running_eval import log_location, start_rows_in_order
 from inspect_mrcr.runtime.inspect_adapter.sigterm import cancel_on_sigterm
-from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
+from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess, likely_folders
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.runtime.liveness import mark_as_running
 from inspect_mrcr.runtime.meter import BUDGET_SPENT, Meter
@@ -47,7 +48,7 @@ from inspect_mrcr.runtime.providers.model_facts import advertised_window
 from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
 from inspect_mrcr.runtime.providers.table import provider_of
 from inspect_mrcr.runtime.run_size import cost_of, size_words
-from inspect_mrcr.runtime.scheduling import Scheduler
+from inspect_mrcr.runtime.scheduling import PromptOf, Scheduler
 from inspect_mrcr.runtime.set_up_warnings import SetUpWarnings
 
 logger = logging.getLogger(__name__)
@@ -128,12 +129,21 @@ def warn_once_a_run(message: str) -> None:
 class RunWatch:
     """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
 
-    def __init__(self, rows: SelectedRows, guess: Guess | None, options: RunOptions, scorers: list[Scorer]) -> None:
+    def __init__(
+        self, rows: SelectedRows, guess: Guess | None, options: RunOptions, scorers: list[Scorer], prompt_of: PromptOf
+    ) -> None:
         self._entries = {entry.id: entry for entry in rows.entries}
         self._sha256 = rows.store.provenance.sha256
         self._guess = guess
         self._options = options
         self._scorers = scorers
+        self._prompt_of = prompt_of
+        self.other_log_folders: list[str] = []
+        """For a command that resumes a run, wherever else its batches may be recorded."""
+        self.buys_lost_batches = False
+        """For a command that was given `--force`."""
+        self.lost_batch: str | None = None
+        """For the command that started the run, if rows were left for that reason."""
         self.model_change: str | None = None
         """For the command that started the run, if another model stopped it."""
         self.outage: Fault | None = None
@@ -162,6 +172,12 @@ class RunWatch:
         # An import also selects the rows to which its file had no reply.
         selected = list(dict.fromkeys([*ids, *(resume.unanswered if resume else ())]))
         model = get_model()
+        header = await read_eval_log_async(log_location(task), header_only=True)
+        own = remember_as_own(header, log_location(task), model, likely_folders(self._guess))
+        task_ids = [task.task_id, *(resume.continues if resume else ())]
+        log_folders = [*own.log_folders, *self.other_log_folders]
+        batches = await open_batches(task, model, log_folders, task_ids, self.buys_lost_batches, warn_once_a_run)
+        prompt_of = self._prompt_of if has_default_solver(header) else None
         lookup = ServerLookup(model)
         server = await lookup.before_request()
         is_imported = provider_of(task.model) == IMPORTED_PROVIDER
@@ -178,7 +194,9 @@ class RunWatch:
             resume=resume,
             lookup=lookup,
             answerers=AnswererWatch(resume.expects if resume else [], server.loaded, warn_once_a_run),
-            scheduler=Scheduler(task, model, self._entries, requests, self._options, lookup, meter, warn_once_a_run),
+            scheduler=Scheduler(
+                task, model, self._entries, requests, self._options, lookup, meter, warn_once_a_run, batches, prompt_of
+            ),
             progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
             set_up=SetUpWarnings(lookup),
             end=mark_as_running(task.eval_id),
@@ -192,10 +210,7 @@ class RunWatch:
             run.progress.announce(size_words(sent, cost))
         for warning in run.set_up.at_start(entries, window):
             warn_once_a_run(warning)
-        if run.scheduler.is_batched:
-            await check_batch_key(model)
-            warn_once_a_run(BATCH_OUTLIVES_US)
-        elif task.model_generate_config.batch:
+        if task.model_generate_config.batch and not batches:
             warn_once_a_run(NO_BATCHES)
         start_rows_in_order(run.scheduler.starting_order)
         return "mrcr"
@@ -239,6 +254,7 @@ class RunWatch:
         if run := _run.get():
             run.end()
             self.model_change = run.answerers.change
+            self.lost_batch = next((fault.message for fault in run.faults.values() if fault.kind is LOST_BATCH), None)
             self.outage = run.scheduler.outage.lasting_fault
             if run.has_answers:  # with --no-score or another scorer, nothing is known
                 tag_unscored(run.spec, len(run.rows) - len(run.scored_rows))

@@ -111,18 +111,3 @@ def test_after_ctrl_c_the_rows_that_were_answered_are_not_counted_as_lacking(ser
     process = Command("mrcr", "resume", "logs")
     process.wait_until(lambda: len(server.requests) == 3)
     assert "Rows with no result: 3." in process.stop(signal.SIGINT)[1]
-
-
-def test_a_batch_that_ctrl_c_left_at_the_provider_is_named_until_the_run_goes_on(server):
-    run_with_row_1_failing(server, **server.model("anthropic"), batch={"size": 3, "send_delay": 0.1, "tick": 0.05})
-    warning = "Its last batch may still be running"
-    assert warning not in mrcr_command("resume", "logs", "--dry-run").stderr
-    server.script = lambda request: HANG
-    process = Command("mrcr", "resume", "logs")
-    process.wait_until(lambda: server.requests)
-    process.stop(signal.SIGINT)
-    assert len(list(Path("logs").glob("*.eval"))) == 1
-    assert warning in mrcr_command("resume", "logs", "--dry-run").stderr
-    server.fail_rows()
-    resume_runs("logs")
-    assert warning not in mrcr_command("resume", "logs", "--epochs", 2, "--dry-run").stderr

@@ -67,7 +67,7 @@ class Attempt:
         return sum(len(message.text) for message in self.messages)
 
     async def send(self) -> Received:
-        """As one request. A batch's uploads are shared by many attempts, and are left to Inspect."""
+        """As one request. A batch's upload is shared by many attempts, and is not this one's request."""
         is_batched = self.config.batch and provider_facts(str(self.api.qualified_model_name)).has_batches
         arrived = Arrived()
         try:

@@ -18,7 +18,7 @@ from fsspec.core import url_to_fs
 from inspect_ai.log import EvalLog, read_eval_log, write_eval_log
 from pydantic import BaseModel
 
-from inspect_mrcr._util.files import remove_abandoned, replacing
+from inspect_mrcr._util.files import remove_abandoned, replacing_anywhere
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_member
 
 
@@ -33,28 +33,18 @@ class SampleCopy(NamedTuple):
 
 def write_joined_log(location: str, header: EvalLog, samples: list[SampleCopy]) -> None:
     """The file there is replaced whole or not at all. It may be one of those that the samples come from."""
-    with _replacing(location) as scratch, tempfile.TemporaryDirectory() as folder:
+    is_local = "://" not in location
+    if is_local:
+        remove_abandoned(Path(location))
+    with replacing_anywhere(location) as scratch, tempfile.TemporaryDirectory() as folder:
         if location.endswith(".json"):
             _write_archive(Path(folder, "joined.eval"), header, samples, folder)
             write_eval_log(read_eval_log(Path(folder, "joined.eval")), scratch, format="json")
         else:
             _write_archive(scratch, header, samples, folder)
-
-
-@contextmanager
-def _replacing(location: str) -> Iterator[Path]:
-    """A bucket replaces a file in one step anyway."""
-    if "://" not in location:
-        remove_abandoned(Path(location))
-        with replacing(Path(location)) as scratch:
-            yield scratch
+        if is_local:
             with suppress(FileNotFoundError):
                 shutil.copymode(location, scratch)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder, "joined")
-        system, path = url_to_fs(location)
-        system.put_file(str(Path(folder, "joined")), path)
 
 
 def _write_archive(path: Path, header: EvalLog, samples: list[SampleCopy], folder: str) -> None:

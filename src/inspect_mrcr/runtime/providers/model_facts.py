@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from inspect_mrcr._util.redaction import clean_address
 from inspect_mrcr.runtime.providers.prices import provider_at
 from inspect_mrcr.runtime.providers.table import provider_facts, provider_of
 
@@ -52,13 +53,13 @@ def chosen_address(model: "Model") -> str | None:
 
 
 def own_server(model: "Model") -> str | None:
-    """The host, port and path of a server that the user runs. They hold no key. A hosted model has none."""
+    """The host, port and path of a server that the user runs, with no key. A hosted model has none."""
     provider, address = provider_facts(str(model)), chosen_address(model)
     if not (address and (provider.is_self_hosted or provider.takes_any_server)):
         return None
     if re.match(_ONLY_HOSTED, str(model)) or (address.startswith("https://") and provider_at(address)):
         return None
-    parts = urlsplit(same_for_one_server(address))
+    parts = urlsplit(same_for_one_server(clean_address(address)))
     return parts.netloc.rpartition("@")[2] + parts.path
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.redaction import clean_text
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.providers.prices import Price, Tier, listed_price
@@ -32,7 +33,7 @@ class PriceBook:
     """The empty name stands for every model that has no entry, and None for the list price."""
 
     def given_price(self, model: str) -> Price | None:
-        return self.given.get(model, self.given.get(""))
+        return self.given.get(self._entry_for(model) or "")
 
     def price_of(
         self, model: str, address: str | None, when: datetime | None = None, service_tier: str | None = None
@@ -58,7 +59,11 @@ class PriceBook:
         return usage.billed or (None if self._has_entry(usage.model) else usage.logged_cost)
 
     def _has_entry(self, model: str) -> bool:
-        return model in self.given or "" in self.given
+        return self._entry_for(model) is not None or "" in self.given
+
+    def _entry_for(self, model: str) -> str | None:
+        """A report has a checkpoint's name without its folder, and a request has all of it."""
+        return next((name for name in self.given if clean_text(name) == clean_text(model)), None)
 
 
 def read_prices(prices: Prices | None, model_cost_config: str | Path | None) -> PriceBook:

@@ -37,6 +37,11 @@ class Provider:
     """As a `-M` argument."""
 
 
+# The generation settings that say how a request travels, and not what it asks.
+TRANSPORT_CONFIG = {
+    "max_retries", "max_transient_retries", "timeout", "attempt_timeout", "stream_idle_timeout", "max_connections",
+    "adaptive_connections", "batch", "cache", "cache_prompt", "extra_headers", "fallback_models",
+}  # fmt: skip
 TIMEOUT_VARIABLE = "INSPECT_HTTP_REQUEST_TIMEOUT"
 _AFFINITY = "x-session-affinity"
 _PROVIDERS = {
@@ -49,6 +54,8 @@ _PROVIDERS = {
         takes_service_tier=True,
     ),
     "openai/azure": Provider("client_timeout", "streaming", price_list="azure", has_batches=True),
+    "anthropic/azure": Provider("timeout", "streaming", price_list="anthropic", has_batches=True),
+    "mistral/azure": Provider(stream_arg="streaming", price_list="mistral"),
     "openai/bedrock": Provider("client_timeout", "streaming", price_list="aws"),
     "openai-api": Provider("client_timeout", "stream", takes_any_server=True),
     "anthropic": Provider("timeout", "streaming", price_list="anthropic", has_batches=True),
@@ -75,6 +82,23 @@ _PROVIDERS = {
     "llama-cpp-python": Provider(reads_timeout_variable=True, is_self_hosted=True),
     "hf": Provider(is_self_hosted=True),
 }
+# A key may go to its own provider's address whoever names that.
+_USUAL_ADDRESSES = {
+    "openai": "https://api.openai.com",
+    "anthropic": "https://api.anthropic.com",
+    "google": "https://generativelanguage.googleapis.com",
+    "grok": "https://api.x.ai",
+    "groq": "https://api.groq.com",
+    "mistral": "https://api.mistral.ai",
+    "together": "https://api.together.xyz",
+    "fireworks": "https://api.fireworks.ai",
+    "sambanova": "https://api.sambanova.ai",
+    "openrouter": "https://openrouter.ai",
+    "deepseek": "https://api.deepseek.com",
+    "moonshot": "https://api.moonshot.ai",
+    "ollama": "http://127.0.0.1:11434",
+    "llama-cpp-python": "http://127.0.0.1:8000",
+}
 
 
 def provider_of(model: str) -> str:
@@ -82,19 +106,23 @@ def provider_of(model: str) -> str:
 
 
 def provider_facts(model: str) -> Provider:
-    return _PROVIDERS.get(_prefix(model)) or _PROVIDERS.get(provider_of(model), Provider())
+    return _PROVIDERS.get(account_of(model)) or _PROVIDERS.get(provider_of(model), Provider())
 
 
 def name_at_provider(model: str) -> str:
-    return model.removeprefix(f"{_prefix(model)}/")
+    return model.removeprefix(f"{account_of(model)}/")
+
+
+def usual_address(model: str) -> str | None:
+    return _USUAL_ADDRESSES.get(account_of(model).removeprefix("openai-api/"))
 
 
 def is_deployment(name: str | None, model: str) -> bool:
     """The user chooses the name of an Azure deployment, so it says nothing of which model answered."""
-    return _prefix(model) == "openai/azure" and name == name_at_provider(model)
+    return account_of(model) == "openai/azure" and name == name_at_provider(model)
 
 
-def _prefix(model: str) -> str:
-    """Some providers are followed by a service, as in `openai/azure/NAME`."""
+def account_of(model: str) -> str:
+    """The part of a name that chooses the key. Some providers are followed by a service, as in `openai/azure/NAME`."""
     with_service = "/".join(model.split("/")[:2])
     return with_service if with_service in _PROVIDERS or provider_of(model) == "openai-api" else provider_of(model)

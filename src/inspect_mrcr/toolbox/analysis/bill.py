@@ -35,7 +35,7 @@ class Bill:
             for usage in result.counted_attempts:
                 if prices.reported_dollars(usage) is not None:
                     self.is_gateways |= usage.billed is not None
-                elif usage.model == run.settings.model:
+                elif run.settings.is_model_of(usage):
                     self._note_price(prices, usage.service_tier, result)
 
     def _note_price(self, prices: PriceBook, service_tier: str | None, result: Result) -> None:

@@ -21,6 +21,7 @@ from inspect_mrcr.toolbox.ledger.records import TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import Spending
 from inspect_mrcr.toolbox.report.wording import mixture_words
+from inspect_mrcr.toolbox.resuming.arguments import Changes
 from inspect_mrcr.toolbox.resuming.locks import locked
 
 EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNDECIDED: 3}
@@ -67,6 +68,7 @@ def compare_runs(
     prices: Prices | None = None,
     model_cost_config: str | Path | None = None,
     force: bool = False,
+    trust: bool = False,
 ) -> Comparison:
     """Compare two lines on the rows that both ran.
 
@@ -85,6 +87,7 @@ def compare_runs(
         prices: As for `plan_sweep`.
         model_cost_config: As for `plan_sweep`.
         force: Go on although one model seems to have answered both sides, or a side's model has changed.
+        trust: As for `resume_runs`.
 
     Raises:
         MrcrError: A side could not be read, or the two can't be compared.
@@ -109,8 +112,9 @@ def compare_runs(
             remarks = [_stays_fixed(replaced)] if replaced else []
             notify(*remarks)
             fixed_side = replaced.role if replaced else None
-            pairs = [Pair(before, after, gate, figure, metric, fixed_side) for before, after in runs]
-            is_short_of_budget = TopUpLoop(pairs, allowance, price_book, locks, force).run()
+            changes = Changes(force=force, trust=trust)
+            pairs = [Pair(before, after, gate, figure, metric, fixed_side, changes) for before, after in runs]
+            is_short_of_budget = TopUpLoop(pairs, allowance, price_book, locks).run()
             results = [look for pair in pairs if (look := pair.look())]
             runs = [pair.both for pair in pairs]
             if not force:
@@ -122,7 +126,7 @@ def compare_runs(
     verdict = _worst_verdict(results, is_whole=not (not_run or gaps))
     advice = []
     if verdict is Verdict.UNDECIDED and not gaps:
-        flags = _flags_to_repeat(gate, figure, metric, needles, force)
+        flags = _flags_to_repeat(gate, figure, metric, needles, force, trust)
         advice = advise(old, new, replaced, flags, results, allowance, is_short_of_budget)
     return Comparison(
         verdict=verdict,
@@ -148,7 +152,9 @@ def _worst_verdict(results: list[NeedleComparison], is_whole: bool) -> Verdict:
     return max(verdicts, key=list(Verdict).index)
 
 
-def _flags_to_repeat(gate: Gate, figure: str | None, metric: str, needles: Typed, force: bool) -> dict[str, object]:
+def _flags_to_repeat(
+    gate: Gate, figure: str | None, metric: str, needles: Typed, force: bool, trust: bool
+) -> dict[str, object]:
     """For the commands in the advice. A default is left out."""
     flags: dict[str, object] = {"figure": figure, "needles": needles}
     if gate.margin != MARGIN:
@@ -159,6 +165,8 @@ def _flags_to_repeat(gate: Gate, figure: str | None, metric: str, needles: Typed
         flags["metric"] = metric
     if force:
         flags["force"] = True
+    if trust:
+        flags["trust"] = True
     return flags
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import zip_longest
 
 from inspect_mrcr._util.errors import MrcrError
@@ -36,18 +37,26 @@ class Pair:
     """The two sides' runs of one needle count, and the rows that they could still pair."""
 
     def __init__(
-        self, baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str, fixed_side: str | None
+        self,
+        baseline: Run,
+        candidate: Run,
+        gate: Gate,
+        figure_name: str | None,
+        metric: str,
+        fixed_side: str | None,
+        changes: Changes,
     ) -> None:
         """The fixed side is one whose address the other has taken over."""
         check_comparable(baseline, candidate, metric)
         self.runs = {"baseline": baseline, "candidate": candidate}
         self.needles = baseline.settings.measurement.needles
         self._gate, self._figure_name, self._metric = gate, figure_name, metric
+        self._changes = changes
         live = {side: run for side, run in self.runs.items() if run.can_be_rebuilt and side != fixed_side}
         bins = _selected_bins(baseline, "baseline" in live) & _selected_bins(candidate, "candidate" in live)
         if not bins:
             raise MrcrError("The two sides have no bin in common. Give both the same bins.")
-        self._sources = {side: load_source(run, Changes(), bins) for side, run in live.items()}
+        self._sources = {side: load_source(run, changes, bins) for side, run in live.items()}
         if not self._sources:
             raise MrcrError(
                 "Neither side can be topped up. That takes the logs of one of our tasks, with a model that was the "
@@ -152,11 +161,11 @@ class Pair:
         missing = missing_of(self.runs[side], rows - unpairable_rows(*self.both))
         return [self._entries[row] for row, _ in missing]
 
-    def rerun(self, side: str, rows: set[str], takes_any_model: bool) -> Rerun:
+    def rerun(self, side: str, rows: set[str]) -> Rerun:
         run, source = self.runs[side], self._sources[side]
         [other] = (each for name, each in self.runs.items() if name != side)
         top_up = TopUp(self._pool_sizes, against=other.logs[0].task_id if other.logs else None)
-        changes = Changes(task_args={"chats_ahead": _chats_ahead(source)}, takes_any_model=takes_any_model)
+        changes = replace(self._changes, task_args={"chats_ahead": _chats_ahead(source)})
         too_long = run.rows_with(Status.TOO_LONG)
         return rerun_of(run, missing_of(run, rows), source, changes, run.selections, too_long, top_up)
 

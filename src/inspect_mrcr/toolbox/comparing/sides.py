@@ -6,6 +6,7 @@ from itertools import product
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.redaction import without_home
 from inspect_mrcr.toolbox.ledger.places import Logs, listed_places, tables_and_logs
 from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Skipped
@@ -63,12 +64,12 @@ def read_side(given: Logs, role: str, to_top_up: bool) -> Side:
         names = "; ".join(f"{run.name} on {run.settings.measurement.dataset}" for run in runs)
         cure = "Give each run a --log-dir of its own, and compare that folder." if logs else "Save a table of one."
         raise MrcrError(f"The {role} holds several runs ({names}). {cure}")
-    return Side(role, listed_places(given), by_needles, gaps)
+    return Side(role, list(map(without_home, listed_places(given))), by_needles, gaps)
 
 
 def _unread(skipped: Skipped, role: str) -> str:
     cure = " Try `mrcr resume` on its folder, or put a new run of its rows in its place." if skipped.is_damaged else ""
-    return f"{skipped.location} may hold rows of the {role}, but {skipped.reason}{cure}"
+    return f"{without_home(skipped.location)} may hold rows of the {role}, but {skipped.reason}{cure}"
 
 
 def _runs_to_top_up(logs: Logs) -> list[Run]:

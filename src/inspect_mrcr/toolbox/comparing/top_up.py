@@ -21,9 +21,9 @@ TRIES = 2
 
 
 class TopUpLoop:
-    def __init__(self, pairs: list[Pair], budget: Budget, prices: PriceBook, locks: Locks, force: bool) -> None:
+    def __init__(self, pairs: list[Pair], budget: Budget, prices: PriceBook, locks: Locks) -> None:
         self._pairs, self._budget, self._prices = pairs, budget, prices
-        self._locks, self._force = locks, force
+        self._locks = locks
         self._said: set[tuple[Pair, str]] = set()
         self._stopped_sides: set[str] = set()
         """Those whose meter has refused a request."""
@@ -103,13 +103,13 @@ class TopUpLoop:
 
     def _send(self, pair: Pair, side: str, rows: set[str], meter: Meter) -> None:
         self._locks.check_writable(pair.runs[side])
-        rerun = pair.rerun(side, rows, takes_any_model=self._force)
+        rerun = pair.rerun(side, rows)
         self._say_once(pair, f"Topping up the {side}.", *(f"  {fact}" for fact in rerun.facts))
         with redirect_stdout(sys.stderr):
             sent = rerun.send(show_warning=lambda warning: self._say_once(pair, f"The {side}: {warning}"), meter=meter)
         pair.runs[side] = pair.runs[side].with_logs(sent.logs)
-        if sent.model_change:
-            raise MrcrError(sent.model_change)
+        if sent.refusal:
+            raise MrcrError(sent.refusal)
         if sent.was_interrupted:
             raise KeyboardInterrupt
         if sent.outage:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from inspect_mrcr._util.console import printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
+from inspect_mrcr._util.redaction import clean_paths, clean_text, without_home
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER
 from inspect_mrcr.runtime.providers.table import provider_of
 from inspect_mrcr.toolbox.ledger.records import Settings
@@ -184,7 +185,7 @@ def _date_names(groups: list[list[Run]]) -> dict[Run, str]:
         if run.started:
             by_series[run.series][run] = run.started
         elif run.saved:
-            names[run] = printable(str(run.saved.path))
+            names[run] = printable(clean_paths(without_home(str(run.saved.path))))
     for starts in by_series.values():
         nights = _nights(starts, group_of)
         for night, name in zip(nights, _shortest_dates([starts[night[0]] for night in nights]), strict=True):
@@ -216,8 +217,9 @@ def _shortest_dates(times: list[datetime]) -> list[str]:
 
 def runs_called(name: str, runs: list[Run], flag: str) -> list[Run]:
     """By a whole name, or else by any part of a full one. Each group may have one such run."""
+    typed, name = name, clean_text(name)
     found = (
-        [run for run in runs if name in (run.name, run.numbered_name) or (run.saved and run.saved.is_at(name))]
+        [run for run in runs if name in (run.name, run.numbered_name) or (run.saved and run.saved.is_at(typed))]
         or [run for run in runs if name in (run.settings.model, run.settings.label, run.short_name)]
         or [run for run in runs if name.casefold() in run.name.casefold()]
         or [run for run in runs if name.casefold() in run.numbered_name.casefold()]
@@ -236,7 +238,8 @@ def whole_name(name: str, models: Collection[str], runs: Collection[Run]) -> str
     """That of a model which a report has called by a short one. Any other name is returned as it is."""
     if not name or name in models:
         return name
-    found = {model for model in models if model.casefold().endswith(f"/{name.casefold()}")}
+    found = {model for model in models if clean_text(model) == clean_text(name)}
+    found = found or {model for model in models if model.casefold().endswith(f"/{name.casefold()}")}
     found = found or {run.settings.model for run in runs if name in (run.name, run.short_name, run.series)}
     if len(found) > 1:
         raise MrcrError(f"{name} fits several models. Give one of: {', '.join(sorted(found))}.")

@@ -1,12 +1,13 @@
 """The ledger's nouns."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_text
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, JoinRecord, RunRecord
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.answerers import Answerer
@@ -144,6 +145,20 @@ class Settings:
     def is_imported(self) -> bool:
         return provider_of(self.model) == IMPORTED_PROVIDER
 
+    def is_model_of(self, usage: Usage) -> bool:
+        return clean_text(usage.model) == self.model
+
+    def cleaned(self) -> "Settings":
+        """Every run's are, whether from a log or a table, so no report or table can have a key or a full path."""
+        return replace(
+            self,
+            model=clean_text(self.model),
+            label=self.label and clean_text(self.label),
+            address=self.address and clean_address(self.address),
+            generation=clean_settings(self.generation),
+            model_args=clean_settings(self.model_args),
+        )
+
 
 class TopUp(NamedTuple):
     """The comparison that bought some of a run's rows."""
@@ -177,7 +192,8 @@ class Log:
     record: RunRecord
     typed_data: str
     """The task's `data` option."""
-    settings: Settings
+    logged_settings: Settings
+    """With whatever secrets they hold, for sending more rows."""
     selections: list[Selection]
     to_send: set[Key]
     unanswered: set[Key]
@@ -191,10 +207,16 @@ class Log:
     was_refused: bool
     """A resume that met another model before any score, and so adds nothing to its run but its bill."""
     is_batched: bool
+    was_stopped: bool
+    """By Ctrl-C, a signal or a kill."""
     joined: JoinRecord | None
     replaced: list[Result]
     """The requests whose samples were left out when it was joined. They count only for the bill."""
     logged_mean: LoggedMean | None
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.logged_settings.cleaned()
 
     @cached_property
     def age(self) -> tuple[str, int, str, str]:

@@ -49,9 +49,8 @@ class Run:
             refused = []
         logs = [log for log in logs if log not in refused]
         in_source = {Bin.named(label): rows for log in logs for label, rows in log.record.source_rows.items()}
-        latest = next((log for log in reversed(logs) if log.shows_address), logs[-1])
         results = with_marks_reviewed(counted_results(logs))
-        return cls(latest.settings, results, in_source, logs, refused, _latest_top_up(logs))
+        return cls(_latest_with_address(logs).settings, results, in_source, logs, refused, _latest_top_up(logs))
 
     def with_logs(self, logs: list[Log]) -> "Run":
         if not logs:
@@ -60,6 +59,11 @@ class Run:
 
     def named_as(self, other: "Run") -> "Run":
         return replace(self, name=other.name, short_name=other.short_name)
+
+    @property
+    def logged_settings(self) -> Settings:
+        """Only for sending more rows, since they are not cleaned. A saved table has no others."""
+        return _latest_with_address(self.logs).logged_settings if self.logs else self.settings
 
     def keys_with(self, *statuses: Status) -> set[Key]:
         return {key for key, result in self.results.items() if result.status in statuses}
@@ -272,6 +276,10 @@ class Run:
                     f"{location} was graded by release 0.1, which scored replies that a server broke off. "
                     "Regrading with `inspect score` takes any out, and `mrcr resume` runs them again."
                 )
+
+
+def _latest_with_address(logs: list[Log]) -> Log:
+    return next((log for log in reversed(logs) if log.shows_address), logs[-1])
 
 
 def _latest_top_up(logs: list[Log]) -> TopUp | None:

@@ -1,8 +1,12 @@
 """What the logs show of the model behind an address: who answered a run, and whether another has taken its place."""
 
+import os
+
 from inspect_ai.log import read_eval_log_sample
 
+from inspect_mrcr._util.redaction import clean_address, has_hidden_part
 from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
+from inspect_mrcr.runtime.own_runs import own_run
 from inspect_mrcr.runtime.providers.model_facts import same_for_one_server
 from inspect_mrcr.runtime.providers.table import ServerKind, name_at_provider, provider_of
 from inspect_mrcr.toolbox.ledger.records import Result, Status
@@ -46,6 +50,16 @@ def may_have_replaced(later: Run, earlier: Run) -> bool:
     # If their requests differ, that is what is being compared. If not, only the server can have differed.
     new, old = later.settings, earlier.settings
     return new.generation == old.generation and new.model_args == old.model_args
+
+
+def whole_address(run: Run) -> str | None:
+    """To send more rows to. Of one from the environment, a log has only the cleaned form."""
+    logged = run.logged_settings.address
+    if not has_hidden_part(logged or ""):
+        return logged
+    known = [own_run(task_id).address or "" for task_id in run.task_ids]
+    known += [value.rstrip("/") for name, value in os.environ.items() if name.endswith("_BASE_URL")]
+    return next((address for address in known if clean_address(address) == logged), logged)
 
 
 def _share_a_server(one: Run, other: Run) -> bool:

@@ -5,28 +5,19 @@ from typing import Any
 
 from inspect_ai.log import EvalLog
 
+from inspect_mrcr._util.redaction import is_secret
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
 from inspect_mrcr.rules.protocols import PROTOCOLS
-from inspect_mrcr.runtime.providers.table import provider_of
+from inspect_mrcr.runtime.providers.table import TRANSPORT_CONFIG, provider_of
 from inspect_mrcr.toolbox.ledger.records import Measurement, Settings
 
-REDACTED = "<redacted>"
 TRANSPORT_ARGS = {
     "client_timeout", "timeout", "max_retries", "stream", "streaming", "service_tier", "background", "api_key",
     "api_key_var", "default_headers", "organization", "project", "location", "region", "host", "port", "device",
     "read_timeout", "connect_timeout", "cache_ttl", "explicit_prompt_cache", "responses_api", "prompt_cache_key",
     "prompt_cache_retention", "max_position_embeddings",
 }  # fmt: skip
-_TRANSPORT_CONFIG = {
-    "max_retries", "max_transient_retries", "timeout", "attempt_timeout", "stream_idle_timeout", "max_connections",
-    "adaptive_connections", "batch", "cache", "cache_prompt", "extra_headers", "fallback_models",
-}  # fmt: skip
-_KEY_NAME = re.compile(r"api_?key|secret|password|(?<![a-z])token$", re.IGNORECASE)
 _PLAIN_STEPS = ("guarded_generate", "generate", "generate(tool_calls='loop')")
-
-
-def is_secret(name: str, logged: object) -> bool:
-    return bool(_KEY_NAME.search(name)) or REDACTED in str(logged)
 
 
 def settings_of(header: EvalLog, record: RunRecord, address_in_samples: str | None) -> Settings:
@@ -64,7 +55,7 @@ def _generation(header: EvalLog, record: RunRecord) -> dict[str, Any]:
     if provider_of(header.eval.model) == IMPORTED_PROVIDER:
         return {}  # the task's own would be a claim that nobody has made
     config = header.eval.model_generate_config.merge(header.plan.config)
-    generation = config.model_dump(exclude_none=True, exclude=_TRANSPORT_CONFIG)
+    generation = config.model_dump(exclude_none=True, exclude=TRANSPORT_CONFIG)
     if record.merge_user_turns:
         generation["merge_user_turns"] = True
     if solvers := _solvers(header):

@@ -50,7 +50,7 @@ def seconds_spent(results: Iterable[Result]) -> float:
 
 
 def address_of(usage: Usage, settings: Settings) -> str | None:
-    return settings.address if usage.model == settings.model else None
+    return settings.address if settings.is_model_of(usage) else None
 
 
 def start_of(result: Result) -> datetime:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError, check_format
+from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_text
 from inspect_mrcr._util.tables import Record, read_records
 from inspect_mrcr._util.text import read_lines
 from inspect_mrcr.rules.answerers import Answerer
@@ -116,8 +117,18 @@ def read_row_table(path: Path) -> list[Run]:
 def _empty_run(path: Path, measurement: Measurement, row: _SavedRow, details: _Details) -> Run:
     generation, model_args = details.settings or {}, details.model_args or {}
     settings = Settings(measurement, row.model or row.line, details.label, row.address, generation, model_args)
-    saved = SavedTable(path, row.line, has_settings=details.settings is not None)
-    return Run(settings, results={}, in_source={}, saved=saved, name=row.line, short_name=row.line)
+    cleaned = settings.cleaned()
+    # An earlier release may have put what is now hidden in its name too, whole or cut short.
+    name = _cleaned_name(row.line) if cleaned == settings else " ".join(filter(None, [cleaned.model, cleaned.label]))
+    saved = SavedTable(path, name, has_settings=details.settings is not None)
+    return Run(cleaned, results={}, in_source={}, saved=saved, name=name, short_name=name)
+
+
+def _cleaned_name(line: str) -> str:
+    """Its brackets have the settings that set it apart, and an address with no scheme."""
+    model, bracket, settings = line.partition(" (")
+    settings = re.sub(r"(?<=at )[^\s)]+", lambda address: clean_address(address[0]), settings)
+    return clean_text(model) + bracket + str(clean_settings(settings))
 
 
 def _add(run: Run, row: _SavedRow, details: _Details, where: str) -> None:

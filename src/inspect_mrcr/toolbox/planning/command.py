@@ -124,7 +124,7 @@ def _pilot_flags(run: Run) -> list[str]:
     for name in _PILOT_SETTINGS:
         if generation.get(name) not in (None, getattr(protocol, name, None)):
             flags += [f"--{name.replace('_', '-')}", str(generation[name])]
-    for name, value in run.settings.model_args.items():
+    for name, value in run.logged_settings.model_args.items():
         flags += ["-M", f"{name}={json.dumps(value)}"]
     if generation.get("merge_user_turns"):
         flags += ["-T", "merge_user_turns=true"]

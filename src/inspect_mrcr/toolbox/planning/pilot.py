@@ -47,8 +47,8 @@ class Pilot:
     @cached_property
     def service_tier(self) -> str | None:
         """The one that gave most of its answers."""
-        model = self.runs[-1].settings.model
-        tiers = [usage.service_tier for result in self.answered for usage in result.usage if usage.model == model]
+        answers = [usage for result in self.answered for usage in result.usage]
+        tiers = [usage.service_tier for usage in answers if self.runs[-1].settings.is_model_of(usage)]
         return mode(tiers) if tiers else None
 
     @cached_property
@@ -137,7 +137,7 @@ def pilots_by_model(runs: list[Run]) -> dict[str, Pilot]:
             raise MrcrError(f"{run.saved.path} has no settings or lengths. Give its logs, or save it from them again.")
     live = sorted((run for run in runs if not run.settings.is_imported), key=lambda run: run.last_ran)
     latest = {run.settings.model: run for run in live}
-    return {model: Pilot([run for run in live if _is_like(run, last)]) for model, last in latest.items()}
+    return {last.logged_settings.model: Pilot([run for run in live if _is_like(run, last)]) for last in latest.values()}
 
 
 def flip_rate(groups: list[list[Run]]) -> float | None:

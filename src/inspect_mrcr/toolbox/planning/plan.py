@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.redaction import has_hidden_part
 from inspect_mrcr.data.loading import load_rows
 from inspect_mrcr.data.sources.labs import task_for
 from inspect_mrcr.options.task_options import DataOptions, parse_options
@@ -26,6 +27,7 @@ from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.toolbox.ledger.names import by_whole_name, whole_name
 from inspect_mrcr.toolbox.ledger.places import Logs
 from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
+from inspect_mrcr.toolbox.ledger.serving import whole_address
 from inspect_mrcr.toolbox.planning.choosing import aggregate_within, choose_rows, narrowed
 from inspect_mrcr.toolbox.planning.command import report_command, sweep_command
 from inspect_mrcr.toolbox.planning.pilot import PilotedForecast, flip_rate, pilots_by_model
@@ -103,7 +105,7 @@ def plan_sweep(
 
     def forecast_for(model: str) -> PilotedForecast:
         own = pilots.get(model)
-        address = model_base_url or (own.runs[-1].settings.address if own else None)
+        address = model_base_url or (whole_address(own.runs[-1]) if own else None)
         tier = own.service_tier if own and provider_facts(model).takes_service_tier else None
         price = price_book.price_of(model, address or address_variable(model), service_tier=tier)
         price = price or (own.billed_price if own else None)
@@ -124,11 +126,16 @@ def plan_sweep(
 
     rounds = batch_rounds(sets, to_run, queue_limit) if queue_limit else None
     notify(*dict.fromkeys(remark for rows in sets for remark in rows.range_remarks()))
+    command = sweep_command(typed, sets, to_run, log_dir)
+    if has_hidden_part(command):
+        notify(
+            "The pilot has a tag such as hidden-1a2b3c in place of a token or a folder. Put that back in the command."
+        )
     return sweep_plan(
         sets,
         forecasts,
         aggregate,
-        command=sweep_command(typed, sets, to_run, log_dir),
+        command=command,
         report_command=report_command(log_dir, prices, model_cost_config),
         flips=flip_rate(ledger.groups),
         rounds=rounds,

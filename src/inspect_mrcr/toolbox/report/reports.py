@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.redaction import clean_text
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import Typed, parse_choice, parse_edges, parse_size, refuse_unknown
 from inspect_mrcr.runtime.providers.price_book import PriceBook, Prices, read_prices
@@ -116,7 +117,7 @@ def write_report(
     tables = _tables(ledger, options)
     study = study_of(tables, figures_of_labs)
     if html:
-        page.write_page(study, ledger.notes, Path(html).expanduser())
+        page.write_page(study, [clean_text(note) for note in ledger.notes], Path(html).expanduser())
     if figures:
         notify(*charts.write_figures(study, Path(figures).expanduser()))
     if rows:

@@ -1,7 +1,4 @@
-"""A run's model and solver, as arguments of Inspect's `eval`.
-
-A log is data. Code is loaded from it only as a solver, which is announced first, and a key never is.
-"""
+"""A run's model and solver, as arguments of Inspect's `eval`. A key is never taken from a log."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,8 +11,12 @@ from inspect_ai.solver import SolverSpec
 from inspect_ai.util import TokenLimit, registry_create
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.redaction import REDACTED, clean_address, clean_settings, clean_text, has_hidden_part, is_secret
+from inspect_mrcr.runtime.batches import refuse_batches_on
+from inspect_mrcr.runtime.demands import has_default_solver, solver_file
 from inspect_mrcr.runtime.providers.price_book import PriceBook
-from inspect_mrcr.toolbox.ledger.settings import REDACTED, TRANSPORT_ARGS, is_secret
+from inspect_mrcr.runtime.providers.table import account_of
+from inspect_mrcr.toolbox.ledger.settings import TRANSPORT_ARGS
 from inspect_mrcr.toolbox.resuming.widening import WIDENING
 
 SENDING = ("batch_tokens", "chats_ahead")
@@ -32,7 +33,9 @@ class Changes:
     task_args: dict[str, Any] = field(default_factory=dict)
     epochs: int | None = None
     lift_limits: bool = False
-    takes_any_model: bool = False
+    force: bool = False
+    trust: bool = False
+    is_dry_run: bool = False
     prices: PriceBook = field(default_factory=PriceBook)
 
     def __post_init__(self) -> None:
@@ -53,23 +56,24 @@ def model_arguments(header: EvalLog, address: str | None, changes: Changes, fact
                 f"that. These can be changed: {', '.join(sorted(TRANSPORT_ARGS))}."
             )
     address = changes.model_base_url or address
-    if address and REDACTED in address:
+    if address and (REDACTED in address or has_hidden_part(address)):
         raise MrcrError(f"The address of {spec.model} held a key, which is not logged. Give it with --model-base-url.")
 
     model_args = {name: value for name, value in spec.model_args.items() if not is_secret(name, value)}
     model_args |= changes.model_args
-    shown = [
-        f" -M {name}={value}" for name, value in model_args.items() if not is_secret(name, spec.model_args.get(name))
-    ]
-    facts.append(f"Model: {spec.model} at {address or 'its usual address'}{''.join(shown)}")
+    shown = "".join(f" -M {name}={value}" for name, value in clean_settings(model_args).items())
+    facts.append(f"Model: {clean_text(spec.model)} at {_in_words(address)}{shown}")
     if dropped := spec.model_args.keys() - model_args.keys():
         facts.append(f"Not taken from the log, as it may hold a key: {', '.join(sorted(dropped))}. Give it with -M.")
     config = _generation_settings(header) | changes.config
     if config.get("batch"):
+        refuse_batches_on(account_of(spec.model).partition("/")[2])
         config.pop("max_transient_retries", None)  # Inspect refuses the two together
-    if header.plan.config.batch and header.status in ("cancelled", "started"):
-        facts.append("Its last batch may still be running at the provider. Cancel it there, or it is billed too.")
     return config | {"model": spec.model, "model_base_url": address, "model_args": model_args}
+
+
+def _in_words(address: str | None) -> str:
+    return clean_address(address) if address else "its usual address"
 
 
 def _generation_settings(header: EvalLog) -> dict[str, Any]:
@@ -82,9 +86,9 @@ def _generation_settings(header: EvalLog) -> dict[str, Any]:
 
 
 def solver_arguments(header: EvalLog, folders: list[Path], changes: Changes, facts: list[str]) -> dict[str, Any]:
-    spec, steps = header.eval, header.plan.steps[1:]
+    spec = header.eval
     limits = {name: value for name in LIMITS if (value := getattr(spec.config, name)) is not None}
-    if [(step.solver, step.params_passed) for step in steps] == [("inspect_mrcr/guarded_generate", {})]:
+    if has_default_solver(header):
         if limits:  # with one request a row, a limit that stopped it once would only stop it again
             facts.append(f"Lifted: {', '.join(limits)}")
         return {}
@@ -109,12 +113,14 @@ def solver_arguments(header: EvalLog, folders: list[Path], changes: Changes, fac
 
 
 def _solver_in_file(spec: EvalSpec, folders: list[Path], facts: list[str]) -> SolverSpec | None:
-    file, at, name = (spec.solver or "").partition("@")
-    if not file.endswith(".py"):
+    if not (path := solver_file(spec, folders)):
         return None
-    if not (path := next((folder / file for folder in folders if (folder / file).exists()), None)):
-        raise MrcrError(f"The solver's file {file} was not found. Run this in the folder where the run started.")
-    facts.append(f"Solver: the code in {path}{at}{name}, with {spec.solver_args_passed or 'no arguments'}")
+    if not path.is_file():
+        raise MrcrError(f"The solver's file {path} was not found. Run this in the folder where the run started.")
+    _, at, name = str(spec.solver).partition("@")
+    facts.append(
+        f"Solver: the code in {path}{at}{name}, with {clean_settings(spec.solver_args_passed) or 'no arguments'}"
+    )
     return SolverSpec(f"{path}{at}{name}", spec.solver_args or {}, spec.solver_args_passed or {})
 
 
@@ -124,7 +130,10 @@ def _registered_solvers(header: EvalLog, facts: list[str]) -> Any:
     else:
         parts = [(str(header.eval.solver), header.eval.solver_args_passed or {})]
     made = [_registered_solver(name, arguments) for name, arguments in parts]
-    facts.append("Solver: " + ", ".join(f"{name} with {arguments or 'no arguments'}" for name, arguments in parts))
+    facts.append(
+        "Solver: "
+        + ", ".join(f"{name} with {clean_settings(arguments) or 'no arguments'}" for name, arguments in parts)
+    )
     return made[0] if len(made) == 1 else made
 
 
@@ -147,5 +156,5 @@ def _roles(spec: EvalSpec, facts: list[str]) -> dict[str, Any] | None:
         if isinstance(logged, list) or any(is_secret(name, value) for name, value in logged.args.items()):
             raise MrcrError(f"The model role {role} can't be rebuilt from the log. Use `inspect eval-retry`.")
         roles[role] = get_model(logged.model, config=logged.config, base_url=logged.base_url, **logged.args)
-        facts.append(f"Role {role}: {logged.model} at {logged.base_url or 'its usual address'}")
+        facts.append(f"Role {role}: {clean_text(logged.model)} at {_in_words(logged.base_url)}")
     return roles or None

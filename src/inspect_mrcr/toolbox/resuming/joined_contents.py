@@ -8,9 +8,9 @@ from typing import Any
 from inspect_ai.log import EvalError, EvalLog, EvalSample, EvalSpec, read_eval_log, recompute_metrics
 from inspect_ai.model import ModelUsage
 
+from inspect_mrcr._util.redaction import has_hidden_part
 from inspect_mrcr.data.run_record import shares_by_bin
 from inspect_mrcr.log_schema import (
-    FOLDERS_KEY,
     FORMAT,
     OUTCOME_SCORER,
     RECORD_KEY,
@@ -28,7 +28,7 @@ from inspect_mrcr.toolbox.ledger.records import Key, Result, Status
 from inspect_mrcr.toolbox.ledger.samples import bare_name, replaced_sample
 from inspect_mrcr.toolbox.resuming.arguments import LIMITS
 from inspect_mrcr.toolbox.resuming.parts import Part
-from inspect_mrcr.toolbox.resuming.run_source import latest_header
+from inspect_mrcr.toolbox.resuming.run_source import latest_header, likely_folders_of, with_relative_data
 
 # A resume may change these, and `eval-set` doesn't know a task by them.
 _SENDING_CONFIG = ("max_connections", "max_retries", "max_transient_retries", "batch")
@@ -48,6 +48,8 @@ def joined_samples(part: Part) -> list[SampleCopy]:
         if result.status is Status.NOT_RUN:
             continue
         facts = shares[result.bin] | {"data": part.record.sha256[:12]}
+        if _keeps_address_hidden(part):
+            facts["address"] = part.run.settings.address
         if result.is_top_up:
             facts["top_up"] = True
         location = own_copies.get(_as_graded(result), result.log)
@@ -67,21 +69,27 @@ def _as_graded(result: Result) -> object:
 def joined_header(part: Part, samples: list[SampleCopy]) -> EvalLog:
     header, latest = read_eval_log(part.base.location, header_only=True), latest_header(part.latest)
     spec = header.eval
-    spec.model_base_url = latest.eval.model_base_url
+    latest.eval.task_args = with_relative_data(latest.eval.task_args, likely_folders_of(part.run, spec))
+    if not _keeps_address_hidden(part):
+        spec.model_base_url = latest.eval.model_base_url
     for name in _SENDING_CONFIG:
         setattr(header.plan.config, name, getattr(latest.plan.config, name))
     if part.has_grown:
         _widen_command(header, latest.eval, part)
 
     spec.metadata = (spec.metadata or {}) | {RECORD_KEY: part.record.logged(), RESUME_KEY: _record(part, latest)}
-    if folders := (latest.eval.metadata or {}).get(FOLDERS_KEY):
-        spec.metadata[FOLDERS_KEY] = folders
     _use_latest_metrics(spec, latest.eval)
     _add_results(header, part, samples)
     _add_status(header, part)
     _add_history(header, part)
     _add_usage(header, part, samples)
     return header
+
+
+def _keeps_address_hidden(part: Part) -> bool:
+    """An address from the environment is logged with its token hidden, and a resume has had to use all of it."""
+    address = part.base.logged_settings.address or ""
+    return has_hidden_part(address) and address == part.run.settings.address
 
 
 def _widen_command(header: EvalLog, latest: EvalSpec, part: Part) -> None:

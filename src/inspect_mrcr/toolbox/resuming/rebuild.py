@@ -3,6 +3,7 @@
 from asyncio import CancelledError
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 from inspect_ai import Task, eval, task_with
@@ -15,7 +16,6 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.selection import draw, out_of_range
 from inspect_mrcr.log_schema import (
-    FOLDERS_KEY,
     FORMAT,
     OUTCOME_SCORER,
     RECORD_KEY,
@@ -25,6 +25,7 @@ from inspect_mrcr.log_schema import (
     by_row,
 )
 from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.runtime.batch_record import uncollected_batches
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.liveness import mark_as_dead
 from inspect_mrcr.runtime.meter import Meter
@@ -36,8 +37,8 @@ from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import score_names
 from inspect_mrcr.toolbox.ledger.serving import known_answerers
 from inspect_mrcr.toolbox.resuming.arguments import SENDING, Changes, model_arguments, solver_arguments
-from inspect_mrcr.toolbox.resuming.own_files import home_of
-from inspect_mrcr.toolbox.resuming.run_source import RunSource, likely_folders_of, load_source
+from inspect_mrcr.toolbox.resuming.own_files import batch_folders, home_of
+from inspect_mrcr.toolbox.resuming.run_source import RunSource, load_source
 from inspect_mrcr.toolbox.resuming.widening import WIDENING, bins_asked_for, rows_held, widened_selections
 
 
@@ -46,20 +47,30 @@ class Sent(NamedTuple):
     was_interrupted: bool = False
     outage: Fault | None = None
     """The fault of a server that was down when the run ended."""
-    model_change: str | None = None
-    """What to tell the user, if another model stopped it."""
+    refusal: str | None = None
+    """What to tell the user, if it met another model or a lost batch. Only `--force` goes on from there."""
 
 
 @dataclass(frozen=True)
 class Rerun:
     run: Run
     missing: set[Key] = field(default_factory=set)
-    entries: list[Entry] = field(default_factory=list)
-    """One for each request."""
+    entries: dict[Key, Entry] = field(default_factory=dict)
     task: Task | None = None
     eval_arguments: dict[str, Any] = field(default_factory=dict)
     facts: list[str] = field(default_factory=list)
     """What it would load, and where it would send."""
+
+    @property
+    def is_batched(self) -> bool:
+        return bool(self.eval_arguments.get("batch"))
+
+    @cached_property
+    def in_batches(self) -> set[Key]:
+        """Those of its rows that have been sent already, and whose results are at the provider."""
+        batches = uncollected_batches(batch_folders(self.run), self.run.task_ids) if self.entries else []
+        sent = {(request.row, request.epoch) for batch in batches for request in batch.requests.values()}
+        return sent & self.entries.keys()
 
     def send(
         self, outage: Fault | None = None, show_warning: Callable[[str], None] | None = None, meter: Meter | None = None
@@ -88,7 +99,8 @@ class Rerun:
             mark_as_dead(unfinished.eval_id)
             raise MrcrError(f"Inspect could not finish its log in {folder}. Free some space, and run this again.")
         was_interrupted = not headers or headers[0].status == "cancelled"
-        return Sent(own, was_interrupted, watch.outage, watch.model_change and self._stopped_by(watch.model_change))
+        refusal = self._stopped_by(watch.model_change) if watch.model_change else watch.lost_batch
+        return Sent(own, was_interrupted, watch.outage, refusal)
 
     def _stopped_by(self, model_change: str) -> str:
         return (
@@ -145,13 +157,12 @@ def rerun_of(
     build_task = getattr(tasks, source.rows.options.protocol.task)
     task = build_task(**source.options, **_shaping_options(run, header.eval, changes))
     task_with(task, scorer=_scorers_as_named(task, header))
-    folders = likely_folders_of(run, header.eval)
     resume = ResumeRecord(
         format=FORMAT,
         continues=sorted(run.task_ids),
         epochs=by_row(missing),
         asked=by_row(run.asked | missing),
-        expects=[] if changes.takes_any_model else known_answerers(run),
+        expects=[] if changes.force else known_answerers(run),
         selections=[selection.as_json() for selection in selections],
     )
     if top_up:
@@ -162,14 +173,17 @@ def rerun_of(
     for selection in selections:
         for entry in out_of_range(source.rows.in_source, selection):
             task.metadata[RECORD_KEY].setdefault("out_of_range", {})[entry.id] = entry.length
-    task.metadata |= {RESUME_KEY: resume.logged(), FOLDERS_KEY: list(map(str, folders))}
+    task.metadata[RESUME_KEY] = resume.logged()
+    watch = cast(RunWatch, task.early_stopping)
+    watch.buys_lost_batches, watch.other_log_folders = changes.force, batch_folders(run)
 
     facts = [f"Data: {source.options['data'] or record.dataset}"]
-    arguments = model_arguments(header, run.settings.address, changes, facts)
-    arguments |= solver_arguments(header, folders, changes, facts)
+    arguments = model_arguments(header, source.address, changes, facts)
+    if not source.untrusted:
+        arguments |= solver_arguments(header, source.folders, changes, facts)
     arguments |= _run_arguments(run, header.eval, missing)
     entries = {entry.id: entry for entry in source.rows.entries}
-    return Rerun(run, missing, [entries[row] for row, _ in missing], task, arguments, facts)
+    return Rerun(run, missing, {key: entries[key[0]] for key in missing}, task, arguments, facts + source.untrusted)
 
 
 def _scorers_as_named(task: Task, header: EvalLog) -> dict[str, Scorer]:
@@ -180,7 +194,7 @@ def _scorers_as_named(task: Task, header: EvalLog) -> dict[str, Scorer]:
 
 def _shaping_options(run: Run, spec: EvalSpec, changes: Changes) -> dict[str, Any]:
     """The task's options that don't choose rows."""
-    options = {"label": run.settings.label, "slim_log": spec.task_args.get("slim_log", False)}
+    options = {"label": run.logged_settings.label, "slim_log": spec.task_args.get("slim_log", False)}
     options |= {name: value for name, value in (spec.task_args | changes.task_args).items() if name in SENDING}
     if run.logs[-1].record.merge_user_turns:
         options["merge_user_turns"] = True

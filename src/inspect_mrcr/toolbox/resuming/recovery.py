@@ -13,11 +13,13 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import replacing
 from inspect_mrcr.outcome_scorer import mrcr_outcome
 from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.runtime.batch_record import FOLDER, read_records
 from inspect_mrcr.runtime.evidence import ending_of
 from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive
 from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
 from inspect_mrcr.runtime.liveness import is_running
+from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import runs_called
@@ -33,7 +35,7 @@ from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
 from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Skipped, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS
-from inspect_mrcr.toolbox.resuming.own_files import GRADED
+from inspect_mrcr.toolbox.resuming.own_files import GRADED, batch_folders, home_of
 
 
 class LogRecovery:
@@ -99,7 +101,10 @@ class LogRecovery:
         for location in sorted({result.log for result in run.results.values() if result.status is Status.UNGRADED}):
             notify(f"Grading the replies in {location}.")
             stem, _, suffix = location.rpartition(".")
-            graded = score(read_eval_log(location), scorers, action="append", model="mrcr/oracle", copy=False)
+            log = read_eval_log(location)
+            roles, log.eval.model_roles = log.eval.model_roles, None  # Inspect would start each role's model
+            graded = score(log, scorers, action="append", model="mrcr/oracle", copy=False)
+            graded.eval.model_roles = roles
             copy = f"{stem}{GRADED}.{suffix}"
             write_eval_log(graded, copy)
             self.written.append(copy)
@@ -133,7 +138,24 @@ def recovered_runs(logs: Logs, recovery: LogRecovery, name: str | None = None) -
         if len(recovery.written) > written:
             runs, _ = read()
     recovery.doubts += [run.gap for run in runs if run.gap]
+    recovery.doubts += [_unrecorded_batch(run) for run in runs if _may_have_unrecorded_batch(run)]
     return runs
+
+
+def _may_have_unrecorded_batch(run: Run) -> bool:
+    if not (run.lacking and run.can_be_rebuilt and provider_facts(run.settings.model).has_batches):
+        return False
+    latest = [log for log in run.logs if log.eval_id == run.logs[-1].eval_id]  # a killed log has a recovered copy
+    if not any(log.is_batched and log.was_stopped for log in latest):
+        return False
+    return not read_records(batch_folders(run), run.task_ids)
+
+
+def _unrecorded_batch(run: Run) -> str:
+    return (
+        f"{run.name} was stopped while it sent batches, and no record of them is in {home_of(run)}/{FOLDER}. Put "
+        "that folder back if you have it. Otherwise cancel any batch that is running, in the provider's console."
+    )
 
 
 def _was_taken_over(log: Log, run: Run) -> bool:

@@ -31,7 +31,7 @@ class ResumedLine:
     line: str
     needles: int
     requests: int
-    """One for each row and epoch that had no result."""
+    """One for each row and epoch that had no result, and was in no batch."""
     prompt_tokens: int
     least_cost: float | None
     """The bottom of a range in dollars, if the model has a price."""
@@ -57,6 +57,7 @@ def resume_runs(
     line: str | None = None,
     dry_run: bool = False,
     force: bool = False,
+    trust: bool = False,
     prices: Prices | None = None,
     model_cost_config: str | Path | None = None,
 ) -> list[ResumedLine]:
@@ -75,8 +76,9 @@ def resume_runs(
         lift_limits: Drop a solver's token, cost, message and time limits.
         line: Only the lines with this in their name.
         dry_run: Send and write nothing.
-        force: Send rows although a damaged or absent log, or a run that may be alive elsewhere, could already have
-            them, and count the replies of another model than the run's.
+        force: Send rows although a damaged or absent log, a lost batch, or a run that may be alive elsewhere could
+            already have them, and count the replies of another model than the run's.
+        trust: Use the solver, the address and the model's arguments of a log that you have not run before.
         prices: As for `plan_sweep`.
         model_cost_config: As for `plan_sweep`.
     """
@@ -88,7 +90,9 @@ def resume_runs(
         task_args=dict(task_args or {}),
         epochs=None if epochs is None else parse_whole("epochs", epochs, 1, MAX_EPOCHS),
         lift_limits=lift_limits,
-        takes_any_model=force,
+        force=force,
+        trust=trust,
+        is_dry_run=dry_run,
         prices=read_prices(prices, model_cost_config),
     )
     with locked([] if dry_run else logs) as locks, tempfile.TemporaryDirectory() as scratch:
@@ -100,6 +104,7 @@ def resume_runs(
         reruns = [_unless_replaced(rerun, runs) for rerun in reruns]
         resumed = [_announce(rerun, changes, overflow) for rerun in reruns]
         _refuse_one_address_for_two_servers(reruns, model_base_url)
+        recovery.doubts += [_left_in_batches(rerun) for rerun in reruns if rerun.in_batches and not rerun.is_batched]
         notify(*recovery.doubts)
         to_send = [rerun for rerun in reruns if rerun.task]
         if dry_run:
@@ -122,8 +127,8 @@ def _finish(reruns: list[Rerun], announced: list[ResumedLine], locks: Locks) -> 
         sent = rerun.send(outages.get(server))
         outages[server] = sent.outage
         whole = rerun.run.with_logs(sent.logs)
-        if sent.model_change:
-            errors.append(sent.model_change)
+        if sent.refusal:
+            errors.append(sent.refusal)
         elif sent.logs:
             resumed[place] = replace(resumed[place], lacking=len(rerun.missing & Run.of(sent.logs).lacking))
             if shares := mixture_of(whole, "official"):
@@ -166,16 +171,24 @@ def _to_send_again(run: Run, overflow: bool) -> set[Key]:
 
 
 def _announce(rerun: Rerun, changes: Changes, overflow: bool) -> ResumedLine:
-    run, requests = rerun.run, len(rerun.entries)
-    prompt_tokens = sum(entry.prompt_tokens for entry in rerun.entries)
-    wants_batches = bool(rerun.eval_arguments.get("batch"))
-    cost = forecast_for_more(run, changes.prices, wants_batches, has_larger_window=overflow).cost(rerun.entries)
+    run, to_collect = rerun.run, rerun.in_batches if rerun.is_batched else set()
+    entries = [entry for key, entry in rerun.entries.items() if key not in to_collect]
+    requests, prompt_tokens = len(entries), sum(entry.prompt_tokens for entry in entries)
+    cost = forecast_for_more(run, changes.prices, rerun.is_batched, has_larger_window=overflow).cost(entries)
     needles = run.settings.measurement.needles
     size = f"{requests:,} to send, with {prompt_tokens:,} prompt tokens" if requests else "nothing to send"
     priced = f", for {cost.in_dollars}" if cost and requests else ""
-    notify(f"{run.name}, {needles} needles: {size}{priced}.", *(f"  {fact}" for fact in rerun.facts))
+    collected = f"{len(to_collect):,} to collect from batches that were sent, and " if to_collect else ""
+    notify(f"{run.name}, {needles} needles: {collected}{size}{priced}.", *(f"  {fact}" for fact in rerun.facts))
     least, most = (cost.least, cost.most) if cost else (None, None)
     return ResumedLine(run.name, needles, requests, prompt_tokens, least, lacking=len(rerun.missing), most_cost=most)
+
+
+def _left_in_batches(rerun: Rerun) -> str:
+    return (
+        f"{len(rerun.in_batches):,} rows of {rerun.run.name} are in batches that were sent, and only --batch collects "
+        "them."
+    )
 
 
 def _refuse_one_address_for_two_servers(reruns: list[Rerun], new_address: str | None) -> None:

@@ -6,15 +6,19 @@ from typing import Any
 
 from inspect_ai.log import EvalLog, EvalSpec, read_eval_log
 
+from inspect_mrcr._util.console import printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.loading import SelectedRows, rows_for
 from inspect_mrcr.log_schema import FOLDERS_KEY, TASK_VERSION
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.runtime.own_runs import own_run
 from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.serving import whole_address
 from inspect_mrcr.toolbox.resuming.arguments import Changes
+from inspect_mrcr.toolbox.resuming.trust import why_untrusted
 
 
 @dataclass(frozen=True)
@@ -24,14 +28,23 @@ class RunSource:
     header: EvalLog
     options: dict[str, Any]
     rows: SelectedRows
+    address: str | None
+    folders: list[Path]
+    """What a relative path in the log may be relative to."""
+    untrusted: list[str]
+    """Why only a dry run has got this far, if that is so."""
 
 
 def load_source(run: Run, changes: Changes, new_bins: set[Bin] | None) -> RunSource:
     """All the rows of the run's bins and of the new ones, for which None stands for every bin."""
     header = latest_header(run.logs[-1])
     _refuse_foreign(header, run.name)
+    address, folders = whole_address(run), likely_folders_of(run, header.eval)
+    untrusted = why_untrusted(run.name, header, address, folders, changes)
+    if untrusted and not changes.is_dry_run:
+        raise MrcrError("\n".join(map(printable, untrusted)))
     options = _source_options(run, header.eval, changes, new_bins)
-    return RunSource(header, options, _load(run, options))
+    return RunSource(header, options, _load(run, options), address, folders, untrusted)
 
 
 def latest_header(log: Log) -> EvalLog:
@@ -61,10 +74,26 @@ def _refuse_foreign(header: EvalLog, name: str) -> None:
 
 
 def likely_folders_of(run: Run, spec: EvalSpec) -> list[Path]:
-    """What a relative path in the log may be relative to. Early logs don't say, and logs are often moved."""
+    """What a relative path in the log may be relative to. Only the user's own runs are known, and logs are moved."""
+    task_ids = [run.logs[0].task_id, *sorted(run.task_ids)]
+    known = [folder for task_id in task_ids for folder in own_run(task_id).folders]
+    known += (spec.metadata or {}).get(FOLDERS_KEY, [])
     location = run.logs[0].location
     above_log = [] if "://" in location else Path(location).parents
-    return list(dict.fromkeys([*map(Path, (spec.metadata or {}).get(FOLDERS_KEY, [])), Path.cwd(), *above_log]))
+    return list(dict.fromkeys([*map(Path, known), Path.cwd(), *above_log]))
+
+
+def with_relative_data(task_args: dict[str, Any], folders: list[Path]) -> dict[str, Any]:
+    """A resume gives its task the data's full path, which the run's log can do without."""
+    path = Path(str(task_args.get("data")))
+    for relative in (path.relative_to(folder) for folder in folders if path.is_relative_to(folder)):
+        if _found_in(folders, relative) == path:
+            return task_args | {"data": relative.as_posix()}
+    return task_args
+
+
+def _found_in(folders: list[Path], data: Path) -> Path | None:
+    return next((folder / data for folder in folders if (folder / data).exists()), None)
 
 
 def _source_options(run: Run, spec: EvalSpec, changes: Changes, new_bins: set[Bin] | None) -> dict[str, Any]:
@@ -73,8 +102,7 @@ def _source_options(run: Run, spec: EvalSpec, changes: Changes, new_bins: set[Bi
     if data is None and spec.task_args.get("data") is not None:
         data, folders = as_typed(spec.task_args["data"]), likely_folders_of(run, spec)
     if isinstance(data, str | Path) and str(data).lower() != "demo":
-        places = [folder / Path(data).expanduser() for folder in folders]
-        data = next((str(path) for path in places if path.exists()), data)
+        data = str(_found_in(folders, Path(data).expanduser()) or data)
 
     options: dict[str, Any] = {"needles": record.needles, "data": data, "bins": "all"}
     if new_bins is not None:

@@ -1,0 +1,103 @@
+"""Settings as they may be shared: with no key, no token in an address, and no folder of the user's.
+
+What is taken out gives way to a tag with the start of its hash, so two values that differed still differ. Cleaning
+what is clean changes nothing, so a table matches its log whether or not it was clean when it was saved.
+"""
+
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from inspect_mrcr._util.files import text_sha256
+
+REDACTED = "<redacted>"
+"""What Inspect logs in place of a key that it recognises."""
+_TAG = re.compile(r"hidden-[0-9a-f]{6}")
+
+_KEY_NAME = re.compile(r"api_?key|secret|password|(?<![a-z])token$", re.IGNORECASE)
+_SECRET_NAME = (
+    r"api[-_]?key|secret|passw|credential|authoriz|cookie|signature|bearer"
+    r"|(?:(?<![a-z])|access|auth|session|private)(?:token|key|auth|pwd|sig|jwt)(?![\w-])"
+)
+# As Python, JSON or a header has it. A name in an old table may have cut it off.
+_VALUE = r"""'[^']*'?|"[^"]*"?|\{[^}]*\}|\[[^]]*]|(?:Bearer |Basic )?[^\s,)}]+"""
+_NAMED_SECRET = re.compile(rf"""((?:{_SECRET_NAME})[\w-]*['"]?\s*[:=]\s*)({_VALUE})""", re.IGNORECASE)
+# Under any name: a provider's prefix, or a long run of both letters and digits.
+_KEY = re.compile(
+    r"(?<![\w-])(?:(?:sk|pk|xai|hf|gsk|ghp)[-_][\w-]{8,}|[\w-]*(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20}[\w+/=.-]*)"
+    r"|(?<=Bearer )[\w+/=.-]+",
+    re.IGNORECASE,
+)
+_URL = re.compile(r"""(?<![\w+.-])[a-zA-Z][\w+.-]*://[^\s'"`]*[^\s'"`),.;]""")
+_URL_PARTS = re.compile(r"([^:]*://)(?:([^/?#]*)@)?([^/?#]*)([^?#]*)(?:[?#](.*))?", re.DOTALL)
+# Any other part of an address's path may be a token.
+_USUAL_SEGMENT = re.compile(
+    r"|v\d[a-z\d]{0,6}|api|openai|anthropic|inference|compat|chat|completions|models|deployments|engines|proxy|llm"
+)
+# A path that starts at the root, a drive or a home folder may follow a provider's name, as in `hf//data/model`.
+_PATH_START = r"""(?:(?<![^\s'"`(=\[,])|(?<=\w/)|(?<=\w:)(?!//))"""
+_FOLDER = re.compile(_PATH_START + r"""(?:~\w*|[A-Za-z]:|[/\\]+[^/\\'"`\s]+)(?:[/\\][^'"`\n]*)?(?=[/\\][^/\\\s'"`])""")
+_ONLY_HOME = re.compile(_PATH_START + r"""(?:[A-Za-z]:)?[/\\]+(?:home|Users)[/\\]+[^/\\\s'"`]+[/\\]*(?![^\s'"`])""")
+
+
+def is_secret(name: str, logged: object) -> bool:
+    """Whether a `-M` argument is a key. It is no setting of the run, and is never taken from a log."""
+    return bool(_KEY_NAME.search(name)) or REDACTED in str(logged)
+
+
+def has_hidden_part(text: str) -> bool:
+    return bool(_TAG.search(text))
+
+
+def clean_settings(value: Any, name: str = "") -> Any:
+    """Any JSON, at every depth. `name` is the key that it is under."""
+    if re.search(_SECRET_NAME, name, re.IGNORECASE) and value and isinstance(value, str | dict | list):
+        return _tag(str(value))
+    if isinstance(value, dict):
+        return {key: clean_settings(each, str(key)) for key, each in value.items()}
+    if isinstance(value, list):
+        return [clean_settings(each, name) for each in value]
+    if not isinstance(value, str) or name == "revision":  # a commit looks like a key
+        return value
+    return _KEY.sub(lambda key: _tag(key[0]), clean_text(value))
+
+
+@lru_cache(1024)  # each row of a log names who answered it
+def clean_text(text: str) -> str:
+    """For a name, such as a model's or a label, in which a hash is no key."""
+    text = _URL.sub(lambda url: clean_address(url[0]), text)
+    text = _NAMED_SECRET.sub(lambda found: found[1] + _tag(found[2]), text)
+    return clean_paths(text)
+
+
+def clean_paths(text: str) -> str:
+    """A path keeps its last part, which names the checkpoint or the file, unless that is the user's name."""
+    text = _ONLY_HOME.sub(lambda home: _tag(home[0]), text)
+    return _FOLDER.sub(lambda folder: _tag(folder[0]), text)
+
+
+def clean_address(address: str) -> str:
+    if not (parts := _URL_PARTS.fullmatch(address if "://" in address else f"://{address}")):
+        return _tag(address)
+    scheme, user, host, path, query = parts.groups()
+    if scheme.lower() in ("http://", "https://", "://"):
+        path = "/".join(each if _USUAL_SEGMENT.fullmatch(each) else _tag(each) for each in path.split("/"))
+    elif folder := path.rstrip("/").rpartition("/")[0][1:]:  # a file, or an object in a bucket
+        path = path.replace(folder, _tag(folder), 1)
+    start = scheme if "://" in address else ""
+    return start + (f"{_tag(user)}@" if user else "") + host + path + (f"?{_tag(query)}" if query else "")
+
+
+def without_home(location: str) -> str:
+    """A path that still leads to its file from here."""
+    path = Path(location)
+    if path.is_relative_to(Path.cwd()) and Path.cwd() not in Path.home().parents:
+        return path.relative_to(Path.cwd()).as_posix()
+    return f"~/{path.relative_to(Path.home()).as_posix()}" if path.is_relative_to(Path.home()) else location
+
+
+def _tag(secret: str) -> str:
+    if secret.strip("'\"") == REDACTED or _TAG.fullmatch(secret):
+        return secret
+    return f"hidden-{text_sha256(secret)[:6]}"

@@ -1,0 +1,267 @@
+"""A batch is bought once, wherever its run is stopped."""
+
+import json
+import os
+import random
+import shutil
+import signal
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from inspect_ai import eval_retry
+from inspect_ai.log import ProvenanceData, invalidate_samples, list_eval_logs, read_eval_log, write_eval_log
+from inspect_ai.model import BatchConfig
+from inspect_ai.solver import generate
+from support.api_bodies import Failure
+from support.batch_api import EXPIRED
+from support.processes import Command
+from support.rows import file_of, row_of
+from support.running import mrcr_command, results, run, standing
+from support.servers import BAD_LUCK, Request
+
+from inspect_mrcr import mrcr, resume_runs
+
+CLIENTS = ["openai", "anthropic", "google"]
+SMALL = {"size": 2, "max_size": 2, "tick": 0.03, "send_delay": 0.2}
+QUICK = BatchConfig(**SMALL)
+ROWS = 5
+
+
+def start(server, client, *more, command="eval", rows=ROWS):
+    Path("batch.json").write_text(json.dumps(SMALL), encoding="utf-8")
+    model = server.model(client)
+    flags = ["--model", model["model"], "--model-base-url", model["model_base_url"], "--batch", "batch.json"]
+    flags += [f"-M{name}={value}" for name, value in model["model_args"].items()]
+    return Command("inspect", command, "inspect_mrcr/mrcr", "-T", f"data={file_of(rows)}", *flags, *more)
+
+
+def rows_enqueued(server):
+    """How often the provider has been given each row."""
+    return Counter(row_of(Request(body)) for batch in server.batches.values() for body in batch.bodies.values())
+
+
+def stop_while_waiting(server, client="openai", *more, with_signal=signal.SIGINT, **options):
+    server.batches_may_end = False
+    process = start(server, client, *more, **options)
+    polls = []
+    server.on_step = lambda step: polls.append(step) if step == "poll" and len(rows_enqueued(server)) == ROWS else None
+    process.wait_until(lambda: len(polls) > 6)
+    process.stop(with_signal)
+    server.batches_may_end = True
+
+
+def is_each_bought_once(server):
+    return rows_enqueued(server) == Counter(range(ROWS))
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_resume_waits_for_the_batches_of_a_stopped_run_and_sends_only_what_has_no_reply(server, client, cache):
+    stop_while_waiting(server, client)
+    shutil.rmtree(cache)
+    said = mrcr_command("resume", "logs", "--dry-run").stderr
+    assert "5 to collect from batches that were sent, and nothing to send." in said
+
+    first_round = {1: BAD_LUCK, 2: EXPIRED}
+    server.script = lambda request: first_round.pop(row_of(request), request.answer)
+    server.batches_may_end, polls = False, []
+
+    def end_after_a_while(step):
+        polls.append(step)
+        server.batches_may_end = len(polls) > 20
+
+    server.on_step = end_after_a_while
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert rows_enqueued(server) == Counter([0, 1, 1, 2, 2, 3, 4])
+    assert standing() == [[ROWS, 1, False, False]]
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_a_run_that_is_stopped_at_any_point_buys_each_row_once(server, seed):
+    """It and its first resume are each stopped as the provider takes a step, before they hear of that."""
+    rng = random.Random(seed)
+    for begin in (lambda: start(server, CLIENTS[seed % 3]), lambda: Command("mrcr", "resume", "logs")):
+        stop_at_a_step(server, begin, rng)
+    server.on_step = lambda step: None
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert is_each_bought_once(server)
+    assert standing() == [[ROWS, 1, False, False]]
+    [log] = list_eval_logs("logs")
+    [billed] = read_eval_log(log, header_only=True).stats.model_usage.values()
+    assert billed.output_tokens == 50 * ROWS
+
+
+def stop_at_a_step(server, begin, rng):
+    steps_left = [rng.randrange(9)]
+    with_signal, reaches_provider = rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]), rng.random() < 0.7
+
+    def on_step(step):
+        steps_left[0] -= 1
+        if steps_left[0] == -1:
+            os.kill(process.pid, with_signal)
+            server.closing.wait(0.1)
+            if not reaches_provider:
+                raise ConnectionError
+
+    server.on_step = on_step
+    process = begin()
+    process.finish()
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("step", ["create", "created"])
+def test_a_batch_whose_id_never_came_back_is_looked_for_before_it_is_sent_again(server, client, step):
+    server.enqueue({"someone else's": {"messages": [{"role": "user", "content": "Prepend h000000099"}]}})
+    server.script = lambda request: "Hello." if row_of(request) == 99 else request.answer
+    to_drop = [step]
+
+    def drop_once(taken):
+        if taken in to_drop:
+            to_drop.clear()
+            raise ConnectionError
+
+    server.on_step = drop_once
+    assert results(run(mrcr(data=file_of(ROWS)), **server.model(client), batch=QUICK)) == ["right_needle"] * ROWS
+    assert rows_enqueued(server) == Counter([99, *range(ROWS)])
+
+
+def test_results_that_cant_be_downloaded_for_a_while_are_not_bought_again(server):
+    failures = list(range(12))
+
+    def fail(step):
+        if step == "download" and failures:
+            failures.pop()
+            raise ConnectionError
+
+    server.on_step = fail
+    run(mrcr(data=file_of(ROWS)), **server.model("google"), batch=QUICK, max_retries=1)
+    assert is_each_bought_once(server)
+    assert standing() == [[ROWS, 1, False, False]]
+
+
+def test_an_attempts_timeout_does_not_buy_its_row_again(server):
+    polls = []
+
+    def end_after_a_while(step):
+        polls.append(step)
+        server.batches_may_end = len(polls) > 40
+
+    server.on_step = end_after_a_while
+    run(mrcr(data=file_of(1)), **server.model("openai"), batch=QUICK, solver=generate(), attempt_timeout=1)
+    resume_runs("logs")
+    assert rows_enqueued(server) == Counter([0])
+    assert standing() == [[1, 1, False, False]]
+
+
+def forget_batches(server):
+    server.batches = {}
+
+
+def delete_record(server):
+    shutil.rmtree("logs/mrcr-batches")
+
+
+def damage_record(server):
+    for path in Path("logs/mrcr-batches").iterdir():
+        path.write_text("{", encoding="utf-8")
+
+
+def hide_among_others(server):
+    """The batches' ids never came back, and the account has too many that might be them."""
+    for path in Path("logs/mrcr-batches").iterdir():
+        record = json.loads(path.read_bytes())
+        record["batches"] = [batch | {"id": None} for batch in record["batches"]]
+        path.write_text(json.dumps(record), encoding="utf-8")
+    for _ in range(3):
+        server.enqueue({})
+
+
+@pytest.mark.parametrize(
+    ("mishap", "flags", "cause"),
+    [
+        (forget_batches, [], "No batch found"),
+        (delete_record, [], "no record of them"),
+        (hide_among_others, [], "6 of the account's batches might be it"),
+        (None, ["--batch", "false"], "only --batch collects them"),
+        (None, ["-M", "responses_api=true"], "another request than the one that is in its batch"),
+    ],
+)
+def test_a_batch_that_cant_be_rejoined_stops_the_resume_until_force(server, mishap, flags, cause):
+    stop_while_waiting(server)
+    if mishap:
+        mishap(server)
+    before = len(server.batches)
+    stopped = mrcr_command("resume", "logs", *flags)
+    assert stopped.exit_code == 2
+    assert cause in stopped.stderr
+    assert "--force" in stopped.stderr
+    assert len(server.batches) == before
+    assert server.requests == []
+
+    assert mrcr_command("resume", "logs", *flags, "--force").exit_code == 0
+    assert standing() == [[ROWS, 1, False, False]]
+
+
+def test_a_damaged_record_is_named(server):
+    stop_while_waiting(server)
+    damage_record(server)
+    stopped = mrcr_command("resume", "logs")
+    assert stopped.exit_code == 2
+    assert "is damaged" in stopped.stderr
+    assert is_each_bought_once(server)
+
+
+def test_force_still_collects_what_it_can_from_a_folder_that_has_moved(server):
+    stop_while_waiting(server, with_signal=signal.SIGKILL)
+    shutil.move("logs", "moved")
+    assert resume_runs("moved", force=True)[0].lacking == 0
+    assert is_each_bought_once(server)
+
+
+def test_eval_retry_collects_them_although_it_logs_to_another_folder(server):
+    stop_while_waiting(server, "openai", "--log-dir", "first")
+    [log] = eval_retry(list_eval_logs("first")[0])
+    assert log.status == "success"
+    assert is_each_bought_once(server)
+
+
+def test_eval_set_collects_them(server):
+    stop_while_waiting(server, "anthropic", "--log-dir", "logs", command="eval-set")
+    assert start(server, "anthropic", "--log-dir", "logs", command="eval-set").finish()[0] == 0
+    assert is_each_bought_once(server)
+
+
+def test_each_call_of_a_solver_is_collected(server):
+    Path("twice.py").write_text(
+        "from inspect_ai.solver import solver\n"
+        "@solver\ndef twice():\n"
+        "    async def solve(state, generate):\n"
+        "        prompt = list(state.messages)\n"
+        "        await generate(state)\n"
+        "        state.messages = prompt\n"
+        "        return await generate(state)\n"
+        "    return solve\n",
+        encoding="utf-8",
+    )
+    process = start(server, "openai", "--solver", "twice.py", rows=1)
+
+    def hold_the_second(step):
+        server.batches_may_end = len(server.batches) < 2
+
+    server.on_step = hold_the_second
+    process.wait_until(lambda: len(server.batches) == 2)
+    process.stop(signal.SIGINT)
+    server.on_step, server.batches_may_end = lambda step: None, True
+    assert resume_runs("logs")[0].lacking == 0
+    assert rows_enqueued(server) == Counter([0, 0])
+
+
+def test_a_reply_that_was_invalidated_or_broken_off_is_not_collected_again(server):
+    server.script = lambda request: Failure(500, "Down") if row_of(request) == 1 else request.answer
+    log = run(mrcr(data=file_of(2)), **server.model("openai"), batch=QUICK, max_retries=0)
+    answered = next(sample for sample in log.samples if not sample.error)
+    write_eval_log(invalidate_samples(read_eval_log(log.location), [answered.uuid], ProvenanceData(author="test")))
+    server.fail_rows()
+    server.batches = {}  # as after a month
+    assert resume_runs("logs")[0].lacking == 0
+    assert server.rows_sent == [0, 1]
