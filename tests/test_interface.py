@@ -36,7 +36,7 @@ PARAMETERS = {
     "model_cost_config log_dir figure budget budget_tokens precision batch batch_tokens model_base_url pilot "
     "budget_time reasoning_allowance",
     "resume_runs": "logs | model_args model_base_url max_connections max_retries batch overflow task_args epochs "
-    "lift_limits line dry_run force prices model_cost_config",
+    "lift_limits line dry_run force trust prices model_cost_config",
     "report_table": f"logs | {REPORT}",
     "write_report": f"logs | {REPORT} format html figures rows published show_all",
     "grade": "reply answer prefix | protocol",
@@ -47,7 +47,7 @@ PARAMETERS = {
     "gold_column skip_unmatched",
     "report_rows": "logs | prices model_cost_config",
     "compare_runs": "baseline candidate | margin figure metric needles bin_margin top_up budget budget_tokens prices "
-    "model_cost_config force budget_time",
+    "model_cost_config force trust budget_time",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
     "max_connections force confirm questions_per_chat key_column text_column exclude edition",
 }
@@ -58,7 +58,7 @@ FLAGS = {
     "reasoning-allowance",
     "prepare": f"{SOURCE} to",
     "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run force price "
-    "model-cost-config",
+    "model-cost-config trust",
     "check": f"{SOURCE} format",
     "report": "format metric threshold baseline html figures overflow rank-by rows published window price all lengths "
     "model-cost-config",
@@ -66,7 +66,7 @@ FLAGS = {
     "max-tokens temperature batch-tokens",
     "grade": f"{SOURCE} name log-dir reply-column id-column index-column hash-column gold-column skip-unmatched",
     "compare": "margin figure metric needles format bin-margin top-up budget budget-tokens price model-cost-config "
-    "force budget-time",
+    "force trust budget-time",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
     "yes force questions-per-chat key-column text-column exclude edition",
 }

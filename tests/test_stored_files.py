@@ -1,6 +1,8 @@
 """What users stored with each release opens whole, and an unfinished run can be finished."""
 
+import json
 import os
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -17,6 +19,7 @@ from inspect_mrcr import (
     compare_runs,
     mrcr,
     mrcr_outcome,
+    mrcr_samples,
     mrcr_scorer,
     plan_sweep,
     report_table,
@@ -171,3 +174,25 @@ def test_the_first_releases_broken_off_replies_and_false_overflows_are_run_again
     assert resume_runs("logs")[0].lacking == 0
     assert len(server.requests) == 2
     assert standing()[0][0] == 4
+
+
+def test_a_stored_batch_is_collected(server):
+    shutil.copytree(STORED / "stopped-batch", "logs")
+    [record] = Path("logs/mrcr-batches").iterdir()
+    [batch] = json.loads(record.read_bytes())["batches"]
+    samples = {sample.id: sample for sample in mrcr_samples(2, data="demo")}
+    bodies = {
+        name: {"messages": [{"role": message.role, "content": message.text} for message in samples[row].input]}
+        for name, (row, _, _) in batch["requests"].items()
+    }
+    assert server.enqueue(bodies) == batch["id"]
+    assert resume_runs("logs", model_base_url=f"{server.url}/v1")[0].lacking == 0
+    assert list(server.batches) == [batch["id"]]
+    assert outcomes() == ["right_needle"] * 2
+
+
+def test_a_table_that_was_saved_with_secrets_gives_none_away_and_keeps_its_runs_apart():
+    table = STORED / "with-secrets-rows.csv"
+    assert len(names_in(table)) == 2
+    for options in ({"rows": True}, {"format": "csv"}, {"format": "latex"}, {"format": "md", "show_all": True}):
+        assert not re.search("made-up|/srv", write_report(table, **options))

@@ -18,17 +18,14 @@ _TAG = re.compile(r"hidden-[0-9a-f]{6}")
 _KEY_NAME = re.compile(r"api_?key|secret|password|(?<![a-z])token$", re.IGNORECASE)
 _SECRET_NAME = (
     r"api[-_]?key|secret|passw|credential|authoriz|cookie|signature|bearer"
-    r"|(?:(?<![a-z])|access|auth|session|private)(?:token|key|auth|pwd|sig|jwt)(?![\w-])"
+    r"|(?:(?<![a-z])(?:token|key|auth|pass|pwd|sig|jwt)|(?:access|auth)token|(?-i:Token|Key))(?![\w-])"
 )
 # As Python, JSON or a header has it. A name in an old table may have cut it off.
 _VALUE = r"""'[^']*'?|"[^"]*"?|\{[^}]*\}|\[[^]]*]|(?:Bearer |Basic )?[^\s,)}]+"""
-_NAMED_SECRET = re.compile(rf"""((?:{_SECRET_NAME})[\w-]*['"]?\s*[:=]\s*)({_VALUE})""", re.IGNORECASE)
-# Under any name: a provider's prefix, or a long run of both letters and digits.
-_KEY = re.compile(
-    r"(?<![\w-])(?:(?:sk|pk|xai|hf|gsk|ghp)[-_][\w-]{8,}|[\w-]*(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20}[\w+/=.-]*)"
-    r"|(?<=Bearer )[\w+/=.-]+",
-    re.IGNORECASE,
-)
+_NAMED_SECRET = re.compile(rf"""((?:{_SECRET_NAME})[\w-]{{0,40}}['"]? ?[:=] ?)({_VALUE})""", re.IGNORECASE)
+_WORD = re.compile(r"(Bearer )?([\w+/-]+)")
+_KEY_PREFIX = re.compile(r"(?:sk|pk|xai|gsk|ghp)[-_].{8}")
+_LONG_RUN = re.compile("[A-Za-z0-9]{20,}")
 _URL = re.compile(r"""(?<![\w+.-])[a-zA-Z][\w+.-]*://[^\s'"`]*[^\s'"`),.;]""")
 _URL_PARTS = re.compile(r"([^:]*://)(?:([^/?#]*)@)?([^/?#]*)([^?#]*)(?:[?#](.*))?", re.DOTALL)
 # Any other part of an address's path may be a token.
@@ -38,7 +35,9 @@ _USUAL_SEGMENT = re.compile(
 # A path that starts at the root, a drive or a home folder may follow a provider's name, as in `hf//data/model`.
 _PATH_START = r"""(?:(?<![^\s'"`(=\[,])|(?<=\w/)|(?<=\w:)(?!//))"""
 _FOLDER = re.compile(_PATH_START + r"""(?:~\w*|[A-Za-z]:|[/\\]+[^/\\'"`\s]+)(?:[/\\][^'"`\n]*)?(?=[/\\][^/\\\s'"`])""")
-_ONLY_HOME = re.compile(_PATH_START + r"""(?:[A-Za-z]:)?[/\\]+(?:home|Users)[/\\]+[^/\\\s'"`]+[/\\]*(?![^\s'"`])""")
+_ONLY_HOME = re.compile(
+    _PATH_START + r"""(?:[A-Za-z]:)?[/\\]+(?:home|Users)[/\\]+[^/\\'"`\n]++(?![^'"`\n]*[/\\][^/\\\s'"`])"""
+)
 
 
 def is_secret(name: str, logged: object) -> bool:
@@ -60,7 +59,15 @@ def clean_settings(value: Any, name: str = "") -> Any:
         return [clean_settings(each, name) for each in value]
     if not isinstance(value, str) or name == "revision":  # a commit looks like a key
         return value
-    return _KEY.sub(lambda key: _tag(key[0]), clean_text(value))
+    cleaned = _WORD.sub(_without_key, clean_text(value))
+    return value if cleaned == value else clean_settings(cleaned)  # a tag may bring the parts of a path together
+
+
+def _without_key(found: re.Match[str]) -> str:
+    """Under any name, a key may show by a provider's prefix, or by a long run of both letters and digits."""
+    bearer, word = found[1] or "", found[2]
+    is_random = any(not (run.isalpha() or run.isdigit()) for run in _LONG_RUN.findall(word))
+    return bearer + _tag(word) if bearer or is_random or _KEY_PREFIX.match(word) else word
 
 
 @lru_cache(1024)  # each row of a log names who answered it
@@ -84,7 +91,7 @@ def clean_address(address: str) -> str:
     if scheme.lower() in ("http://", "https://", "://"):
         path = "/".join(each if _USUAL_SEGMENT.fullmatch(each) else _tag(each) for each in path.split("/"))
     elif folder := path.rstrip("/").rpartition("/")[0][1:]:  # a file, or an object in a bucket
-        path = path.replace(folder, _tag(folder), 1)
+        path = f"/{_tag(folder)}{path[1 + len(folder) :]}"
     start = scheme if "://" in address else ""
     return start + (f"{_tag(user)}@" if user else "") + host + path + (f"?{_tag(query)}" if query else "")
 

@@ -31,6 +31,7 @@ class RowStore:
 
     def __init__(self, lab: Lab, source: Source) -> None:
         self.lab, self.source = lab, source
+        self._archive: ZipFile | None = None
         self._path = cache_folder() / "rows" / f"{text_sha256(f'{STORE_FORMAT} {lab.task} {source.name}')[:32]}.zip"
         if not self._open():
             with cache_lock(self._path):
@@ -41,24 +42,36 @@ class RowStore:
         try:
             prompt = self._read(entry.member)
         except _DAMAGE:
+            self._close()
             with cache_lock(self._path):
                 self._build(same_as=self.provenance)
             prompt = self._read(entry.member)
         return parse_messages(prompt)
 
     def _read(self, member: str) -> bytes:
+        if not self._archive:
+            raise FileNotFoundError(self._path)
         return zstandard.decompress(self._archive.read(member))
 
     def _open(self) -> bool:
+        """A good store stays open, so a run is safe from the cache being cleared or rebuilt under it."""
         try:
-            # It stays open, so a run is safe from the cache being cleared or rebuilt under it.
             self._archive = ZipFile(self._path)
             index = json.loads(self._read(_INDEX))
         except _DAMAGE:
+            index = None
+        if not index or index["stamp"] != self.source.stamp:
+            self._close()
             return False
         self.provenance = Provenance(**index["provenance"])
         self.entries = [Entry(**entry) for entry in index["entries"]]
-        return bool(index["stamp"] == self.source.stamp)
+        return True
+
+    def _close(self) -> None:
+        """Windows can't replace a file that is open."""
+        if self._archive:
+            self._archive.close()
+        self._archive = None
 
     def _build(self, same_as: Provenance | None = None) -> None:
         files = self.source.files()

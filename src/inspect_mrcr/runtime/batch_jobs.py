@@ -13,6 +13,7 @@ from inspect_mrcr._util.files import writing_errors
 from inspect_mrcr.runtime.batch_record import FORMAT, BatchRecord, SentBatch, SentRequest, read_records, record_location
 from inspect_mrcr.runtime.classify import quote
 from inspect_mrcr.runtime.inspect_adapter.batcher import BatchApi, Body, Results
+from inspect_mrcr.runtime.progress import announce, run_name
 from inspect_mrcr.runtime.queueing import shared_by_runs
 from inspect_mrcr.runtime.responses import read_error
 
@@ -56,6 +57,7 @@ class Jobs:
     def __init__(self, spec: EvalSpec, log_folders: list[str], buys_lost: bool, warn: Callable[[str], None]) -> None:
         """The first folder is that of this run's log. With `buys_lost`, an earlier batch that is lost has failed."""
         self._log_folders, self._buys_lost, self._warn = log_folders, buys_lost, warn
+        self._run_name = run_name(spec)
         self._location = record_location(log_folders[0], spec.task_id, spec.eval_id)
         self._record = BatchRecord(format=FORMAT)
         self._filling: dict[object, Job] = {}
@@ -126,6 +128,10 @@ class Jobs:
 
     async def _wait_for(self, batch_id: str, job: Job, api: BatchApi) -> Results:
         """Only the provider's word ends the wait, since a row that failed here would be bought again."""
+        sent = f"{job.sent.sent_at:%Y-%m-%d %H:%M} UTC"
+        announce(
+            self._run_name, f"waiting for {batch_id}, sent at {sent}. If you stop, `mrcr resume LOGS` collects it."
+        )
         failed_checks = 0
         while True:
             try:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import replacing_anywhere
-from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
+from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries, was_cancelled
 
 FORMAT = 1
 FOLDER = "mrcr-batches"
@@ -94,5 +94,5 @@ def _logged_requests(log_folders: Iterable[str], task_ids: Collection[str]) -> I
             continue
         with suppress(Exception):  # the rows of a damaged log are collected again, which is free
             for summary in read_summaries(location.removeprefix("file://")):
-                if not str(summary.get("error")).startswith("CancelledError"):
+                if not was_cancelled(summary):
                     yield from summary["metadata"].get("batch_requests", [])

@@ -70,6 +70,13 @@ def solver_file(spec: EvalSpec, folders: Sequence[Path]) -> Path | None:
     return next((folder / file for folder in folders if (folder / file).is_file()), Path(file))
 
 
+def registered_solvers(header: EvalLog) -> list[tuple[str, dict[str, Any]]]:
+    """Each one's name and arguments, for a run whose solver is in no file."""
+    if header.eval.solver in (None, "chain", "inspect_ai/chain"):
+        return [(step.solver, step.params_passed) for step in header.plan.steps[1:]]
+    return [(str(header.eval.solver), header.eval.solver_args_passed or {})]
+
+
 def _of_model(model: str, address: str | None, arguments: dict[str, Any]) -> Iterator[Demand]:
     """The name of a model chooses which key is sent, so an address is trusted only together with that."""
     account, place = account_of(model), same_for_one_server(address or "")
@@ -101,15 +108,12 @@ def _is_in_environment(account: str, place: str) -> bool:
 
 def _of_solver(header: EvalLog, folders: Sequence[Path]) -> Iterator[Demand]:
     spec = header.eval
-    calls = [(step.solver, step.params_passed) for step in header.plan.steps[1:]]
-    calls.append((spec.solver or "", spec.solver_args_passed or {}))
     if path := solver_file(spec, folders):
-        calls.append((spec.solver or "", spec.solver_args or {}))
         # Any two of these, so that a run's own file may have been mended or moved since.
         facts = [spec.task_id, str(path.resolve()), file_sha256(path) if path.is_file() else None]
         yield Demand(f"run the code in {path}", [_key("file", *pair) for pair in combinations(facts, 2)])
     # A text may be the path of a file to send, and an object a model at any address.
-    for solver, arguments in calls:
+    for solver, arguments in [(str(spec.solver), spec.solver_args or {})] if path else registered_solvers(header):
         for name, value in arguments.items():
             if not isinstance(value, int | float | None):
                 bare = solver.rpartition("@")[2].rpartition("/")[2]

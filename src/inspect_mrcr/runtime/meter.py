@@ -112,7 +112,7 @@ class Tab:
             try:
                 received = await attempt.send()
             except anyio.get_cancelled_exc_class():
-                if not request.is_batched:  # a batch's result is counted by whoever collects it
+                if not request.is_batched:  # after a timeout, the next attempt waits for the same request
                     self._count(replace(request, is_answer=False))
                 raise
             self._count(_used(request, received))

@@ -4,20 +4,33 @@ import time
 from collections import Counter
 from statistics import fmean
 
+from inspect_ai.log import EvalSpec
 from inspect_ai.util import display_counter, display_type
 from rich.markup import escape
 
 from inspect_mrcr._util.console import duration, notify, printable
 from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.log_schema import RECORD_KEY
 from inspect_mrcr.runtime.timing import Work, fit_timing
 
 SECONDS_BETWEEN_UPDATES, SECONDS_BETWEEN_LINES = 2, 60
 
 
+def run_name(spec: EvalSpec) -> str:
+    return printable(f"{spec.model}, {(spec.metadata or {})[RECORD_KEY]['needles']} needles")
+
+
+def announce(name: str, news: str) -> None:
+    """The full-screen display keeps what is printed in a tab, so its footer has this until there is more to say."""
+    display_counter(escape(name), escape(news))
+    if display_type() != "none":
+        notify(f"{name}: {news}")
+
+
 class Progress:
     def __init__(self, name: str, requests: list[Entry], window: int | None) -> None:
         """`requests` has an entry for each epoch. Rows beyond the window take no time, so they aren't counted."""
-        self._name = printable(name)
+        self._name = name
         self._entries = {entry.id: entry for entry in requests if not window or entry.prompt_tokens <= window}
         self._left = Counter(entry.id for entry in requests if entry.id in self._entries)
         self._requests_left = self._left.total()
@@ -27,12 +40,6 @@ class Progress:
         self._scores: list[float] = []
         self._started = self._last_line = time.monotonic()
         self._last_update = 0.0
-
-    def announce(self, size: str) -> None:
-        """The full-screen display keeps what is printed in a tab, so its footer has this until a row has ended."""
-        display_counter(escape(self._name), size)
-        if display_type() != "none":
-            notify(f"{self._name}: {size}")
 
     def start(self, row: str, epoch: int) -> None:
         self._row_starts[row, epoch] = time.monotonic()

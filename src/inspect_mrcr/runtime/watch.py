@@ -43,7 +43,7 @@ from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess, likely_folde
 from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.runtime.liveness import mark_as_running
 from inspect_mrcr.runtime.meter import BUDGET_SPENT, Meter
-from inspect_mrcr.runtime.progress import Progress
+from inspect_mrcr.runtime.progress import Progress, announce, run_name
 from inspect_mrcr.runtime.providers.model_facts import advertised_window
 from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
 from inspect_mrcr.runtime.providers.table import provider_of
@@ -185,6 +185,7 @@ class RunWatch:
         window = None if task.solver or is_imported else server.window or advertised_window(task.model)
         entries = [self._entries[row] for row in ids]
         sent = [entry for entry in entries for _ in range(requests[entry.id])]
+        name = run_name(task)
         meter = self.meter or Meter()
         run = LiveRun(
             spec=task,
@@ -197,7 +198,7 @@ class RunWatch:
             scheduler=Scheduler(
                 task, model, self._entries, requests, self._options, lookup, meter, warn_once_a_run, batches, prompt_of
             ),
-            progress=Progress(f"{task.model}, {record.needles} needles", sent, window),
+            progress=Progress(name, sent, window),
             set_up=SetUpWarnings(lookup),
             end=mark_as_running(task.eval_id),
             on_warning=self.on_warning,
@@ -207,7 +208,7 @@ class RunWatch:
         if not resume or resume.joined:  # `mrcr resume` has its own forecast, and an import sends nothing
             is_deepminds = PROTOCOLS[record.protocol].task == DEEPMIND_TASK
             cost = cost_of(sent, model, is_deepminds, server.window, run.scheduler.is_batched)
-            run.progress.announce(size_words(sent, cost))
+            announce(name, size_words(sent, cost))
         for warning in run.set_up.at_start(entries, window):
             warn_once_a_run(warning)
         if task.model_generate_config.batch and not batches:

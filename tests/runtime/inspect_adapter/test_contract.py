@@ -1,5 +1,6 @@
 """What the package assumes of Inspect beyond its documented interface. An upgrade should fail here first."""
 
+import asyncio
 import json
 import time
 from contextlib import nullcontext
@@ -11,7 +12,7 @@ import inspect_ai
 import pytest
 from inspect_ai import Task, task_with
 from inspect_ai.dataset import Sample
-from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_summaries
+from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_async, read_eval_log_sample_summaries
 from inspect_ai.model import GenerateConfig, ModelOutput, get_model, model_output_from_openai_responses
 from inspect_ai.solver import solver
 from inspect_ai.util import EarlyStop
@@ -26,6 +27,7 @@ from inspect_mrcr import mrcr_samples, mrcr_scorer
 from inspect_mrcr.log_schema import NO_MODEL
 from inspect_mrcr.metrics import side_grades
 from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError, Received, intercepting
+from inspect_mrcr.runtime.inspect_adapter.batcher import batching, first_attempt
 from inspect_mrcr.runtime.inspect_adapter.clients import provider_client
 from inspect_mrcr.runtime.inspect_adapter.joined_log import SampleCopy, write_joined_log
 from inspect_mrcr.runtime.inspect_adapter.live_log import join_tables, list_package, messages_after_setup, tag_unscored
@@ -37,6 +39,7 @@ from inspect_mrcr.runtime.inspect_adapter.provider_settings import (
     is_commentary,
 )
 from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
+from inspect_mrcr.runtime.inspect_adapter.running_eval import log_location, start_rows_in_order
 from inspect_mrcr.runtime.inspect_adapter.task_parts import AnnotatedDataset, model_being_evaluated
 from inspect_mrcr.runtime.output_cap import INSPECTS_CAP
 
@@ -204,6 +207,63 @@ def test_every_first_epoch_is_scheduled_before_any_second():
     manager = Manager()
     run(Task([Sample("One."), Sample("Two.")], early_stopping=manager), epochs=2, max_samples=1)
     assert manager.scheduled == [(1, 1), (2, 1), (1, 2), (2, 2)]
+
+
+def test_as_a_task_starts_its_log_has_a_header_its_rows_can_be_ordered_and_its_async_task_outlasts_the_log():
+    seen = []
+
+    class Watcher(Manager):
+        async def start_task(self, task, samples, epochs):
+            location = log_location(task)
+            seen.append((await read_eval_log_async(location, header_only=True)).status)
+            asyncio.current_task().add_done_callback(lambda _: seen.append(ZipFile(location).namelist()))
+            start_rows_in_order(lambda start: start)
+            return "watcher"
+
+    manager = Watcher()
+    run(Task([Sample("One."), Sample("Two.")], early_stopping=manager), epochs=2, max_samples=1)
+    assert manager.scheduled == [(1, 1), (1, 2), (2, 1), (2, 2)]
+    assert seen[0] == "started"
+    assert "header.json" in seen[1]
+
+
+@pytest.mark.parametrize("client", ["openai", "gpt-5.4", "anthropic", "google"])
+def test_a_provider_hands_a_batched_request_to_a_batcher_which_can_send_list_and_read_a_batch(server, client):
+    server.script = lambda request: "Hi."
+    named = server.model(client)
+    config = GenerateConfig(batch=7)
+    model = get_model(named["model"], base_url=named["model_base_url"], config=config, **named["model_args"])
+    taken = []
+
+    async def reply(body):
+        taken.append(body.api.size)
+        batch_id = await body.api.create({"ours": body})
+        taken.extend([listed async for listed, _ in body.api.newest_first()] + [batch_id])
+        return (await body.api.results(batch_id, ["ours"]))["ours"]
+
+    async def send(attempt):
+        with batching(attempt, reply):
+            return await attempt.send()
+
+    assert asked(model, send).completion == "Hi."
+    size, listed, created = taken
+    assert size == 7
+    assert listed == created
+
+
+def test_a_call_can_be_stopped_before_its_first_attempt_and_leaves_no_event():
+    @solver
+    def peek():
+        async def solve(state, generate):
+            attempt = await first_attempt(get_model(), state.messages)
+            state.metadata["temperature"] = attempt.config.temperature
+            return state
+
+        return solve
+
+    [sample] = run(Task([Sample("Hello.")], solver=peek()), temperature=0.3).samples
+    assert sample.metadata["temperature"] == 0.3
+    assert "model" not in [event.event for event in sample.events]
 
 
 def test_task_with_assigns_to_attributes_so_a_users_manager_runs_beside_our_safeguards(server):

@@ -3,6 +3,7 @@
 Its rows are written to the cache as JSON Lines, in one spelling, so the same rows have the same hash in every form.
 """
 
+import gc
 import json
 import tempfile
 from pathlib import Path
@@ -32,28 +33,32 @@ def source_at(path: Path) -> Source:
 
 
 def _converted(path: Path) -> Path:
-    import datasets
-
     # The library's own cache would go on serving a file that changed within the same modification time.
     with writing_errors(cache_folder(), CACHE_CURE), _scratch_folder() as scratch:
-        try:
-            if any((path / name).exists() for name in _SAVED):
-                dataset = datasets.load_from_disk(str(path))
-            elif path.is_dir():
-                dataset = datasets.load_dataset(str(path), cache_dir=scratch)
-            else:
-                dataset = datasets.load_dataset(str(path.parent), data_files=path.name, cache_dir=scratch)
-        except Exception as error:  # each of its formats has errors of its own
-            raise MrcrError(
-                f"The datasets library could not read {path}: {str(error.__cause__ or error)[:300].strip()} "
-                "Mend it, or give one file of it as data=."
-            ) from error
-        return _written(dataset, str(path))
+        written = _written(_loaded(path, scratch), str(path))
+        gc.collect()  # the dataset maps files of that folder into memory, and Windows can't delete such a file
+    return written
+
+
+def _loaded(path: Path, cache: str) -> Any:
+    import datasets
+
+    try:
+        if any((path / name).exists() for name in _SAVED):
+            return datasets.load_from_disk(str(path))
+        if path.is_dir():
+            return datasets.load_dataset(str(path), cache_dir=cache)
+        return datasets.load_dataset(str(path.parent), data_files=path.name, cache_dir=cache)
+    except Exception as error:  # each of its formats has errors of its own
+        raise MrcrError(
+            f"The datasets library could not read {path}: {str(error.__cause__ or error)[:300].strip()} "
+            "Mend it, or give one file of it as data=."
+        ) from error
 
 
 def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
     cache_folder().mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=cache_folder(), prefix=".scratch-")
+    return tempfile.TemporaryDirectory(dir=cache_folder(), prefix=".scratch-", ignore_cleanup_errors=True)
 
 
 def _written(dataset: Any, name: str) -> Path:

@@ -27,6 +27,11 @@ def read_summaries(location: str) -> list[dict[str, Any]]:
     return [summary.model_dump() for summary in written.values()]
 
 
+def was_cancelled(summary: dict[str, Any]) -> bool:
+    """As by Ctrl-C. The recovery of a killed run marks its unfinished samples in the same way."""
+    return str(summary.get("error")).startswith("CancelledError")
+
+
 def _samples_after_last_summary(location: str) -> list[tuple[str, int]]:
     """Samples are written some at a time, and then their summaries. A mended log may end between the two."""
     samples: list[tuple[str, int]] = []

@@ -23,6 +23,7 @@ from inspect_mrcr.log_schema import (
 from inspect_mrcr.rules.answerers import WEIGHT_VERSION, Answerer
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.runtime.inspect_adapter.log_archive import was_cancelled
 from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens, with_counts
 from inspect_mrcr.runtime.providers.table import ServerKind, is_deployment, provider_of
 from inspect_mrcr.toolbox.ledger.records import Result, Status
@@ -79,7 +80,8 @@ def _read_result(summary: dict[str, Any], location: str, header: EvalLog, names:
         totals = {header.eval.model: sample.imported_usage} if sample.imported_usage else {}
         result.seconds = sample.imported_seconds
     terms = Usage(header.eval.model, is_batched=result.is_batched)
-    result.attempts = attempts_of(sample, totals, terms, was_scored=result.status is Status.SCORED)
+    if not (result.is_batched and was_cancelled(summary)):  # a batch's reply counts where it is collected again
+        result.attempts = attempts_of(sample, totals, terms, was_scored=result.status is Status.SCORED)
     if result.status not in (Status.SCORED, Status.OVERFLOW):
         return result
     if _came_from_cache(result, header):

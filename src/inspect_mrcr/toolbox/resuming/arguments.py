@@ -13,7 +13,7 @@ from inspect_ai.util import TokenLimit, registry_create
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import REDACTED, clean_address, clean_settings, clean_text, has_hidden_part, is_secret
 from inspect_mrcr.runtime.batches import refuse_batches_on
-from inspect_mrcr.runtime.demands import has_default_solver, solver_file
+from inspect_mrcr.runtime.demands import has_default_solver, registered_solvers, solver_file
 from inspect_mrcr.runtime.providers.price_book import PriceBook
 from inspect_mrcr.runtime.providers.table import account_of
 from inspect_mrcr.toolbox.ledger.settings import TRANSPORT_ARGS
@@ -125,10 +125,7 @@ def _solver_in_file(spec: EvalSpec, folders: list[Path], facts: list[str]) -> So
 
 
 def _registered_solvers(header: EvalLog, facts: list[str]) -> Any:
-    if header.eval.solver in (None, "chain", "inspect_ai/chain"):
-        parts = [(step.solver, step.params_passed) for step in header.plan.steps[1:]]
-    else:
-        parts = [(str(header.eval.solver), header.eval.solver_args_passed or {})]
+    parts = registered_solvers(header)
     made = [_registered_solver(name, arguments) for name, arguments in parts]
     facts.append(
         "Solver: "

@@ -65,8 +65,8 @@ class LogRecovery:
         if logs[0].is_open:
             self.doubts.append(f"{damaged} is cut off. Its whole rows were recovered, but it may have held more.")
         notify(f"{damaged} is damaged, so what it holds was copied to {mended.name}.")
-        self.written.append(str(mended))
-        return str(mended)
+        self.written.append(logs[0].location)  # as the ledger spells it, which on Windows is not as `Path` does
+        return logs[0].location
 
     def recover(self, run: Run) -> None:
         """A killed run's last rows are only in Inspect's live buffer."""
@@ -92,7 +92,7 @@ class LogRecovery:
             self.doubts.append(f"The last rows of {log.location} can't be recovered beside a damaged log. Move that.")
             return
         if recovered:
-            self.written.append(recovered)
+            self.written += find_logs(recovered)
 
     def grade(self, run: Run) -> None:
         if self._scratch:  # a dry run counts ungraded replies as paid for, and needs no grades
