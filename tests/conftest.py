@@ -97,6 +97,22 @@ def server():
 
 
 @pytest.fixture
+def bucket():
+    """The environment in which a command reaches `s3://team`."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    s3 = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    s3.start()
+    url = "http://{}:{}".format(*s3.get_host_and_port())
+    client = boto3.client("s3", "us-east-1", endpoint_url=url, aws_access_key_id="k", aws_secret_access_key="s")
+    client.create_bucket(Bucket="team")
+    keys = {"AWS_ACCESS_KEY_ID": "k", "AWS_SECRET_ACCESS_KEY": "s"}
+    yield keys | {"AWS_ENDPOINT_URL": url, "AWS_DEFAULT_REGION": "us-east-1"}
+    s3.stop()
+
+
+@pytest.fixture
 def warnings():
     """All that this package has warned of so far, less the name of the model."""
     said = []

@@ -169,8 +169,8 @@ def test_ordinary_settings_stay_as_they_are(ordinary):
 
 def test_cleaning_what_is_clean_changes_nothing():
     pieces = [
-        "https://", "s3://", "host", "/", "/home/", "~", "\\", "C:", "me@", "?", "a=b", "token", "=", ": ", "'", '"', " ",
-        "v1", "Bearer ", "sk-12345678", "model.gguf", "{", "}", ",", "(", ")", "<redacted>",
+        "https://", "s3://", "host", "/", "/home/", "~", "\\", "C:", "me@", "?", "a=b", "token", "=", ": ", "'",
+        '"', " ", "v1", "Bearer ", "sk-12345678", "model.gguf", "{", "}", ",", "(", ")", "<redacted>",
     ]  # fmt: skip
     rng = random.Random(0)
     for _ in range(5000):

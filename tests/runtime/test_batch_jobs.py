@@ -28,12 +28,12 @@ QUICK = BatchConfig(**SMALL)
 ROWS = 5
 
 
-def start(server, client, *more, command="eval", rows=ROWS):
+def start(server, client, *more, command="eval", rows=ROWS, env=None):
     Path("batch.json").write_text(json.dumps(SMALL), encoding="utf-8")
     model = server.model(client)
     flags = ["--model", model["model"], "--model-base-url", model["model_base_url"], "--batch", "batch.json"]
     flags += [f"-M{name}={value}" for name, value in model["model_args"].items()]
-    return Command("inspect", command, "inspect_mrcr/mrcr", "-T", f"data={file_of(rows)}", *flags, *more)
+    return Command("inspect", command, "inspect_mrcr/mrcr", "-T", f"data={file_of(rows)}", *flags, *more, env=env)
 
 
 def rows_enqueued(server):
@@ -93,7 +93,10 @@ def test_a_run_that_is_stopped_at_any_point_buys_each_row_once(server, seed):
 
 def stop_at_a_step(server, begin, rng):
     steps_left = [rng.randrange(9)]
-    with_signal, reaches_provider = rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]), rng.random() < 0.7
+    with_signal, reaches_provider = (
+        rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM]),
+        rng.random() < 0.7,
+    )
 
     def on_step(step):
         steps_left[0] -= 1
@@ -222,6 +225,26 @@ def test_eval_retry_collects_them_although_it_logs_to_another_folder(server):
     stop_while_waiting(server, "openai", "--log-dir", "first")
     [log] = eval_retry(list_eval_logs("first")[0])
     assert log.status == "success"
+    assert is_each_bought_once(server)
+
+
+def test_an_address_from_the_environment_is_remembered_although_no_row_has_ended(server):
+    Path("batch.json").write_text(json.dumps(SMALL), encoding="utf-8")
+    server.batches_may_end = False
+    flags = ["-T", f"data={file_of(ROWS)}", "--model", "openai/gpt-4.1", "--batch", "batch.json"]
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", *flags, env={"OPENAI_BASE_URL": f"{server.url}/v1"})
+    process.wait_until(lambda: process.output.count("waiting for batch") == 3)
+    process.stop(signal.SIGINT)
+    server.batches_may_end = True
+    assert f"at {server.url}/v1" in mrcr_command("resume", "logs", "--dry-run").stderr
+    assert resume_runs("logs")[0].lacking == 0
+    assert is_each_bought_once(server)
+
+
+def test_they_are_recorded_beside_a_log_in_a_bucket(server, bucket):
+    stop_while_waiting(server, "openai", "--log-dir", "s3://team/batched", env=bucket)
+    fresh_home = {"XDG_CONFIG_HOME": str(Path("other").absolute())}
+    assert Command("mrcr", "resume", "s3://team/batched", "--trust", env=bucket | fresh_home).finish()[0] == 0
     assert is_each_bought_once(server)
 
 

@@ -1,5 +1,6 @@
 """`--batch`: each request is bought once, by this process or an earlier one, and no row waits for it in memory."""
 
+import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
@@ -176,7 +177,11 @@ class Batches:
 
 def _fingerprint(attempt: Attempt) -> str:
     """Of the attempt before it gets our output cap and options, which may differ from one process to the next."""
-    settings = attempt.config.model_dump_json(exclude_none=True, exclude=TRANSPORT_CONFIG)
-    parts = [attempt.model, settings, *(tool.name for tool in attempt.tools)]
+    settings = attempt.config.model_dump(mode="json", exclude_none=True, exclude=TRANSPORT_CONFIG)
+    parts = [
+        attempt.model,
+        json.dumps(settings, sort_keys=True, separators=(",", ":")),
+        *(tool.name for tool in attempt.tools),
+    ]
     parts += [f"{message.role} {message.text}" for message in attempt.messages]
     return text_sha256("\0".join(parts))[:16]

@@ -14,7 +14,7 @@ from inspect_ai.model import Model
 from inspect_mrcr._util.files import file_sha256
 from inspect_mrcr._util.redaction import clean_address, clean_settings, is_secret
 from inspect_mrcr.runtime.own_runs import OwnRun, own_run, remember_run, trust
-from inspect_mrcr.runtime.providers.model_facts import address_from_environment, same_for_one_server
+from inspect_mrcr.runtime.providers.model_facts import address_from_environment, address_variable, same_for_one_server
 from inspect_mrcr.runtime.providers.table import account_of, provider_facts, usual_address
 
 # Any other `-M` argument may name a host, a file to load or code to run.
@@ -85,7 +85,9 @@ def _of_model(model: str, address: str | None, arguments: dict[str, Any]) -> Ite
         yield Demand(words, [_key("address", account, place)], "--model-base-url", _is_in_environment(account, place))
     starts_here = provider_facts(model).is_self_hosted and not usual_address(model)
     if starts_here and not (address or "port" in arguments):
-        yield Demand(f"load {model} on this machine", [_key("load", model)], "--model-base-url")
+        yield Demand(
+            f"load {model} on this machine", [_key("load", model)], "--model-base-url", bool(address_variable(model))
+        )
     for name, value in arguments.items():
         if name not in _HARMLESS_ARGS and not is_secret(name, value):
             words = f"give {model} -M {name}={clean_settings(value, name)}"

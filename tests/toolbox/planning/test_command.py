@@ -8,7 +8,6 @@ import boto3
 import pytest
 import yaml
 from inspect_ai.log import read_eval_log, write_eval_log
-from moto.server import ThreadedMotoServer
 from support.processes import Command, shell
 from support.rows import make_row, rows_in_bins, write_rows
 from support.scripted_logs import write_log
@@ -57,32 +56,18 @@ def test_the_planned_sweep_is_killed_resumed_and_finishes_whole(server):
     ]
 
 
-def test_two_machines_log_to_one_bucket():
-    s3 = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    s3.start()
-    url = "http://{}:{}".format(*s3.get_host_and_port())
-    env = {
-        "AWS_ENDPOINT_URL": url,
-        "AWS_ACCESS_KEY_ID": "k",
-        "AWS_SECRET_ACCESS_KEY": "s",
-        "AWS_DEFAULT_REGION": "us-east-1",
-    }
-    try:
-        keys = {"aws_access_key_id": "k", "aws_secret_access_key": "s"}
-        boto3.client("s3", "us-east-1", endpoint_url=url, **keys).create_bucket(Bucket="team")
-        task = ["eval-set", "inspect_mrcr/mrcr_2needle", "-T", "data=demo", "-T", "per_bin=1", "--model", "mrcr/oracle"]
-        machines = [
-            Command("inspect", *task, "-T", f"bins={bins}", "--log-dir", f"s3://team/sweep/{bins}", env=env)
-            for bins in ("4k-8k", "8k-16k")
-        ]
-        assert [machine.finish()[0] for machine in machines] == [0, 0]
-        status, output = shell("mrcr", "resume", "s3://team/sweep", "-T", "bins=16k-32k", env=env)
-        assert status == 0
-        assert "1 to send" in output
-        status, output = shell("mrcr", "report", "s3://team/sweep", "--format", "json", env=env)
-        files = boto3.client("s3", "us-east-1", endpoint_url=url, **keys).list_objects_v2(Bucket="team")["Contents"]
-    finally:
-        s3.stop()
+def test_two_machines_log_to_one_bucket(bucket):
+    task = ["eval-set", "inspect_mrcr/mrcr_2needle", "-T", "data=demo", "-T", "per_bin=1", "--model", "mrcr/oracle"]
+    machines = [
+        Command("inspect", *task, "-T", f"bins={bins}", "--log-dir", f"s3://team/sweep/{bins}", env=bucket)
+        for bins in ("4k-8k", "8k-16k")
+    ]
+    assert [machine.finish()[0] for machine in machines] == [0, 0]
+    status, output = shell("mrcr", "resume", "s3://team/sweep", "-T", "bins=16k-32k", env=bucket)
+    assert status == 0
+    assert "1 to send" in output
+    status, output = shell("mrcr", "report", "s3://team/sweep", "--format", "json", env=bucket)
+    files = boto3.client("s3", "us-east-1", endpoint_url=url, **keys).list_objects_v2(Bucket="team")["Contents"]
     assert status == 0, output
     assert json.loads(output)[-1]["rows_scored"] == 3
     assert [file["Key"].split("/")[1] for file in files if file["Key"].endswith(".eval")] == ["4k-8k", "8k-16k"]

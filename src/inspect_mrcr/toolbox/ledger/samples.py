@@ -68,7 +68,7 @@ def _read_result(summary: dict[str, Any], location: str, header: EvalLog, names:
         gold="g" + text_sha256(str(summary["target"]))[:7],  # with a letter, or a spreadsheet may make it a number
         is_batched=bool(header.plan.config.batch) if sample.batched is None else sample.batched,
         is_top_up=sample.top_up,
-        seconds=summary.get("working_time"),
+        seconds=None if sample.batch_requests else summary.get("working_time"),  # such a row starts after its reply
         seconds_with_waits=summary.get("total_time") or 0,
         limit=summary.get("limit"),
         log=location,

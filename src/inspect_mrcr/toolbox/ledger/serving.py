@@ -4,7 +4,7 @@ import os
 
 from inspect_ai.log import read_eval_log_sample
 
-from inspect_mrcr._util.redaction import clean_address, has_hidden_part
+from inspect_mrcr._util.redaction import clean_address
 from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
 from inspect_mrcr.runtime.own_runs import own_run
 from inspect_mrcr.runtime.providers.model_facts import same_for_one_server
@@ -53,13 +53,13 @@ def may_have_replaced(later: Run, earlier: Run) -> bool:
 
 
 def whole_address(run: Run) -> str | None:
-    """To send more rows to. Of one from the environment, a log has only the cleaned form."""
+    """To send more rows to. One from the environment is logged only in its cleaned form, and only once a row ends."""
     logged = run.logged_settings.address
-    if not has_hidden_part(logged or ""):
-        return logged
-    known = [own_run(task_id).address or "" for task_id in run.task_ids]
-    known += [value.rstrip("/") for name, value in os.environ.items() if name.endswith("_BASE_URL")]
-    return next((address for address in known if clean_address(address) == logged), logged)
+    remembered = [address for task_id in sorted(run.task_ids) if (address := own_run(task_id).address)]
+    if logged is None:
+        return next(iter(remembered), None)
+    variables = [value.rstrip("/") for name, value in os.environ.items() if name.endswith("_BASE_URL")]
+    return next((address for address in remembered + variables if clean_address(address) == logged), logged)
 
 
 def _share_a_server(one: Run, other: Run) -> bool:

@@ -88,8 +88,8 @@ def joined_header(part: Part, samples: list[SampleCopy]) -> EvalLog:
 
 def _keeps_address_hidden(part: Part) -> bool:
     """An address from the environment is logged with its token hidden, and a resume has had to use all of it."""
-    address = part.base.logged_settings.address or ""
-    return has_hidden_part(address) and address == part.run.settings.address
+    address = part.run.settings.address or ""
+    return has_hidden_part(address) and part.base.logged_settings.address in (None, address)
 
 
 def _widen_command(header: EvalLog, latest: EvalSpec, part: Part) -> None:

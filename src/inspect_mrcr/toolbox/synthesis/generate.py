@@ -13,6 +13,7 @@ from inspect_mrcr._util.console import counts_grid, printable, progress, shell_c
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import refuse_to_replace, replacing, writing_errors
 from inspect_mrcr._util.memory import in_batches
+from inspect_mrcr._util.redaction import clean_text
 from inspect_mrcr.data.provenance import RECIPE_KEY, SET_FORMAT
 from inspect_mrcr.options.values import Typed, parse_whole, parse_whole_bins
 from inspect_mrcr.rules.bins import K, M, bins_between, count_by_bin
@@ -129,7 +130,7 @@ def generate_set(
         "bins": [bin.label for bin in chosen_bins],
         "per_bin": rows_per_bin,
         "seed": seed,
-        "writings": source,
+        "writings": clean_text(source),  # a model may be named by its checkpoint's path
         "documents": bool(passages),
         "material_sha256": assembler.material.sha256,
     }
