@@ -1,6 +1,6 @@
-"""The time and peak memory of a full run with `--batch`, when no batch ends before every row has been sent.
+"""The time and peak memory of a full run with `--batch`, when no batch ends while more are being sent.
 
-python benchmarks/batch.py DATA [MODEL ...]
+python benchmarks/batch.py DATA
 """
 
 import json
@@ -15,10 +15,17 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from instant_server import FILLER
 from measure import OUR_INSPECT, peak_memory_mb
+from support.batch_api import Batch
 from support.servers import ModelServer
 
-ROWS = 800
-MODELS = ["openai/gpt-4.1", "anthropic/claude-sonnet-4-5", "google/gemini-2.5-pro"]
+ROWS, QUIET_SECONDS = 800, 60
+RUNS = [
+    ("openai/gpt-4.1",),
+    ("openai/gpt-5.4",),
+    ("anthropic/claude-sonnet-4-5",),
+    ("google/gemini-2.5-pro",),
+    ("anthropic/claude-sonnet-4-5", "--solver", "generate"),
+]
 
 
 class SlowBatches(ModelServer):
@@ -27,31 +34,31 @@ class SlowBatches(ModelServer):
     def enqueue(self, bodies: dict[str, dict]) -> str:
         for key, body in bodies.items():
             question = re.findall(r"Prepend \w+", json.dumps(body)[-2000:])[-1]
-            kept = "input" if "input" in body else "messages"
-            bodies[key] = {kept: [{"role": "user", "content": question}]}
-        name = super().enqueue(bodies)
-        self.batches_may_end = sum(len(batch.bodies) for batch in self.batches.values()) >= ROWS
-        return name
+            bodies[key] = {"input" if "input" in body else "messages": [{"role": "user", "content": question}]}
+        return super().enqueue(bodies)
+
+    def end(self, batch: Batch) -> None:
+        has_all = sum(len(each.bodies) for each in self.batches.values()) == ROWS
+        if has_all or time.time() - max(each.created for each in self.batches.values()) > QUIET_SECONDS:
+            super().end(batch)
 
 
-def main() -> None:
-    data, *models = sys.argv[1:]
+def measure(data: str, model: str, *flags: str) -> str:
     keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY"), "none")
-    print("| Model | Batches | Time | Peak memory |\n|---|---|---|---|")
-    for model in models or MODELS:
-        with SlowBatches() as server, tempfile.TemporaryDirectory() as logs:
-            server.script = lambda request: request.prefix + FILLER
-            task = ["inspect_mrcr/mrcr_4needle", "-T", f"data={data}", "--batch", "--display", "none"]
-            address = server.standing_in_for(model)["model_base_url"]
-            command = [OUR_INSPECT, "eval", *task, "--model", model, "--model-base-url", address, "--log-dir", logs]
-            start = time.monotonic()
-            process = subprocess.Popen(command, env=os.environ | keys, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            if status or len(server.requests) != ROWS:
-                raise SystemExit(f"{model} failed, after {len(server.requests)} replies.")
-            figures = f"{len(server.batches)} | {time.monotonic() - start:.0f} s | {peak_memory_mb(usage):,.0f} MB"
-            print(f"| {model} | {figures} |", flush=True)
+    with SlowBatches() as server, tempfile.TemporaryDirectory() as logs:
+        server.script = lambda request: request.prefix + FILLER if "Prepend" in request.question else "Hello."
+        task = ["inspect_mrcr/mrcr_4needle", "-T", f"data={data}", "--batch", "--display", "none", *flags]
+        address = server.standing_in_for(model)["model_base_url"]
+        command = [OUR_INSPECT, "eval", *task, "--model", model, "--model-base-url", address, "--log-dir", logs]
+        start = time.monotonic()
+        process = subprocess.Popen(command, env=os.environ | keys, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status or (bought := sum(request.is_batched for request in server.requests)) != ROWS:
+            raise SystemExit(f"{model} failed." if status else f"{model} bought {bought} replies.")
+        return f"{len(server.batches)} | {time.monotonic() - start:.0f} s | {peak_memory_mb(usage):,.0f} MB"
 
 
 if __name__ == "__main__":
-    main()
+    print("| Run | Batches | Time | Peak memory |\n|---|---|---|---|")
+    for run in RUNS:
+        print(f"| `{' '.join(run)}` | {measure(sys.argv[1], *run)} |", flush=True)

@@ -244,7 +244,9 @@ def test_an_address_from_the_environment_is_remembered_although_no_row_has_ended
 def test_they_are_recorded_beside_a_log_in_a_bucket(server, bucket):
     stop_while_waiting(server, "openai", "--log-dir", "s3://team/batched", env=bucket)
     fresh_home = {"XDG_CONFIG_HOME": str(Path("other").absolute())}
-    assert Command("mrcr", "resume", "s3://team/batched", "--trust", env=bucket | fresh_home).finish()[0] == 0
+    status, output = Command("mrcr", "resume", "s3://team/batched", "--trust", env=bucket | fresh_home).finish()
+    assert status == 0
+    assert "Traceback" not in output
     assert is_each_bought_once(server)
 
 

@@ -74,6 +74,11 @@ def test_the_rows_of_a_solver_wait_in_memory_and_so_go_some_at_a_time(server, mo
     assert {request.messages[0]["content"] for request in server.requests} == {"Be exact."}
 
 
+def test_a_row_that_a_limit_will_stop_is_not_sent_ahead(server):
+    run(mrcr(data=rows(1)), **server.model("openai"), batch=QUICK, message_limit=3)
+    assert server.batches == {}
+
+
 def test_a_refused_option_sends_all_the_rows_again_together(server, monkeypatch):
     monkeypatch.setattr("inspect_mrcr.runtime.scheduling.BATCHED_TOKENS_IN_MEMORY", 1)
     refusal = Failure(400, "Unknown parameter: 'prompt_cache_options'.")

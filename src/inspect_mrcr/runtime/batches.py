@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
+from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -49,7 +50,8 @@ async def open_batches(
         return None
     jobs = Jobs(spec, log_folders, buys_lost, warn)
     await _check_key(model)
-    earlier = await anyio.to_thread.run_sync(uncollected_batches, log_folders, task_ids)
+    # In a context of its own, or Inspect's readers would use this event loop's S3 client from another.
+    earlier = await anyio.to_thread.run_sync(Context().run, uncollected_batches, log_folders, task_ids)
     return Batches(jobs, earlier, buys_lost)
 
 

@@ -77,7 +77,7 @@ class Scheduler:
         batches: Batches | None,
         prompt_of: PromptOf | None,
     ) -> None:
-        """`requests` is how many epochs each row has to run. With no solver of the user's, its prompt is known."""
+        """`requests` is how many epochs each row has to run. `prompt_of` is given if it is sure what a row sends."""
         config = task.model_generate_config
         goes_singly = lookup.server.kind in ONE_AT_A_TIME and not config.max_connections
         connections = 1 if goes_singly else config.max_connections or USUAL_CONNECTIONS

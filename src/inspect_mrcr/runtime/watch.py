@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from inspect_ai.dataset import Sample
-from inspect_ai.log import EvalSpec, read_eval_log_async
+from inspect_ai.log import EvalLog, EvalSpec, read_eval_log_async
 from inspect_ai.model import Model, get_model
 from inspect_ai.scorer import SampleScore, Scorer
 from inspect_ai.solver import TaskState
@@ -172,12 +172,11 @@ class RunWatch:
         # An import also selects the rows to which its file had no reply.
         selected = list(dict.fromkeys([*ids, *(resume.unanswered if resume else ())]))
         model = get_model()
-        header = await read_eval_log_async(log_location(task), header_only=True)
-        own = remember_as_own(header, log_location(task), model, likely_folders(self._guess))
+        header, log_folders = await self._remember(task, model)
         task_ids = [task.task_id, *(resume.continues if resume else ())]
-        log_folders = [*own.log_folders, *self.other_log_folders]
         batches = await open_batches(task, model, log_folders, task_ids, self.buys_lost_batches, warn_once_a_run)
-        prompt_of = self._prompt_of if has_default_solver(header) else None
+        is_prompt_known = has_default_solver(header) and not task.config.message_limit
+        prompt_of = self._prompt_of if is_prompt_known else None
         lookup = ServerLookup(model)
         server = await lookup.before_request()
         is_imported = provider_of(task.model) == IMPORTED_PROVIDER
@@ -215,6 +214,13 @@ class RunWatch:
             warn_once_a_run(NO_BATCHES)
         start_rows_in_order(run.scheduler.starting_order)
         return "mrcr"
+
+    async def _remember(self, task: EvalSpec, model: Model) -> tuple[EvalLog, list[str]]:
+        """Returns the log's header, which alone has the plan, and the run's log folders, with this log's first."""
+        location = log_location(task)
+        header = await read_eval_log_async(location, header_only=True)
+        own = remember_as_own(header, location, model, likely_folders(self._guess))
+        return header, [*own.log_folders, *self.other_log_folders]
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
         """A row waits for its turn here, before Inspect starts its clock and before its conversation is read."""

@@ -67,7 +67,9 @@ def test_two_machines_log_to_one_bucket(bucket):
     assert status == 0
     assert "1 to send" in output
     status, output = shell("mrcr", "report", "s3://team/sweep", "--format", "json", env=bucket)
-    files = boto3.client("s3", "us-east-1", endpoint_url=url, **keys).list_objects_v2(Bucket="team")["Contents"]
+    keys = {"aws_access_key_id": "k", "aws_secret_access_key": "s"}
+    s3 = boto3.client("s3", "us-east-1", endpoint_url=bucket["AWS_ENDPOINT_URL"], **keys)
+    files = s3.list_objects_v2(Bucket="team")["Contents"]
     assert status == 0, output
     assert json.loads(output)[-1]["rows_scored"] == 3
     assert [file["Key"].split("/")[1] for file in files if file["Key"].endswith(".eval")] == ["4k-8k", "8k-16k"]
