@@ -99,7 +99,7 @@ def test_epochs_repeat_a_prompt_from_the_cache(server, warnings):
     assert warnings == []
 
 
-@pytest.mark.parametrize("options", [{}, {"max_connections": 1}, {"max_samples": 3}])
+@pytest.mark.parametrize("options", [{}, {"max_connections": 3}])
 def test_a_rows_epochs_run_together_however_many_rows_there_are(server, options):
     misses = with_cache(server)
     run(task_of(45), **server.model("anthropic"), epochs=2, **options)

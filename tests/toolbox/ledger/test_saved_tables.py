@@ -1,6 +1,7 @@
 """A saved per-row table stands in for its logs."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -97,7 +98,7 @@ def test_a_table_beside_its_own_logs_is_one_line_and_can_be_the_baseline():
 
 def test_a_table_with_no_dates_is_named_by_its_file():
     run(mrcr(2, data="demo", bins="4k-8k", label="stored"), "mrcr/random-needle")
-    assert f"stored {STORED / 'rows.csv'}" in names_in([STORED / "rows.csv", "logs"])
+    assert "stored rows.csv" in names_in([shutil.copy(STORED / "rows.csv", "."), "logs"])
 
 
 def test_a_saved_table_is_as_good_a_pilot_as_its_logs(server):
