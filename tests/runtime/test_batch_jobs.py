@@ -221,6 +221,13 @@ def test_force_still_collects_what_it_can_from_a_folder_that_has_moved(server):
     assert is_each_bought_once(server)
 
 
+def test_a_copy_of_a_stopped_run_collects_what_the_original_has_collected_too(server):
+    stop_while_waiting(server)
+    shutil.copytree("logs", "copy")
+    assert [resume_runs(folder)[0].lacking for folder in ("logs", "copy")] == [0, 0]
+    assert is_each_bought_once(server)
+
+
 def test_eval_retry_collects_them_although_it_logs_to_another_folder(server):
     stop_while_waiting(server, "openai", "--log-dir", "first")
     [log] = eval_retry(list_eval_logs("first")[0])

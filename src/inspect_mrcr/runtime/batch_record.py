@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import replacing_anywhere
 from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries, was_cancelled
+from inspect_mrcr.runtime.own_runs import own_run
 
 FORMAT = 1
 FOLDER = "mrcr-batches"
@@ -52,16 +53,21 @@ def record_location(log_folder: str, task_id: str, eval_id: str) -> str:
 
 
 def read_records(log_folders: Iterable[str], task_ids: Collection[str] | None = None) -> list[BatchRecord]:
-    """With no task ids, those of every run."""
-    records = {}
-    for folder in log_folders:
-        system, path = url_to_fs(f"{folder}/{FOLDER}")
-        system.invalidate_cache()
-        for file in system.ls(path, detail=False) if system.exists(path) else []:
-            name = file.rpartition("/")[2]
-            if name.endswith(".json") and (task_ids is None or name.startswith(tuple(task_ids))):
-                records[name] = _parsed(system.cat_file(file), f"{folder}/{FOLDER}/{name}")
+    """With no task ids, those of every run. A run's may be where it first logged to, as after `eval-retry`."""
+    records = {name: record for folder in log_folders for name, record in _records_in(folder, task_ids)}
+    for folder in {folder for task_id in task_ids or () for folder in own_run(task_id).log_folders}:
+        with suppress(Exception):  # a bucket that the logs were copied from may be out of reach
+            records = dict(_records_in(folder, task_ids)) | records
     return list(records.values())
+
+
+def _records_in(log_folder: str, task_ids: Collection[str] | None) -> Iterator[tuple[str, BatchRecord]]:
+    system, path = url_to_fs(f"{log_folder}/{FOLDER}")
+    system.invalidate_cache()
+    for file in system.ls(path, detail=False) if system.exists(path) else []:
+        name = file.rpartition("/")[2]
+        if name.endswith(".json") and (task_ids is None or name.startswith(tuple(task_ids))):
+            yield name, _parsed(system.cat_file(file), f"{log_folder}/{FOLDER}/{name}")
 
 
 def _parsed(content: bytes, location: str) -> BatchRecord:

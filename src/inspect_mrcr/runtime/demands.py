@@ -34,15 +34,13 @@ class Demand(NamedTuple):
     is_in_environment: bool = False
 
 
-def remember_as_own(header: EvalLog, location: str, model: Model, folders: list[str]) -> OwnRun:
+def remember_as_own(header: EvalLog, log_folder: str, model: Model, folders: list[str]) -> None:
     """Called as a run starts. Whoever started it has chosen all that it demands."""
-    address, earlier = address_from_environment(model), own_run(header.eval.task_id)
+    task_id, address = header.eval.task_id, address_from_environment(model)
     demands = demands_of(header, header.eval.model_base_url or address, list(map(Path, folders)))
     trust(key for demand in demands for key in demand.keys)
-    log_folder = location.rpartition("/")[0] if "://" in location else str(Path(location).absolute().parent)
-    run = OwnRun(folders=folders, log_folders=list(dict.fromkeys([log_folder, *earlier.log_folders])), address=address)
-    remember_run(header.eval.task_id, run)
-    return run
+    log_folders = sorted({log_folder, *own_run(task_id).log_folders}) if header.plan.config.batch else []
+    remember_run(task_id, OwnRun(folders=folders, log_folders=log_folders, address=address))
 
 
 def demands_of(header: EvalLog, address: str | None, folders: Sequence[Path]) -> Iterator[Demand]:

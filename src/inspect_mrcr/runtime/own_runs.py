@@ -16,7 +16,7 @@ class OwnRun(BaseModel):
     folders: list[str] = []
     """Those that a relative path in its log may be relative to, the likeliest first."""
     log_folders: list[str] = []
-    """A retry may log to another."""
+    """Those of a run that sends batches, whose retry may log to another."""
     address: str | None = None
     """If it came from the environment."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from inspect_ai.dataset import Sample
-from inspect_ai.log import EvalLog, EvalSpec, read_eval_log_async
+from inspect_ai.log import EvalSpec, read_eval_log_async
 from inspect_ai.model import Model, get_model
 from inspect_ai.scorer import SampleScore, Scorer
 from inspect_ai.solver import TaskState
@@ -139,7 +139,7 @@ class RunWatch:
         self._scorers = scorers
         self._prompt_of = prompt_of
         self.other_log_folders: list[str] = []
-        """For a command that resumes a run, wherever else its batches may be recorded."""
+        """For a command that resumes a run: where its logs are, and so the records of its batches."""
         self.buys_lost_batches = False
         """For a command that was given `--force`."""
         self.lost_batch: str | None = None
@@ -172,7 +172,9 @@ class RunWatch:
         # An import also selects the rows to which its file had no reply.
         selected = list(dict.fromkeys([*ids, *(resume.unanswered if resume else ())]))
         model = get_model()
-        header, log_folders = await self._remember(task, model)
+        header = await read_eval_log_async(location := log_location(task), header_only=True)
+        log_folders = [location.rpartition("/")[0], *self.other_log_folders]
+        remember_as_own(header, log_folders[0], model, likely_folders(self._guess))
         task_ids = [task.task_id, *(resume.continues if resume else ())]
         batches = await open_batches(task, model, log_folders, task_ids, self.buys_lost_batches, warn_once_a_run)
         is_prompt_known = has_default_solver(header) and not task.config.message_limit
@@ -214,13 +216,6 @@ class RunWatch:
             warn_once_a_run(NO_BATCHES)
         start_rows_in_order(run.scheduler.starting_order)
         return "mrcr"
-
-    async def _remember(self, task: EvalSpec, model: Model) -> tuple[EvalLog, list[str]]:
-        """Returns the log's header, which alone has the plan, and the run's log folders, with this log's first."""
-        location = log_location(task)
-        header = await read_eval_log_async(location, header_only=True)
-        own = remember_as_own(header, location, model, likely_folders(self._guess))
-        return header, [*own.log_folders, *self.other_log_folders]
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
         """A row waits for its turn here, before Inspect starts its clock and before its conversation is read."""

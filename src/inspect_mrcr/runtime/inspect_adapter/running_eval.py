@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from inspect_ai._control.eval_state import get_eval_state
@@ -18,10 +19,11 @@ _order: ContextVar[tuple[Callable[[Start], Any], ExitStack] | None] = ContextVar
 
 
 def log_location(spec: EvalSpec) -> str:
-    """Its header has been written by now."""
+    """A URL, or a full path with forward slashes. Its header has been written by now."""
     if not (state := get_eval_state(spec.eval_id)):
         raise broken_assumption("says where a run's log is")
-    return state.log_location.removeprefix("file://")
+    location = state.log_location.removeprefix("file://")
+    return location if "://" in location else Path(location).absolute().as_posix()
 
 
 def start_rows_in_order(key: Callable[[Start], Any]) -> None:

@@ -113,4 +113,4 @@ def _uncounted_words(uncounted: list[Uncounted]) -> Iterator[str]:
     if replies := sum(each.replies for each in uncounted):
         yield f"replies that came with no token count ({replies:,})"
     if any(each.has_open_log for each in uncounted):
-        yield "requests that were under way when its log ended"
+        yield "any replies that were lost when its run was killed"

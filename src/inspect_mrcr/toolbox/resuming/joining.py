@@ -4,6 +4,7 @@ The run's own file is replaced first, and the others are deleted after it. The l
 so wherever this is stopped, the logs that are left hold the same results, and the next resume joins them.
 """
 
+import math
 from contextlib import suppress
 
 from fsspec.core import url_to_fs
@@ -53,8 +54,10 @@ def _write(part: Part) -> None:
     header = joined_header(part, samples)
     write_joined_log(part.base.location, header, samples)
     figures = header.results.scores[0].metrics if header.results and header.results.scores else {}
+    has_scores = "mean" in figures and not math.isnan(figures["mean"].value)
     shown = ", ".join(f"{name} {figures[name].value:.3f}" for name in ("overall", "mean") if name in figures)
-    notify(f"{part.run.name} is now one log of {len(part.rows):,} rows ({shown or 'no scores'}): {part.base.location}")
+    result = f"{len(part.rows):,} rows ({shown if has_scores else 'no scores'})"
+    notify(f"{part.run.name} is now one log of {result}: {part.base.location}")
 
 
 def _tidy(parts: list[Part], deleted: set[str]) -> None:

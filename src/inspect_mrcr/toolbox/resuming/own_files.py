@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from pathlib import PurePosixPath
 
-from inspect_mrcr.runtime.own_runs import own_run
 from inspect_mrcr.toolbox.ledger.places import MENDED, folder_of
 from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.runs import Run
@@ -33,10 +32,8 @@ def home_of(run: Run) -> str:
     return folder_of(starts_of(run)[-1].location)
 
 
-def batch_folders(run: Run) -> list[str]:
-    """The folders that its logs are in or were written to, since the records of its batches are beside those."""
-    written_to = [folder for task_id in run.task_ids for folder in own_run(task_id).log_folders]
-    return sorted({*written_to, *(folder_of(log.location) for log in run.all_logs)})
+def folders_of(run: Run) -> list[str]:
+    return sorted({folder_of(log.location) for log in run.all_logs})
 
 
 def may_be_deleted(log: Log, beside: list[Log]) -> bool:

@@ -37,7 +37,7 @@ from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import score_names
 from inspect_mrcr.toolbox.ledger.serving import known_answerers
 from inspect_mrcr.toolbox.resuming.arguments import SENDING, Changes, model_arguments, solver_arguments
-from inspect_mrcr.toolbox.resuming.own_files import batch_folders, home_of
+from inspect_mrcr.toolbox.resuming.own_files import folders_of, home_of
 from inspect_mrcr.toolbox.resuming.run_source import RunSource, load_source
 from inspect_mrcr.toolbox.resuming.widening import WIDENING, bins_asked_for, rows_held, widened_selections
 
@@ -68,7 +68,7 @@ class Rerun:
     @cached_property
     def in_batches(self) -> set[Key]:
         """Those of its rows that have been sent already, and whose results are at the provider."""
-        batches = uncollected_batches(batch_folders(self.run), self.run.task_ids) if self.entries else []
+        batches = uncollected_batches(folders_of(self.run), self.run.task_ids) if self.entries else []
         sent = {(request.row, request.epoch) for batch in batches for request in batch.requests.values()}
         return sent & self.entries.keys()
 
@@ -175,7 +175,7 @@ def rerun_of(
             task.metadata[RECORD_KEY].setdefault("out_of_range", {})[entry.id] = entry.length
     task.metadata[RESUME_KEY] = resume.logged()
     watch = cast(RunWatch, task.early_stopping)
-    watch.buys_lost_batches, watch.other_log_folders = changes.force, batch_folders(run)
+    watch.buys_lost_batches, watch.other_log_folders = changes.force, folders_of(run)
 
     facts = [f"Data: {source.options['data'] or record.dataset}"]
     arguments = model_arguments(header, source.address, changes, facts)

@@ -35,7 +35,7 @@ from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
 from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Skipped, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS
-from inspect_mrcr.toolbox.resuming.own_files import GRADED, batch_folders, home_of
+from inspect_mrcr.toolbox.resuming.own_files import GRADED, folders_of, home_of
 
 
 class LogRecovery:
@@ -148,7 +148,7 @@ def _may_have_unrecorded_batch(run: Run) -> bool:
     latest = [log for log in run.logs if log.eval_id == run.logs[-1].eval_id]  # a killed log has a recovered copy
     if not any(log.is_batched and log.was_stopped for log in latest):
         return False
-    return not read_records(batch_folders(run), run.task_ids)
+    return not read_records(folders_of(run), run.task_ids)
 
 
 def _unrecorded_batch(run: Run) -> str:
