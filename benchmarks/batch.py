@@ -4,21 +4,25 @@ python benchmarks/batch.py DATA
 """
 
 import json
+import math
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from instant_server import FILLER
 from measure import OUR_INSPECT, peak_memory_mb
 from support.batch_api import Batch
-from support.servers import ModelServer
+from support.servers import TOO_LONG, ModelServer, Request
 
 ROWS, QUIET_SECONDS = 800, 60
+# A window that the two longest bins overflow.
+MOST_BYTES = {"openai/gpt-5.4": 1_400_000}
 RUNS = [
     ("openai/gpt-4.1",),
     ("openai/gpt-5.4",),
@@ -29,11 +33,12 @@ RUNS = [
 
 
 class SlowBatches(ModelServer):
-    """It keeps only the question of each request, and so little memory of its own."""
+    """It keeps only the prefix and the size of each request, and so little memory of its own."""
 
     def enqueue(self, bodies: dict[str, dict]) -> str:
         for key, body in bodies.items():
-            question = re.findall(r"Prepend \w+", json.dumps(body)[-2000:])[-1]
+            text = json.dumps(body)
+            question = f"{re.findall('Prepend [A-Za-z0-9]+', text[-2000:])[-1]} {len(text)}"
             bodies[key] = {"input" if "input" in body else "messages": [{"role": "user", "content": question}]}
         return super().enqueue(bodies)
 
@@ -43,10 +48,16 @@ class SlowBatches(ModelServer):
             super().end(batch)
 
 
+def answer(request: Request, most_bytes: float) -> object:
+    if not request.is_batched:  # Inspect tries a feature on two words
+        return "Hello."
+    return TOO_LONG if int(request.question.split()[-1]) > most_bytes else request.prefix + FILLER
+
+
 def measure(data: str, model: str, *flags: str) -> str:
     keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY"), "none")
     with SlowBatches() as server, tempfile.TemporaryDirectory() as logs:
-        server.script = lambda request: request.prefix + FILLER if "Prepend" in request.question else "Hello."
+        server.script = partial(answer, most_bytes=MOST_BYTES.get(model, math.inf))
         task = ["inspect_mrcr/mrcr_4needle", "-T", f"data={data}", "--batch", "--display", "none", *flags]
         address = server.standing_in_for(model)["model_base_url"]
         command = [OUR_INSPECT, "eval", *task, "--model", model, "--model-base-url", address, "--log-dir", logs]

@@ -128,10 +128,8 @@ class Jobs:
 
     async def _wait_for(self, batch_id: str, job: Job, api: BatchApi) -> Results:
         """Only the provider's word ends the wait, since a row that failed here would be bought again."""
-        sent = f"{job.sent.sent_at:%Y-%m-%d %H:%M} UTC"
-        announce(
-            self._run_name, f"waiting for {batch_id}, sent at {sent}. If you stop, `mrcr resume LOGS` collects it."
-        )
+        news = f"waiting for {batch_id}, sent at {job.sent.sent_at:%Y-%m-%d %H:%M} UTC."
+        announce(self._run_name, f"{news} If you stop, `mrcr resume LOGS` collects it.")
         failed_checks = 0
         while True:
             try:

@@ -138,7 +138,7 @@ class Batches:
         async def stop_at_new_request(fingerprint: str, body: Body) -> None:
             request = await self._request_for(key, fingerprint, body)
             if isinstance(request.result, Exception):
-                raise request.result.with_traceback(None)
+                raise request.result
             found.append((request, body.api))
             raise _Unsent
 
@@ -146,22 +146,26 @@ class Batches:
             await rehearse(lambda attempt: batching(attempt, partial(stop_at_new_request, _fingerprint(attempt))))
         except _Unsent:
             return found[0]
+        finally:
+            for request in self._open[key]:
+                if isinstance(request.result, Exception):
+                    request.result.with_traceback(None)  # its frames hold the conversation
         return None
 
     async def _reply(self, key: Key, fingerprint: str, body: Body) -> Any:
         request = await self._request_for(key, fingerprint, body)
         self._open[key].remove(request)  # a solver may make the same call twice at once
         try:
-            await self._jobs.results(request.job, body.api)
+            results = await self._jobs.results(request.job, body.api)
         except anyio.get_cancelled_exc_class():
             self._open[key].append(request)  # after a timeout, the next attempt waits on
             raise
         if not request.serves(fingerprint, body):
             return await self._reply(key, fingerprint, body)
-        if isinstance(request.result, Exception):
-            raise request.result.with_traceback(None)
+        if isinstance(result := results.pop(request.name), Exception):
+            raise result.with_traceback(None)  # the rows of a batch that failed share one error
         self.collected[key].append(request.name)
-        return request.result
+        return result
 
     async def _request_for(self, key: Key, fingerprint: str, body: Body) -> _Request:
         if request := next((each for each in self._open[key] if each.serves(fingerprint, body)), None):
@@ -180,10 +184,7 @@ class Batches:
 def _fingerprint(attempt: Attempt) -> str:
     """Of the attempt before it gets our output cap and options, which may differ from one process to the next."""
     settings = attempt.config.model_dump(mode="json", exclude_none=True, exclude=TRANSPORT_CONFIG)
-    parts = [
-        attempt.model,
-        json.dumps(settings, sort_keys=True, separators=(",", ":")),
-        *(tool.name for tool in attempt.tools),
-    ]
+    parts = [attempt.model, json.dumps(settings, sort_keys=True, separators=(",", ":"))]
+    parts += [tool.name for tool in attempt.tools]
     parts += [f"{message.role} {message.text}" for message in attempt.messages]
     return text_sha256("\0".join(parts))[:16]
