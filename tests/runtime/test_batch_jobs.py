@@ -142,15 +142,19 @@ def test_results_that_cant_be_downloaded_for_a_while_are_not_bought_again(server
     assert standing() == [[ROWS, 1, False, False]]
 
 
+def without_timeout(log):
+    log.plan.config.attempt_timeout = log.eval.model_generate_config.attempt_timeout = None
+    return log
+
+
 def test_an_attempts_timeout_does_not_buy_its_row_again(server):
-    polls = []
-
-    def end_after_a_while(step):
-        polls.append(step)
-        server.batches_may_end = len(polls) > 40
-
-    server.on_step = end_after_a_while
-    run(mrcr(data=file_of(1)), **server.model("openai"), batch=QUICK, solver=generate(), attempt_timeout=1)
+    server.batches_may_end = False
+    # A timeout may come as the batch is being created, and then the provider is given four ticks to show it.
+    config = BatchConfig(size=1, tick=0.5)
+    log = run(mrcr(data=file_of(1)), **server.model("openai"), batch=config, solver=generate(), attempt_timeout=1)
+    assert log.samples[0].error
+    server.batches_may_end = True
+    write_eval_log(without_timeout(read_eval_log(log.location)))
     resume_runs("logs")
     assert rows_enqueued(server) == Counter([0])
     assert standing() == [[1, 1, False, False]]
