@@ -17,6 +17,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from instant_server import FILLER
 from measure import OUR_INSPECT, peak_memory_mb
+from support.api_bodies import Reply
 from support.batch_api import Batch
 from support.servers import TOO_LONG, ModelServer, Request
 
@@ -42,6 +43,10 @@ class SlowBatches(ModelServer):
             bodies[key] = {"input" if "input" in body else "messages": [{"role": "user", "content": question}]}
         return super().enqueue(bodies)
 
+    def respond(self, body: dict, headers: object = None, is_batched: bool = False) -> object:
+        """Outside a batch, Inspect only tries a feature on two words."""
+        return super().respond(body, headers, is_batched) if is_batched else Reply("Hello.", prompt_tokens=2)
+
     def end(self, batch: Batch) -> None:
         has_all = sum(len(each.bodies) for each in self.batches.values()) == ROWS
         if has_all or time.time() - max(each.created for each in self.batches.values()) > QUIET_SECONDS:
@@ -49,8 +54,6 @@ class SlowBatches(ModelServer):
 
 
 def answer(request: Request, most_bytes: float) -> object:
-    if not request.is_batched:  # Inspect tries a feature on two words
-        return "Hello."
     return TOO_LONG if int(request.question.split()[-1]) > most_bytes else request.prefix + FILLER
 
 
@@ -64,8 +67,8 @@ def measure(data: str, model: str, *flags: str) -> str:
         start = time.monotonic()
         process = subprocess.Popen(command, env=os.environ | keys, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
-        if status or (bought := sum(request.is_batched for request in server.requests)) != ROWS:
-            raise SystemExit(f"{model} failed." if status else f"{model} bought {bought} replies.")
+        if status or len(server.requests) != ROWS:
+            raise SystemExit(f"{model} failed." if status else f"{model} bought {len(server.requests)} replies.")
         return f"{len(server.batches)} | {time.monotonic() - start:.0f} s | {peak_memory_mb(usage):,.0f} MB"
 
 

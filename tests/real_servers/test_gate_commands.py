@@ -54,7 +54,8 @@ def test_two_servers_and_then_ci(ports, candidate):
         for side, port, model in zip(["original", "awq"], ports, [MODEL, candidate], strict=True):
             rows = report_rows(f"logs/{side}")
             assert rows["official"].count() == answers_at(port) > 4
-            assert set(rows["loaded_model"]) == {str(model)}
+            [loaded] = set(rows["loaded_model"])
+            assert re.fullmatch(rf"hidden-\w+/{model.name}", loaded)
 
         baseline_answers = answers_at(ports[0])
         assert VERDICT.search(run_block(SAVE_BASELINE + IN_CI, ports))
