@@ -46,12 +46,13 @@ def test_an_index_that_is_out_of_date_is_closed_before_it_is_replaced(refused):
 
 
 def test_an_index_that_is_damaged_is_closed_before_it_is_replaced(refused, cache):
-    task = mrcr(data=file_of(1))
+    task = mrcr(data=file_of(30))  # too many for the file's buffer to hold
     [index] = cache.glob("rows/*.zip")
     with index.open("r+b") as file:
         file.seek(100)
         file.write(b"damage")
-    assert panel(run(task))["mean"] == 1
+    assert panel(run(task, limit=1))["mean"] == 1
+    assert b"damage" not in index.read_bytes()
     assert refused == []
 
 
