@@ -104,6 +104,11 @@ def without_home(location: str) -> str:
     return f"~/{path.relative_to(Path.home()).as_posix()}" if path.is_relative_to(Path.home()) else location
 
 
+def clean_location(location: str) -> str:
+    """For a report or a table, which may be read on another machine."""
+    return clean_paths(without_home(location))
+
+
 def _tag(secret: str) -> str:
     if secret.strip("'\"") == REDACTED or _TAG.fullmatch(secret):
         return secret

@@ -31,8 +31,11 @@ def address_from_environment(model: "Model") -> str | None:
     address = (model.api.base_url or address_variable(str(model)) or "").rstrip("/")
     if model.explicit_base_url or not address or re.search("[@?#]", address):
         return None
-    variables = [value.rstrip("/") for name, value in os.environ.items() if name.endswith("_BASE_URL")]
-    return address if address in variables else None
+    return address if address in addresses_in_environment() else None
+
+
+def addresses_in_environment() -> list[str]:
+    return [value.rstrip("/") for name, value in os.environ.items() if name.endswith("_BASE_URL")]
 
 
 def model_address(model: "Model") -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from inspect_mrcr._util.console import printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
-from inspect_mrcr._util.redaction import clean_paths, clean_text, without_home
+from inspect_mrcr._util.redaction import clean_location, clean_text
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER
 from inspect_mrcr.runtime.providers.table import provider_of
 from inspect_mrcr.toolbox.ledger.records import Settings
@@ -185,7 +185,7 @@ def _date_names(groups: list[list[Run]]) -> dict[Run, str]:
         if run.started:
             by_series[run.series][run] = run.started
         elif run.saved:
-            names[run] = printable(clean_paths(without_home(str(run.saved.path))))
+            names[run] = printable(clean_location(str(run.saved.path)))
     for starts in by_series.values():
         nights = _nights(starts, group_of)
         for night, name in zip(nights, _shortest_dates([starts[night[0]] for night in nights]), strict=True):

@@ -1,13 +1,11 @@
 """What the logs show of the model behind an address: who answered a run, and whether another has taken its place."""
 
-import os
-
 from inspect_ai.log import read_eval_log_sample
 
 from inspect_mrcr._util.redaction import clean_address
 from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
 from inspect_mrcr.runtime.own_runs import own_run
-from inspect_mrcr.runtime.providers.model_facts import same_for_one_server
+from inspect_mrcr.runtime.providers.model_facts import addresses_in_environment, same_for_one_server
 from inspect_mrcr.runtime.providers.table import ServerKind, name_at_provider, provider_of
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
@@ -58,8 +56,8 @@ def whole_address(run: Run) -> str | None:
     remembered = [address for task_id in sorted(run.task_ids) if (address := own_run(task_id).address)]
     if logged is None:
         return next(iter(remembered), None)
-    variables = [value.rstrip("/") for name, value in os.environ.items() if name.endswith("_BASE_URL")]
-    return next((address for address in remembered + variables if clean_address(address) == logged), logged)
+    known = remembered + addresses_in_environment()
+    return next((address for address in known if clean_address(address) == logged), logged)
 
 
 def _share_a_server(one: Run, other: Run) -> bool:

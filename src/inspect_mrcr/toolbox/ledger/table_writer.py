@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from inspect_mrcr._util.redaction import clean_paths, without_home
+from inspect_mrcr._util.redaction import clean_location
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.runtime.providers.price_book import PriceBook
@@ -62,7 +62,7 @@ def _record(run: Run, result: Result, prices: PriceBook, rows_in_line: int) -> d
         "rows_in_line": rows_in_line,
         "date": run.date,
         "length": result.length or None,
-        "log": clean_paths(without_home(result.log)) if result.log else None,
+        "log": clean_location(result.log) if result.log else None,
         "answer_tokens": result.answer_tokens or None,
         "rows_in_range": in_source - run.rows_outside[result.bin],
         "settings": json.dumps(run.settings.generation) if run.has_settings else None,

@@ -76,6 +76,10 @@ def _in_words(address: str | None) -> str:
     return clean_address(address) if address else "its usual address"
 
 
+def _with(arguments: dict[str, Any] | None) -> str:
+    return f"with {clean_settings(arguments) or 'no arguments'}"
+
+
 def _generation_settings(header: EvalLog) -> dict[str, Any]:
     config = header.eval.model_generate_config.merge(header.plan.config)
     left_out = {"cache", "fallback_models"}  # only the model's own answers count
@@ -118,19 +122,14 @@ def _solver_in_file(spec: EvalSpec, folders: list[Path], facts: list[str]) -> So
     if not path.is_file():
         raise MrcrError(f"The solver's file {path} was not found. Run this in the folder where the run started.")
     _, at, name = str(spec.solver).partition("@")
-    facts.append(
-        f"Solver: the code in {path}{at}{name}, with {clean_settings(spec.solver_args_passed) or 'no arguments'}"
-    )
+    facts.append(f"Solver: the code in {path}{at}{name}, {_with(spec.solver_args_passed)}")
     return SolverSpec(f"{path}{at}{name}", spec.solver_args or {}, spec.solver_args_passed or {})
 
 
 def _registered_solvers(header: EvalLog, facts: list[str]) -> Any:
     parts = registered_solvers(header)
     made = [_registered_solver(name, arguments) for name, arguments in parts]
-    facts.append(
-        "Solver: "
-        + ", ".join(f"{name} with {clean_settings(arguments) or 'no arguments'}" for name, arguments in parts)
-    )
+    facts.append("Solver: " + ", ".join(f"{name} {_with(arguments)}" for name, arguments in parts))
     return made[0] if len(made) == 1 else made
 
 

@@ -43,13 +43,14 @@ def joined_samples(part: Part) -> list[SampleCopy]:
 
     shares = shares_by_bin(part.record, part.rows)
     own_copies = {_as_graded(result): result.log for log in reversed(part.replaces) for result in log.results}
+    of_every_sample: dict[str, Any] = {"data": part.record.sha256[:12]}
+    if _keeps_address_hidden(part):
+        of_every_sample["address"] = part.run.settings.address
     samples = []
     for key, result in part.results.items():
         if result.status is Status.NOT_RUN:
             continue
-        facts = shares[result.bin] | {"data": part.record.sha256[:12]}
-        if _keeps_address_hidden(part):
-            facts["address"] = part.run.settings.address
+        facts = shares[result.bin] | of_every_sample
         if result.is_top_up:
             facts["top_up"] = True
         location = own_copies.get(_as_graded(result), result.log)
