@@ -133,6 +133,13 @@ def test_a_checkpoint_is_still_found_priced_resumed_and_planned_by_its_whole_pat
     assert f"--model {model} --model-base-url {server.url}/token/v1" in command
 
 
+def test_a_resume_does_not_print_what_is_typed_in_place_of_a_key_that_the_log_left_out(server):
+    run_with_row_1_failing(server, model_args={"default_headers": {"Authorization": "first"}})
+    said = mrcr_command("resume", "logs", "--dry-run", "-M", 'default_headers={"x-team": "planted"}').stderr
+    assert "Model: openai-api/local/m" in said
+    assert "planted" not in said
+
+
 def text_of_log():
     [log] = list_eval_logs("logs")
     with ZipFile(log.name.removeprefix("file://")) as archive:

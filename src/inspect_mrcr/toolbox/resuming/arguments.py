@@ -61,7 +61,8 @@ def model_arguments(header: EvalLog, address: str | None, changes: Changes, fact
 
     model_args = {name: value for name, value in spec.model_args.items() if not is_secret(name, value)}
     model_args |= changes.model_args
-    shown = "".join(f" -M {name}={value}" for name, value in clean_settings(model_args).items())
+    harmless = {name: value for name, value in model_args.items() if not is_secret(name, spec.model_args.get(name))}
+    shown = "".join(f" -M {name}={value}" for name, value in clean_settings(harmless).items())
     facts.append(f"Model: {clean_text(spec.model)} at {_in_words(address)}{shown}")
     if dropped := spec.model_args.keys() - model_args.keys():
         facts.append(f"Not taken from the log, as it may hold a key: {', '.join(sorted(dropped))}. Give it with -M.")
