@@ -47,7 +47,7 @@ PARAMETERS = {
     "gold_column skip_unmatched",
     "report_rows": "logs | prices model_cost_config",
     "compare_runs": "baseline candidate | margin figure metric needles bin_margin top_up budget budget_tokens prices "
-    "model_cost_config force trust budget_time",
+    "model_cost_config force trust budget_time same_server model data bins log_dir",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
     "max_connections force confirm questions_per_chat key_column text_column exclude edition",
 }
@@ -66,7 +66,7 @@ FLAGS = {
     "max-tokens temperature batch-tokens",
     "grade": f"{SOURCE} name log-dir reply-column id-column index-column hash-column gold-column skip-unmatched",
     "compare": "margin figure metric needles format bin-margin top-up budget budget-tokens price model-cost-config "
-    "force trust budget-time",
+    "force trust budget-time same-server model data bins log-dir",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
     "yes force questions-per-chat key-column text-column exclude edition",
 }

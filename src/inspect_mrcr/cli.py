@@ -47,7 +47,8 @@ def _show(error: BaseException) -> None:
     elif isinstance(error, OSError):
         MrcrError(f"{error}. Check the path and the free space.").show()
     elif isinstance(error, KeyboardInterrupt | click.Abort):
-        MrcrError("Stopped. The same command goes on from here.").show()
+        go_on = getattr(error, "__notes__", ["The same command goes on from here."])
+        MrcrError(" ".join(["Stopped.", *go_on])).show()
     else:
         traceback.print_exception(error)
 
@@ -244,16 +245,21 @@ def report(logs: tuple[str, ...], windows: tuple[str, ...], prices: tuple[str, .
 @click.option("--top-up", is_flag=True, help="Run more rows until there is a verdict, or the budget is spent.")
 @click.option("--budget", type=float, metavar="DOLLARS", help="What top-ups may spend on each side.")
 @click.option("--budget-tokens", metavar="TOKENS", help="The same, in prompt tokens sent.")
-@click.option("--budget-time", metavar="TIME", help="The same, in time: 45m, 2h. The two sides run in turn.")
+@click.option("--budget-time", metavar="TIME", help="The same, in time: 45m, 2h.")
 @price_options
 @click.option("--figure", help="Such as auc_to_256k or 64k-128k. By default the area over the bins that both ran.")
 @click.option("--metric", default="official", help=f"One of: {', '.join(METRICS)}.")
 @click.option("--needles", help="Only these counts.")
 @click.option("--force", is_flag=True, help="Go on if one model answered both sides, or a side's model has changed.")
+@click.option("--same-server", is_flag=True, help="Both sides are at one address, which still serves both.")
 @trust_option
+@click.option("--model", multiple=True, help="The model at an address that offers several. Twice for two addresses.")
+@click.option("--data", help="The set for an address. By default the other side's, or else the gate's own.")
+@click.option("--bins", help="The lengths for an address. By default the other side's, or else up to 128k.")
+@click.option("--log-dir", help="Where an address's run gets a new folder. By default logs/gate.")
 @click.option("--format", type=click.Choice(["table", "md", "json"]), default="table")
 def compare(baseline: str, candidate: str, format: str, prices: tuple[str, ...], **options: Any) -> None:
-    """Gate a change. Each side is one line's logs, or a table from `mrcr report --rows`.
+    """Gate a change. Each side is a server's address, a run's logs, or a table from `mrcr report --rows`.
 
     Exits 0 if the candidate is within the margin, 1 if it is worse, 3 if the rows can't tell, 2 on an error.
     """

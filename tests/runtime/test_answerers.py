@@ -262,7 +262,7 @@ def test_a_top_up_stops_when_a_sides_model_has_changed(server):
     assert len(server.requests) == 1
     assert report_rows("old")["official"].tolist() == [1, 1]
     assert not compare_runs("old", "new").by_needles[0].is_sequential
-    assert compare_runs("old", "new", **PLENTY, force=True).verdict == "pass"
+    assert compare_runs("old", "new", **PLENTY, force=True).by_needles[0].wins > 2
 
 
 @pytest.mark.parametrize("last", ["new", "old"])
@@ -296,22 +296,33 @@ def test_a_fixed_baseline_with_too_few_rows_is_widened_by_the_printed_commands(s
     assert compare_runs("old", "new", margin=0.4).verdict == "pass"
 
 
-def test_two_settings_of_one_model_are_both_topped_up_unless_the_server_changed_too(server):
+@pytest.mark.parametrize("other", [{"max_tokens": 500}, {"model": "openai-api/local/awq"}])
+def test_on_one_port_the_earlier_side_stays_fixed_whatever_else_differs(server, other):
+    """The new server repeats any name, and nothing shows that it is new."""
+    run(some_rows(14, per_bin=8), **server.model(), log_dir="old")
+    server.script = lambda request: Reply("No.", model="m" if "max_tokens" in other else "awq")
+    run(some_rows(14, per_bin=1), **server.model() | other, log_dir="new")
+    comparison = compare_runs("old", "new", margin=0.3, **PLENTY)
+    assert comparison.verdict == "fail"
+    assert "--same-server" in comparison.remarks[0]
+    assert report_rows("old")["official"].tolist() == [1] * 8
+
+
+def test_both_sides_of_one_port_are_topped_up_if_the_user_says_so_and_the_server_agrees(server):
     as_vllm(server, "fp16")
     run(some_rows(12, per_bin=2), **server.model(), log_dir="old")
     run(some_rows(12, per_bin=2), **server.model(), temperature=1, log_dir="warm")
-    assert compare_runs("old", "warm", margin=0.4, **PLENTY).remarks == []
-    bought = len(report_rows("old"))
-    assert bought > 2
+    assert compare_runs("old", "warm", margin=0.4, same_server=True, **PLENTY).remarks == []
+    assert len(report_rows("old")) > 2
     as_vllm(server, "awq")
-    run(some_rows(12, per_bin=2), **server.model(), temperature=1, log_dir="awq")
-    assert compare_runs("old", "awq", **PLENTY).by_needles[0].rows == bought
+    with pytest.raises(MrcrError, match="has changed"):
+        compare_runs("old", "warm", same_server=True, **PLENTY)
 
 
 def test_a_resume_of_a_folder_leaves_alone_a_run_whose_port_another_has_taken(server):
-    for label in ("fp16", "awq"):
+    for label, max_tokens in (("fp16", 500), ("awq", 600)):
         serve(server, failing={1})
-        run(some_rows(2, label=label), **server.model())
+        run(some_rows(2, label=label), **server.model(), max_tokens=max_tokens)
     serve(server)
     assert [(line.requests, line.lacking) for line in resume_runs("logs")] == [(0, 1), (1, 0)]
     assert len(server.requests) == 1

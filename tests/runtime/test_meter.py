@@ -102,7 +102,7 @@ def test_a_budget_of_tokens_holds_against_solvers_and_retries(server, seed):
     assert account.tokens == spent
 
 
-@pytest.mark.parametrize("seed", [3, 5])
+@pytest.mark.parametrize("seed", [4, 5])
 def test_a_budget_of_dollars_is_passed_by_one_reply_at_most_when_a_model_begins_to_reason(server, seed):
     account, budget = start_unruly(server, seed), random.Random(seed).uniform(0.1, 0.2)
     top_up(budget=budget)

@@ -59,7 +59,8 @@ def identify(lab: Lab, source: Source, files: list[Path]) -> tuple[Provenance, d
                 "Copy the whole folder that `mrcr prepare --to` wrote, and pass that folder as data=."
             )
 
-    custom = Origin(CUSTOM_DATASET, sha256[:12])
+    recipe = _read_recipe(files[0])
+    custom = Origin(CUSTOM_DATASET, (recipe or {}).get("revision") or sha256[:12])
     origins, caveat = {notes.origin for notes in prepared.values()}, None
     if lab.verified and hashes in lab.checksums.values():
         origin = lab.verified
@@ -76,7 +77,6 @@ def identify(lab: Lab, source: Source, files: list[Path]) -> tuple[Provenance, d
         if any(digest in official for digest in hashes for official in lab.checksums.values()):
             caveat = "Only half of the official set is here, so it is recorded as a custom set. Add the other file."
     names = {path.name: digest for path, digest in zip(files, hashes, strict=True)}
-    recipe = _read_recipe(files[0])
     return Provenance(**asdict(origin), sha256=sha256, files=names, recipe=recipe, caveat=caveat), prepared
 
 

@@ -83,7 +83,7 @@ def test_a_top_up_of_the_baseline_alone_is_remembered_for_that_candidate():
     save_table("old", "old.csv")
     for baseline in ("old", "old.csv"):
         assert compare_runs(baseline, "new", margin=0.25).by_needles == topped_up.by_needles
-    run(mrcr(data=data, per_bin=12), log_dir="next")
+    run(mrcr(data=data), log_dir="next")
     assert compare_runs("old", "next", margin=0.25).verdict == "pass"
 
 

@@ -124,12 +124,16 @@ def test_whole_chats_are_bought_so_that_a_small_cache_reads_each_once():
 
 
 def test_deepminds_few_chats_are_bought_in_parts_and_can_pass(server):
-    rows = [deepmind_row(0, 1 + n % 2) | {"answer": f"d{0:011d}{n}"} for n in range(40)]
+    rows = [deepmind_row(0, 1 + n % 2) for n in range(40)]
     data = write_rows("own.csv", rows)
-    server.script = lambda request: Reply("No.", prompt_tokens=rows[0]["context_len"])
+
+    def answer(request):
+        return Reply(rows["the second" in request.question[-200:]]["answer"], prompt_tokens=rows[0]["context_len"])
+
+    server.script = answer
     for folder in ("old", "new"):
         run(deepmind_mrcr_v2(data=data, per_bin=1), **server.model(name=folder), log_dir=folder)
-    assert compare_runs("old", "new", margin=0.3, force=True, **PLENTY).verdict == "pass"
+    assert compare_runs("old", "new", margin=0.3, force=True, same_server=True, **PLENTY).verdict == "pass"
 
 
 @pytest.mark.parametrize(

@@ -177,10 +177,10 @@ def test_eval_retry_takes_a_log_that_has_gained_one_of_deepminds_bands():
 
 def test_a_top_up_leaves_one_log_a_side_that_remembers_what_it_spent(server):
     write_rows("rows.jsonl", rows_in_bins([30]))
-    server.script = by_row()
+    server.script = lambda request: request.answer[: -1 - row_of(request)]
     for side, temperature in (("old", 0), ("new", 1)):
         run(mrcr(data="rows.jsonl", per_bin=2), **server.model(), temperature=temperature, log_dir=side)
-    topped_up = compare_runs("old", "new", margin=0.3, **PLENTY)
+    topped_up = compare_runs("old", "new", margin=0.3, same_server=True, **PLENTY)
     assert topped_up.verdict == "pass"
     assert compare_runs("old", "new", margin=0.3) == topped_up
     sent = len(server.requests)

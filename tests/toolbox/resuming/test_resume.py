@@ -142,7 +142,7 @@ def test_a_solver_is_announced_and_rebuilt(server):
     )
     arguments = {"words": "Be exact."}
     run_with_row_1_failing(server, solver=SolverSpec("method.py@told", arguments, arguments))
-    run_with_row_1_failing(server, solver=[system_message("Be brief."), generate()])
+    run_with_row_1_failing(server, model="openai-api/local/other", solver=[system_message("Be brief."), generate()])
     Path("method.py").rename("away.py")
     with pytest.raises(MrcrError, match=r"method\.py was not found"):
         resume_runs("logs")

@@ -60,10 +60,14 @@ def own_server(model: "Model") -> str | None:
     provider, address = provider_facts(str(model)), chosen_address(model)
     if not (address and (provider.is_self_hosted or provider.takes_any_server)):
         return None
-    if re.match(_ONLY_HOSTED, str(model)) or (address.startswith("https://") and provider_at(address)):
+    if re.match(_ONLY_HOSTED, str(model)) or is_hosted_address(address):
         return None
     parts = urlsplit(same_for_one_server(clean_address(address)))
     return parts.netloc.rpartition("@")[2] + parts.path
+
+
+def is_hosted_address(address: str) -> bool:
+    return address.startswith("https://") and bool(provider_at(address))
 
 
 def server_name(model: "Model") -> str:

@@ -42,6 +42,8 @@ TRANSPORT_CONFIG = {
     "max_retries", "max_transient_retries", "timeout", "attempt_timeout", "stream_idle_timeout", "max_connections",
     "adaptive_connections", "batch", "cache", "cache_prompt", "extra_headers", "fallback_models",
 }  # fmt: skip
+# These join two user messages in a row, as `-T merge_user_turns=true` does.
+MERGE_USER_TURNS = ("anthropic", "bedrock", "hf", "sglang", "vllm")
 TIMEOUT_VARIABLE = "INSPECT_HTTP_REQUEST_TIMEOUT"
 _AFFINITY = "x-session-affinity"
 _PROVIDERS = {

@@ -14,6 +14,11 @@ FEWEST_ROWS = 2
 FIRST_ROWS, FIRST_CHATS = 10, 3
 # It then adds this share of its information at a time.
 STEP = 0.05
+# Shared chats can be looked at as often as it likes, so it adds this share of those that it has, and a few more.
+CHATS_STEP, MORE_CHATS = 0.08, 2
+# Their interval is held back most by the bin with the fewest chats for its weight, so a bin's cost counts for less.
+# In simulation, verdicts came soonest with the cost raised to this power.
+CHATS_COST_POWER = 0.25
 # The mean square of a paired difference if two models disagree on a quarter of the rows.
 DISAGREEMENT = 0.25
 _POWER_Z = 0.8416  # 80%
@@ -102,12 +107,17 @@ def next_step(
         return had
     largest_lot = max((size for sizes in lots.values() for size in sizes), default=1)
     first = max(FIRST_ROWS, FIRST_CHATS * largest_lot)
+    target = progress + STEP
+    if gate.draws_chats:
+        row_costs = {bin: cost**CHATS_COST_POWER for bin, cost in row_costs.items()}
+        more = MORE_CHATS * largest_lot / effective_rows(weights, gate.available or had)
+        target = progress * (1 + CHATS_STEP) + more
     order = Allocation(weights, row_costs, had, lots, first)
     available = order.largest
 
     def is_enough(rows: PerBin) -> bool:
         has_first_rows = all(rows[bin] >= min(first, available[bin]) for bin in weights)
-        return has_first_rows and gate.progress(weights, rows) >= min(1, progress + STEP)
+        return has_first_rows and gate.progress(weights, rows) >= min(1, target)
 
     wanted = order.smallest_where(is_enough) or available
     return wanted if is_affordable(wanted) else order.largest_where(is_affordable) or had

@@ -1,17 +1,20 @@
 """A candidate against a baseline, on the rows that both ran."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import fmean
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, bin_aggregate, parse_aggregate, range_label
-from inspect_mrcr.toolbox.analysis.gate import Gate, Verdict
+from inspect_mrcr.toolbox.analysis.betting import Chat
+from inspect_mrcr.toolbox.analysis.gate import Gate, Observed, Verdict
+from inspect_mrcr.toolbox.analysis.obstacles import Obstacle, guessing_score, low_baseline, smaller_window
 from inspect_mrcr.toolbox.analysis.run_scores import Differences, RunScores, check_has_score
-from inspect_mrcr.toolbox.analysis.statistics import Spread
+from inspect_mrcr.toolbox.analysis.statistics import RowMean, Spread, spread_of
 from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LACKING, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
@@ -89,6 +92,17 @@ class NeedleComparison:
     """Run by the candidate, with most of the baseline's rows lacking. Any of these prevents a pass."""
     rows_maybe_cut: int
     """Compared, although either side's server may have cut the prompt. Any of these prevents a pass too."""
+    obstacle: Obstacle | None
+    """Why no further rows would bring a pass, if it is undecided."""
+    guessing: float
+    """About what a needle picked at random scores."""
+    baseline_window: int | None
+    candidate_window: int | None
+    """In tokens, if their servers said."""
+    first_questions: float | None
+    """Where rows share chats, the mean change on the question of each that the candidate was asked first."""
+    has_lost_first_questions: bool
+    """Those are surely worse by more than the bin margin."""
 
 
 def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str) -> NeedleComparison:
@@ -108,20 +122,30 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
     pairs = {bin: _pairs(old, new, bin) for bin in spreads}
     changes = {bin: _bin_change(bin, rows, differences) for bin, rows in pairs.items()}
     before = fmean([changes[bin].baseline for bin in weights], list(weights.values())) if weights else math.nan
-    gate = replace(gate, baseline_score=before)
-    estimate, verdict = gate.estimate(weights, spreads), gate.verdict(weights, spreads)
+    observed = Observed(weights, spreads)
+    if _shares_chats(baseline):
+        by_chat = {bin: _by_chat(rows, old.values[bin]) for bin, rows in pairs.items()}
+        chats = {bin: list(map(_chat, own)) for bin, own in by_chat.items()}
+        observed = Observed(weights, spreads, chats, _first_questions(chain(*by_chat.values()), candidate))
+    estimate, verdict = gate.estimate(observed), gate.verdict(observed)
     unanswered = unanswered_bins(baseline, candidate, figure_name)
     rows = [row for bin in bins for row in pairs.get(bin, [])]
     maybe_cut = {row.id for row in rows} & (baseline.rows_maybe_cut | candidate.rows_maybe_cut)
+    guessing = guessing_score(baseline.settings.measurement.needles, metric)
+    obstacle = None
     is_held_back = bool(lacking or unanswered or maybe_cut)
+    if not (is_held_back or verdict is Verdict.FAIL):
+        obstacle = low_baseline(old.estimate(aggregate), guessing, gate.margin, would_pass=verdict is Verdict.PASS)
+        obstacle = obstacle or smaller_window(baseline, candidate, bins)
+        is_held_back = bool(obstacle)
     if is_held_back and verdict is Verdict.PASS:
         verdict = Verdict.UNDECIDED
     lost = [row for row in rows if row.candidate < row.baseline - TIE]
     wins = sum(row.candidate > row.baseline + TIE for row in rows)
     needs_more_pairs = verdict is Verdict.UNDECIDED and not is_held_back
-    needed = _rows_needed(gate, weights, spreads) if needs_more_pairs else {}
+    needed = _rows_needed(gate, observed) if needs_more_pairs else {}
     has_enough = needed and all(count <= candidate.in_source[bin] for bin, count in needed.items())
-    collapsed = gate.collapsed_bins(spreads)
+    collapsed = gate.collapsed_bins(observed)
     return NeedleComparison(
         needles=baseline.settings.measurement.needles,
         figure=aggregate.name,
@@ -151,11 +175,17 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
         bins_in_part=range_label(
             sorted(set(map(bin_of_id, baseline.out_of_range | candidate.out_of_range)) & set(bins))
         ),
-        is_sequential=gate.available is not None,
+        is_sequential=gate.available is not None or gate.draws_chats,
         bins_compared=range_label(bins),
         bins_not_compared=range_label(sorted((old.by_bin.keys() | new.by_bin.keys()) - set(bins))),
         bins_unanswered=range_label(unanswered),
         rows_maybe_cut=len(maybe_cut),
+        obstacle=obstacle,
+        guessing=guessing,
+        baseline_window=baseline.window,
+        candidate_window=candidate.window,
+        first_questions=observed.first_questions.mean if observed.first_questions else None,
+        has_lost_first_questions=gate.has_lost_first_questions(observed),
     )
 
 
@@ -215,8 +245,11 @@ def unpairable_rows(baseline: Run, candidate: Run) -> set[str]:
 
 def one_look_gate(gate: Gate, baseline: Run) -> Gate:
     """DeepMind's few chats are the whole of its set, so a verdict there is about those alone."""
-    shares_chats = any(result.transcript for result in baseline.results.values())
-    return replace(gate, draws_chats=shares_chats and not baseline.settings.measurement.is_deepminds)
+    return replace(gate, draws_chats=_shares_chats(baseline) and not baseline.settings.measurement.is_deepminds)
+
+
+def _shares_chats(run: Run) -> bool:
+    return any(result.transcript for result in run.results.values())
 
 
 def sequential_gate(gate: Gate, pool: Mapping[str, int], baseline: Run, candidate: Run) -> Gate:
@@ -241,10 +274,28 @@ def _bin_change(bin: Bin, rows: list[RowChange], differences: Differences) -> Bi
     return BinChange(bin.label, len(rows), before, after, estimate.mean, estimate.low, estimate.high)
 
 
-def _rows_needed(gate: Gate, weights: Mapping[Bin, float], spreads: Mapping[Bin, Spread]) -> dict[Bin, int]:
+def _by_chat(rows: list[RowChange], values: Mapping[str, RowMean]) -> list[list[RowChange]]:
+    chats = defaultdict(list)
+    for row in rows:
+        chats[values[row.id].cluster].append(row)
+    return list(chats.values())
+
+
+def _chat(rows: list[RowChange]) -> Chat:
+    return Chat(len(rows), fmean(row.baseline for row in rows), fmean(row.candidate for row in rows))
+
+
+def _first_questions(chats: Iterable[list[RowChange]], candidate: Run) -> Spread | None:
+    """A chat with one question is left out, since nothing sets that question apart."""
+    started = {result.row: result.started for result in candidate.results.values() if result.epoch == 1}
+    firsts = [min(rows, key=lambda row: (started.get(row.id, ""), row.id)) for rows in chats if len(rows) > 1]
+    return spread_of([RowMean(row.candidate - row.baseline, row.id) for row in firsts]) if firsts else None
+
+
+def _rows_needed(gate: Gate, observed: Observed) -> dict[Bin, int]:
     """The rows in each bin that would decide it, if the new ones were like these."""
     for step in range(1, 76):  # up to about a thousand times as many
-        larger = {bin: spreads[bin].times(1.1**step) for bin in weights}
-        if gate.verdict(weights, larger) is not Verdict.UNDECIDED:
-            return {bin: math.ceil(spread.rows) for bin, spread in larger.items()}
+        larger = observed.times(1.1**step)
+        if gate.verdict(larger) is not Verdict.UNDECIDED:
+            return {bin: math.ceil(spread.rows) for bin, spread in larger.spreads.items()}
     return {}

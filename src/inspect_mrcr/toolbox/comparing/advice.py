@@ -4,13 +4,16 @@ import math
 from dataclasses import dataclass
 
 from inspect_mrcr._util.console import shell_command
+from inspect_mrcr._util.redaction import without_home
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin, M, bin_of_id, count_by_bin
 from inspect_mrcr.toolbox.analysis.aggregates import range_label
 from inspect_mrcr.toolbox.analysis.comparison import NeedleComparison
 from inspect_mrcr.toolbox.analysis.gate import QUESTIONS_PER_CHAT, Verdict
+from inspect_mrcr.toolbox.analysis.obstacles import Obstacle
 from inspect_mrcr.toolbox.comparing.budget import Budget
 from inspect_mrcr.toolbox.comparing.sides import Side
+from inspect_mrcr.toolbox.ledger.places import Logs, listed_places
 from inspect_mrcr.toolbox.ledger.records import Status
 
 FEWEST_GENERATED, MOST_GENERATED = 500, 10_000
@@ -33,16 +36,16 @@ def advise(
     is_short_of_budget: bool,
 ) -> list[Advice]:
     def compare(**changed: object) -> str:
-        words = ["mrcr", "compare", baseline.places[0], candidate.places[0]]
-        for name, value in (flags | changed).items():
-            flag = f"--{name.replace('_', '-')}"
-            if value is not None:
-                words += [flag] if value is True else [flag, as_typed(value)]
-        return shell_command(words)
+        return compare_command(baseline.places, candidate.places, flags | changed)
 
     undecided = [result for result in results if result.verdict is Verdict.UNDECIDED]
     if not undecided:
         return []
+    if blocked := next((result for result in undecided if result.obstacle), None):
+        if blocked.obstacle is Obstacle.SMALLER_WINDOW:
+            return _run_with_larger_window(candidate)
+        report = shell_command(["mrcr", "report", *baseline.places])
+        return [Advice("To see why the baseline fails, as it would with a wrong chat template", report)]
     if budget and is_short_of_budget:
         larger = compare(top_up=True, **budget.doubled())
         return [Advice("The budget is spent. A larger one goes on from here", larger, True)]
@@ -62,12 +65,32 @@ def advise(
         tokens = f"{math.ceil(sum(map(_generous_tokens, undecided)) / M)}m"
         return [Advice("To buy rows until there is a verdict", compare(top_up=True, budget_tokens=tokens), True)]
     else:
-        reason = "There are too few rows to decide. Make a larger set, and run both sides on it with -T data="
+        reason = "There are too few rows to decide. Make a larger set, and run both sides on it"
         advice = [Advice(reason, _generate(hardest))]
     # It comes last, since a margin that is chosen after the result proves nothing.
     widest = math.ceil(100 * max(-result.low for result in undecided)) / 100
     reason = f"Only if you would have accepted a loss of {widest:g} before you saw these rows"
     return [*advice, Advice(reason, compare(margin=widest))]
+
+
+def compare_command(baseline: Logs, candidate: Logs, flags: dict[str, object]) -> str:
+    """A list stands for a flag that is repeated."""
+    words = ["mrcr", "compare", *(without_home(listed_places(side)[0]) for side in (baseline, candidate))]
+    for name, value in flags.items():
+        flag = f"--{name.replace('_', '-')}"
+        for each in value if isinstance(value, list) else [value]:
+            if each is True:
+                words.append(flag)
+            elif each is not None and each is not False:
+                words += [flag, as_typed(each)]
+    return shell_command(words)
+
+
+def _run_with_larger_window(candidate: Side) -> list[Advice]:
+    if not candidate.can_run:
+        return []
+    reason = "Serve the candidate with the baseline's window, run this, and compare again"
+    return [Advice(reason, _resume(candidate, "--overflow"))]
 
 
 def _finish(side: Side, replaced: Side | None) -> list[Advice]:

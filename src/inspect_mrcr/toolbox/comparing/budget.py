@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -10,6 +10,7 @@ from inspect_mrcr._util.console import duration
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.options.values import Typed, parse_seconds, parse_size
+from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.forecast import Forecast
 from inspect_mrcr.runtime.meter import Meter, TimeMeter
@@ -23,6 +24,8 @@ from inspect_mrcr.toolbox.report.wording import joined
 # Few of the writings are longer than this, in tokens.
 LONG_ANSWER = 1000
 
+RowsByBin = Mapping[Bin, list[Entry]]
+
 
 @dataclass(frozen=True)
 class Budget(ABC):
@@ -34,6 +37,10 @@ class Budget(ABC):
     @abstractmethod
     def foreseen(self, run: Run, requests: list[Entry]) -> float:
         """This only sizes a step. It is the meter that holds the budget."""
+
+    @abstractmethod
+    def row_costs(self, run: Run, rows: RowsByBin) -> dict[Bin, float]:
+        """What one of each bin's rows takes, going by the run so far. It is 0 where nothing shows that."""
 
     @abstractmethod
     def meter(self, run: Run, left: float) -> Meter: ...
@@ -54,6 +61,9 @@ class TokenBudget(Budget):
         times_sent = tokens / sum(result.prompt_tokens for result in sent) if sent else 1
         return times_sent * sum(entry.prompt_tokens for entry in requests)
 
+    def row_costs(self, run: Run, rows: RowsByBin) -> dict[Bin, float]:
+        return {bin: self.foreseen(run, entries) / len(entries) for bin, entries in rows.items()}
+
     def meter(self, run: Run, left: float) -> Meter:
         return Meter(left, cost_of=lambda usage: usage.sent)
 
@@ -68,6 +78,14 @@ class TimeBudget(Budget):
     def foreseen(self, run: Run, requests: list[Entry]) -> float:
         """A server's first rows say too little of its pace, so steps keep their size until the time is up."""
         return 0
+
+    def row_costs(self, run: Run, rows: RowsByBin) -> dict[Bin, float]:
+        if not any(result.transcript for result in run.results.values()):
+            forecast = forecast_for_more(run, PriceBook())  # rows overlap, so their own times have to be fitted
+            return {bin: (forecast.seconds(entries) or 0) / len(entries) for bin, entries in rows.items()}
+        # Shared chats go one at a time, so the clock shows what they take, with or without a cache.
+        bought = {bin: [result for result in run.top_up_requests if result.bin == bin] for bin in rows}
+        return {bin: seconds_spent(results) / max(1, len(results)) for bin, results in bought.items()}
 
     def meter(self, run: Run, left: float) -> Meter:
         return TimeMeter(left)
@@ -89,6 +107,11 @@ class DollarBudget(Budget):
     def foreseen(self, run: Run, requests: list[Entry]) -> float:
         cost = self._forecast(run).cost(requests)
         return cost.most if cost else math.inf
+
+    def row_costs(self, run: Run, rows: RowsByBin) -> dict[Bin, float]:
+        forecast = forecast_for_more(run, self.prices)
+        costs = {bin: forecast.cost(entries) for bin, entries in rows.items()}
+        return {bin: cost.expected / len(rows[bin]) if cost else 0 for bin, cost in costs.items()}
 
     def meter(self, run: Run, left: float) -> Meter:
         forecast = self._forecast(run)

@@ -1,17 +1,21 @@
 """`mrcr compare`: is a candidate within a margin of its baseline?"""
 
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.console import notify, printable
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.redaction import without_home
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.options.values import Typed, parse_choice, parse_list, parse_whole
+from inspect_mrcr.options.values import Typed, as_typed, parse_choice, parse_list, parse_whole
 from inspect_mrcr.runtime.providers.price_book import Prices, read_prices
 from inspect_mrcr.toolbox.analysis.comparison import NeedleComparison, compare_rows, one_look_gate, sequential_gate
 from inspect_mrcr.toolbox.analysis.gate import Gate, Verdict
 from inspect_mrcr.toolbox.analysis.losses import mixture_of
-from inspect_mrcr.toolbox.comparing.advice import Advice, advise
+from inspect_mrcr.toolbox.comparing.addresses import AddressOptions, is_address, started
+from inspect_mrcr.toolbox.comparing.advice import Advice, advise, compare_command
 from inspect_mrcr.toolbox.comparing.budget import budget_of, spent_by_side
 from inspect_mrcr.toolbox.comparing.pair import Pair
 from inspect_mrcr.toolbox.comparing.sides import Side, read_side, refuse_one_model_for_both, replaced_side
@@ -69,11 +73,17 @@ def compare_runs(
     model_cost_config: str | Path | None = None,
     force: bool = False,
     trust: bool = False,
+    same_server: bool = False,
+    model: str | Sequence[str] = (),
+    data: str | Path | None = None,
+    bins: Typed = None,
+    log_dir: str | Path | None = None,
 ) -> Comparison:
     """Compare two lines on the rows that both ran.
 
     Args:
-        baseline: The logs of one line, or a per-row table that `mrcr report --rows` printed.
+        baseline: The logs of one run, a per-row table that `mrcr report --rows` printed, or a server's address.
+            An address starts a new run, and needs `top_up`.
         candidate: The same.
         margin: How far the candidate's figure may fall.
         bin_margin: How far any one bin may fall. 1 turns that check off.
@@ -83,11 +93,16 @@ def compare_runs(
         top_up: Run more rows until there is a verdict, or the budget is spent.
         budget: The dollars that top-ups may spend on each side, earlier calls included.
         budget_tokens: The same, in prompt tokens sent.
-        budget_time: The same, in time, such as `30m`. The two sides run in turn.
+        budget_time: The same, in time, such as `30m`.
         prices: As for `plan_sweep`.
         model_cost_config: As for `plan_sweep`.
         force: Go on although one model seems to have answered both sides, or a side's model has changed.
         trust: As for `resume_runs`.
+        same_server: Both sides ran at one address, and it still serves both, so both may be topped up.
+        model: The model to ask for at an address that offers several. Two names are for two addresses.
+        data: The set for an address. By default the other side's, or else the gate's own.
+        bins: The lengths for an address. By default the other side's, or else those to 128k that the baseline takes.
+        log_dir: Where an address's run gets a new folder, and the gate's set is kept. By default `logs/gate`.
 
     Raises:
         MrcrError: A side could not be read, or the two can't be compared.
@@ -98,15 +113,29 @@ def compare_runs(
     gate = Gate(margin, bin_margin)
     price_book = read_prices(prices, model_cost_config)
     allowance = budget_of(top_up, budget, budget_tokens, budget_time, price_book)
+    flags = _flags_to_repeat(gate, figure, metric, needles, prices, model_cost_config)
+    flags |= {"force": force, "trust": trust, "same_server": same_server}
+    names = [model] if isinstance(model, str) else model
+    for_addresses = AddressOptions(names, data, bins, log_dir)
+    reminder: AbstractContextManager[None] = nullcontext()
+    if is_address(baseline) or is_address(candidate):
+        if not allowance:
+            raise MrcrError("An address has no rows yet. Add --top-up and a budget, such as --budget-time 2h.")
+        sides = started({"baseline": baseline, "candidate": candidate}, for_addresses, needles, same_server)
+        baseline, candidate = sides["baseline"], sides["candidate"]
+        given = {"budget": budget, "budget_tokens": budget_tokens, "budget_time": budget_time}
+        reminder = _saying_how_to_go_on(compare_command(baseline, candidate, flags | {"top_up": True} | given))
+    elif unused := [name for name, value in vars(for_addresses).items() if value]:
+        raise MrcrError(f"--{unused[0].replace('_', '-')} is for a side that is an address. Leave it out.")
 
     folders_to_lock = tables_and_logs(baseline).logs + tables_and_logs(candidate).logs if top_up else []
-    with locked(folders_to_lock) as locks:
+    with reminder, locked(folders_to_lock) as locks:
         old, new = read_side(baseline, "baseline", top_up), read_side(candidate, "candidate", top_up)
         counts, not_run = _needle_counts(old, new, needles)
         runs = [(old.runs[count], new.runs[count]) for count in counts]
         if not force:
             refuse_one_model_for_both(runs)
-        replaced = replaced_side(old, new)
+        replaced = None if same_server else replaced_side(old, new)
         remarks, is_short_of_budget = [], False
         if allowance:
             remarks = [_stays_fixed(replaced)] if replaced else []
@@ -126,7 +155,6 @@ def compare_runs(
     verdict = _worst_verdict(results, is_whole=not (not_run or gaps))
     advice = []
     if verdict is Verdict.UNDECIDED and not gaps:
-        flags = _flags_to_repeat(gate, figure, metric, needles, force, trust)
         advice = advise(old, new, replaced, flags, results, allowance, is_short_of_budget)
     return Comparison(
         verdict=verdict,
@@ -153,21 +181,32 @@ def _worst_verdict(results: list[NeedleComparison], is_whole: bool) -> Verdict:
 
 
 def _flags_to_repeat(
-    gate: Gate, figure: str | None, metric: str, needles: Typed, force: bool, trust: bool
+    gate: Gate, figure: str | None, metric: str, needles: Typed, prices: Prices | None, price_file: str | Path | None
 ) -> dict[str, object]:
     """For the commands in the advice. A default is left out."""
-    flags: dict[str, object] = {"figure": figure, "needles": needles}
+    flags: dict[str, object] = {"figure": figure, "needles": needles and as_typed(needles)}
     if gate.margin != MARGIN:
         flags["margin"] = gate.margin
     if gate.bin_margin != BIN_MARGIN:
         flags["bin-margin"] = gate.bin_margin
     if metric != "official":
         flags["metric"] = metric
-    if force:
-        flags["force"] = True
-    if trust:
-        flags["trust"] = True
-    return flags
+    typed_prices = [f"{model}={as_typed(price)}".removeprefix("=") for model, price in (prices or {}).items()]
+    return flags | {"price": typed_prices, "model_cost_config": price_file and without_home(str(price_file))}
+
+
+@contextmanager
+def _saying_how_to_go_on(command: str) -> Iterator[None]:
+    """The command that the user typed would start again from nothing."""
+    go_on = f"An address always starts a new run. To go on with this one:\n\n    {printable(command)}"
+    notify(f"If this is stopped, go on with: {command}")
+    try:
+        yield
+    except MrcrError as error:
+        raise MrcrError(f"{error.message}\n{go_on}") from error
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(go_on)
+        raise
 
 
 def _mixtures(runs: list[tuple[Run, Run]], metric: str) -> list[str]:
@@ -188,8 +227,9 @@ def _needle_counts(old: Side, new: Side, needles: Typed) -> tuple[list[int], lis
 
 def _stays_fixed(side: Side) -> str:
     return (
-        f"The {side.role} stays fixed, because the other side ran later at the same address and would answer in its "
-        f"place. Only that side is topped up, within the {side.role}'s rows."
+        f"The {side.role} stays fixed, because the other side ran later at the same address and might answer in its "
+        f"place. Only that side is topped up, within the {side.role}'s rows. If the server still serves both, add "
+        "--same-server."
     )
 
 

@@ -1,5 +1,6 @@
 """The two runs that a top-up adds to, and which rows come next."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +12,7 @@ from inspect_mrcr.data.selection import fits, in_drawing_order
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.options.task_options import CHATS_AHEAD
 from inspect_mrcr.rules.bins import Bin, bin_of_id, count_by_bin
+from inspect_mrcr.runtime.forecast import PILOT_RATIO_DOUBT
 from inspect_mrcr.toolbox.analysis.aggregates import parse_aggregate, range_label
 from inspect_mrcr.toolbox.analysis.allocation import PerBin, next_step
 from inspect_mrcr.toolbox.analysis.comparison import (
@@ -22,12 +24,16 @@ from inspect_mrcr.toolbox.analysis.comparison import (
     unanswered_bins,
     unpairable_rows,
 )
-from inspect_mrcr.toolbox.analysis.gate import QUESTIONS_PER_CHAT, Gate
+from inspect_mrcr.toolbox.analysis.gate import Gate
+from inspect_mrcr.toolbox.comparing.budget import Budget
 from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LACKING, Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.arguments import Changes
 from inspect_mrcr.toolbox.resuming.rebuild import Rerun, missing_of, rerun_of
 from inspect_mrcr.toolbox.resuming.run_source import RunSource, load_source
+
+# DeepMind's chats are bought this many questions at a time.
+PART_OF_A_CHAT = 20
 
 Lot = list[Entry]
 """Rows that are bought together, because a server reads their chat only once."""
@@ -124,16 +130,32 @@ class Pair:
         paired = [self._entries[row].bin for row in self._paired()]
         return {bin: paired.count(bin) for bin in self._weights()}
 
-    def next_rows(self, is_affordable: Callable[[set[str]], bool], has_passed: bool) -> set[str]:
-        """`has_passed` says that only lacking rows still hold the verdict."""
+    def longest_untried(self) -> set[str]:
+        """Each bin's longest row that the baseline can take, unless it is a pair already. A cliff shows there first."""
+        weights, pairable = self._weights(), self._in_baselines_reach() - unpairable_rows(*self.both)
+        rows = [entry for entry in self._pool if entry.bin in weights and entry.id in pairable]
+        longest = {entry.bin: entry.id for entry in sorted(rows, key=lambda entry: entry.length)}
+        return set(longest.values()) - self._paired()
+
+    def _in_baselines_reach(self) -> set[str]:
+        """The rows that it has answered, and those that its window and its overflows leave no doubt of."""
+        baseline = self.runs["baseline"]
+        window = (baseline.window or math.inf) / (baseline.token_ratio or 1) * (1 - PILOT_RATIO_DOUBT)
+        overflows = baseline.rows_with(Status.OVERFLOW) & self._entries.keys()
+        limit = min([window, *(self._entries[row].length for row in overflows)])
+        return baseline.rows_with(Status.SCORED) | {entry.id for entry in self._pool if entry.length < limit}
+
+    def next_rows(self, budget: Budget, is_affordable: Callable[[set[str]], bool], has_passed: bool) -> set[str]:
+        """`has_passed` says that only the rows which are owed still hold the verdict."""
         baseline, candidate = self.both
         weights, had = self._weights(), self._paired_by_bin()
         owed = rows_lacking(candidate, baseline.rows_with(Status.SCORED))
         unanswered = unanswered_bins(baseline, candidate, self._figure_name)
         owed |= {row for row in baseline.rows_with(*LACKING) if bin_of_id(row) in unanswered}
+        longest = self.longest_untried()
         used = self._paired() | unpairable_rows(baseline, candidate)
         unused = [entry for entry in self._pool if entry.id not in used and entry.bin in weights]
-        unused.sort(key=self._urgency(owed))
+        unused.sort(key=self._urgency(owed | longest))
         lots_of = parts_of_chats if baseline.settings.measurement.is_deepminds else whole_chats
         lots = {bin: lots_of([entry for entry in unused if entry.bin == bin]) for bin in weights}
         waiting = {bin: [entry.id for lot in lots[bin] for entry in lot] for bin in weights}
@@ -141,19 +163,31 @@ class Pair:
         def added(per_bin: PerBin) -> set[str]:
             return {row for bin in weights for row in waiting[bin][: per_bin[bin] - had[bin]]}
 
-        row_costs = {bin: computed_per_row(lots[bin]) for bin in weights}
         sizes = {bin: list(map(len, lots[bin])) for bin in weights}
+        row_costs = self._row_costs(budget)
         step = next_step(self.gate, weights, row_costs, had, sizes, lambda per_bin: is_affordable(added(per_bin)))
         if added(step) and not has_passed:
             return added(step)
-        owed &= {entry.id for entry in unused}
+        owed = (owed | longest) & {entry.id for entry in unused}
         return owed if is_affordable(owed) else set()
+
+    def _row_costs(self, budget: Budget) -> dict[Bin, float]:
+        """In the budget's unit, for the sides that are topped up. Until every bin's is known, length stands in."""
+        rows = {bin: [entry for entry in self._pool if entry.bin == bin] for bin in self._weights()}
+        by_side = [budget.row_costs(self.runs[side], rows) for side in self._sources]
+        costs = {bin: sum(own[bin] for own in by_side) for bin in rows}
+        return costs if all(costs.values()) else {bin: bin.top for bin in rows}
 
     def _urgency(self, owed: set[str]) -> Callable[[Entry], tuple[bool, ...]]:
         """A row that one side has costs half as much, and a chat that has been begun may still be cached."""
         held = {row for run in self.both for row in run.rows_with(Status.SCORED)}
         begun = {self._entries[row].chat for row in held & self._entries.keys()}
-        return lambda entry: (entry.id not in owed, entry.id not in held, entry.chat not in begun)
+        in_reach = self._in_baselines_reach()
+
+        def lateness(entry: Entry) -> tuple[bool, ...]:
+            return entry.id not in owed, entry.id not in in_reach, entry.id not in held, entry.chat not in begun
+
+        return lateness
 
     def to_buy(self, side: str, rows: set[str]) -> list[Entry]:
         if side not in self._sources:
@@ -190,13 +224,6 @@ def whole_chats(rows: list[Entry]) -> list[Lot]:
 
 def parts_of_chats(rows: list[Entry]) -> list[Lot]:
     """A bin of DeepMind's set has so few chats that one of them may be all of it. They take turns."""
-    size = QUESTIONS_PER_CHAT
+    size = PART_OF_A_CHAT
     parts = [[chat[start : start + size] for start in range(0, len(chat), size)] for chat in whole_chats(rows)]
     return [lot for turn in zip_longest(*parts) for lot in turn if lot]
-
-
-def computed_per_row(lots: list[Lot]) -> float:
-    """The tokens that a server must read or write for one of these rows, on average."""
-    rows = [entry for lot in lots for entry in lot]
-    tokens = sum(lot[0].prompt_tokens for lot in lots) + sum(entry.answer_tokens for entry in rows)
-    return tokens / max(1, len(rows))

@@ -11,7 +11,7 @@ from inspect_mrcr.toolbox.ledger.places import Logs, listed_places, tables_and_l
 from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Skipped
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.ledger.serving import answerer_of_both, may_have_replaced
+from inspect_mrcr.toolbox.ledger.serving import answerer_of_both, may_have_replaced, share_own_address
 from inspect_mrcr.toolbox.ledger.table_reader import read_row_table
 from inspect_mrcr.toolbox.resuming.recovery import LogRecovery, recovered_runs
 
@@ -38,10 +38,12 @@ class Side:
 
 
 def replaced_side(baseline: Side, candidate: Side) -> Side | None:
-    """The one whose address the other took over, as on one GPU, where the two are served in turn."""
+    """The one whose address the other may have taken over, as on one GPU, where the two are served in turn."""
     earlier, later = sorted([baseline, candidate], key=lambda side: side.last_ran)
     for old, new in product(earlier.runs.values(), later.runs.values()):
-        if old.logs and later.last_ran > earlier.last_ran and may_have_replaced(new, old):
+        if not old.logs or later.last_ran == earlier.last_ran:
+            continue
+        if share_own_address(new, old) or may_have_replaced(new, old):
             return earlier
     return None
 

@@ -8,6 +8,7 @@ from inspect_mrcr._util.console import printable
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.toolbox.analysis.comparison import BinChange, NeedleComparison
 from inspect_mrcr.toolbox.analysis.gate import Verdict
+from inspect_mrcr.toolbox.analysis.obstacles import Obstacle
 from inspect_mrcr.toolbox.analysis.statistics import Estimate
 from inspect_mrcr.toolbox.comparing.budget import spent_lines
 from inspect_mrcr.toolbox.comparing.compare import Comparison
@@ -53,8 +54,15 @@ def _verdict(comparison: Comparison, result: NeedleComparison, scope: str) -> st
         words = f"Pass: the candidate is no more than {margin} worse{scope}."
     elif result.high < -comparison.margin:
         words = f"Fail: the candidate is more than {margin} worse."
-    elif result.verdict is Verdict.FAIL:
+    elif result.collapsed_bins:
         words = f"Fail: the candidate is more than {comparison.bin_margin:g} worse in {listed(result.collapsed_bins)}."
+    elif result.has_lost_first_questions:
+        words = (
+            f"Fail: the candidate is more than {comparison.bin_margin:g} worse on each chat's first question "
+            f"({result.first_questions:+.3f}), which is the one that misses a server's cache."
+        )
+    elif result.obstacle:
+        words = f"Undecided: {_obstacle(result, margin)}."
     elif result.rows_lacking:
         words = f"Undecided: the candidate lacks {result.rows_lacking:,} of the rows that the baseline answered."
     elif result.bins_unanswered:
@@ -76,6 +84,17 @@ def _verdict(comparison: Comparison, result: NeedleComparison, scope: str) -> st
     kind = "interval over all looks" if result.is_sequential else "95% interval"
     change = f"{result.difference:+.3f} ({kind} {result.low:+.3f} to {result.high:+.3f})"
     return f"{words} {figure} went from {result.baseline:.3f} to {result.candidate:.3f}, a change of {change}."
+
+
+def _obstacle(result: NeedleComparison, margin: str) -> str:
+    if result.obstacle is Obstacle.BASELINE_GUESSES:
+        return (
+            f"the baseline is not clearly better than guessing, which scores about {result.guessing:.2f}, so a loss "
+            "would not show"
+        )
+    if result.obstacle is Obstacle.BASELINE_TOO_LOW:
+        return f"the baseline's score is too low to fall by {margin}"
+    return "the baseline can take rows that are too long for the candidate"
 
 
 def _section(comparison: Comparison, result: NeedleComparison) -> Section:
@@ -108,6 +127,8 @@ def _facts(result: NeedleComparison) -> Iterator[str]:
             f"{result.ties:,}.{recovery} {result.flipped:.1%} of the rows flipped between right and wrong, and the "
             "more that flip, the more rows a verdict takes."
         )
+    if result.baseline_window and result.candidate_window and result.candidate_window < result.baseline_window:
+        yield f"The window went from {result.baseline_window:,} tokens to {result.candidate_window:,}."
     if result.rows_counted_zero:
         yield f"Rows that fitted only the baseline count as 0 for the candidate: {result.rows_counted_zero:,}."
     if result.rows_excluded:

@@ -241,6 +241,13 @@ class Run:
         """The window that its server last said that it serves."""
         return self._latest().window
 
+    @cached_property
+    def token_ratio(self) -> float | None:
+        """The model's count of a prompt over the bins' count."""
+        counted = [result for result in self.results.values() if result.status is Status.SCORED and result.usage]
+        ours = sum(result.prompt_tokens * usage.requests for result in counted for usage in result.usage)
+        return sum(usage.prompt for result in counted for usage in result.usage) / ours if ours else None
+
     def _latest(self) -> Result:
         return max(self.results.values(), key=lambda result: result.started, default=Result("", 1, Status.NOT_RUN))
 

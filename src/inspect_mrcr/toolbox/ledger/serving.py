@@ -5,8 +5,14 @@ from inspect_ai.log import read_eval_log_sample
 from inspect_mrcr._util.redaction import clean_address
 from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
 from inspect_mrcr.runtime.own_runs import own_run
-from inspect_mrcr.runtime.providers.model_facts import addresses_in_environment, same_for_one_server
-from inspect_mrcr.runtime.providers.table import ServerKind, name_at_provider, provider_of
+from inspect_mrcr.runtime.providers.model_facts import addresses_in_environment, is_hosted_address, same_for_one_server
+from inspect_mrcr.runtime.providers.table import (
+    ServerKind,
+    name_at_provider,
+    provider_facts,
+    provider_of,
+    usual_address,
+)
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS, up_to_date
@@ -28,24 +34,34 @@ def _named_in_sample(result: Result, model: str) -> Answerer:
 
 def answerer_of_both(one: Run, other: Run) -> Answerer | None:
     """A model that answered for both, although they asked one server for different ones."""
-    if not _share_a_server(one, other) or _name(one) == _name(other):
+    if not share_a_server(one, other) or _name(one) == _name(other):
         return None
     theirs = known_answerers(other)
     return next((own for own in known_answerers(one) if any(are_the_same(own, each) for each in theirs)), None)
 
 
+def share_own_address(one: Run, other: Run) -> bool:
+    """Whether both ran at one address where the user may serve whatever they like."""
+    if not share_a_server(one, other):
+        return False
+    model, address = one.settings.model, one.settings.address
+    if not address:
+        return provider_facts(model).is_self_hosted and bool(usual_address(model))
+    return not is_hosted_address(address)
+
+
 def may_have_replaced(later: Run, earlier: Run) -> bool:
-    """Whether the earlier run's requests, if they were sent now, might reach the later run's model."""
-    if not _share_a_server(later, earlier):
+    """Whether the earlier run's requests, if they were sent now, might reach the later run's model under its name."""
+    if not share_a_server(later, earlier):
         return False
     takes_any_name = later.server == ServerKind.LLAMA_CPP and any(each.loaded_model for each in later.answerers)
     if _name(later) != _name(earlier) and not takes_any_name:
         return False
-    if later.has_another_model_than(earlier):
+    if share_own_address(later, earlier) or provider_facts(later.settings.model).is_self_hosted:
         return True
-    if not (later.logs and earlier.logs):  # a saved table is always fixed
+    if later.has_another_model_than(earlier) or not (later.logs and earlier.logs):
         return True
-    # If their requests differ, that is what is being compared. If not, only the server can have differed.
+    # A hosted model that is asked the same thing twice is being compared with its earlier self.
     new, old = later.settings, earlier.settings
     return new.generation == old.generation and new.model_args == old.model_args
 
@@ -60,7 +76,7 @@ def whole_address(run: Run) -> str | None:
     return next((address for address in known if clean_address(address) == logged), logged)
 
 
-def _share_a_server(one: Run, other: Run) -> bool:
+def share_a_server(one: Run, other: Run) -> bool:
     if one.settings.is_imported or provider_of(one.settings.model) == "mrcr":
         return False
     return _place(one) == _place(other)

@@ -1,12 +1,14 @@
 """A run's model and solver, as arguments of Inspect's `eval`. A key is never taken from a log."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dotenv import find_dotenv, load_dotenv
 from inspect_ai.log import EvalLog, EvalSpec
-from inspect_ai.model import ModelCost, get_model
+from inspect_ai.model import GenerateConfig, Model, ModelCost, get_model
 from inspect_ai.solver import SolverSpec
 from inspect_ai.util import TokenLimit, registry_create
 
@@ -15,6 +17,7 @@ from inspect_mrcr._util.redaction import REDACTED, clean_address, clean_settings
 from inspect_mrcr.runtime.batches import refuse_batches_on
 from inspect_mrcr.runtime.demands import has_default_solver, registered_solvers, solver_file
 from inspect_mrcr.runtime.providers.price_book import PriceBook
+from inspect_mrcr.runtime.providers.servers.keys import ADDRESS_ACCOUNT, only_the_servers_key
 from inspect_mrcr.runtime.providers.table import account_of
 from inspect_mrcr.toolbox.ledger.settings import TRANSPORT_ARGS
 from inspect_mrcr.toolbox.resuming.widening import WIDENING
@@ -46,7 +49,22 @@ class Changes:
             )
 
 
-def model_arguments(header: EvalLog, address: str | None, changes: Changes, facts: list[str]) -> dict[str, Any]:
+@dataclass(frozen=True)
+class ModelSpec:
+    """Making the model may need a key or load weights, so that waits until rows are sent."""
+
+    name: str
+    address: str | None
+    args: dict[str, Any] = field(default_factory=dict)
+    config: GenerateConfig = field(default_factory=GenerateConfig)
+
+    def load(self) -> Model:
+        load_dotenv(find_dotenv(usecwd=True))  # as `eval` would
+        with only_the_servers_key() if account_of(self.name) == ADDRESS_ACCOUNT else nullcontext():
+            return get_model(self.name, base_url=self.address, config=self.config, **self.args)
+
+
+def model_spec(header: EvalLog, address: str | None, changes: Changes, facts: list[str]) -> ModelSpec:
     spec = header.eval
     for name, value in changes.model_args.items():
         logged = spec.model_args.get(name)
@@ -70,7 +88,7 @@ def model_arguments(header: EvalLog, address: str | None, changes: Changes, fact
     if config.get("batch"):
         refuse_batches_on(account_of(spec.model).partition("/")[2])
         config.pop("max_transient_retries", None)  # Inspect refuses the two together
-    return config | {"model": spec.model, "model_base_url": address, "model_args": model_args}
+    return ModelSpec(spec.model, address, model_args, GenerateConfig(**config))
 
 
 def _in_words(address: str | None) -> str:

@@ -1,18 +1,14 @@
 """The task that runs what a run lacks."""
 
-from asyncio import CancelledError
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
-from inspect_ai import Task, eval, task_with
+from inspect_ai import Task, task_with
 from inspect_ai.log import EvalLog, EvalSpec
 from inspect_ai.scorer import Scorer
-from inspect_ai.util import DisplayType
 
 import inspect_mrcr.tasks as tasks
-from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.selection import draw, out_of_range
 from inspect_mrcr.log_schema import (
@@ -26,29 +22,15 @@ from inspect_mrcr.log_schema import (
 )
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.runtime.batch_record import uncollected_batches
-from inspect_mrcr.runtime.faults import Fault
-from inspect_mrcr.runtime.liveness import mark_as_dead
-from inspect_mrcr.runtime.meter import Meter
 from inspect_mrcr.runtime.watch import RunWatch
-from inspect_mrcr.toolbox.ledger.logs import read_logs
-from inspect_mrcr.toolbox.ledger.places import find_logs
-from inspect_mrcr.toolbox.ledger.records import Key, Log, Status, TopUp
+from inspect_mrcr.toolbox.ledger.records import Key, Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import score_names
 from inspect_mrcr.toolbox.ledger.serving import known_answerers
-from inspect_mrcr.toolbox.resuming.arguments import SENDING, Changes, model_arguments, solver_arguments
-from inspect_mrcr.toolbox.resuming.own_files import folders_of, home_of
+from inspect_mrcr.toolbox.resuming.arguments import SENDING, Changes, ModelSpec, model_spec, solver_arguments
+from inspect_mrcr.toolbox.resuming.own_files import folders_of
 from inspect_mrcr.toolbox.resuming.run_source import RunSource, load_source
 from inspect_mrcr.toolbox.resuming.widening import WIDENING, bins_asked_for, rows_held, widened_selections
-
-
-class Sent(NamedTuple):
-    logs: list[Log]
-    was_interrupted: bool = False
-    outage: Fault | None = None
-    """The fault of a server that was down when the run ended."""
-    refusal: str | None = None
-    """What to tell the user, if it met another model or a lost batch. Only `--force` goes on from there."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +39,14 @@ class Rerun:
     missing: set[Key] = field(default_factory=set)
     entries: dict[Key, Entry] = field(default_factory=dict)
     task: Task | None = None
+    model: ModelSpec | None = None
     eval_arguments: dict[str, Any] = field(default_factory=dict)
     facts: list[str] = field(default_factory=list)
     """What it would load, and where it would send."""
 
     @property
     def is_batched(self) -> bool:
-        return bool(self.eval_arguments.get("batch"))
+        return bool(self.model and self.model.config.batch)
 
     @cached_property
     def in_batches(self) -> set[Key]:
@@ -72,41 +55,11 @@ class Rerun:
         sent = {(request.row, request.epoch) for batch in batches for request in batch.requests.values()}
         return sent & self.entries.keys()
 
-    def send(
-        self, outage: Fault | None = None, show_warning: Callable[[str], None] | None = None, meter: Meter | None = None
-    ) -> Sent:
-        """After an `outage`, rows try only once until one is answered. `show_warning` replaces Inspect's display."""
-        if not self.task:
-            return Sent([], outage=outage)
-        watch = cast(RunWatch, self.task.early_stopping)
-        watch.outage = outage
-        watch.meter = meter
-        if show_warning:
-            watch.on_warning = show_warning
-        display: DisplayType | None = "none" if show_warning else None
-        folder = self.eval_arguments["log_dir"]
-        before = set(find_logs(folder, recursive=False))
-        try:
-            headers = eval(self.task, **self.eval_arguments, display=display, log_header_only=True)
-        except CancelledError:  # as after SIGTERM
-            headers = []
-        except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
-            raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
-        # After Ctrl-C, Inspect returns no log although it has written one.
-        written, _ = read_logs(sorted(set(find_logs(folder, recursive=False)) - before))
-        own = [log for log in written if self.run.logs[0].task_id in log.continues]
-        if unfinished := next((log for log in own if log.is_open), None):
-            mark_as_dead(unfinished.eval_id)
-            raise MrcrError(f"Inspect could not finish its log in {folder}. Free some space, and run this again.")
-        was_interrupted = not headers or headers[0].status == "cancelled"
-        refusal = self._stopped_by(watch.model_change) if watch.model_change else watch.lost_batch
-        return Sent(own, was_interrupted, watch.outage, refusal)
-
-    def _stopped_by(self, model_change: str) -> str:
-        return (
-            f"Stopped {self.run.name}. {model_change} None of the new model's replies count. Serve the earlier model "
-            "again, or start a new run. If they are the same model, or you want the two in one score, add --force."
-        )
+    @property
+    def watch(self) -> RunWatch:
+        """Through this, a command steers the run and learns how it ended."""
+        assert self.task
+        return cast(RunWatch, self.task.early_stopping)
 
 
 def rebuild(run: Run, again: set[Key], changes: Changes) -> Rerun:
@@ -156,11 +109,13 @@ def rerun_of(
     record, header = run.logs[-1].record, source.header
     build_task = getattr(tasks, source.rows.options.protocol.task)
     task = build_task(**source.options, **_shaping_options(run, header.eval, changes))
-    task_with(task, scorer=_scorers_as_named(task, header))
+    rows = by_row(missing)
+    samples = task.dataset.filter(lambda sample: sample.id in rows)  # Inspect is slow to find `sample_id` in many
+    task_with(task, dataset=samples, scorer=_scorers_as_named(task, header), tags=header.eval.tags)
     resume = ResumeRecord(
         format=FORMAT,
         continues=sorted(run.task_ids),
-        epochs=by_row(missing),
+        epochs=rows,
         asked=by_row(run.asked | missing),
         expects=[] if changes.force else known_answerers(run),
         selections=[selection.as_json() for selection in selections],
@@ -178,12 +133,13 @@ def rerun_of(
     watch.buys_lost_batches, watch.other_log_folders = changes.force, folders_of(run)
 
     facts = [f"Data: {source.options['data'] or record.dataset}"]
-    arguments = model_arguments(header, source.address, changes, facts)
+    model = model_spec(header, source.address, changes, facts)
+    arguments = _run_arguments(header.eval, missing)
     if not source.untrusted:
         arguments |= solver_arguments(header, source.folders, changes, facts)
-    arguments |= _run_arguments(run, header.eval, missing)
     entries = {entry.id: entry for entry in source.rows.entries}
-    return Rerun(run, missing, {key: entries[key[0]] for key in missing}, task, arguments, facts + source.untrusted)
+    to_send = {key: entries[key[0]] for key in missing}
+    return Rerun(run, missing, to_send, task, model, arguments, facts + source.untrusted)
 
 
 def _scorers_as_named(task: Task, header: EvalLog) -> dict[str, Scorer]:
@@ -201,15 +157,9 @@ def _shaping_options(run: Run, spec: EvalSpec, changes: Changes) -> dict[str, An
     return options
 
 
-def _run_arguments(run: Run, spec: EvalSpec, missing: set[Key]) -> dict[str, Any]:
+def _run_arguments(spec: EvalSpec, missing: set[Key]) -> dict[str, Any]:
     rows, epochs = list(by_row(missing)), max(epoch for _, epoch in missing)
-    return {
-        "sample_id": rows,
-        "epochs": epochs,
-        "log_dir": home_of(run),
-        "log_model_api": spec.config.log_model_api,
-        "tags": spec.tags,
-    }
+    return {"sample_id": rows, "epochs": epochs, "log_model_api": spec.config.log_model_api}
 
 
 def _every_epoch(rows: set[str], epochs: int) -> set[Key]:

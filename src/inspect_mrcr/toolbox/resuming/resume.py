@@ -24,6 +24,7 @@ from inspect_mrcr.toolbox.resuming.joining import join_logs
 from inspect_mrcr.toolbox.resuming.locks import Locks, locked
 from inspect_mrcr.toolbox.resuming.rebuild import Rerun, rebuild
 from inspect_mrcr.toolbox.resuming.recovery import LogRecovery, recovered_runs, unproven_results
+from inspect_mrcr.toolbox.resuming.sending import Sent, send
 
 
 @dataclass(frozen=True)
@@ -124,8 +125,11 @@ def _finish(reruns: list[Rerun], announced: list[ResumedLine], locks: Locks) -> 
     outages: dict[tuple[str, str | None], Fault | None] = {}
     for place, rerun in enumerate(reruns):
         server = rerun.run.settings.model, rerun.run.settings.address
-        sent = rerun.send(outages.get(server))
-        outages[server] = sent.outage
+        sent = Sent([])
+        if rerun.task:
+            rerun.watch.outage = outages.get(server)
+            [sent] = send([rerun])
+            outages[server] = sent.outage
         whole = rerun.run.with_logs(sent.logs)
         if sent.refusal:
             errors.append(sent.refusal)

@@ -96,13 +96,22 @@ def _found_in(folders: list[Path], data: Path) -> Path | None:
     return next((folder / data for folder in folders if (folder / data).exists()), None)
 
 
+def logged_data(run: Run, spec: EvalSpec) -> str | None:
+    """The task's `data` option, with a relative path found again."""
+    typed = spec.task_args.get("data")
+    return None if typed is None else _found(as_typed(typed), likely_folders_of(run, spec))
+
+
+def _found(data: str, folders: list[Path]) -> str:
+    return data if data.lower() == "demo" else str(_found_in(folders, Path(data).expanduser()) or data)
+
+
 def _source_options(run: Run, spec: EvalSpec, changes: Changes, new_bins: set[Bin] | None) -> dict[str, Any]:
     record, data = run.logs[-1].record, changes.task_args.get("data")
-    folders = [Path.cwd()]
-    if data is None and spec.task_args.get("data") is not None:
-        data, folders = as_typed(spec.task_args["data"]), likely_folders_of(run, spec)
-    if isinstance(data, str | Path) and str(data).lower() != "demo":
-        data = str(_found_in(folders, Path(data).expanduser()) or data)
+    if data is None:
+        data = logged_data(run, spec)
+    elif isinstance(data, str | Path):
+        data = _found(str(data), [Path.cwd()])
 
     options: dict[str, Any] = {"needles": record.needles, "data": data, "bins": "all"}
     if new_bins is not None:

@@ -16,9 +16,10 @@ from inspect_mrcr._util.memory import in_batches
 from inspect_mrcr._util.redaction import clean_text
 from inspect_mrcr.data.provenance import RECIPE_KEY, SET_FORMAT
 from inspect_mrcr.options.values import Typed, parse_whole, parse_whole_bins
-from inspect_mrcr.rules.bins import K, M, bins_between, count_by_bin
+from inspect_mrcr.rules.bins import Bin, K, M, bins_between, count_by_bin
 from inspect_mrcr.toolbox.synthesis.assembler import plan_rows
 from inspect_mrcr.toolbox.synthesis.gathering import Gatherer
+from inspect_mrcr.toolbox.synthesis.material import Material
 from inspect_mrcr.toolbox.synthesis.model_writer import ModelWriter
 from inspect_mrcr.toolbox.synthesis.other_sets import Exclusion, is_set, texts_to_exclude, writings_of_set
 from inspect_mrcr.toolbox.synthesis.text_files import TextReader, read_passages
@@ -124,28 +125,35 @@ def generate_set(
         texts = read_writings(Path(writings).expanduser(), reader, key_column, text_column)
         source, assembler = "the user's", gatherer.from_texts(texts)
 
-    recipe = {
-        "format": SET_FORMAT,
-        "needles": count,
-        "bins": [bin.label for bin in chosen_bins],
-        "per_bin": rows_per_bin,
-        "seed": seed,
-        "writings": clean_text(source),  # a model may be named by its checkpoint's path
-        "documents": bool(passages),
-        "material_sha256": assembler.material.sha256,
-    }
-    if questions > 1:
-        recipe["questions_per_chat"] = questions
+    recipe = recipe_of(count, chosen_bins, rows_per_bin, seed, questions, source, assembler.material)
     if assembler.material.write_needle:
         recipe["edition"] = EDITION
     if excluded:
         recipe["excluded_texts"] = len(excluded)
-    _write(path, assembler.rows(), len(plans), recipe)
+    write_set(path, assembler.rows(), len(plans), recipe)
     rows = count_by_bin(plan.bin for plan in plans)
     return GeneratedSet(path, rows, recipe, len(assembler.answers_used), len(assembler.texts_used))
 
 
-def _write(path: Path, rows: Iterable[dict[str, Any]], total: int, recipe: dict[str, Any]) -> None:
+def recipe_of(
+    needles: int, bins: Sequence[Bin], per_bin: int, seed: int, questions: int, source: str, material: Material
+) -> dict[str, Any]:
+    recipe = {
+        "format": SET_FORMAT,
+        "needles": needles,
+        "bins": [bin.label for bin in bins],
+        "per_bin": per_bin,
+        "seed": seed,
+        "writings": clean_text(source),  # a model may be named by its checkpoint's path
+        "documents": bool(material.passages),
+        "material_sha256": material.sha256,
+    }
+    if questions > 1:
+        recipe["questions_per_chat"] = questions
+    return recipe
+
+
+def write_set(path: Path, rows: Iterable[dict[str, Any]], total: int, recipe: dict[str, Any]) -> None:
     schema = SCHEMA.with_metadata({RECIPE_KEY: json.dumps(recipe)})
     with (
         writing_errors(path),

@@ -84,6 +84,10 @@ async def _identify(address: Address, name: str) -> Server | None:
     return await _lm_studio(address, name) or await _litellm(address, name)
 
 
+async def model_names(address: Address) -> list[str]:
+    return [entry["id"] for entry in await _served(address) if isinstance(entry.get("id"), str)]
+
+
 async def _served(address: Address) -> list[dict[str, Any]]:
     return listed(await address.get("/v1/models"), "data")
 

@@ -1,0 +1,86 @@
+"""Runs the tasks that `rebuild.py` makes, and reads back the logs that they wrote."""
+
+from asyncio import CancelledError
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+from inspect_ai import Task, eval, task_with
+from inspect_ai.log import EvalLog, EvalSpec
+from inspect_ai.util import DisplayType
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.log_schema import RESUME_KEY
+from inspect_mrcr.runtime.faults import Fault
+from inspect_mrcr.runtime.inspect_adapter.side_by_side import side_by_side
+from inspect_mrcr.runtime.liveness import mark_as_dead
+from inspect_mrcr.toolbox.ledger.logs import read_logs
+from inspect_mrcr.toolbox.ledger.places import find_logs
+from inspect_mrcr.toolbox.ledger.records import Log
+from inspect_mrcr.toolbox.ledger.serving import share_a_server
+from inspect_mrcr.toolbox.resuming.own_files import home_of
+from inspect_mrcr.toolbox.resuming.rebuild import Rerun
+
+
+class Sent(NamedTuple):
+    logs: list[Log]
+    was_interrupted: bool = False
+    outage: Fault | None = None
+    """The fault of a server that was down when the run ended."""
+    refusal: str | None = None
+    """What to tell the user, if it met another model or a lost batch. Only `--force` goes on from there."""
+
+
+def can_go_together(one: Rerun, other: Rerun) -> bool:
+    """One call of `eval` has one set of arguments, and two runs on one server would only spoil each other's cache."""
+    is_one_run = bool(one.run.task_ids & other.run.task_ids)
+    return one.eval_arguments == other.eval_arguments and not (is_one_run or share_a_server(one.run, other.run))
+
+
+def send(reruns: Sequence[Rerun], display: DisplayType | None = None) -> list[Sent]:
+    """Several run at the same time. They must be able to go together."""
+    folders = [home_of(rerun.run) for rerun in reruns]
+    before = set(find_logs(folders, recursive=False))
+    try:
+        headers = _evaluate(reruns, display)
+    except CancelledError:  # as after SIGTERM
+        headers = []
+    except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
+        raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
+    # After Ctrl-C, Inspect returns no log although it has written one.
+    written, _ = read_logs(sorted(set(find_logs(folders, recursive=False)) - before))
+    was_interrupted = len(headers) < len(reruns) or any(header.status == "cancelled" for header in headers)
+    return [_sent(rerun, written, was_interrupted) for rerun in reruns]
+
+
+def _evaluate(reruns: Sequence[Rerun], display: DisplayType | None) -> list[EvalLog]:
+    def folder_of(spec: EvalSpec) -> str:
+        continues = (spec.metadata or {})[RESUME_KEY]["continues"]
+        return next(home_of(rerun.run) for rerun in reruns if rerun.run.logs[0].task_id in continues)
+
+    tasks = list(map(_with_its_model, reruns))
+    models = [task.model for task in tasks if task.model]
+    arguments: dict[str, Any] = {"log_dir": home_of(reruns[0].run), **reruns[0].eval_arguments}
+    with side_by_side(folder_of, models) if len(tasks) > 1 else nullcontext():
+        return eval(tasks, model=None, max_tasks=len(tasks), display=display, log_header_only=True, **arguments)
+
+
+def _with_its_model(rerun: Rerun) -> Task:
+    assert rerun.task
+    assert rerun.model
+    return task_with(rerun.task, model=rerun.model.load(), config=rerun.task.config.merge(rerun.model.config))
+
+
+def _sent(rerun: Rerun, written: list[Log], was_interrupted: bool) -> Sent:
+    run, watch = rerun.run, rerun.watch
+    own = [log for log in written if run.logs[0].task_id in log.continues]
+    if unfinished := next((log for log in own if log.is_open), None):
+        mark_as_dead(unfinished.eval_id)
+        raise MrcrError(f"Inspect could not finish its log in {home_of(run)}. Free some space, and run this again.")
+    refusal = watch.lost_batch
+    if watch.model_change:
+        refusal = (
+            f"Stopped {run.name}. {watch.model_change} None of the new model's replies count. Serve the earlier model "
+            "again, or start a new run. If they are the same model, or you want the two in one score, add --force."
+        )
+    return Sent(own, was_interrupted, watch.outage, refusal)
