@@ -1,46 +1,33 @@
-"""How long `mrcr compare --top-up` takes on shared and on unshared chats, between two real vLLM servers.
+"""Our own share of a verdict: the time of `mrcr compare` between two servers that answer at once, and always right.
 
-    MRCR_REAL_SERVERS=FOLDER VLLM_PYTHON=PYTHON python benchmarks/gate_time.py
+    python benchmarks/gate_time.py DATA
 
-Both variables are as for tests/real_servers/run, which installs the model. The servers have prefix caching and the
-same weights. Replies end at 32 tokens, which is about the length of the shared set's answers.
+DATA is a folder in the layout of openai/mrcr. Its writings are made into a set like the gate's own, which is not timed.
 """
 
-import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from contextlib import chdir
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parent.parent / "tests" / "real_servers"))
-from inspect_ai import eval
-from starting import MODEL, held_port, vllm
+import pyarrow.parquet as pq
+from instant_server import InstantServer
 
-from inspect_mrcr import compare_runs, generate_set, mrcr
+from inspect_mrcr import generate_set, prepare_data
+from inspect_mrcr.toolbox.analysis.gate import QUESTIONS_PER_CHAT
+from inspect_mrcr.toolbox.synthesis.gate_set import ROWS_PER_BIN
 
-BINS, WINDOW = "4k-16k", 32_768
-# Rows in a bin, and questions in a chat.
-SETS = {"Shared chats": (500, 20), "A chat for each row": (100, 1)}
+MRCR = Path(sys.executable).with_name("mrcr")
+writings = Path(sys.argv[1]).absolute()
 
-
-def seconds_to_verdict(name: str, servers: dict[str, dict]) -> float:
-    rows, questions = SETS[name]
-    data = generate_set(f"{questions}.parquet", bins=BINS, per_bin=rows, questions_per_chat=questions).path
-    options = {"limit": 1, "max_tokens": 32, "max_connections": 20, "display": "none"}
-    for side, server in servers.items():
-        eval(mrcr(data=data), **server, **options, log_dir=f"{questions}/{side}")
+with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    data = generate_set("gate.parquet", per_bin=ROWS_PER_BIN, questions_per_chat=QUESTIONS_PER_CHAT, writings=writings)
+    prepare_data(data=data.path)
+    answers = pq.read_table(data.path, columns=["answer"])["answer"].to_pylist()
+    servers = [InstantServer(answers=answers) for _ in range(2)]
+    flags = ["--data", data.path, "--margin", "0.05", "--top-up", "--budget-time", "2h"]
     started = time.monotonic()
-    found = compare_runs(f"{questions}/baseline", f"{questions}/candidate", margin=0.05, top_up=True, budget_time="1h")
-    seconds, spent = time.monotonic() - started, found.spent["candidate"]
-    tokens = [f"{count / 1e6:.2f}M" for count in (spent.tokens_sent, spent.tokens_computed or spent.tokens_sent)]
-    print(f"| {name} | {found.verdict} | {found.by_needles[0].rows} | {' | '.join(tokens)} | {seconds:.0f} s |")
-    return seconds
-
-
-with tempfile.TemporaryDirectory() as folder, chdir(folder), held_port() as first, held_port() as second:
-    copy = shutil.copytree(MODEL, Path(folder, "candidate"))
-    with vllm(WINDOW, first) as baseline, vllm(WINDOW, second, copy) as candidate:
-        print("| Set | Verdict | Rows | Sent, a side | Computed, a side | Time, both sides |\n" + "|---" * 6 + "|")
-        shared, unshared = (seconds_to_verdict(name, {"baseline": baseline, "candidate": candidate}) for name in SETS)
-print(f"\nShared chats took {shared / unshared:.2f} of the time.")
+    subprocess.run([MRCR, "compare", *(server.url for server in servers), *flags], check=True)
+    print(f"\n{len(servers[0].arrivals)} rows a side took {time.monotonic() - started:.0f} s.")

@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from collections.abc import Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 # About as long as a real reply, so that grading and diagnosis have their usual work to do.
@@ -12,10 +13,14 @@ FILLER = " ".join(f"line {number} of a reply that copies nothing," for number in
 class InstantServer(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, hold_until: int = 0) -> None:
-        """With `hold_until`, nothing is answered before that many requests are open at once."""
+    def __init__(self, hold_until: int = 0, answers: Sequence[str] = ()) -> None:
+        """With `hold_until`, nothing is answered before that many requests are open at once.
+
+        A row whose right answer is among `answers` is given that.
+        """
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.answers = {answer[:10]: answer for answer in answers}
         self.arrivals: list[float] = []
         self.hold_until, self.released = hold_until, threading.Event()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -25,6 +30,9 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     server: InstantServer
 
+    def do_GET(self) -> None:
+        self._send({"data": [{"id": "instant"}]})
+
     def do_POST(self) -> None:
         self.server.arrivals.append(time.monotonic())
         body = self.rfile.read(int(self.headers["content-length"]))
@@ -32,7 +40,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.released.set()
         self.server.released.wait(timeout=900)
         prefix = body.rpartition(b"Prepend ")[2][:10].decode(errors="replace")
-        message = {"role": "assistant", "content": prefix + FILLER}
+        message = {"role": "assistant", "content": self.server.answers.get(prefix, prefix + FILLER)}
         reply = {
             "id": "benchmark",
             "object": "chat.completion",
@@ -45,7 +53,10 @@ class _Handler(BaseHTTPRequestHandler):
                 "total_tokens": len(body) // 4 + 400,
             },
         }
-        content = json.dumps(reply).encode()
+        self._send(reply)
+
+    def _send(self, body: dict) -> None:
+        content = json.dumps(body).encode()
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(content)))

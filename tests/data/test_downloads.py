@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import certifi
-import huggingface_hub.constants
 import pytest
 from datasets import Dataset, DatasetDict
 from inspect_ai import eval_retry
@@ -53,12 +52,7 @@ def hub(halves, cache, tmp_path, monkeypatch):
     files |= {f"{base}/{commit}/4needle.parquet": whole for commit in (ORIGINAL, "a" * 40)}
     files[f"{base}/{FIXED}/2needle/2needle_0.parquet"] = b"not asked for"
     with FileServer(files) as server:
-        # What the client makes of HF_ENDPOINT and HF_HOME when it is imported.
-        template = huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(os.environ["HF_ENDPOINT"], server.url)
-        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr("huggingface_hub.file_download.HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
-        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.url)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        server.stand_in_for_hub(monkeypatch, tmp_path / "hub")
         yield server
 
 

@@ -1,10 +1,11 @@
-"""Runs the shell blocks of the gate guides against real vLLM, with its ports and rows that a small model can read."""
+"""Runs the shell blocks of the gate guides against real vLLM. The small model scores 0, as each verdict must say."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from starting import MODEL, answers_at, held_port, needs_servers, vllm
@@ -13,11 +14,10 @@ from support.running import BIN, ROOT
 from inspect_mrcr import report_rows
 
 pytestmark = needs_servers
-WINDOW = 32_768
+WINDOW = 8192
 GUIDES = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("gate.md", "nightly.md"))
-MAKE_SET, TWO_SERVERS, ONE_GPU, SAVE_BASELINE, IN_CI = re.findall(r"(?ms)^```sh\n(.*?)^```$", GUIDES)
-RUN_FUNCTION = TWO_SERVERS.partition("run original")[0]
-VERDICT = re.compile(r"^(Pass|Fail|Undecided):", re.MULTILINE)
+ONE_COMMAND, MAKE_SET, LONGER_WAY, IN_CI, SAVE_BASELINE = re.findall(r"(?ms)^```sh\n(.*?)^```$", GUIDES)
+ONLY_GUESSES = "Undecided: the baseline is not clearly better than guessing"
 
 
 @pytest.fixture
@@ -32,44 +32,32 @@ def candidate(tmp_path):
 
 
 def run_block(block, ports):
-    ours = {
-        "8000": str(ports[0]),
-        "8001": str(ports[1]),
-        "vllm/NAME": "vllm/smol --max-tokens 8",
-        "--per-bin 500": "--per-bin 60",
-        "--writings official": "",
-        "128k": "16k",
-    }
-    script = re.sub("|".join(ours), lambda found: ours[found[0]], RUN_FUNCTION + block)
+    """With the set that needs no download."""
+    script = re.sub(r"compare (?=http)", "compare --data gate.parquet ", block)
+    ours = {"8000": str(ports[0]), "8001": str(ports[1]), "NAME": "smol", "128k": "8k", "tokens 2000": "tokens 8"}
+    script = re.sub("|".join(ours), lambda found: ours[found[0]], script)
     env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(["bash", "-e", "-c", script], env=env, capture_output=True, encoding="utf-8")
+    done = subprocess.run(["bash", "-c", script], env=env, capture_output=True, encoding="utf-8")
     print(script, done.stderr, done.stdout, file=sys.stderr)
     assert done.returncode in (0, 3)
-    return done.stdout + done.stderr
+    return done.stdout
 
 
-def test_two_servers_and_then_ci(ports, candidate):
+def test_two_servers_by_their_addresses_and_by_their_logs(ports, candidate):
     with vllm(WINDOW, ports[0]), vllm(WINDOW, ports[1], candidate):
-        assert VERDICT.search(run_block(MAKE_SET + TWO_SERVERS, ports))
-        for side, port, model in zip(["original", "awq"], ports, [MODEL, candidate], strict=True):
-            rows = report_rows(f"logs/{side}")
-            assert rows["official"].count() == answers_at(port) > 4
+        assert ONLY_GUESSES in run_block(MAKE_SET + ONE_COMMAND, ports)
+        for side, port, model in zip(["baseline", "candidate"], ports, [MODEL, candidate], strict=True):
+            rows = report_rows(list(Path("logs/gate").glob(f"*/{side}"))).dropna(subset="official")
+            assert len(rows) == answers_at(port) > 4
             [loaded] = set(rows["loaded_model"])
             assert re.fullmatch(rf"hidden-\w+/{model.name}", loaded)
-
-        baseline_answers = answers_at(ports[0])
-        assert VERDICT.search(run_block(SAVE_BASELINE + IN_CI, ports))
-        assert answers_at(ports[0]) == baseline_answers
+        assert ONLY_GUESSES in run_block(LONGER_WAY, ports)
 
 
-def test_on_one_gpu(ports, candidate):
-    before, after = re.split(r"# Stop the server.*", ONE_GPU)
+def test_a_saved_table_against_the_next_server_on_its_port(ports, candidate):
+    one_port = ports[0], ports[0]
     with vllm(WINDOW, ports[0]):
-        run_block(MAKE_SET + before, ports)
-    baseline = report_rows("logs/original")
+        run_block(MAKE_SET + SAVE_BASELINE, one_port)
     with vllm(WINDOW, ports[0], candidate):
-        output = run_block(after, ports)
-    assert "The baseline stays fixed" in output
-    assert VERDICT.search(output)
-    assert report_rows("logs/original").equals(baseline)
-    assert report_rows("logs/awq")["official"].count() == len(baseline)
+        assert ONLY_GUESSES in run_block(IN_CI, one_port)
+    assert set(report_rows("logs/nightly")["id"]) <= set(report_rows("baseline.csv")["id"])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import threading
 from dataclasses import dataclass
@@ -254,6 +255,16 @@ class FileServer(Loopback):
         self.files, self.cuts, self.status = files, cuts, None
         self.has_blocked_xet = False
         """It then offers every file through a Xet store, which refuses to give it."""
+
+    def stand_in_for_hub(self, monkeypatch, cache):
+        """Sets what the client makes of HF_ENDPOINT and HF_HOME when it is imported."""
+        from huggingface_hub import constants
+
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(os.environ["HF_ENDPOINT"], self.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.file_download.HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        monkeypatch.setattr(constants, "ENDPOINT", self.url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
 
 
 class _FileHandler(Handler):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -40,6 +41,7 @@ from inspect_mrcr.runtime.inspect_adapter.provider_settings import (
 )
 from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
 from inspect_mrcr.runtime.inspect_adapter.running_eval import log_location, start_rows_in_order
+from inspect_mrcr.runtime.inspect_adapter.side_by_side import side_by_side
 from inspect_mrcr.runtime.inspect_adapter.task_parts import AnnotatedDataset, model_being_evaluated
 from inspect_mrcr.runtime.output_cap import INSPECTS_CAP
 
@@ -386,3 +388,15 @@ def test_eval_set_cuts_a_log_back_to_the_rows_of_its_command_which_is_why_a_wide
     inspect_ai.eval_set(task_of(3), "logs", model="mrcr/oracle", limit=1, epochs=2)
     [log] = list_eval_logs("logs")
     assert len({summary.id for summary in read_eval_log_sample_summaries(log)}) == 1
+
+
+def test_two_tasks_of_one_call_can_have_their_own_folders_and_connections(server):
+    models = [get_model("openai-api/local/m", base_url=f"{server.url}/v1", memoize=False) for _ in range(2)]
+    tasks = [Task([Sample("Hello")], name=name, model=model) for name, model in zip("ab", models, strict=True)]
+    both_are_asked = threading.Barrier(2)
+    server.script = lambda request: f"Number {both_are_asked.wait(timeout=30)}."
+    with side_by_side(lambda spec: str(Path(spec.task).absolute()), models):
+        logs = inspect_ai.eval(tasks, model=None, max_tasks=2, max_connections=1, log_dir="a")
+    assert [log.status for log in logs] == ["success", "success"]
+    assert [read_eval_log(list_eval_logs(name)[0]).eval.task for name in "ab"] == ["a", "b"]
+    assert not both_are_asked.broken

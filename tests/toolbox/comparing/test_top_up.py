@@ -8,11 +8,22 @@ from pathlib import Path
 
 import pytest
 from support.api_bodies import Reply
-from support.rows import chat_of, deepmind_row, file_of, rows_in_bins, rows_on_shared_chats, write_rows
-from support.running import PLENTY, mrcr_command, run
-from support.servers import BAD_LUCK, ModelServer
+from support.rows import (
+    chat_of,
+    deepmind_row,
+    file_of,
+    make_row,
+    row_of,
+    rows_in_bins,
+    rows_on_shared_chats,
+    write_rows,
+)
+from support.running import PLENTY, mrcr_command, run, save_table
+from support.scripted_runs import make_run
+from support.servers import BAD_LUCK, TOO_LONG, ModelServer
 
 from inspect_mrcr import MrcrError, compare_runs, deepmind_mrcr_v2, mrcr
+from inspect_mrcr.toolbox.comparing.budget import TimeBudget
 
 
 @pytest.fixture
@@ -64,6 +75,8 @@ def test_a_saved_baseline_stays_fixed_and_its_end_brings_other_ways_on(sides):
     larger_set, wider_margin = (shlex.split(advice.command)[1:] for advice in comparison.advice)
     assert mrcr_command(*wider_margin).exit_code == 0
     assert larger_set[:2] == ["generate", "gate.parquet"]
+    more_rows = compare_runs("old.csv", "new", margin=0.3, **PLENTY).advice[0].command
+    assert more_rows.startswith("mrcr resume LOGS -T per_bin=")
 
 
 def test_a_server_that_keeps_failing_is_an_error_and_costs_no_budget(sides):
@@ -121,6 +134,80 @@ def test_whole_chats_are_bought_so_that_a_small_cache_reads_each_once():
         spent = f"Spent on the {side}: [\\d,]+ tokens sent, {server.script.computed:,} computed"
         assert re.search(spent, " ".join(result.stdout.split()))
         assert re.search(spent, " ".join(result.stderr.split()))
+
+
+def started(data, old, new):
+    for folder, server in {"old": old, "new": new}.items():
+        run(mrcr(data=data), **server.model(), limit=1, log_dir=folder)
+
+
+@pytest.mark.parametrize("beyond_the_cliff", [TOO_LONG, "No."])
+def test_the_longest_row_that_the_baseline_can_take_is_bought_first(beyond_the_cliff):
+    """The baseline overflows on the last two, and the candidate's cliff is just before the one before them."""
+    data = write_rows("set.jsonl", [make_row(n, tokens=20 * n) for n in range(40)])
+    with ModelServer() as old, ModelServer() as new:
+        old.script = lambda request: TOO_LONG if row_of(request) > 37 else request.answer
+        new.script = lambda request: beyond_the_cliff if row_of(request) > 36 else request.answer
+        started(data, old, new)
+        [found] = compare_runs("old", "new", margin=0.5, **PLENTY).by_needles
+    assert [row.id for row in found.regressions] == ["2needle_4k-8k_037"]
+    assert found.rows < 20
+    assert found.verdict == ("pass" if beyond_the_cliff == "No." else "undecided")
+
+
+def test_a_baseline_that_scores_nothing_stops_the_top_up_and_is_named_as_the_cause():
+    with ModelServer() as old, ModelServer() as new:
+        old.script = new.script = lambda request: "No."
+        started(file_of(40), old, new)
+        result = mrcr_command("compare", "old", "new", "--top-up", "--budget-time", "1h")
+    assert result.exit_code == 3
+    assert result.stdout.startswith("Undecided: the baseline is not clearly better than guessing")
+    assert result.stdout.endswith("mrcr report old\n")
+    assert len(old.requests) <= 10
+
+
+def test_a_candidate_that_is_wrong_whenever_its_cache_misses_fails():
+    """It loses one row in four, which is within the margin."""
+    data, cached = write_rows("set.jsonl", rows_on_shared_chats(12, 4)), set()
+
+    def wrong_on_a_miss(request):
+        is_hit = chat_of(request) in cached
+        cached.add(chat_of(request))
+        return request.answer if is_hit else "No."
+
+    with ModelServer() as old, ModelServer() as new:
+        new.script = wrong_on_a_miss
+        started(data, old, new)
+        result = mrcr_command("compare", "old", "new", "--margin", 0.4, "--top-up", "--budget-time", "1h")
+    assert result.exit_code == 1
+    assert "worse on each chat's first question (-1.000)" in result.stdout
+    assert compare_runs("old", save_table("new", "new.csv"), margin=0.4).by_needles[0].has_lost_first_questions
+
+
+@pytest.mark.parametrize("dear_bin", ["4k-8k", "8k-16k"])
+def test_more_rows_are_bought_where_they_were_seen_to_cost_less(server, dear_bin):
+    data = write_rows("set.jsonl", [make_row(n, tokens=8200 * (n % 2)) for n in range(48)])
+
+    def thinks_in_one_bin(request):
+        is_dear = row_of(request) % 2 == (dear_bin == "8k-16k")
+        return Reply(request.answer, output_tokens=20_000 if is_dear else 50)
+
+    server.script = thinks_in_one_bin
+    run(mrcr(data=data), log_dir="old")
+    run(mrcr(data=data, per_bin=10), **server.model(), log_dir="new")
+    comparison = compare_runs("old", "new", margin=0.14, top_up=True, budget=100, prices={"": (1, 10)})
+    rows = {change.bin: change.rows for change in comparison.by_needles[0].bins}
+    assert max(rows, key=rows.get) != dear_bin
+    assert len(set(rows.values())) == 2
+
+
+def test_the_time_of_shared_chats_is_read_off_the_clock():
+    run = make_run({"4k-8k": [1, 1], "8k-16k": [1, 1]}, facts={"transcript": "chat", "is_top_up": True})
+    for minute, result in enumerate(run.results.values()):
+        result.started = f"2026-01-01T00:0{minute}:00+00:00"
+        result.seconds_with_waits = 40 if result.bin.label == "4k-8k" else 10
+    costs = TimeBudget(3600).row_costs(run, {bin: [] for bin in run.in_source})
+    assert list(costs.values()) == [40, 10]
 
 
 def test_deepminds_few_chats_are_bought_in_parts_and_can_pass(server):

@@ -64,6 +64,9 @@ def advise(
     elif has_rows_to_add and not budget:
         tokens = f"{math.ceil(sum(map(_generous_tokens, undecided)) / M)}m"
         return [Advice("To buy rows until there is a verdict", compare(top_up=True, budget_tokens=tokens), True)]
+    elif has_rows_to_add and not baseline.can_run and _has_too_few(baseline, hardest):
+        reason = "The baseline has too few rows. Serve it again, add rows to its logs, and save them anew"
+        advice = [Advice(reason, shell_command(["mrcr", "resume", "LOGS", *_more_rows(hardest)]))]
     else:
         reason = "There are too few rows to decide. Make a larger set, and run both sides on it"
         advice = [Advice(reason, _generate(hardest))]
@@ -114,11 +117,15 @@ def _has_too_few(side: Side, result: NeedleComparison) -> bool:
 
 
 def _widen_in_turn(replaced: Side, served: Side, result: NeedleComparison) -> list[Advice]:
-    rows = ["-T", f"per_bin={max((result.per_bin_needed or {}).values())}"]
+    rows = _more_rows(result)
     return [
         Advice(f"For more rows, run this while the {served.role} is served", _resume(served, *rows)),
         Advice(f"Then serve the {replaced.role} again, run this, and compare again", _resume(replaced, *rows)),
     ]
+
+
+def _more_rows(result: NeedleComparison) -> list[str]:
+    return ["-T", f"per_bin={max((result.per_bin_needed or {}).values())}"]
 
 
 def _resume(side: Side, *flags: str) -> str:
