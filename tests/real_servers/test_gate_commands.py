@@ -14,7 +14,6 @@ from support.running import BIN, ROOT
 from inspect_mrcr import report_rows
 
 pytestmark = needs_servers
-WINDOW = 8192
 GUIDES = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("gate.md", "nightly.md"))
 ONE_COMMAND, MAKE_SET, LONGER_WAY, IN_CI, SAVE_BASELINE = re.findall(r"(?ms)^```sh\n(.*?)^```$", GUIDES)
 ONLY_GUESSES = "Undecided: the baseline is not clearly better than guessing"
@@ -31,6 +30,11 @@ def candidate(tmp_path):
     return shutil.copytree(MODEL, tmp_path / "candidate")
 
 
+def serving(port, model=MODEL):
+    """The model would loop to the end of the window."""
+    return vllm(8192, port, model, longest_reply=16)
+
+
 def run_block(block, ports):
     """With the set that needs no download."""
     script = re.sub(r"compare (?=http)", "compare --data gate.parquet ", block)
@@ -44,7 +48,7 @@ def run_block(block, ports):
 
 
 def test_two_servers_by_their_addresses_and_by_their_logs(ports, candidate):
-    with vllm(WINDOW, ports[0]), vllm(WINDOW, ports[1], candidate):
+    with serving(ports[0]), serving(ports[1], candidate):
         assert ONLY_GUESSES in run_block(MAKE_SET + ONE_COMMAND, ports)
         for side, port, model in zip(["baseline", "candidate"], ports, [MODEL, candidate], strict=True):
             rows = report_rows(list(Path("logs/gate").glob(f"*/{side}"))).dropna(subset="official")
@@ -56,8 +60,8 @@ def test_two_servers_by_their_addresses_and_by_their_logs(ports, candidate):
 
 def test_a_saved_table_against_the_next_server_on_its_port(ports, candidate):
     one_port = ports[0], ports[0]
-    with vllm(WINDOW, ports[0]):
+    with serving(ports[0]):
         run_block(MAKE_SET + SAVE_BASELINE, one_port)
-    with vllm(WINDOW, ports[0], candidate):
+    with serving(ports[0], candidate):
         assert ONLY_GUESSES in run_block(IN_CI, one_port)
     assert set(report_rows("logs/nightly")["id"]) <= set(report_rows("baseline.csv")["id"])

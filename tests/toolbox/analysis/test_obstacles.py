@@ -66,3 +66,9 @@ def served_with(window, ratio):
 )
 def test_a_window_that_has_shrunk_into_the_lengths_compared_rules_out_a_pass(old, new, ratio, verdict):
     assert compared(served_with(old, ratio), served_with(new, ratio)).verdict == verdict
+
+
+def test_a_solver_may_fit_the_rows_in_a_smaller_window():
+    candidate = served_with(32_768, 0.3)
+    candidate.settings.generation["solver"] = "cut_middle"
+    assert compared(served_with(131_072, 1), candidate).verdict == "pass"

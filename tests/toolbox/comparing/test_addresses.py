@@ -124,13 +124,14 @@ def test_the_printed_command_goes_on_with_the_same_runs_and_prices(server, other
     assert max(Counter(server.rows_sent).values()) == 1
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_command_that_is_stopped_has_said_how_to_go_on(server, other, stop):
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGTERM, 2), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_command_that_is_stopped_has_said_how_to_go_on(server, other, stop, status):
     other.script = lambda request: HANG if len(other.requests) > 1 else request.answer
     addresses = offer(server, "m"), offer(other, "m")
     command = Command("mrcr", "compare", *addresses, "--data", file_of(6), "--margin", 0.6, *TOP_UP)
     command.wait_until(lambda: len(other.requests) > 1 and len(server.requests) > 1)
-    _, output = command.stop(stop)
+    found, output = command.stop(stop)
+    assert found == status
     assert "same command" not in output
     other.script = lambda request: request.answer
     assert mrcr_command(*shlex.split(re.findall("mrcr (compare .*)", output)[-1])).exit_code == 0

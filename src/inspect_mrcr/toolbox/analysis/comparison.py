@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain
 from statistics import fmean
 
 from inspect_mrcr._util.errors import MrcrError
@@ -124,9 +123,7 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
     before = fmean([changes[bin].baseline for bin in weights], list(weights.values())) if weights else math.nan
     observed = Observed(weights, spreads)
     if _shares_chats(baseline):
-        by_chat = {bin: _by_chat(rows, old.values[bin]) for bin, rows in pairs.items()}
-        chats = {bin: list(map(_chat, own)) for bin, own in by_chat.items()}
-        observed = Observed(weights, spreads, chats, _first_questions(chain(*by_chat.values()), candidate))
+        observed = _with_chats(observed, pairs, old, candidate)
     estimate, verdict = gate.estimate(observed), gate.verdict(observed)
     unanswered = unanswered_bins(baseline, candidate, figure_name)
     rows = [row for bin in bins for row in pairs.get(bin, [])]
@@ -274,15 +271,15 @@ def _bin_change(bin: Bin, rows: list[RowChange], differences: Differences) -> Bi
     return BinChange(bin.label, len(rows), before, after, estimate.mean, estimate.low, estimate.high)
 
 
-def _by_chat(rows: list[RowChange], values: Mapping[str, RowMean]) -> list[list[RowChange]]:
-    chats = defaultdict(list)
-    for row in rows:
-        chats[values[row.id].cluster].append(row)
-    return list(chats.values())
-
-
-def _chat(rows: list[RowChange]) -> Chat:
-    return Chat(len(rows), fmean(row.baseline for row in rows), fmean(row.candidate for row in rows))
+def _with_chats(observed: Observed, pairs: Mapping[Bin, list[RowChange]], old: RunScores, candidate: Run) -> Observed:
+    by_chat: dict[tuple[Bin, str], list[RowChange]] = defaultdict(list)
+    for bin, rows in pairs.items():
+        for row in rows:
+            by_chat[bin, old.values[bin][row.id].cluster].append(row)
+    chats: dict[Bin, list[Chat]] = defaultdict(list)
+    for (bin, _), rows in by_chat.items():
+        chats[bin].append(Chat(len(rows), fmean(row.baseline for row in rows), fmean(row.candidate for row in rows)))
+    return replace(observed, chats=chats, first_questions=_first_questions(by_chat.values(), candidate))
 
 
 def _first_questions(chats: Iterable[list[RowChange]], candidate: Run) -> Spread | None:

@@ -39,6 +39,8 @@ def smaller_window(baseline: Run, candidate: Run, bins: Sequence[Bin]) -> Obstac
         return Obstacle.SMALLER_WINDOW
     if not (answered and candidate.window) or candidate.window >= (baseline.window or math.inf):
         return None
+    if "solver" in candidate.settings.generation:  # it may shorten the rows to fit
+        return None
     longest = max(result.length for result in answered)
     if baseline.window and _has_all_lengths(baseline, candidate, bins[-1]):
         longest = bins[-1].top

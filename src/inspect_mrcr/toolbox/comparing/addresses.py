@@ -49,8 +49,11 @@ def is_address(side: Logs) -> bool:
     return not side.partition("?")[0].endswith((".eval", ".json"))
 
 
-def started(sides: dict[str, Logs], options: AddressOptions, needles: Typed, same_server: bool) -> dict[str, Logs]:
-    """The sides by their roles, with a new run's folder in place of each address."""
+def started(
+    baseline: Logs, candidate: Logs, options: AddressOptions, needles: Typed, same_server: bool
+) -> tuple[Logs, Logs]:
+    """The two sides, with a new run's folder in place of each address."""
+    sides = {"baseline": baseline, "candidate": candidate}
     addresses = {role: _base_url(str(side)) for role, side in sides.items() if is_address(side)}
     models = _models(addresses, options.model)
     if len(models) == 2 and not same_server:
@@ -75,9 +78,10 @@ def started(sides: dict[str, Logs], options: AddressOptions, needles: Typed, sam
 
     folder = f"{log_dir}/{datetime.now(UTC):%Y-%m-%dT%H-%M-%S}_{uuid.uuid4().hex[:4]}"
     for role, model in models.items():
+        sides[role] = run_folder = f"{folder}/{role}"
         for start in starts:
-            _run_first_row(start, model, role, f"{folder}/{role}")
-    return sides | {role: f"{folder}/{role}" for role in models}
+            _run_first_row(start, model, role, run_folder)
+    return sides["baseline"], sides["candidate"]
 
 
 def _base_url(typed: str) -> str:

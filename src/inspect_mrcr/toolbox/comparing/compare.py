@@ -115,18 +115,14 @@ def compare_runs(
     allowance = budget_of(top_up, budget, budget_tokens, budget_time, price_book)
     flags = _flags_to_repeat(gate, figure, metric, needles, prices, model_cost_config)
     flags |= {"force": force, "trust": trust, "same_server": same_server}
-    names = [model] if isinstance(model, str) else model
-    for_addresses = AddressOptions(names, data, bins, log_dir)
+    for_addresses = AddressOptions([model] if isinstance(model, str) else model, data, bins, log_dir)
+    has_address = is_address(baseline) or is_address(candidate)
+    _check_address_flags(has_address, top_up, for_addresses)
     reminder: AbstractContextManager[None] = nullcontext()
-    if is_address(baseline) or is_address(candidate):
-        if not allowance:
-            raise MrcrError("An address has no rows yet. Add --top-up and a budget, such as --budget-time 2h.")
-        sides = started({"baseline": baseline, "candidate": candidate}, for_addresses, needles, same_server)
-        baseline, candidate = sides["baseline"], sides["candidate"]
-        given = {"budget": budget, "budget_tokens": budget_tokens, "budget_time": budget_time}
-        reminder = _saying_how_to_go_on(compare_command(baseline, candidate, flags | {"top_up": True} | given))
-    elif unused := [name for name, value in vars(for_addresses).items() if value]:
-        raise MrcrError(f"--{unused[0].replace('_', '-')} is for a side that is an address. Leave it out.")
+    if has_address:
+        baseline, candidate = started(baseline, candidate, for_addresses, needles, same_server)
+        spending = {"top_up": True, "budget": budget, "budget_tokens": budget_tokens, "budget_time": budget_time}
+        reminder = _saying_how_to_go_on(compare_command(baseline, candidate, flags | spending))
 
     folders_to_lock = tables_and_logs(baseline).logs + tables_and_logs(candidate).logs if top_up else []
     with reminder, locked(folders_to_lock) as locks:
@@ -171,6 +167,14 @@ def compare_runs(
         remarks=remarks + _mixtures(runs, metric),
         spent=spent_by_side(runs, price_book),
     )
+
+
+def _check_address_flags(has_address: bool, top_up: bool, options: AddressOptions) -> None:
+    if has_address and not top_up:
+        raise MrcrError("An address has no rows yet. Add --top-up and a budget, such as --budget-time 2h.")
+    given = [name for name, value in vars(options).items() if value]
+    if given and not has_address:
+        raise MrcrError(f"--{given[0].replace('_', '-')} is for a side that is an address. Leave it out.")
 
 
 def _worst_verdict(results: list[NeedleComparison], is_whole: bool) -> Verdict:
