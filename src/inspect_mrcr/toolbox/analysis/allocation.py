@@ -16,9 +16,9 @@ FIRST_ROWS, FIRST_CHATS = 10, 3
 STEP = 0.05
 # Shared chats can be looked at as often as it likes, so it adds this share of those that it has, and a few more.
 CHATS_STEP, MORE_CHATS = 0.08, 2
-# Their interval is held back most by the bin with the fewest chats for its weight, so a bin's cost counts for less.
-# In simulation, verdicts came soonest with the cost raised to this power.
-CHATS_COST_POWER = 0.25
+# Damage may be confined to a dear bin, so a top-up gives way to cost far less than precision alone would have it.
+# With the cost raised to this power, simulated verdicts took no longer and erred less.
+COST_POWER = 0.25
 # The mean square of a paired difference if two models disagree on a quarter of the rows.
 DISAGREEMENT = 0.25
 _POWER_Z = 0.8416  # 80%
@@ -109,10 +109,9 @@ def next_step(
     first = max(FIRST_ROWS, FIRST_CHATS * largest_lot)
     target = progress + STEP
     if gate.draws_chats:
-        row_costs = {bin: cost**CHATS_COST_POWER for bin, cost in row_costs.items()}
         more = MORE_CHATS * largest_lot / effective_rows(weights, gate.available or had)
         target = progress * (1 + CHATS_STEP) + more
-    order = Allocation(weights, row_costs, had, lots, first)
+    order = Allocation(weights, {bin: cost**COST_POWER for bin, cost in row_costs.items()}, had, lots, first)
     available = order.largest
 
     def is_enough(rows: PerBin) -> bool:
