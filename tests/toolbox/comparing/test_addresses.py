@@ -34,6 +34,7 @@ def other():
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
+    monkeypatch.setattr("inspect_mrcr.toolbox.synthesis.gate_set.ROWS_PER_BIN", 24)
     rows = [make_row(seed, needles=8, others=12) for seed in range(10)]
     content = Path(write_rows("official.parquet", rows)).read_bytes()
     folder = f"/datasets/openai/mrcr/resolve/{OPENAI_COMMITS['fixed']}/8needle"

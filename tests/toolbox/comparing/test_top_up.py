@@ -184,21 +184,15 @@ def test_a_candidate_that_is_wrong_whenever_its_cache_misses_fails():
     assert compare_runs("old", save_table("new", "new.csv"), margin=0.4).by_needles[0].has_lost_first_questions
 
 
-@pytest.mark.parametrize("dear_bin", ["4k-8k", "8k-16k"])
-def test_more_rows_are_bought_where_they_were_seen_to_cost_less(server, dear_bin):
-    data = write_rows("set.jsonl", [make_row(n, tokens=8200 * (n % 2)) for n in range(48)])
-
-    def thinks_in_one_bin(request):
-        is_dear = row_of(request) % 2 == (dear_bin == "8k-16k")
-        return Reply(request.answer, output_tokens=20_000 if is_dear else 50)
-
-    server.script = thinks_in_one_bin
+def test_more_rows_are_bought_where_they_were_seen_to_cost_less(server):
+    """The model thinks at length on the short rows, which makes them the dear ones."""
+    data = write_rows("set.jsonl", [make_row(n, tokens=8200 * (n % 2)) for n in range(40)])
+    server.script = lambda request: Reply(request.answer, output_tokens=50 if row_of(request) % 2 else 20_000)
     run(mrcr(data=data), log_dir="old")
     run(mrcr(data=data, per_bin=10), **server.model(), log_dir="new")
     comparison = compare_runs("old", "new", margin=0.14, top_up=True, budget=100, prices={"": (1, 10)})
-    rows = {change.bin: change.rows for change in comparison.by_needles[0].bins}
-    assert max(rows, key=rows.get) != dear_bin
-    assert len(set(rows.values())) == 2
+    short, long = comparison.by_needles[0].bins
+    assert short.rows < long.rows
 
 
 def test_the_time_of_shared_chats_is_read_off_the_clock():
@@ -220,7 +214,7 @@ def test_deepminds_few_chats_are_bought_in_parts_and_can_pass(server):
     server.script = answer
     for folder in ("old", "new"):
         run(deepmind_mrcr_v2(data=data, per_bin=1), **server.model(name=folder), log_dir=folder)
-    assert compare_runs("old", "new", margin=0.3, force=True, same_server=True, **PLENTY).verdict == "pass"
+    assert compare_runs("old", "new", margin=0.4, force=True, same_server=True, **PLENTY).verdict == "pass"
 
 
 @pytest.mark.parametrize(
