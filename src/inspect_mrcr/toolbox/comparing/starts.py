@@ -14,7 +14,7 @@ from inspect_mrcr._util.redaction import REDACTED, has_hidden_part
 from inspect_mrcr.data.loading import rows_for
 from inspect_mrcr.data.sources.labs import task_for
 from inspect_mrcr.rules.bins import Bin, span_label
-from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET, OPENAI_DATASET, OPENAI_TASK
+from inspect_mrcr.rules.protocols import DEEPMIND_DATASET, DEMO_DATASET, OPENAI_DATASET, OPENAI_TASK
 from inspect_mrcr.runtime.providers.table import MERGE_USER_TURNS, TRANSPORT_CONFIG, provider_of
 from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
@@ -54,7 +54,9 @@ def start_like(run: Run, role: str, bins: Sequence[Bin], data: str | None, set_f
         options["revision"] = measured.revision
     found = rows_for(protocol.task, **options).store.provenance
     if (found.dataset, found.revision) != (measured.dataset, measured.revision):
-        raise MrcrError(f"{options['data']} is not the set that the {role} ran on. Give that with --data.")
+        raise MrcrError(
+            f"{options['data'] or found.dataset} is not the set that the {role} ran on. Give that with --data."
+        )
 
     merges = generation.pop("merge_user_turns", False) or provider_of(run.settings.model) in MERGE_USER_TURNS
     if merges and protocol.task == OPENAI_TASK:
@@ -71,7 +73,7 @@ def _settings_to_repeat(run: Run, role: str) -> dict[str, Any]:
     """Its generation settings. Whatever else shaped its answers is refused, since leaving it out would be a guess."""
     settings = run.logged_settings
     if settings.is_imported or not run.has_settings:
-        raise MrcrError(f"The {role} doesn't record its settings, so an address can't be run on them. {_LONGER_WAY}")
+        raise MrcrError(f"The {role}'s settings are missing or unreadable, so they can't be repeated. {_LONGER_WAY}")
     known = {"merge_user_turns", *GenerateConfig.model_fields} - TRANSPORT_CONFIG
     others = [name for name, value in settings.generation.items() if name not in known or _is_hidden(str(value))]
     others += [f"-M {name}" for name in settings.model_args]
@@ -91,7 +93,7 @@ def _data_of(run: Run, role: str, set_folder: str) -> str | None:
     lengths = lengths_of_gate_set(measured.revision)
     if lengths and not (logged and Path(logged).exists()):
         return str(gate_set(Path(set_folder), measured.needles, lengths))
-    if logged or measured.dataset not in (CUSTOM_DATASET, DEMO_DATASET):
+    if logged or measured.dataset in (OPENAI_DATASET, DEEPMIND_DATASET):
         return logged
     if measured.dataset == DEMO_DATASET:
         return "demo"
