@@ -54,9 +54,8 @@ def start_like(run: Run, role: str, bins: Sequence[Bin], data: str | None, set_f
         options["revision"] = measured.revision
     found = rows_for(protocol.task, **options).store.provenance
     if (found.dataset, found.revision) != (measured.dataset, measured.revision):
-        raise MrcrError(
-            f"{options['data'] or found.dataset} is not the set that the {role} ran on. Give that with --data."
-        )
+        name = options["data"] or found.dataset
+        raise MrcrError(f"{name} is not the set that the {role} ran on. Give that with --data.")
 
     merges = generation.pop("merge_user_turns", False) or provider_of(run.settings.model) in MERGE_USER_TURNS
     if merges and protocol.task == OPENAI_TASK:
