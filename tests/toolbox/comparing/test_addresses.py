@@ -139,6 +139,15 @@ def test_a_command_that_is_stopped_has_said_how_to_go_on(server, other, stop, st
     assert len(list(Path("logs").rglob("*.eval"))) == 2
 
 
+def test_a_stop_during_the_first_row_is_an_error_and_no_verdict(server, other):
+    server.script = lambda request: HANG
+    command = Command("mrcr", "compare", offer(server, "m"), offer(other, "m"), "--data", file_of(1), *TOP_UP)
+    command.wait_until(lambda: server.requests)
+    status, output = command.stop(signal.SIGTERM)
+    assert status == 2
+    assert "Traceback" not in output
+
+
 def test_an_error_in_mid_run_says_how_to_go_on(server, other):
     other.script = lambda request: BAD_LUCK if row_of(request) == 3 and len(other.requests) > 1 else request.answer
     with pytest.raises(MrcrError, match=r"(?s)keep failing.*mrcr compare logs/gate/\S+/baseline logs/gate"):

@@ -27,6 +27,7 @@ from inspect_mrcr.toolbox.comparing.sides import read_side
 from inspect_mrcr.toolbox.comparing.starts import Start, new_start, start_like
 from inspect_mrcr.toolbox.ledger.places import Logs
 from inspect_mrcr.toolbox.resuming.arguments import ModelSpec
+from inspect_mrcr.toolbox.resuming.sending import logs_of
 
 LOG_DIR = "logs/gate"
 USUAL_BINS = bins_between(4 * K, 128 * K)
@@ -151,8 +152,9 @@ def _run_first_row(start: Start, model: ModelSpec, role: str, folder: str) -> No
         raise MrcrError("The other side has no answered row of those lengths. Give other --bins.")
     shortest = min(rows, key=lambda sample: sample.metadata["prompt_tokens"])
     arguments = {"sample_id": shortest.id, "epochs": start.epochs, **start.config.model_dump(exclude_none=True)}
+    model = replace(model, config=start.config)
     with redirect_stdout(sys.stderr):
-        logs = eval(task, replace(model, config=start.config).load(), log_dir=folder, display="none", **arguments)
+        logs = logs_of(lambda: eval(task, model.load(), log_dir=folder, display="none", **arguments))
     if not logs or logs[0].status == "cancelled":
         raise KeyboardInterrupt
     errors = [sample.error.message for sample in logs[0].samples or [] if sample.error]

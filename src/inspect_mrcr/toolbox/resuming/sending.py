@@ -1,8 +1,9 @@
 """Runs the tasks that `rebuild.py` makes, and reads back the logs that they wrote."""
 
 from asyncio import CancelledError
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 from inspect_ai import Task, eval, task_with
@@ -41,16 +42,21 @@ def send(reruns: Sequence[Rerun], display: DisplayType | None = None) -> list[Se
     """Several run at the same time. They must be able to go together."""
     folders = [home_of(rerun.run) for rerun in reruns]
     before = set(find_logs(folders, recursive=False))
-    try:
-        headers = _evaluate(reruns, display)
-    except CancelledError:  # as after SIGTERM
-        headers = []
-    except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
-        raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
+    headers = logs_of(partial(_evaluate, reruns, display))
     # After Ctrl-C, Inspect returns no log although it has written one.
     written, _ = read_logs(sorted(set(find_logs(folders, recursive=False)) - before))
     was_interrupted = len(headers) < len(reruns) or any(header.status == "cancelled" for header in headers)
     return [_sent(rerun, written, was_interrupted) for rerun in reruns]
+
+
+def logs_of(evaluate: Callable[[], list[EvalLog]]) -> list[EvalLog]:
+    """What a call of Inspect's `eval` returns. There are none if it was stopped."""
+    try:
+        return evaluate()
+    except CancelledError:  # as after SIGTERM
+        return []
+    except Exception as error:  # a missing key or package, a solver that can't be loaded, or a full disk
+        raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
 
 
 def _evaluate(reruns: Sequence[Rerun], display: DisplayType | None) -> list[EvalLog]:
