@@ -311,5 +311,7 @@ METRICS = {
     "right-needle": RowMetric("Right-needle share", lambda ratio, found: found.outcome is Outcome.RIGHT_NEEDLE),
     "strict": RowMetric("Strict score", lambda ratio, found: ratio if found.strict is None else found.strict),
 }
+# A row scores 1 or 0 by these, so a wrong needle earns nothing.
+RIGHT_OR_WRONG = ("exact", "right-needle")
 # The fields of `ScoreMetadata` whose means are in Inspect's panel.
 PANEL_MEANS = ("exact_match", "lenient", "strict", "needle_visible")

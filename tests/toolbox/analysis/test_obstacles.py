@@ -10,8 +10,8 @@ from inspect_mrcr.toolbox.analysis.gate import Gate
 RIGHT = [1] * 200
 
 
-def compared(baseline, candidate, margin=0.05, metric="official"):
-    return compare_rows(baseline, candidate, Gate(margin, 0.15), None, metric)
+def compared(baseline, candidate, margin=0.05):
+    return compare_rows(baseline, candidate, Gate(margin, 0.15), None, "official")
 
 
 @pytest.mark.parametrize(

@@ -214,7 +214,7 @@ def test_deepminds_few_chats_are_bought_in_parts_and_can_pass(server):
     server.script = answer
     for folder in ("old", "new"):
         run(deepmind_mrcr_v2(data=data, per_bin=1), **server.model(name=folder), log_dir=folder)
-    assert compare_runs("old", "new", margin=0.4, force=True, same_server=True, **PLENTY).verdict == "pass"
+    assert compare_runs("old", "new", margin=0.3, force=True, same_server=True, **PLENTY).verdict == "pass"
 
 
 @pytest.mark.parametrize(

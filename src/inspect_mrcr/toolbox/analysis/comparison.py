@@ -122,7 +122,7 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
     changes = {bin: _bin_change(bin, rows, differences) for bin, rows in pairs.items()}
     before = fmean([changes[bin].baseline for bin in weights], list(weights.values())) if weights else math.nan
     observed = Observed(weights, spreads)
-    if _shares_chats(baseline):
+    if baseline.shares_chats:
         observed = _with_chats(observed, pairs, old, candidate)
     estimate, verdict = gate.estimate(observed), gate.verdict(observed)
     unanswered = unanswered_bins(baseline, candidate, figure_name)
@@ -242,11 +242,7 @@ def unpairable_rows(baseline: Run, candidate: Run) -> set[str]:
 
 def one_look_gate(gate: Gate, baseline: Run) -> Gate:
     """DeepMind's few chats are the whole of its set, so a verdict there is about those alone."""
-    return replace(gate, draws_chats=_shares_chats(baseline) and not baseline.settings.measurement.is_deepminds)
-
-
-def _shares_chats(run: Run) -> bool:
-    return any(result.transcript for result in run.results.values())
+    return replace(gate, draws_chats=baseline.shares_chats and not baseline.settings.measurement.is_deepminds)
 
 
 def sequential_gate(gate: Gate, pool: Mapping[str, int], baseline: Run, candidate: Run) -> Gate:

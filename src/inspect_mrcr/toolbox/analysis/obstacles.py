@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from enum import StrEnum
 
+from inspect_mrcr.log_schema import RIGHT_OR_WRONG
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import CHANCE
 from inspect_mrcr.toolbox.analysis.statistics import Estimate
@@ -19,8 +20,7 @@ class Obstacle(StrEnum):
 
 def guessing_score(needles: int, metric: str) -> float:
     """By a ratio, a wrong needle earns a little too."""
-    is_right_or_wrong = metric in ("exact", "right-needle")
-    return 1 / needles if is_right_or_wrong else CHANCE.get(needles, 1 / needles)
+    return 1 / needles if metric in RIGHT_OR_WRONG else CHANCE.get(needles, 1 / needles)
 
 
 def low_baseline(score: Estimate, guessing: float, margin: float, would_pass: bool) -> Obstacle | None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.tables import read_records
+from inspect_mrcr.log_schema import RIGHT_OR_WRONG
 from inspect_mrcr.rules.bins import Bin, K
 from inspect_mrcr.rules.protocols import CHANCE, CUSTOM_DATASET, DEEPMIND_DATASET, DEMO_DATASET, OPENAI_DATASET
 from inspect_mrcr.toolbox.analysis.aggregates import parse_aggregate
@@ -38,7 +39,7 @@ class Ceiling(NamedTuple):
 def chance_of(table: Table) -> float | None:
     """The known rates are of the ratio on published text. A needle's identity has one on any set."""
     measured = table.measurement
-    if table.metric in ("exact", "right-needle"):
+    if table.metric in RIGHT_OR_WRONG:
         return 1 / measured.needles
     return None if measured.dataset in (CUSTOM_DATASET, DEMO_DATASET) else CHANCE.get(measured.needles)
 

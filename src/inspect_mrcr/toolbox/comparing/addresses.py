@@ -16,7 +16,7 @@ import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import clean_address, clean_text
-from inspect_mrcr.options.values import Typed, parse_list, parse_whole, parse_whole_bins
+from inspect_mrcr.options.values import Typed, parse_whole_bins
 from inspect_mrcr.rules.bins import Bin, K, bins_between
 from inspect_mrcr.runtime.providers.model_facts import same_for_one_server
 from inspect_mrcr.runtime.providers.servers.address import Address, proxy_advice
@@ -51,7 +51,7 @@ def is_address(side: Logs) -> bool:
 
 
 def started(
-    baseline: Logs, candidate: Logs, options: AddressOptions, needles: Typed, same_server: bool
+    baseline: Logs, candidate: Logs, options: AddressOptions, counts: list[int], same_server: bool
 ) -> tuple[Logs, Logs]:
     """The two sides, with a new run's folder in place of each address."""
     sides = {"baseline": baseline, "candidate": candidate}
@@ -62,7 +62,6 @@ def started(
     log_dir = str(options.log_dir or LOG_DIR).rstrip("/")
     set_folder = LOG_DIR if "://" in log_dir else log_dir
     data = str(options.data) if options.data else None
-    counts = [parse_whole("needles", count, 1) for count in parse_list(needles or "")]
     bins = parse_whole_bins("bins", options.bins)
 
     if len(models) == 2:

@@ -80,7 +80,7 @@ class TimeBudget(Budget):
         return 0
 
     def row_costs(self, run: Run, rows: RowsByBin) -> dict[Bin, float]:
-        if not any(result.transcript for result in run.results.values()):
+        if not run.shares_chats:
             forecast = forecast_for_more(run, PriceBook())  # rows overlap, so their own times have to be fitted
             return {bin: (forecast.seconds(entries) or 0) / len(entries) for bin, entries in rows.items()}
         # Shared chats go one at a time, so the clock shows what they take, with or without a cache.

@@ -115,19 +115,20 @@ def compare_runs(
     allowance = budget_of(top_up, budget, budget_tokens, budget_time, price_book)
     flags = _flags_to_repeat(gate, figure, metric, needles, prices, model_cost_config)
     flags |= {"force": force, "trust": trust, "same_server": same_server}
+    wanted = [parse_whole("needles", count, 1) for count in parse_list(needles or "")]
     for_addresses = AddressOptions([model] if isinstance(model, str) else model, data, bins, log_dir)
     has_address = is_address(baseline) or is_address(candidate)
     _check_address_flags(has_address, top_up, for_addresses)
     reminder: AbstractContextManager[None] = nullcontext()
     if has_address:
-        baseline, candidate = started(baseline, candidate, for_addresses, needles, same_server)
+        baseline, candidate = started(baseline, candidate, for_addresses, wanted, same_server)
         spending = {"top_up": True, "budget": budget, "budget_tokens": budget_tokens, "budget_time": budget_time}
         reminder = _saying_how_to_go_on(compare_command(baseline, candidate, flags | spending))
 
     folders_to_lock = tables_and_logs(baseline).logs + tables_and_logs(candidate).logs if top_up else []
     with reminder, locked(folders_to_lock) as locks:
         old, new = read_side(baseline, "baseline", top_up), read_side(candidate, "candidate", top_up)
-        counts, not_run = _needle_counts(old, new, needles)
+        counts, not_run = _needle_counts(old, new, set(wanted or old.runs))
         runs = [(old.runs[count], new.runs[count]) for count in counts]
         if not force:
             refuse_one_model_for_both(runs)
@@ -218,9 +219,8 @@ def _mixtures(runs: list[tuple[Run, Run]], metric: str) -> list[str]:
     return [mixture_words(run, own) for run, own in shares.items() if own]
 
 
-def _needle_counts(old: Side, new: Side, needles: Typed) -> tuple[list[int], list[int]]:
+def _needle_counts(old: Side, new: Side, wanted: set[int]) -> tuple[list[int], list[int]]:
     """Those to compare, and those that the candidate has not run."""
-    wanted = {parse_whole("needles", count, 1) for count in parse_list(needles or "")} or set(old.runs)
     counts = sorted(wanted & new.runs.keys())
     if not counts or wanted - old.runs.keys():
         raise MrcrError(

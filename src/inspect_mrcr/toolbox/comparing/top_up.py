@@ -89,9 +89,10 @@ class TopUpLoop:
 
     def _buy_on_both_sides(self, pair: Pair, rows: set[str]) -> None:
         """First what both lack, at the same time if they can. Then each side's own, less what the other can't have."""
-        if shared := self._missing(pair, "baseline", rows) & self._missing(pair, "candidate", rows):
+        shared = self._missing(pair, "baseline", rows) & self._missing(pair, "candidate", rows)
+        if shared and can_go_together(*pair.both):
             reruns = {side: pair.rerun(side, shared) for side in SIDES}
-            if can_go_together(*reruns.values()):
+            if reruns["baseline"].eval_arguments == reruns["candidate"].eval_arguments:
                 self._send(pair, reruns)
         for side in SIDES:
             rows = rows - self._buy(pair, side, rows)

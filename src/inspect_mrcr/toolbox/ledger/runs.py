@@ -76,6 +76,10 @@ class Run:
         return {row for row, _ in self.results}
 
     @property
+    def shares_chats(self) -> bool:
+        return any(result.transcript for result in self.results.values())
+
+    @property
     def rows_maybe_cut(self) -> set[str]:
         return {row for (row, _), result in self.results.items() if result.prompt_cut}
 

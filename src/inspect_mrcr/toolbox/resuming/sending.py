@@ -18,6 +18,7 @@ from inspect_mrcr.runtime.liveness import mark_as_dead
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.places import find_logs
 from inspect_mrcr.toolbox.ledger.records import Log
+from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import share_a_server
 from inspect_mrcr.toolbox.resuming.own_files import home_of
 from inspect_mrcr.toolbox.resuming.rebuild import Rerun
@@ -32,14 +33,13 @@ class Sent(NamedTuple):
     """What to tell the user, if it met another model or a lost batch. Only `--force` goes on from there."""
 
 
-def can_go_together(one: Rerun, other: Rerun) -> bool:
-    """One call of `eval` has one set of arguments, and two runs on one server would only spoil each other's cache."""
-    is_one_run = bool(one.run.task_ids & other.run.task_ids)
-    return one.eval_arguments == other.eval_arguments and not (is_one_run or share_a_server(one.run, other.run))
+def can_go_together(one: Run, other: Run) -> bool:
+    """Two runs on one server would only spoil each other's cache."""
+    return not (one.task_ids & other.task_ids or share_a_server(one, other))
 
 
 def send(reruns: Sequence[Rerun], display: DisplayType | None = None) -> list[Sent]:
-    """Several run at the same time. They must be able to go together."""
+    """Several run at the same time. Their runs must be able to go together, with the same `eval_arguments`."""
     folders = [home_of(rerun.run) for rerun in reruns]
     before = set(find_logs(folders, recursive=False))
     headers = logs_of(partial(_evaluate, reruns, display))
