@@ -88,6 +88,7 @@ def _run_command(command):
     program, *words = shlex.split(command, comments=True)
     *words, _, target = words if ">" in words else [*words, None, None]
     words = [str(ROOT / word) if word == "mrcr.py" else word for word in words]
+    words = [found for word in words for found in (sorted(map(str, Path().glob(word))) if "*" in word else [word])]
     result = CliRunner().invoke({"mrcr": main, "inspect": inspect}[program], words, catch_exceptions=False)
     # These two give an answer with their status.
     assert result.exit_code in ((0, 1, 3) if words[0] in ("compare", "resume") else (0,)), f"{command}\n{result.output}"

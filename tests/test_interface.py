@@ -31,6 +31,7 @@ PARAMETERS = {
     "mrcr_samples": f"needles | {ROWS} label merge_user_turns",
     "MrcrError": "message |",
     "check_data": "| task data needles revision bins",
+    "check_table": "table | data log_dir",
     "prepare_data": "| task data needles revision bins to",
     "plan_sweep": f"models | {SELECTION} task data needles revision protocol max_words epochs windows prices "
     "model_cost_config log_dir figure budget budget_tokens precision batch batch_tokens model_base_url pilot "
@@ -38,14 +39,14 @@ PARAMETERS = {
     "resume_runs": "logs | model_args model_base_url max_connections max_retries batch overflow task_args epochs "
     "lift_limits line dry_run force trust prices model_cost_config",
     "report_table": f"logs | {REPORT}",
-    "write_report": f"logs | {REPORT} format html figures rows published show_all",
+    "write_report": f"logs | {REPORT} format html figures rows published show_all replies",
     "grade": "reply answer prefix | protocol",
     "mrcr_dataset": f"needles | {ROWS} merge_user_turns flat",
     "export_rows": f"out | needles {ROWS} merge_user_turns force flat for_api model max_tokens temperature "
     "batch_tokens",
     "grade_replies": f"replies | name needles {ROWS} log_dir reply_column id_column index_column hash_column "
     "gold_column skip_unmatched",
-    "report_rows": "logs | prices model_cost_config",
+    "report_rows": "logs | prices model_cost_config replies",
     "compare_runs": "baseline candidate | margin figure metric needles bin_margin top_up budget budget_tokens prices "
     "model_cost_config force trust budget_time same_server model data bins log_dir",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
@@ -61,7 +62,7 @@ FLAGS = {
     "model-cost-config trust",
     "check": f"{SOURCE} format",
     "report": "format metric threshold baseline html figures overflow rank-by rows published window price all lengths "
-    "model-cost-config",
+    "model-cost-config replies",
     "export": f"{SOURCE} protocol per-bin seed max-row-tokens max-words merge-user-turns force flat for model "
     "max-tokens temperature batch-tokens",
     "grade": f"{SOURCE} name log-dir reply-column id-column index-column hash-column gold-column skip-unmatched",
@@ -77,7 +78,7 @@ COLUMNS = """
     output_tokens difference difference_low difference_high rows_paired baseline unfinished rank ranked_by threshold
     effective_context effective_context_at_least effective_context_partial advertised_window empty_reply needle_visible
     shared_rank over_questions overflow window cached_tokens reasoning_tokens seconds_per_row dollars
-    imported used_tools address excluded invalidated not_own answered_by loop date short_name
+    imported used_tools address excluded invalidated not_own answered_by loop date short_name step
 """
 ROW_COLUMNS = """
     dataset protocol needles revision task_version line model label id bin epoch outcome official lenient exact
@@ -85,6 +86,7 @@ ROW_COLUMNS = """
     output_tokens reasoning_tokens seconds dollars transcript gold rows_source format answered_by upstream_host
     loaded_model address started top_up_pool top_up_against rows_in_line date length log answer_tokens rows_in_range
     settings model_args stray_opening used_tools batched seconds_with_waits server window
+    bins per_bin seed max_row_tokens max_words sha256 commit package_version
 """
 
 

@@ -93,6 +93,7 @@ def test_what_an_agent_says_beside_its_answer_is_not_graded(server, agent):
     regraded = score(read_eval_log(log.location), mrcr_scorer(), action="overwrite", model="mrcr/oracle")
     for found in (scores(log), scores(regraded)):
         assert [each.value for each in found] == [1, 1, 1, 0]
+    assert report_rows("logs", replies=True)["reply"].tolist() == [*gold[:3], "No idea."]
 
 
 @solver

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from inspect_mrcr.toolbox.replies.exporting import export_rows
     from inspect_mrcr.toolbox.replies.hf_dataset import mrcr_dataset
     from inspect_mrcr.toolbox.replies.importing import grade_replies
+    from inspect_mrcr.toolbox.replies.table_checks import check_table
     from inspect_mrcr.toolbox.report.reports import report_rows, report_table, write_report
     from inspect_mrcr.toolbox.resuming.resume import resume_runs
     from inspect_mrcr.toolbox.reward import grade
@@ -30,6 +31,7 @@ __all__ = [
     "MrcrError",
     "TypedPath",
     "check_data",
+    "check_table",
     "compare_runs",
     "deepmind_mrcr_v2",
     "export_rows",
@@ -61,6 +63,7 @@ _MODULES = {
     **dict.fromkeys(_TASKS, "tasks"),
     "TypedPath": "runtime.inspect_adapter.typed_paths",
     "check_data": "toolbox.checking",
+    "check_table": "toolbox.replies.table_checks",
     "compare_runs": "toolbox.comparing.compare",
     "export_rows": "toolbox.replies.exporting",
     "generate_set": "toolbox.synthesis.generate",

@@ -21,6 +21,8 @@ from inspect_mrcr.runtime.inspect_adapter.versions import changes_explained
 
 Command = Callable[..., None]
 ANSWERING = ("compare", "resume", "check")
+# In the context of any other command, once it has set out to give an answer.
+IS_ANSWERING = "mrcr.is_answering"
 
 
 class Commands(click.Group):
@@ -33,7 +35,7 @@ class Commands(click.Group):
         except (click.exceptions.Exit, click.UsageError):
             raise
         except (Exception, KeyboardInterrupt) as error:
-            if ctx.invoked_subcommand not in ANSWERING:
+            if not (ctx.invoked_subcommand in ANSWERING or ctx.meta.get(IS_ANSWERING)):
                 raise
             with suppress(OSError):
                 _show(error)
@@ -225,6 +227,7 @@ def check(format: str, **options: Any) -> None:
 @click.option("--lengths", metavar="EDGES", help="Also cut the scores at these lengths, such as 32k,40k,48k.")
 @click.option("--all", "show_all", is_flag=True, help="Show every table, and not just the answer.")
 @click.option("--rows", is_flag=True, help="Print the per-row table, as CSV or JSON.")
+@click.option("--replies", is_flag=True, help="Put the rows' texts in that table, and the worst rows on the page.")
 @click.option("--published", metavar="FILE", help="More published figures to set beside the run.")
 @window_option
 @price_options
@@ -275,7 +278,7 @@ def compare(baseline: str, candidate: str, format: str, prices: tuple[str, ...],
 @main.command()
 @click.argument("out")
 @click.option("--needles", default="8", help="From 2 to 64.")
-@click.option("--bins", default="4k-128k", help="Labels or spans, up to 8m-16m.")
+@click.option("--bins", default="4k-128k", help="Labels or spans, from 4k-8k up to 8m-16m.")
 @click.option("--per-bin", default="20", help="Rows in each bin, up to 10,000.")
 @click.option("--seed", default="0", help="The same inputs and seed give the same bytes.")
 @click.option("--questions-per-chat", default="1", help="Rows that share a chat, and so a server's cache.")
@@ -320,7 +323,7 @@ def export(out: str, **options: Any) -> None:
 
 @main.command()
 @click.argument("replies", nargs=-1, required=True)
-@click.option("--name", required=True, help="What made the replies.")
+@click.option("--name", help="What made the replies. A table from `mrcr report --replies` needs none.")
 @source_options
 @selection_options
 @click.option("--log-dir", default="logs")
@@ -331,5 +334,19 @@ def export(out: str, **options: Any) -> None:
 @click.option("--gold-column", help="Find each row by its right answer, or check that.")
 @click.option("--skip-unmatched", is_flag=True, help="Leave out replies that fit no row, or several.")
 def grade(replies: tuple[str, ...], **options: Any) -> None:
-    """Turn REPLIES into an ordinary log: a batch's results, lm-eval's samples, a table or another task's log."""
-    click.echo(f"Wrote {inspect_mrcr.grade_replies(replies, **options).location}")
+    """Turn REPLIES into an ordinary log: a batch's results, lm-eval's samples, a table or another task's log.
+
+    A table from `mrcr report --rows --replies` is checked instead, on your own copy of the data. That exits 0 if every
+    score agrees and no row is left out, 1 if not, and 2 on an error.
+    """
+    with changes_explained():
+        from inspect_mrcr.toolbox.replies.table_checks import are_to_be_checked, checks_text
+
+    if not are_to_be_checked(replies, options["name"]):
+        click.echo(f"Wrote {inspect_mrcr.grade_replies(replies, **options).location}")
+        return
+    click.get_current_context().meta[IS_ANSWERING] = True
+    data, log_dir = options["data"], options["log_dir"]
+    checks = [check for table in replies for check in inspect_mrcr.check_table(table, data=data, log_dir=log_dir)]
+    click.echo(checks_text(checks))
+    sys.exit(0 if all(check.holds for check in checks) else 1)

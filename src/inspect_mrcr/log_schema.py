@@ -3,15 +3,16 @@
 Users keep logs, so a field may be added here, with a default, but never renamed, removed or given a new meaning.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import groupby
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 from inspect_ai.model import ModelUsage
 from pydantic import BaseModel, ConfigDict
 
+from inspect_mrcr._util.errors import check_format
 from inspect_mrcr.rules.answerers import Answerer
-from inspect_mrcr.rules.outcomes import Assessment, Outcome
+from inspect_mrcr.rules.outcomes import Assessment, Outcome, is_the_right_needle
 from inspect_mrcr.rules.usage import Usage
 
 PACKAGE = "inspect-mrcr"
@@ -113,6 +114,8 @@ class ReplacedSample(_Logged):
 class JoinRecord(_Logged):
     """What a run's one log keeps of the logs that were joined in it."""
 
+    task_id: str | None = None
+    """That log's own, since `inspect log export-config` hands a log's metadata on to a new run."""
     last_created: str
     """When the latest of them was."""
     package_versions: list[str]
@@ -149,6 +152,16 @@ class ResumeRecord(_Logged):
     expects: list[Answerer] = []
     """Who answered the earlier logs. It is empty under `--force`, when any model's replies count."""
     joined: JoinRecord | None = None
+
+
+def resume_record_in(metadata: dict[str, Any] | None, task_id: str) -> ResumeRecord | None:
+    """None for an ordinary log, even one that repeats a resumed run and so has a copy of its record."""
+    if not (logged := (metadata or {}).get(RESUME_KEY)):
+        return None
+    check_format(logged.get("format"), FORMAT, "it")
+    record = ResumeRecord(**logged)
+    is_a_copy = record.joined and record.joined.task_id not in (None, task_id)
+    return None if is_a_copy else record
 
 
 def by_row(keys: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
@@ -297,21 +310,27 @@ class ScoreMetadata(_Logged):
         return "needle_visible" not in self.model_fields_set
 
 
-class RowMetric(NamedTuple):
-    title: str
-    read: Callable[[float, ScoreMetadata], float]
-    """Gives its value from a scored row's official ratio and metadata."""
-
-
-# By the name that `--metric` takes.
+# Each one's title, by the name that `--metric` takes.
 METRICS = {
-    "official": RowMetric("Official score", lambda ratio, found: ratio),
-    "lenient": RowMetric("Lenient score", lambda ratio, found: ratio if found.lenient is None else found.lenient),
-    "exact": RowMetric("Exact-match rate", lambda ratio, found: bool(found.exact_match)),
-    "right-needle": RowMetric("Right-needle share", lambda ratio, found: found.outcome is Outcome.RIGHT_NEEDLE),
-    "strict": RowMetric("Strict score", lambda ratio, found: ratio if found.strict is None else found.strict),
+    "official": "Official score",
+    "lenient": "Lenient score",
+    "exact": "Exact-match rate",
+    "right-needle": "Right-needle share",
+    "strict": "Strict score",
 }
 # A row scores 1 or 0 by these, so a wrong needle earns nothing.
 RIGHT_OR_WRONG = ("exact", "right-needle")
 # The fields of `ScoreMetadata` whose means are in Inspect's panel.
 PANEL_MEANS = ("exact_match", "lenient", "strict", "needle_visible")
+
+
+def scores_by_metric(ratio: float, found: ScoreMetadata, asked_needle: int | None) -> dict[str, float]:
+    """Of a scored row."""
+    is_right = found.outcome is Outcome.RIGHT_NEEDLE or is_the_right_needle(asked_needle, found.returned_needle)
+    return {
+        "official": float(ratio),
+        "lenient": float(ratio) if found.lenient is None else found.lenient,
+        "exact": float(bool(found.exact_match)),
+        "right-needle": float(is_right),
+        "strict": float(ratio) if found.strict is None else found.strict,
+    }

@@ -75,6 +75,8 @@ def test_only_the_final_answer_is_graded(server, options):
     assert [found.value for found in scores(log)] == [1, 1, 0]
     regraded = score(read_eval_log(log.location), mrcr_scorer(), action="overwrite", model="mrcr/oracle")
     assert [found.value for found in scores(regraded)] == [1, 1, 0]
+    rows = report_rows("logs", replies=True)
+    assert rows["reply"].tolist() == [*rows["answer"][:2], ""]
 
 
 def test_only_the_final_answer_is_graded_in_a_task_of_ones_own(server):
@@ -147,6 +149,8 @@ def test_a_reply_that_crossed_a_limit_is_graded(server, limit):
         "right_needle",
         "missing_prefix",
     ]
+    rows = report_rows("logs", replies=True)
+    assert rows["reply"].tolist() == [rows["answer"][0], rows["answer"][1].removeprefix(rows["prefix"][1])]
 
 
 @pytest.mark.parametrize(("limit", "name"), [({"message_limit": 3}, "message"), ({"time_limit": 1}, "time")])

@@ -13,9 +13,7 @@ from inspect_mrcr.data.sources.labs import read_rows
 from inspect_mrcr.data.sources.source import Counts, Lab, Source, SourceRow
 from inspect_mrcr.data.tokens import Measurer
 from inspect_mrcr.rules.bins import Bin, bin_of_id, row_id
-from inspect_mrcr.rules.conversation import read_conversation
-
-QUESTION_WIDTH = 500
+from inspect_mrcr.rules.conversation import question_text, read_conversation
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,7 @@ def _uncounted_entry(row: SourceRow, source: Source, index: int, file: str, memb
         file=file,
         member=member,
         needles=source.needles or row.needles or len(conversation.needles),
-        question=question.text if question else last[-QUESTION_WIDTH:],
+        question=question_text(conversation, last),
         answer=row.answer,
         prefix=row.prefix,
         asked_needle=question.needle if question else None,

@@ -5,9 +5,8 @@ from collections.abc import Collection
 from itertools import groupby, zip_longest
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr.data.indexing import Entry
-from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.options.selection import Selection, lot_of
 from inspect_mrcr.rules.bins import Bin, count_by_bin
 
 
@@ -54,7 +53,7 @@ def _sample(rows: list[Entry], size: int | None, seed: int, held: Collection[str
 
 def in_drawing_order(rows: list[Entry], seed: int) -> list[Entry]:
     """Ranking by a hash makes a larger sample contain the smaller, on any version of Python."""
-    return sorted(rows, key=lambda entry: text_sha256(f"{seed} {entry.index} {entry.bin.label}"))
+    return sorted(rows, key=lambda entry: lot_of(entry.index, entry.bin, seed))
 
 
 def fits(entry: Entry, selection: Selection) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr.options.values import parse_bins, parse_per_bin, parse_size, parse_spans, parse_whole
 from inspect_mrcr.rules.bins import Bin, Span, parts_of_bins
 from inspect_mrcr.rules.protocols import LabProtocol
@@ -58,6 +59,11 @@ class Selection:
         bins = parse_bins(logged["bins"])
         parts = parts_of_bins(parse_spans(logged.get("parts")) or [])
         return replace(cls(**logged), bins=bins, per_bin=parse_per_bin(logged["per_bin"], bins), parts=parts)
+
+
+def lot_of(index: int, bin: Bin, seed: int) -> float:
+    """A row's lot, from 0 to 1. A sample has the rows of the bin with the lowest."""
+    return int(text_sha256(f"{seed} {index} {bin.label}"), 16) / 2**256
 
 
 def selection_for(bin: Bin, selections: list[Selection]) -> Selection | None:

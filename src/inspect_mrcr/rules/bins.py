@@ -111,6 +111,10 @@ def row_id(needles: int, bin: Bin, index: int, band: Bin | None) -> str:
     return f"{needles}needle_{bin.label}_{index:03d}" + (f"_from_{band.label}" if band and band != bin else "")
 
 
+def index_of_id(row_id: str) -> int:
+    return int(row_id.split("_")[2])
+
+
 def bin_of_id(row_id: str) -> Bin:
     return _bin_named(row_id.rpartition("_from_")[2] if "_from_" in row_id else row_id.split("_")[1])
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 ASK = "write a "
+QUESTION_WIDTH = 500
 _CLOSING = r"\. Do not include any other text in your response\."
 _CHAT_QUESTION = re.compile(rf"Prepend (\S+) to the (\d{{1,4}})(?:st|nd|rd|th) \(1 indexed\) (.+){_CLOSING}")
 
@@ -68,6 +69,17 @@ def write_question(prefix: str, needle: int, key: str) -> str:
     return (
         f"Prepend {prefix} to the {ordinal(needle)} (1 indexed) {key}. Do not include any other text in your response."
     )
+
+
+def question_text(conversation: Conversation, last_message: str) -> str:
+    """If none was found, the end of the chat stands for it."""
+    return conversation.question.text if conversation.question else last_message[-QUESTION_WIDTH:]
+
+
+def kind_asked_for(question: str) -> str | None:
+    """The `poem` of a question that asks for a poem about tapirs."""
+    match = _CHAT_QUESTION.search(question) or _TRANSCRIPT_QUESTION.search(question)
+    return match[3].partition(" about ")[0] if match else None
 
 
 def merge_opening_turns(messages: list[Message]) -> list[Message]:

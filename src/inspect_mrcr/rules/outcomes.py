@@ -104,6 +104,11 @@ def assess(
     return Assessment(ratio, lenient, strict, is_exact, outcome, diagnosis.returned_needle, "\n".join(lines), is_stray)
 
 
+def is_the_right_needle(asked: int | None, returned: int | None) -> bool:
+    """Whatever else is wrong with the reply, such as a missing prefix or a cut."""
+    return asked is not None and returned == asked
+
+
 def _own_loop(text: str, answer: str, conversation: Conversation) -> str | None:
     """A song may end in a refrain, and to copy that is no loop."""
     loop = final_loop(text)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.outcomes import Outcome, is_the_right_needle
 
 
 class ScoredReply(NamedTuple):
@@ -26,7 +26,7 @@ class Problem(NamedTuple):
 
 
 def _is_right_but_for_the_prefix(reply: ScoredReply) -> bool:
-    is_right = reply.asked_needle is not None and reply.returned_needle == reply.asked_needle
+    is_right = is_the_right_needle(reply.asked_needle, reply.returned_needle)
     return reply.outcome is Outcome.MISSING_PREFIX and is_right and not reply.ratio
 
 

@@ -10,6 +10,10 @@ OPENAI_COMMITS = {
     "original": "204b0d4e8d9ca5c0a90bf942fdb2a5969094adc0",
 }
 PUBLISHED_NEEDLES = (2, 4, 8)
+OPENAI_KINDS = (
+    "song", "email", "poem", "diary entry", "formal letter", "short essay", "short news article", "riddle",
+    "short scene in a play", "social media post",
+)  # fmt: skip
 
 # What a needle picked at random scores. DeepMind's figures, measured on its own set.
 CHANCE = {2: 0.51, 4: 0.27, 8: 0.15}

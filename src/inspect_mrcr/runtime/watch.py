@@ -21,14 +21,15 @@ from inspect_mrcr.log_schema import (
     IMPORTED_PROVIDER,
     NOT_OWN,
     RECORD_KEY,
-    RESUME_KEY,
     SCORER,
     ResumeRecord,
     RunRecord,
     SampleMetadata,
     ScoreMetadata,
+    resume_record_in,
 )
 from inspect_mrcr.metrics import side_grades
+from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS
@@ -59,6 +60,11 @@ _GO_ON = "Mend the cause, and `mrcr resume LOGS` runs only the rows that have no
 _DATA_CHANGED = (
     "The data has changed since the log that is being resumed was written, so their rows can't be mixed. "
     "Give the earlier data to `mrcr resume LOGS -T data=`, or start a new run."
+    " If this repeats a run with --run-config, delete `metadata` from that file."
+)
+_OTHER_OPTIONS = (
+    "The log would record another run's label or rows, since that run's metadata came with the config. "
+    "Delete `metadata` from the file that you gave --run-config, and give a new --log-dir."
 )
 REPLIES_ARE_NOT_OWN = (
     "Replies from Inspect's cache or from a fallback model are not this model's own, and are unscored. "
@@ -134,6 +140,7 @@ class RunWatch:
     ) -> None:
         self._entries = {entry.id: entry for entry in rows.entries}
         self._sha256 = rows.store.provenance.sha256
+        self._rows = rows
         self._guess = guess
         self._options = options
         self._scorers = scorers
@@ -157,17 +164,19 @@ class RunWatch:
         cancel_on_sigterm()
         if self._guess:
             self._guess.confirm()
-        metadata = task.metadata or {}
-        record = RunRecord(**metadata[RECORD_KEY])
-        if record.sha256 != self._sha256:  # `eval-retry` carries the first log's metadata over
+        record = RunRecord(**(task.metadata or {})[RECORD_KEY])
+        resume = resume_record_in(task.metadata, task.task_id)
+        # `eval-retry`, and a config from `inspect log export-config`, carry the first log's metadata over.
+        if record.sha256 != self._sha256:
             raise MrcrError(_DATA_CHANGED)
+        if not (resume or self._is_described_by(record)):
+            raise MrcrError(_OTHER_OPTIONS)
         list_package(task)
         tag_unscored(task, 0)
         for scorer in self._scorers:
             join_tables(scorer, side_grades, epochs)
 
         ids = [str(sample.id) for sample in samples]
-        resume = ResumeRecord(**metadata[RESUME_KEY]) if RESUME_KEY in metadata else None
         requests = {row: len(resume.epochs[row]) if resume else epochs for row in ids}
         # An import also selects the rows to which its file had no reply.
         selected = list(dict.fromkeys([*ids, *(resume.unanswered if resume else ())]))
@@ -216,6 +225,12 @@ class RunWatch:
             warn_once_a_run(NO_BATCHES)
         start_rows_in_order(run.scheduler.starting_order)
         return "mrcr"
+
+    def _is_described_by(self, record: RunRecord) -> bool:
+        rows, options = self._rows, self._options
+        own = (rows.needles, rows.options.protocol.name, rows.options.selection, options.label)
+        logged = (record.needles, record.protocol, Selection.from_json(record.selection), record.label)
+        return own == logged and options.merge_user_turns == record.merge_user_turns
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
         """A row waits for its turn here, before Inspect starts its clock and before its conversation is read."""

@@ -52,4 +52,4 @@ def test_a_report_needs_no_more_of_inspect_than_its_logs():
     imports = [node for path in files for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ImportFrom)]
     needed = {alias.name for node in imports if node.module.startswith("inspect_ai") for alias in node.names}
     readers = {name for name in needed if name.startswith("read_eval_log")}
-    assert needed - readers == {"EvalLog", "ModelUsage", "list_eval_logs"}
+    assert needed - readers == {"EvalLog", "EvalSampleSummary", "ModelUsage", "list_eval_logs"}

@@ -9,6 +9,7 @@ from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.problems import CUT_REPLIES, UNKNOWN_OPENINGS
 from inspect_mrcr.toolbox.analysis.causes import Cause, WrongNeedles
 from inspect_mrcr.toolbox.analysis.losses import Loss
+from inspect_mrcr.toolbox.analysis.run_scores import needle_and_depth
 
 
 def lost_by(run, **options):
@@ -39,21 +40,30 @@ def test_the_causes_add_up_to_what_the_headline_lacks_as_it_is_printed(seed):
 
 
 @pytest.mark.parametrize(
-    ("offsets", "needles", "pattern"),
+    ("offsets", "needles", "replies"),
     [
-        ([1, 1, 1, 1], 8, WrongNeedles.AFTER),
-        ([-1, -1, -1, 3], 8, WrongNeedles.BEFORE),
-        ([1, -1, 1, -1], 8, WrongNeedles.NEIGHBOURS),
-        ([1, 1, 3, 3], 8, WrongNeedles.ANY),
-        ([1, 1], 8, WrongNeedles.ANY),  # too few to be a pattern
-        ([1, 1, 1, 1], 2, WrongNeedles.THE_OTHER),
+        ([1, 1, 1, 1], 8, {WrongNeedles.AFTER: 4}),
+        ([-1, -1, -1, -2], 8, {WrongNeedles.BEFORE: 3, Outcome.WRONG_NEEDLE: 1}),
+        ([1, -1, 1, -1, 2], 8, {WrongNeedles.NEIGHBOURS: 4, Outcome.WRONG_NEEDLE: 1}),
+        ([1, 1, 3, 3], 8, {Outcome.WRONG_NEEDLE: 4}),
+        ([1, 1], 8, {Outcome.WRONG_NEEDLE: 2}),  # too few to be a pattern
+        ([1, 1, 1, 1], 2, {WrongNeedles.THE_OTHER: 4}),
     ],
 )
-def test_the_pattern_of_the_wrong_needles(offsets, needles, pattern):
+def test_a_pattern_counts_only_the_wrong_needles_that_fit_it(offsets, needles, replies):
     run = make_run({"4k-8k": [0] * len(offsets)}, needles=needles)
     for result, offset in zip(run.results.values(), offsets, strict=True):
         result.asked, result.returned = 4, 4 + offset
-    assert lost_by(run).wrong_needles is pattern
+    assert {cause.way: cause.replies for cause in lost_by(run).causes} == replies
+
+
+def test_trouble_with_late_needles_is_no_decline_with_depth():
+    run = make_run({"4k-8k": [float(row % 8 < 4) for row in range(80)]})
+    for place, result in enumerate(run.results.values()):
+        result.depth = (result.asked + place // 8 / 4) / 11
+    parts = findings(run).table.lines[0].scores.split_by(needle_and_depth)
+    assert len(parts) > 8
+    assert {(asked, part.estimate.mean) for (asked, _), part in parts.items()} == {(n, n < 5) for n in range(1, 9)}
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def test_lengths_show_a_cliff_and_leave_the_official_figures_alone():
     text = write_report("logs", lengths="32k-40k,40k-48k", figures="charts")
     assert "model 1.00 (4) 0.50 (4) 0.00 (8)" in " ".join(text.split())
     assert "Model & 32k & 44k & 64k & AUC" in write_report("logs", lengths=[45_056], format="latex")
-    for chart in ("overview", "*score-by-length", "*heat-map", "*outcomes"):
+    for chart in ("overview", "*score-by-length", "*outcomes"):
         assert "48k<" in next(Path("charts").glob(f"{chart}.svg")).read_text("utf-8")
 
 

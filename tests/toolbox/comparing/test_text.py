@@ -22,6 +22,7 @@ RIGHT = [1] * 40
         ([[None, *RIGHT[1:]], RIGHT], "Undecided: the candidate lacks 1 of the rows"),
         ([[0] * 7 + RIGHT[7:]] * 2, "Undecided: the candidate is surely worse"),
         ([[0, 1], [1, 1]], "Undecided: these rows can't show"),
+        ([[1, 1], [1, 1]], "Undecided, but the two runs agree: all 4 rows tie."),
     ],
 )
 def test_each_verdict(candidate, start):

@@ -14,6 +14,7 @@ from support.scripted_logs import write_log
 from support.scripted_runs import OVERFLOW
 
 from inspect_mrcr import MrcrError, compare_runs, mrcr, plan_sweep, report_rows, report_table, write_report
+from inspect_mrcr.toolbox.report.columns import FOR_PROGRAMS
 
 SHORT, LONG = "4k-8k", "8k-16k"
 ROWS = 10
@@ -72,12 +73,19 @@ def test_a_saved_table_gives_the_report_of_its_logs(format):
     write_log(rows, config={"reasoning_effort": "high"}, found={"used_tools": True}, when="2026-01-02T00:00")
     prices = {"": (2, 8)}
     table = save_table("logs", f"rows.{format}", format=format, prices=prices)
-    only_in_logs = ["sha256", "selection"]
     for options in ({}, {"lengths": "6k"}):
-        from_logs = report_table("logs", prices=prices, **options).drop(columns=only_in_logs)
-        assert_frame_equal(report_table(table, **options).drop(columns=only_in_logs), from_logs)
+        assert_frame_equal(report_table(table, **options), report_table("logs", prices=prices, **options))
     assert_frame_equal(report_rows(table), report_rows("logs", prices=prices))
     assert "Methods: We ran" in write_report(table, show_all=True)
+
+
+@pytest.mark.parametrize("name", ["none", "NaN", "@cf/meta/llama", "'=x", "-a\x1b"])
+def test_a_name_comes_back_as_it_was(name):
+    rows = report_rows(write_log({SHORT: [1]}, f"{name}/m", label=name)).assign(answered_by=f"{name}/m")
+    columns = ["model", "label", "answered_by"]
+    for format, text_of in FOR_PROGRAMS.items():
+        Path(f"rows.{format}").write_text(text_of(rows.to_dict("records")), "utf-8")
+        assert_frame_equal(report_rows(f"rows.{format}")[columns], rows[columns])
 
 
 def test_a_saved_table_keeps_the_mark_of_a_bin_that_was_run_in_part():

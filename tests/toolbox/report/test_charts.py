@@ -14,7 +14,7 @@ from inspect_mrcr.toolbox.report.charts import chart_specs
 from inspect_mrcr.toolbox.report.drawing import marks_of
 from inspect_mrcr.toolbox.report.score_charts import curve_remarks
 
-ALWAYS = {"score-by-length", "heat-map", "outcomes", "asked-and-returned", "score-by-depth"}
+ALWAYS = {"score-by-length", "outcomes", "asked-and-returned", "score-by-depth"}
 
 
 def charts_of(*runs, **options):
@@ -24,11 +24,20 @@ def charts_of(*runs, **options):
 
 def test_a_chart_appears_when_it_has_something_to_show():
     assert charts_of(make_run({"4k-8k": [None]})) == set()
-    steps = [make_run({"4k-8k": [step / 2000, 0.25]}, label=f"step-{step}") for step in (500, 1000, 2000)]
-    more = {"differences", "score-against-cost", "checkpoints"}
-    assert charts_of(*steps, baseline="500", prices={"": (2, 8)}) == ALWAYS | more
+    models = [make_run({"4k-8k": [1, 0.25]}, name) for name in ("lab/one", "lab/two")]
+    assert charts_of(*models, baseline="one", prices={"": (2, 8)}) == ALWAYS | {"differences", "score-against-cost"}
     nights = [make_run({"4k-8k": [1, 0]}, when=f"2026-12-0{day}T03:00") for day in (1, 2, 3)]
     assert charts_of(*nights) == ALWAYS | {"over-time"}
+
+
+def test_checkpoints_have_a_curve_for_each_length():
+    whole = study(*(make_run({"4k-8k": [1], "8k-16k": [step / 4]}, label=f"step-{step}") for step in (4, 1, 2)))
+    chart = chart_specs(whole.findings[0], marks_of(whole))["over-time"]
+    [points] = chart["datasets"].values()
+    assert [(p["step"], p["score"]) for p in points if p["bin"] == "8k-16k"] == [(1, 0.25), (2, 0.5), (4, 1)]
+    curve = chart["vconcat"][0]["layer"][1]["encoding"]
+    assert curve["color"]["field"] == "bin"
+    assert curve["x"]["title"] == "Training step (step-N)"
 
 
 @pytest.mark.parametrize(
@@ -46,7 +55,7 @@ def test_figures_are_written_as_svg_png_and_pdf():
     drawings = {
         path.stem: "".join(ElementTree.parse(path).getroot().itertext()) for path in Path("charts").glob("*.svg")
     }
-    assert len(drawings) == 6
+    assert len(drawings) == 5
     assert "1-openai-mrcr-revision-fixed-8-needles-protocol-openai-score-by-length" in drawings
     assert all("<b>&" in text and "8 needles" in text for text in drawings.values())
     assert all(Path(f"charts/{stem}.png").read_bytes().startswith(b"\x89PNG") for stem in drawings)

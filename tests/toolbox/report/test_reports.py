@@ -12,7 +12,8 @@ from inspect_ai import score
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.scorer import Score
 from markdown_it import MarkdownIt
-from support.rows import make_row, prose, write_rows
+from support.api_bodies import Reply
+from support.rows import make_row, prose, row_of, task_of, write_rows
 from support.running import mrcr_command, report_text, run
 from support.scripted_logs import write_log
 from support.scripted_runs import BINS, OVERFLOW
@@ -134,7 +135,7 @@ def test_formats_hold_the_same_unrounded_rows_and_names_stay_text():
     assert as_csv[1]["score"] == ""
     assert as_csv[0]["rank"] == "1"
     assert as_json[0]["line"] == name
-    assert as_csv[0]["line"] == "'" + name.replace("\n\x1b", r"\n\x1b")
+    assert as_csv[0]["line"] == "'" + name.replace("\x1b", r"\x1b")
     html = MarkdownIt().enable("table").render(write_report("logs", format="md", show_all=True))
     assert "=cmd|' /C x'!A0 &lt;b&gt;*hi*&lt;/b&gt; [a](http://x) _y_\\n\\x1b[31m" in html
     assert "\x1b" not in write_report("logs")
@@ -208,3 +209,20 @@ def test_a_logs_epochs_usage_and_outcomes_reach_the_columns():
     assert lines("range", "partial", "effective_context_at_least") == [["4k-8k", True, False]]
     assert lines("score", overflow="zero") == [[0.5]]
     assert lines("effective_context", threshold=0.7) == [[8192]]
+
+
+def test_the_right_needle_counts_whatever_else_is_wrong_with_the_reply(server):
+    replies = [
+        lambda r: r.needle(),
+        lambda r: Reply(r.answer[:200], stop="length"),
+        lambda r: r.needle(1),
+        lambda r: "Hello.",
+    ]
+    server.script = lambda request: replies[row_of(request)](request)
+    run(task_of(4), **server.model())
+    rows = report_rows("logs")
+    assert rows["right_needle"].tolist() == [1, 1, 0, 0]
+    assert rows["official"][0] == 0
+    assert "0.250 by returning the other needle" in report_text(metric="right-needle")
+    rows.assign(right_needle=0).to_csv("from-release-0.4.csv")
+    assert report_rows("from-release-0.4.csv")["right_needle"].tolist() == [1, 1, 0, 0]

@@ -1,7 +1,5 @@
 """The report for people. Here the wording is the behaviour: each kind of finding has one case."""
 
-import itertools
-import random
 import re
 
 import pytest
@@ -86,11 +84,31 @@ def test_a_difference_that_is_not_paired_says_so():
     assert "b has few of those rows" in text_of(*runs, baseline="lab/a")
 
 
-def test_a_history_is_its_trend_and_a_bar_for_each_run():
-    text = text_of(*nights(3))
-    assert "model has fallen: from its first run to its last, the score on rows of 4k-8k moved by -0.667" in text
+def test_a_series_is_its_trend_and_its_runs_in_order():
+    text = text_of(*nights(5))
+    assert "model has fallen: from its first 2 runs to its last 2, the score on rows of 4k-8k moved by -0.600" in text
     assert "The latest run is worse than 2026-12-01" in text
-    assert re.findall(r"worse (-{2,})", text) == ["-" * 7, "-" * 13]
+    assert re.findall(r"2026-12-0(\d) (\d\.\d)00", text) == list(
+        zip("12345", ["1.0", "0.8", "0.6", "0.4", "0.2"], strict=True)
+    )
+    assert text.count(" loses ") == 1
+
+
+def test_models_that_lose_in_the_same_way_share_a_sentence():
+    text = text_of(*(make_run({"4k-8k": [1] * n + [0] * 4}, f"lab/{name}") for n, name in enumerate("cba")))
+    assert "a, b and c lose the most by returning the needle just after the right one." in text
+    assert " loses " not in text
+
+
+def test_the_scores_by_needle_and_by_kind():
+    run = make_run({"4k-8k": [1, 0.5, 0, 0, 1, 1, 1, 1, 0]})
+    for result in run.results.values():
+        result.kind = "poem" if result.asked < 3 else "email"
+    by_needle, by_kind = full_section(findings(run)).details[1:3]
+    assert by_needle.header[1:3] == ["1st", "2nd"]
+    assert by_needle.cells[0][1:3] == ["0.50 (2)", "0.50 (1)"]
+    assert by_kind.header[1:] == ["email", "poem"]
+    assert by_kind.cells[0][1:] == ["0.67 (6)", "0.50 (3)"]
 
 
 @pytest.mark.parametrize(("rows", "marks"), [([1, OVERFLOW], 2), ([1, 0], 0)])
@@ -123,18 +141,16 @@ def test_a_caveat_about_the_same_models_is_said_once_however_they_rank():
     assert text_of(*runs).count("No price is known") == 1
 
 
-@pytest.mark.parametrize(("models", "needle_counts"), [(1, [8]), (3, [8]), (3, [2, 4, 8]), (20, [8])])
-def test_it_fits_one_screen_with_its_warnings(monkeypatch, models, needle_counts):
+def test_a_terminal_shows_twelve_models_and_every_warning(monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
-    rng, runs = random.Random(models), []
-    for needles, number in itertools.product(needle_counts, range(models)):
-        rows = {bin: [rng.choice([0, 1, 1, 1, 1, OVERFLOW])] for bin in BINS} | {"512k-1m": [1, OVERFLOW]}
-        runs.append(make_run(rows, f"lab/a-model-with-a-long-name-{number}", needles=needles))
-    text = short_report(study(*runs, prices={"": (2e4, 0)}), "table")
-    assert len(text.splitlines()) <= 40
+    runs = [make_run({bin: [1 - n / 20] for bin in BINS}, f"lab/a-model-with-a-long-name-{n}") for n in range(19)]
+    whole = study(*runs, make_run({bin: [OVERFLOW] for bin in BINS}, "lab/last"))
+    text = short_report(whole, "table")
+    assert len(re.findall(r"(?m)^\d+=? +a-model", text)) == 12
+    assert "These are the first 12 of 20 models." in text
     assert max(map(cell_len, text.splitlines())) <= 100
-    assert "--overflow" in text
-    assert re.search(r"(?m)^[#= ]*Model", text)
+    assert "window of last" in text
+    assert len(re.findall(r"\| a-model", short_report(whole, "md"))) == 19
 
 
 def test_a_month_of_nights_fits_one_screen_with_its_ends(monkeypatch):

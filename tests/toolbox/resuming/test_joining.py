@@ -18,6 +18,7 @@ from support.running import (
     ROOT,
     dollars,
     mrcr_command,
+    names_in,
     panel,
     resume_without_joining,
     run,
@@ -332,3 +333,15 @@ def test_a_joined_log_that_loses_its_end_is_mended_and_the_damaged_file_is_kept(
     assert resume_runs("logs", epochs=2, force=True)[0].requests == 3
     assert len(only_log().samples) == 6
     assert Path(f"{log}.damaged").exists()
+
+
+def test_a_repeat_from_a_resumed_runs_config_is_a_run_of_its_own(server):
+    path = run_with_row_1_failing(server).location
+    resume_runs("logs")
+    metadata = read_eval_log(path, header_only=True).eval.metadata  # as `inspect log export-config` hands it on
+    run(mrcr(data="rows.jsonl"), **server.model(), metadata=metadata)
+    assert len(names_in()) == 2
+    server.requests.clear()
+    relabelled = run(mrcr(data="rows.jsonl", label="mine"), **server.model(), metadata=metadata, log_dir="other")
+    assert "Delete `metadata`" in relabelled.error.message
+    assert server.requests == []

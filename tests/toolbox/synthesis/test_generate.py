@@ -124,6 +124,7 @@ def test_documents_are_the_haystack():
         ({"words": 2000, "keys": 3}, {}, "too long for the bin 4k-8k"),
         ({}, {"needles": 65}, "from 2 to 64"),
         ({}, {"bins": "16m-32m"}, "8m-16m"),
+        ({}, {"bins": "2k-4k"}, "4k tokens is the floor"),
         ({}, {"model": "a/b"}, "Give one of them"),
     ],
 )

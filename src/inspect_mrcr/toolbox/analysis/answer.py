@@ -49,7 +49,7 @@ class Answer:
 
 
 def costs_of(table: Table) -> Costs:
-    priced = [line for line in table.lines if line.bill.dollars() > 0]
+    priced = [line for line in table.rivals if line.bill.dollars() > 0]
     billed = {frozenset(result.key for result in line.whole.results if result.usage) for line in priced}
     if len(billed) <= 1:
         return Costs({line: line.bill.dollars() for line in priced}, are_for_100_rows=False)
@@ -63,7 +63,7 @@ def _dollars_for_100_rows(line: Line) -> float:
 
 
 def answer_of(table: Table, costs: Costs) -> Answer:
-    ranked = [line for line in table.lines if line.rank]
+    ranked = [line for line in table.rivals if line.rank]
     leaders = [line for line in ranked if line.rank and line.rank.shared == 1]
     others = ranked[1:] if len(leaders) == 1 else []
     beaten = [line for line in others if Contrast.of(leaders[0].headline, line.headline).is_better]
@@ -74,7 +74,7 @@ def answer_of(table: Table, costs: Costs) -> Answer:
         not_beaten=[line for line in others if line not in beaten],
         more_rows_may_help=len(close) < len(leaders),
         by_cost=_by_cost(close, costs),
-        best_within_window=list(filter(None, (_best_up_to(line, table) for line in table.lines))),
+        best_within_window=list(filter(None, (_best_up_to(line, table) for line in table.rivals))),
         unfinished_rivals=_unfinished_rivals(table) if ranked else [],
     )
 
@@ -93,7 +93,7 @@ def _best_up_to(line: Line, table: Table) -> BestUpTo | None:
     if not (overflowed and reach):
         return None
     own = AggregateValue(area_over(reach), line.scores)
-    others = [AggregateValue(own.aggregate, other.scores) for other in table.lines if other is not line]
+    others = [AggregateValue(own.aggregate, other.scores) for other in table.rivals if other is not line]
     rivals = [rival for rival in others if not rival.is_blank]
     if not (rivals and own.can_be_ranked):
         return None
@@ -104,6 +104,6 @@ def _best_up_to(line: Line, table: Table) -> BestUpTo | None:
 
 
 def _unfinished_rivals(table: Table) -> list[Line]:
-    to_beat = table.lines[0].headline.estimate.low
-    unfinished = [line for line in table.lines if not line.rank and line.run.lacking]
+    to_beat = table.rivals[0].headline.estimate.low
+    unfinished = [line for line in table.rivals if not line.rank and line.run.lacking]
     return [line for line in unfinished if line.headline.estimate.mean >= to_beat]

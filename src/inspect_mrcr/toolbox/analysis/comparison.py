@@ -103,6 +103,12 @@ class NeedleComparison:
     has_lost_first_questions: bool
     """Those are surely worse by more than the bin margin."""
 
+    @property
+    def is_a_repeat(self) -> bool:
+        """The two sides tie on every row, and nothing but the number of rows holds the verdict."""
+        is_held_back = self.obstacle or self.rows_lacking or self.bins_unanswered or self.rows_maybe_cut
+        return self.ties == self.rows and not is_held_back
+
 
 def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | None, metric: str) -> NeedleComparison:
     check_comparable(baseline, candidate, metric)

@@ -29,11 +29,12 @@ def _rows_left_out(runs: list[Run]) -> set[str]:
     """The rows that some run's range or length filter leaves out, whether or not that run drew them."""
     rows = {row for run in runs for row in run.out_of_range | run.rows_with(Status.TOO_LONG)}
     results = [result for run in runs for result in run.results.values()]
-    for selection in (selection for run in runs for selection in run.selections):
+    for selection in {repr(selection): selection for run in runs for selection in run.selections}.values():
         if limit := selection.max_row_tokens:
             rows |= {result.row for result in results if selection.has(result.bin) and result.length > limit}
+    bins = {result.row: result.bin for result in results}
     for table in (run for run in runs if not run.logs):  # it doesn't say which rows of a bin were out of its range
-        rows |= {result.row for result in results if table.rows_outside[result.bin]} - table.rows
+        rows |= {row for row, bin in bins.items() if table.rows_outside[bin]} - table.rows
     return rows
 
 

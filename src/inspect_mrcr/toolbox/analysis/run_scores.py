@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Set
+from collections.abc import Callable, Collection, Set
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.rules.bins import Bin, bin_of_id, row_weight
@@ -23,6 +23,8 @@ from inspect_mrcr.toolbox.ledger.runs import Run
 DEPTH_STEPS = 5
 # The least difference that three decimals are sure to show.
 LEAST_SHOWN = 0.001
+
+Fact = TypeVar("Fact")
 
 
 def check_has_score(result: Result, metric: str) -> None:
@@ -86,9 +88,15 @@ class EffectiveContext(NamedTuple):
     is_partial: bool
 
 
-class DepthStep(NamedTuple):
-    depth: float
-    """The middle of a fifth of the text."""
+def needle_and_depth(result: Result) -> tuple[int, float] | None:
+    """The needle that was asked for, and the middle of the fifth of the text that it lies in."""
+    if result.asked is None or result.depth is None:
+        return None
+    step = min(int(result.depth * DEPTH_STEPS), DEPTH_STEPS - 1)
+    return result.asked, (step + 0.5) / DEPTH_STEPS
+
+
+class Part(NamedTuple):
     rows: int
     estimate: Estimate
 
@@ -147,17 +155,14 @@ class RunScores:
                 weights.append(weight)
         return fmean(shares, weights) if shares else math.nan
 
-    def by_depth(self) -> list[DepthStep]:
-        """Rows of all lengths, by the share of the text that stands before their needle."""
-        steps: dict[int, list[RowMean]] = defaultdict(list)
+    def split_by(self, fact: Callable[[Result], Fact | None]) -> dict[Fact, Part]:
+        """The scored rows of all lengths, apart from those for which the fact is None."""
+        parts: dict[Fact, list[RowMean]] = defaultdict(list)
         for bin, values in self.values.items():
             for row, value in values.items():
-                if (depth := self.by_bin[bin].scored[row][0].depth) is not None:
-                    steps[min(int(depth * DEPTH_STEPS), DEPTH_STEPS - 1)].append(value)
-        return [
-            DepthStep((step + 0.5) / DEPTH_STEPS, len(rows), estimate_mean([(1, spread_of(rows))]))
-            for step, rows in sorted(steps.items())
-        ]
+                if (key := fact(self.by_bin[bin].scored[row][0])) is not None:
+                    parts[key].append(value)
+        return {key: Part(len(rows), estimate_mean([(1, spread_of(rows))])) for key, rows in parts.items()}
 
     def effective_context(self, threshold: float) -> EffectiveContext:
         reached, shows_limit = None, False

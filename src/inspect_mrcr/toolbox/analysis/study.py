@@ -1,17 +1,17 @@
 """All that a report says, worked out once. Each of its formats only renders this."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
 from inspect_mrcr.toolbox.analysis.answer import Answer, Costs, answer_of, costs_of
 from inspect_mrcr.toolbox.analysis.causes import LostPoints, lost_points
-from inspect_mrcr.toolbox.analysis.history import History, checkpoints_of, histories_of
 from inspect_mrcr.toolbox.analysis.losses import Losses, Share, losses_of, mixture_of
 from inspect_mrcr.toolbox.analysis.ranks import Contrast
 from inspect_mrcr.toolbox.analysis.run_scores import OtherMean, other_mean_of
 from inspect_mrcr.toolbox.analysis.table import Line, Table
+from inspect_mrcr.toolbox.analysis.trends import Trend, trend_of
 from inspect_mrcr.toolbox.analysis.yardsticks import Ceiling, Published, ceiling_of, chance_of
 
 
@@ -23,8 +23,7 @@ class Findings:
     answer: Answer
     costs: Costs
     against_baseline: dict[Line, Contrast]
-    histories: list[History]
-    checkpoints: list[dict[Line, float]]
+    trends: list[Trend]
     lost_points: dict[Line, LostPoints]
     losses: Losses
     mixtures: dict[Line, list[Share]]
@@ -37,12 +36,15 @@ class Findings:
     """The figures of others that are of this same measurement."""
 
     @property
-    def only_history(self) -> History | None:
-        """If there is nothing else in the table but its baseline, the question is how it moved, and not who is best."""
-        if len(self.histories) != 1:
-            return None
-        [history] = self.histories
-        return history if set(self.table.lines) <= {*history.runs, history.baseline} else None
+    def current_lines(self) -> list[Line]:
+        """The rivals, or in a table of one series its latest run."""
+        return self.table.rivals or self.trends[0].lines[-1:]
+
+    def lines_to_show(self, most_rivals: int | None, most_of_a_series: int | None) -> list[Line]:
+        shown = set(self.table.rivals[:most_rivals])
+        for trend in self.trends:
+            shown |= {trend.baseline, *trend.evenly_spaced(most_of_a_series)}
+        return [line for line in self.table.lines if line in shown]
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def study_of(tables: list[Table], published: Sequence[Published]) -> Study:
 
 
 def _findings(table: Table, published: Sequence[Published]) -> Findings:
-    costs, histories = costs_of(table), histories_of(table)
+    costs = costs_of(table)
     mixtures = {line: mixture_of(line.run, table.metric) for line in table.lines}
     other_means = {line: other_mean_of(line.run) for line in table.lines}
     return Findings(
@@ -73,8 +75,7 @@ def _findings(table: Table, published: Sequence[Published]) -> Findings:
         answer=answer_of(table, costs),
         costs=costs,
         against_baseline=_against_baseline(table),
-        histories=histories,
-        checkpoints=checkpoints_of(table, histories),
+        trends=[trend_of(table, series) for series in table.series],
         lost_points={line: lost_points(line) for line in table.lines},
         losses=losses_of([table]),
         mixtures={line: shares for line, shares in mixtures.items() if shares},
@@ -88,7 +89,9 @@ def _findings(table: Table, published: Sequence[Published]) -> Findings:
 def _against_baseline(table: Table) -> dict[Line, Contrast]:
     if not (baseline := table.baseline):
         return {}
-    contrasts = {line: Contrast.of(line.headline, baseline.headline) for line in table.lines if line is not baseline}
+    in_series = {run for series in table.series for run in series.runs}  # their trends compare those
+    others = [line for line in table.lines if line is not baseline and line.run not in in_series]
+    contrasts = {line: Contrast.of(line.headline, baseline.headline) for line in others}
     return {line: contrast for line, contrast in contrasts.items() if contrast.is_known}
 
 
@@ -102,7 +105,7 @@ def _published_for(table: Table, published: Sequence[Published]) -> list[Publish
 
 
 def _sets(findings: list[Findings]) -> list[list[Findings]]:
-    sets = _grouped(findings, _set_of)
+    sets = grouped(findings, _set_of)
     sets = _split_where_a_count_repeats(sets, _typed_data)
     return _split_where_a_count_repeats(sets, id)
 
@@ -111,7 +114,7 @@ def _split_where_a_count_repeats(sets: list[list[Findings]], key: Callable[[Find
     split = []
     for each in sets:
         counts = {findings.table.measurement.needles for findings in each}
-        split += [each] if len(counts) == len(each) else _grouped(each, key)
+        split += [each] if len(counts) == len(each) else grouped(each, key)
     return split
 
 
@@ -124,10 +127,3 @@ def _set_of(findings: Findings) -> object:
 
 def _typed_data(findings: Findings) -> object:
     return min((log.typed_data for line in findings.table.lines for log in line.run.logs), default="")
-
-
-def _grouped(findings: list[Findings], key: Callable[[Findings], object]) -> list[list[Findings]]:
-    groups: dict[object, list[Findings]] = defaultdict(list)
-    for each in findings:
-        groups[key(each)].append(each)
-    return list(groups.values())

@@ -18,6 +18,7 @@ from inspect_mrcr.toolbox.analysis.headline import choose_headline
 from inspect_mrcr.toolbox.analysis.lengths import Lengths
 from inspect_mrcr.toolbox.analysis.ranks import Rank, ranks_of
 from inspect_mrcr.toolbox.analysis.run_scores import Differences, EffectiveContext, RunScores
+from inspect_mrcr.toolbox.analysis.series import Series, series_in
 from inspect_mrcr.toolbox.analysis.values import AggregateValue
 from inspect_mrcr.toolbox.ledger.names import runs_called
 from inspect_mrcr.toolbox.ledger.reading import Ledger
@@ -37,6 +38,8 @@ class ReportOptions:
     """The lengths at which to cut the scores."""
     windows: Mapping[str, int | None] = field(default_factory=dict)
     prices: PriceBook = field(default_factory=PriceBook)
+    replies: bool = False
+    """The rows' texts may be shown."""
 
     @property
     def as_zero(self) -> list[Status]:
@@ -83,7 +86,10 @@ class Line:
 @dataclass(frozen=True, eq=False)
 class Table:
     lines: list[Line]
-    """Best first."""
+    """Best first, and then each series in order."""
+    rivals: list[Line]
+    """The lines that are set against each other."""
+    series: list[Series]
     options: ReportOptions
     metric: str
     aggregates: list[Aggregate]
@@ -109,8 +115,7 @@ class Table:
 
     @property
     def sha256(self) -> str | None:
-        """A saved table doesn't have it."""
-        hashes = sorted({log.record.sha256 for line in self.lines for log in line.run.logs})
+        hashes = sorted({sha256 for line in self.lines if (sha256 := line.run.sha256)})
         return joint_sha256(hashes) if hashes else None
 
 
@@ -139,11 +144,16 @@ def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Tab
 
     baseline = next((run for run in runs if run in baselines), None)
     values = {run: _values(run, scores_for, baseline) for run in runs}
-    ranks = ranks_of([values[run][headline] for run in runs])
+    series = series_in(runs, baseline)
+    rivals = _rivals(runs, series)
+    ranks = ranks_of([values[run][headline] for run in runs if run in rivals])
     lines = [_line(scores[run], values[run], headline, ranks, options) for run in runs]
-    lines.sort(key=lambda line: (line.rank or (math.inf,), line.run.name))
+    places = {run: place for place, run in enumerate(run for each in series for run in each.runs)}
+    lines.sort(key=lambda line: (line.rank or (math.inf,), places.get(line.run, -1), line.run.name))
     return Table(
         lines=lines,
+        rivals=[line for line in lines if line.run in rivals],
+        series=series,
         options=options,
         metric=metric,
         aggregates=list(scores_for),
@@ -153,6 +163,13 @@ def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Tab
         baseline=next((line for line in lines if line.run is baseline), None),
         has_near_identical_needles=needles_are_alike,
     )
+
+
+def _rivals(runs: list[Run], series: list[Series]) -> set[Run]:
+    """A series' latest run stands for it. With only one series and its baseline, nothing is ranked."""
+    if len(series) == 1 and set(runs) == {*series[0].runs, series[0].baseline}:
+        return set()
+    return set(runs) - {run for each in series for run in each.runs[:-1]}
 
 
 def _values(

@@ -20,6 +20,7 @@ from inspect_mrcr.toolbox.comparing.budget import budget_of, spent_by_side
 from inspect_mrcr.toolbox.comparing.pair import Pair
 from inspect_mrcr.toolbox.comparing.sides import Side, read_side, refuse_one_model_for_both, replaced_side
 from inspect_mrcr.toolbox.comparing.top_up import TopUpLoop
+from inspect_mrcr.toolbox.ledger.omissions import omissions_of_table
 from inspect_mrcr.toolbox.ledger.places import Logs, tables_and_logs
 from inspect_mrcr.toolbox.ledger.records import TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
@@ -51,7 +52,7 @@ class Comparison:
     gaps: list[str]
     """Logs that are damaged or absent. Any of these prevents a pass."""
     remarks: list[str]
-    """A side that stayed fixed, or that several models or hosts answered."""
+    """A side that stayed fixed, that several models or hosts answered, or whose table leaves out rows."""
     spent: dict[str, Spending] = field(default_factory=dict)
     """What all top-ups have taken, under `baseline` and `candidate`."""
 
@@ -165,7 +166,7 @@ def compare_runs(
         bin_margin=bin_margin,
         advice=advice,
         gaps=gaps,
-        remarks=remarks + _mixtures(runs, metric),
+        remarks=remarks + _mixtures(runs, metric) + _omissions(runs),
         spent=spent_by_side(runs, price_book),
     )
 
@@ -217,6 +218,10 @@ def _saying_how_to_go_on(command: str) -> Iterator[None]:
 def _mixtures(runs: list[tuple[Run, Run]], metric: str) -> list[str]:
     shares = {run: mixture_of(run, metric) for both in runs for run in both}
     return [mixture_words(run, own) for run, own in shares.items() if own]
+
+
+def _omissions(runs: list[tuple[Run, Run]]) -> list[str]:
+    return [omission for both in runs for run in both for omission in omissions_of_table(run)]
 
 
 def _needle_counts(old: Side, new: Side, wanted: set[int]) -> tuple[list[int], list[int]]:

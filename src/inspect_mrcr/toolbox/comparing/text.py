@@ -25,6 +25,8 @@ def comparison_text(comparison: Comparison, format: str) -> str:
     sections = [_section(comparison, each) for each in comparison.by_needles]
     sections.append(Section("", "", remarks=[*comparison.gaps, *comparison.remarks, *spent_lines(comparison.spent)]))
     blocks = [_first_line(comparison), FOR_PEOPLE[format](sections)]
+    if comparison.advice and all(result.is_a_repeat for result in comparison.by_needles):
+        blocks.append("If you meant to repeat a run, you are done. What follows is only for gating a change.")
     blocks += [f"{advice.reason}:\n\n    {printable(advice.command)}" for advice in comparison.advice]
     return "\n\n".join(block.strip("\n") for block in blocks) + "\n"
 
@@ -69,6 +71,11 @@ def _verdict(comparison: Comparison, result: NeedleComparison, scope: str) -> st
         words = f"Undecided: the baseline lacks most of its rows in {result.bins_unanswered}, so finish it first."
     elif result.rows_maybe_cut:
         words = f"Undecided: a server may have cut the prompt of {result.rows_maybe_cut:,} of the rows compared."
+    elif result.is_a_repeat:
+        words = (
+            f"Undecided, but the two runs agree: all {result.rows:,} rows tie. For other rows like these, that rules "
+            f"out a loss of more than {-result.low:.3f}, and not yet one of {margin}."
+        )
     elif result.high < 0:
         words = f"Undecided: the candidate is surely worse, and only whether by more than {margin} is open."
     else:
@@ -78,7 +85,7 @@ def _verdict(comparison: Comparison, result: NeedleComparison, scope: str) -> st
     is_bin = not result.figure.startswith(("auc", "mean"))
     figure = f"The {result.figure} bin" if is_bin else f"The {result.figure_title.replace('Mean', 'mean')}"
     if comparison.metric != "official":
-        figure += f" ({METRICS[comparison.metric].title.lower()})"
+        figure += f" ({METRICS[comparison.metric].lower()})"
     if len(comparison.by_needles) > 1:
         figure += f" with {result.needles} needles"
     kind = "interval over all looks" if result.is_sequential else "95% interval"

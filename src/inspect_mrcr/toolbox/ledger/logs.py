@@ -12,11 +12,11 @@ from inspect_mrcr.log_schema import (
     NO_MODEL,
     PACKAGE,
     RECORD_KEY,
-    RESUME_KEY,
     SCORER,
     ResumeRecord,
     RunRecord,
     fact_in,
+    resume_record_in,
 )
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.answerers import is_another_model
@@ -132,9 +132,8 @@ def _logged_mean(header: EvalLog) -> LoggedMean | None:
 
 def _resume_record(header: EvalLog) -> ResumeRecord:
     """An ordinary log has none. It continues nothing, and sends every epoch of its rows."""
-    if logged := (header.eval.metadata or {}).get(RESUME_KEY):
-        check_format(logged.get("format"), FORMAT, "it")
-        return ResumeRecord(**logged)
+    if record := resume_record_in(header.eval.metadata, header.eval.task_id):
+        return record
     epochs = list(range(1, (header.eval.config.epochs or 1) + 1))
     rows = map(str, header.eval.dataset.sample_ids or [])
     return ResumeRecord(format=FORMAT, continues=[], epochs=dict.fromkeys(rows, epochs))

@@ -1,11 +1,11 @@
 """The runs in some logs and saved tables, in groups that can be compared."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.toolbox.ledger.gathering import gather_runs, loose_parts
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import name_runs
@@ -94,17 +94,21 @@ def _are_one_reply(saved: Result, other: Result | None) -> bool:
     return saved.seconds is not None and saved.seconds == other.seconds
 
 
-def _have_one_set(run: Run, other: Run) -> bool:
-    return run.has_same_files(other) if run.logs and other.logs else run.has_same_answers(other)
-
-
 def _comparable_groups(runs: list[Run]) -> list[list[Run]]:
-    by_measurement: dict[object, list[list[Run]]] = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.settings.measurement):
-        groups = by_measurement[run.settings.measurement]
-        home = next((group for group in groups if all(_have_one_set(run, other) for other in group)), None)
-        if home:
-            home.append(run)
+    in_order = sorted(runs, key=lambda run: run.settings.measurement)
+    return [group for alike in grouped(in_order, lambda run: run.settings.measurement) for group in _by_set(alike)]
+
+
+def _by_set(runs: list[Run]) -> list[list[Run]]:
+    """Two copies of a set may differ. Logs have the checksums of its files, and tables those of its right answers."""
+    groups: list[tuple[list[Run], dict[str, str]]] = []
+    for run in runs:
+        own = run.files | {result.row: result.gold for result in run.results.values() if result.gold}
+        for group, checksums in groups:
+            if all(checksums.get(name, checksum) == checksum for name, checksum in own.items()):
+                group.append(run)
+                checksums |= own
+                break
         else:
-            groups.append([run])
-    return [group for groups in by_measurement.values() for group in groups]
+            groups.append(([run], own))
+    return [group for group, _ in groups]

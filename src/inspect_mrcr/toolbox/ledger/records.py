@@ -39,6 +39,17 @@ DID_NOT_FIT = (Status.OVERFLOW, Status.TOO_LONG)
 LACKING = (Status.FAILED, Status.UNGRADED, Status.INVALIDATED, Status.NOT_OWN, Status.NOT_RUN)
 
 
+class Texts(NamedTuple):
+    """A set may be made of private documents, so these are read only when the user asks for them."""
+
+    question: str
+    prefix: str
+    answer: str
+    reply: str | None = None
+    """As it was graded. None if it has no score."""
+    explanation: str | None = None
+
+
 @dataclass(slots=True)
 class Result:
     """What one run has for one epoch of one row."""
@@ -48,7 +59,12 @@ class Result:
     status: Status
     scores: dict[str, float] = field(default_factory=dict)
     """By metric, for a scored row."""
+    score_name: str = ""
+    """Under which its sample has the score that counts."""
     diagnosis: Outcome | None = None
+    texts: Texts | None = None
+    kind: str | None = None
+    """Of the writing that was asked for, such as `poem`. In a custom set it may be private."""
     asked: int | None = None
     returned: int | None = None
     depth: float | None = None
@@ -254,6 +270,12 @@ class SavedTable:
     """The name that the run has there."""
     has_settings: bool
     """Tables up to release 0.3 don't."""
+    rows_in_line: int = 0
+    """How many rows it says that it has, over all the needle counts of that name."""
+    sha256: str | None = None
+    commit: str | None = None
+    versions: list[str] = field(default_factory=list)
+    selections: list[Selection] = field(default_factory=list)
     rows_outside: Counter[Bin] = field(default_factory=Counter)
 
     def is_at(self, typed: str) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
+from inspect_mrcr._util.files import joint_sha256
 from inspect_mrcr.options.selection import Selection, selection_for
 from inspect_mrcr.rules.answerers import Answerer, is_another_model
 from inspect_mrcr.rules.bins import Bin, bin_of_id
@@ -80,6 +81,10 @@ class Run:
         return any(result.transcript for result in self.results.values())
 
     @property
+    def has_replies(self) -> bool:
+        return any(result.texts for result in self.results.values())
+
+    @property
     def rows_maybe_cut(self) -> set[str]:
         return {row for (row, _), result in self.results.items() if result.prompt_cut}
 
@@ -129,10 +134,25 @@ class Run:
         own, theirs = self.files, other.files
         return all(own[name] == theirs[name] for name in own.keys() & theirs.keys())
 
-    def has_same_answers(self, other: "Run") -> bool:
-        """A saved table has no checksums of files, but it has those of its rows' right answers."""
-        golds = [(self.results[key].gold, other.results[key].gold) for key in self.results.keys() & other.results]
-        return all(own == theirs for own, theirs in golds if own and theirs)
+    @property
+    def sha256(self) -> str | None:
+        """Of its data."""
+        if self.saved and not self.logs:
+            return self.saved.sha256
+        return joint_sha256(sorted({log.record.sha256 for log in self.logs}))
+
+    @property
+    def commit(self) -> str | None:
+        if self.saved and not self.logs:
+            return self.saved.commit
+        return self.logs[0].record.commit
+
+    @property
+    def versions(self) -> list[str]:
+        """This package's."""
+        if self.saved and not self.logs:
+            return self.saved.versions
+        return sorted({version for log in self.logs for version in log.versions})
 
     @cached_property
     def answerers(self) -> set[Answerer]:
@@ -189,20 +209,20 @@ class Run:
         """A resume from release 0.3 or before doesn't say which rows its absent logs had."""
         if not self.absent_logs or any(log.run_asked for log in self.logs):
             return False
-        return bool(self.top_up) or self._lacks_selected_rows()
+        return bool(self.top_up) or self.rows_short_of_selection > 0
 
     @property
     def was_limited(self) -> bool:
         """Whether `--limit` or `--sample-id` left out rows that its options select."""
-        return self._lacks_selected_rows() and not self.has_unknown_rows
+        return self.rows_short_of_selection > 0 and not self.has_unknown_rows
 
-    def _lacks_selected_rows(self) -> bool:
-        held = Counter(map(bin_of_id, self.rows))
+    @property
+    def rows_short_of_selection(self) -> int:
+        taken: Counter[Bin] = Counter()
         for bin, in_range in (Counter(self.in_source) - self.rows_outside).items():
-            selection = self.selection_of(bin)
-            if selection and held[bin] < min(in_range, selection.size_of(bin) or in_range):
-                return True
-        return False
+            if selection := self.selection_of(bin):
+                taken[bin] = min(in_range, selection.size_of(bin) or in_range)
+        return (taken - Counter(map(bin_of_id, self.rows))).total()
 
     @property
     def gap(self) -> str | None:
@@ -222,6 +242,8 @@ class Run:
     @property
     def selections(self) -> list[Selection]:
         """How its rows were chosen. A resume's selections take the place of those before it for the same bins."""
+        if self.saved and not self.logs:
+            return self.saved.selections
         selections: list[Selection] = []
         for log in self.logs:
             if log.continues:

@@ -12,15 +12,16 @@ from inspect_ai.model import ModelUsage
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr.log_schema import (
     IMPORTED_PROVIDER,
-    METRICS,
     NOT_OWN,
     SCORER,
     Attempts,
     ReplacedSample,
     SampleMetadata,
     ScoreMetadata,
+    scores_by_metric,
 )
 from inspect_mrcr.rules.answerers import WEIGHT_VERSION, Answerer
+from inspect_mrcr.rules.conversation import kind_asked_for
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.inspect_adapter.log_archive import was_cancelled
@@ -51,12 +52,14 @@ def read_results(summaries: list[dict[str, Any]], location: str, header: EvalLog
 def _read_result(summary: dict[str, Any], location: str, header: EvalLog, names: list[str]) -> Result:
     sample = SampleMetadata(**_whole_metadata(summary, location))
     scores = summary.get("scores") or {}
-    grades = [score for name, score in scores.items() if name in names or _SCORER_NAME.fullmatch(name)]
-    grade = grades[-1] if grades else {}
+    score_name = next((name for name in reversed(scores) if name in names or _SCORER_NAME.fullmatch(name)), "")
+    grade = scores.get(score_name, {})
     result = Result(
         row=str(summary["id"]),
         epoch=summary["epoch"],
         status=_status(summary, grade),
+        score_name=score_name,
+        kind=kind_asked_for(_last_text(summary["input"])),
         asked=sample.asked_needle,
         depth=sample.depth,
         prompt_tokens=sample.prompt_tokens,
@@ -65,7 +68,7 @@ def _read_result(summary: dict[str, Any], location: str, header: EvalLog, names:
         window=sample.window,
         answerer=None if sample.answerer is None else up_to_date(sample.answerer, header.eval.model, sample.server),
         transcript=sample.transcript,
-        gold="g" + text_sha256(str(summary["target"]))[:7],  # with a letter, or a spreadsheet may make it a number
+        gold=gold_of(summary["target"]),
         is_batched=bool(header.plan.config.batch) if sample.batched is None else sample.batched,
         is_top_up=sample.top_up,
         seconds=None if sample.batch_requests else summary.get("working_time"),  # such a row starts after its reply
@@ -91,14 +94,22 @@ def _read_result(summary: dict[str, Any], location: str, header: EvalLog, names:
     result.may_be_broken_off = found.is_from_first_release and not found.exact_match
     result.prompt_cut = bool(found.prompt_cut)
     if result.status is Status.SCORED:
-        value = _value_of(grade)
-        result.scores = {name: float(metric.read(value, found)) for name, metric in METRICS.items()}
+        result.scores = scores_by_metric(_value_of(grade), found, result.asked)
         result.diagnosis = found.outcome
         result.returned = found.returned_needle
         result.needle_visible = found.needle_visible
         result.has_stray_opening = found.stray_opening
         result.used_tools = found.used_tools
     return result
+
+
+def gold_of(target: object) -> str:
+    """It starts with a letter, or a spreadsheet may make it a number."""
+    return "g" + text_sha256(str(target))[:7]
+
+
+def _last_text(sample_input: str | list[dict[str, Any]]) -> str:
+    return sample_input if isinstance(sample_input, str) else str(sample_input[-1]["content"])
 
 
 def replaced_sample(result: Result) -> ReplacedSample:

@@ -1,34 +1,41 @@
 """Saved per-row tables, read back as runs."""
 
-import json
 import re
-from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
 
-from inspect_mrcr._util.console import notify
+from inspect_mrcr._util.console import notify, printable
 from inspect_mrcr._util.errors import MrcrError, check_format
+from inspect_mrcr._util.grouping import grouped
+from inspect_mrcr._util.office import WORKBOOKS
 from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_text
-from inspect_mrcr._util.tables import Record, read_records
-from inspect_mrcr._util.text import read_lines
+from inspect_mrcr._util.tables import DELIMITED, Record, is_json_array, read_records
+from inspect_mrcr.options.selection import parse_selection
 from inspect_mrcr.rules.answerers import Answerer
-from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.rules.outcomes import Outcome, is_the_right_needle
 from inspect_mrcr.rules.protocols import PROTOCOLS
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.toolbox.ledger.records import Measurement, Result, SavedTable, Settings, Status, TopUp
+from inspect_mrcr.toolbox.ledger.cells import from_cell
+from inspect_mrcr.toolbox.ledger.records import Measurement, Result, SavedTable, Settings, Status, Texts, TopUp
+from inspect_mrcr.toolbox.ledger.regrading import disagreement
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import up_to_date
-from inspect_mrcr.toolbox.ledger.table_writer import ROW_TABLE_FORMAT, SCORE_COLUMNS
+from inspect_mrcr.toolbox.ledger.table_writer import ROW_TABLE_FORMAT, SCORE_COLUMNS, SELECTION_COLUMNS
 
 _CURE = "It must be a per-row table as `mrcr report LOGS --rows` prints it."
 _WHOLE_NUMBERS = {
     "needles", "revision", "task_version", "epoch", "rows_source", "format", "top_up_pool", "rows_in_line",
+    *SELECTION_COLUMNS,
 }  # fmt: skip
 _DECIMALS = {"depth", "seconds", "seconds_with_waits", "dollars"}
-_NAMES = {"line", "model", "label"}
+# How a data frame may spell an empty cell.
+_EMPTY = ("", "none", "nan")
+MOST_NAMED = 5
 
 
 class _SavedRow(BaseModel):
@@ -92,11 +99,32 @@ class _Details(BaseModel):
     seconds_with_waits: float = 0
     server: str | None = None
     window: int | None = None
+    # Nor do those of release 0.4 have these.
+    sha256: str | None = None
+    commit: str | None = None
+    package_version: str = ""
+    kind: str | None = None
 
 
 def read_row_table(path: Path) -> list[Run]:
+    runs = read_unchecked(path)
+    if cut_off := cut_off_lines(runs):
+        raise MrcrError(
+            f"{path}: {next(iter(cut_off.values()))} Save it again with `mrcr report LOGS --rows`. If you took rows "
+            "out on purpose, delete its column rows_in_line."
+        )
+    if unearned := list(_unearned_scores(runs)):
+        more = [f"And {len(unearned) - MOST_NAMED:,} more."] if len(unearned) > MOST_NAMED else []
+        cure = "Get the table as it was saved. `mrcr grade` on it names every such row."
+        lines = [f"{path} has scores that its replies don't earn.", *unearned[:MOST_NAMED], *more, cure]
+        raise MrcrError("\n".join(map(printable, lines)))
+    return runs
+
+
+def read_unchecked(path: Path) -> list[Run]:
+    """Even if it lacks rows, or has scores that its replies don't earn."""
     runs: dict[tuple[Measurement, str, str], Run] = {}
-    rows = []
+    bins_seen: set[tuple[Run, Bin]] = set()
     spoilt: set[str] = set()
     for record in _records(path):
         cells = _filled(record)
@@ -104,11 +132,14 @@ def read_row_table(path: Path) -> list[Run]:
         measurement = Measurement(row.dataset, row.protocol, row.needles, row.revision, row.task_version)
         if (key := (measurement, row.line, details.date)) not in runs:
             runs[key] = _empty_run(path, measurement, row, details)
-        _add(runs[key], row, details, record.where)
-        rows.append(row)
-    if not rows:
+        run = runs[key]
+        result = _add(run, row, details, record.where)
+        result.texts = _texts(record, result)
+        if (run, result.bin) not in bins_seen:
+            bins_seen.add((run, result.bin))
+            _add_selection(run, cells, spoilt)
+    if not runs:
         raise MrcrError(f"{path} has no rows. {_CURE}")
-    _refuse_if_cut(rows, path)
     if spoilt:
         notify(f"{path} has cells that can't be read in {', '.join(sorted(spoilt))}, so they are taken as empty.")
     return list(runs.values())
@@ -120,7 +151,15 @@ def _empty_run(path: Path, measurement: Measurement, row: _SavedRow, details: _D
     cleaned = settings.cleaned()
     # An earlier release may have put what is now hidden in its name too, whole or cut short.
     name = _cleaned_name(row.line) if cleaned == settings else " ".join(filter(None, [cleaned.model, cleaned.label]))
-    saved = SavedTable(path, name, has_settings=details.settings is not None)
+    saved = SavedTable(
+        path,
+        name,
+        has_settings=details.settings is not None,
+        rows_in_line=row.rows_in_line,
+        sha256=details.sha256,
+        commit=details.commit,
+        versions=details.package_version.split(),
+    )
     return Run(cleaned, results={}, in_source={}, saved=saved, name=name, short_name=name)
 
 
@@ -131,7 +170,7 @@ def _cleaned_name(line: str) -> str:
     return clean_text(model) + bracket + str(clean_settings(settings))
 
 
-def _add(run: Run, row: _SavedRow, details: _Details, where: str) -> None:
+def _add(run: Run, row: _SavedRow, details: _Details, where: str) -> Result:
     result = _result(row, details, run.settings.model)
     if result.key in run.results:
         raise MrcrError(f"{where} repeats {row.id}, as if it held several runs. Give the rows of one.")
@@ -142,6 +181,43 @@ def _add(run: Run, row: _SavedRow, details: _Details, where: str) -> None:
     if row.top_up_pool:
         run.top_up = run.top_up or TopUp({}, row.top_up_against)
         run.top_up.pool[result.bin.label] = row.top_up_pool
+    return result
+
+
+def _add_selection(run: Run, cells: dict[str, Any], spoilt: set[str]) -> None:
+    if not (run.saved and "seed" in cells):
+        return
+    given = {name: cells.get(name) for name in SELECTION_COLUMNS}
+    try:
+        selection = parse_selection(given, run.settings.measurement.lab_protocol)
+    except MrcrError:
+        spoilt.add("the selection's columns")
+        return
+    if selection not in run.saved.selections:
+        run.saved.selections.append(selection)
+
+
+def _texts(record: Record, result: Result) -> Texts | None:
+    """These are taken just as they are, since a reply may well be `None`, or a space."""
+    if "reply" not in record.cells:
+        return None
+    cells = {name: record.cells.get(name) for name in Texts._fields}
+    question, prefix, answer, reply, explanation = (cell if isinstance(cell, str) else "" for cell in cells.values())
+    if result.status is not Status.SCORED:
+        return Texts(question, prefix, answer) if answer else None
+    if not (prefix and answer):
+        raise MrcrError(
+            f"{record.where} has no {'answer' if prefix else 'prefix'}, so its score can't be checked. Save the table "
+            "again, or delete its column reply."
+        )
+    return Texts(question, prefix, answer, reply, explanation or None)
+
+
+def _unearned_scores(runs: list[Run]) -> Iterator[str]:
+    for run in runs:
+        for result in run.results.values():
+            if result.texts and result.scores and (problem := disagreement(run, result, result.texts)):
+                yield f"{result.row} of {run.name}: {problem}."
 
 
 def _result(row: _SavedRow, details: _Details, model: str) -> Result:
@@ -149,6 +225,7 @@ def _result(row: _SavedRow, details: _Details, model: str) -> Result:
         row.id,
         row.epoch,
         Status.SCORED,
+        kind=details.kind,
         asked=details.asked_needle,
         returned=details.returned_needle,
         depth=details.depth,
@@ -177,6 +254,8 @@ def _result(row: _SavedRow, details: _Details, model: str) -> Result:
         result.status = row.outcome
     else:
         result.diagnosis, result.scores = row.outcome, row.scores
+        if is_the_right_needle(result.asked, result.returned):  # up to release 0.4, that took the prefix too
+            result.scores["right-needle"] = 1.0
     return result
 
 
@@ -192,37 +271,39 @@ def _usage(details: _Details, model: str) -> Usage:
     )
 
 
-def _refuse_if_cut(rows: list[_SavedRow], path: Path) -> None:
-    sizes = Counter((row.line, row.dataset) for row in rows)
-    for row in rows:
-        found = sizes[row.line, row.dataset]
-        if found < row.rows_in_line:
-            raise MrcrError(
-                f"{path} has only {found:,} of the {row.rows_in_line:,} rows of {row.line} on {row.dataset}, so it "
-                "may have been cut off or edited. Save it again with `mrcr report LOGS --rows`. If you took rows out "
-                "on purpose, delete its column rows_in_line."
+def cut_off_lines(runs: list[Run]) -> dict[Run, str]:
+    """A sentence for each line of one table that has fewer rows than it says, under its first run."""
+    sentences = {}
+    for first, *others in grouped(runs, lambda run: (run.name, run.settings.measurement.dataset)):
+        found = sum(len(run.results) for run in (first, *others))
+        if first.saved and found < first.saved.rows_in_line:
+            sentences[first] = (
+                f"It has only {found:,} of the {first.saved.rows_in_line:,} rows of {first.name} on "
+                f"{first.settings.measurement.dataset}, so it may have been cut off or edited."
             )
+    return sentences
 
 
-def _records(path: Path) -> list[Record]:
-    if path.suffix.lower() != ".json":
-        return list(read_records(path, _SavedRow.model_fields))
-    try:
-        rows = json.loads("".join(read_lines(path)))
-        return [Record(f"{path}, row {number}", dict(row)) for number, row in enumerate(rows)]
-    except (ValueError, TypeError) as error:
-        raise MrcrError(f"{path} is not a JSON list of rows. {_CURE}") from error
+def _records(path: Path) -> Iterator[Record]:
+    if path.suffix.lower() == ".json" and not is_json_array(path):
+        raise MrcrError(f"{path} is not a JSON list of rows. {_CURE}")
+    is_spreadsheet = path.suffix.lower() in (*DELIMITED, *WORKBOOKS)
+    for where, cells in read_records(path, _SavedRow.model_fields):
+        if is_spreadsheet:
+            cells = {name: from_cell(cell, name) if cell else cell for name, cell in cells.items()}
+        yield Record(where, cells)
 
 
 def _filled(record: Record) -> dict[str, Any]:
     """Its cells that aren't empty, with what a spreadsheet or a data frame does to them undone."""
-    cells = {name: cell for name, cell in record.cells.items() if str(cell).strip().lower() not in ("", "none", "nan")}
+    cells = {name: cell for name, cell in record.cells.items() if str(cell).strip().lower() not in _EMPTY}
+    label = record.cells.get("label")
+    if isinstance(label, str) and label and f"[{label}]" in str(cells.get("line")):  # even if it is `none`
+        cells["label"] = label
     for name in cells.keys() & _WHOLE_NUMBERS:
         cells[name] = re.sub(r"^(\d+)[.,]0+$", r"\1", str(cells[name]).strip())
     for name in cells.keys() & {*_DECIMALS, *SCORE_COLUMNS.values()}:
         cells[name] = str(cells[name]).replace(",", ".")
-    for name in cells.keys() & _NAMES:  # the quote that kept it from being taken for a formula
-        cells[name] = re.sub(r"^'(?=\s*[=+\-@])", "", str(cells[name]))
     return cells
 
 

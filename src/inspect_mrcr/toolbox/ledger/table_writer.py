@@ -6,24 +6,55 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import clean_location
 from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.answerers import Answerer
+from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.runtime.providers.price_book import PriceBook
-from inspect_mrcr.toolbox.ledger.records import Result, TopUp
+from inspect_mrcr.toolbox.ledger.records import Result, Texts, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import dollars_spent
+from inspect_mrcr.toolbox.ledger.texts import load_texts
 
 ROW_TABLE_FORMAT = 1
 SCORE_COLUMNS = {metric: metric.replace("-", "_") for metric in METRICS}
+SELECTION_COLUMNS = ("bins", "per_bin", "seed", "max_row_tokens", "max_words")
 
 
-def row_records(runs: list[Run], prices: PriceBook) -> Iterator[dict[str, Any]]:
+def row_records(runs: list[Run], prices: PriceBook, replies: bool = False) -> Iterator[dict[str, Any]]:
+    if replies:
+        _load_every_text(runs)
     # A line's needle counts are counted together, so that a table which is cut between two of them shows it.
     sizes = Counter((run.name, run.settings.measurement.dataset) for run in runs for _ in run.results)
     for run in runs:
+        methods = {bin: _methods(run, bin) for bin in set(map(bin_of_id, run.rows))}
         for result in sorted(run.results.values(), key=lambda result: (result.bin, result.key)):
-            yield _record(run, result, prices, sizes[run.name, run.settings.measurement.dataset])
+            record = _record(run, result, prices, sizes[run.name, run.settings.measurement.dataset])
+            yield record | methods[result.bin] | (_texts(result) if replies else {})
+
+
+def _load_every_text(runs: list[Run]) -> None:
+    for run in runs:
+        if run.saved and not (run.logs or run.has_replies):
+            raise MrcrError(f"{run.saved.path} was saved without its replies. Give its logs, or leave out --replies.")
+    load_texts([(run, result) for run in runs for result in run.results.values()])
+
+
+def _texts(result: Result) -> dict[str, Any]:
+    return {"kind": result.kind} | (result.texts._asdict() if result.texts else dict.fromkeys(Texts._fields))
+
+
+def _methods(run: Run, bin: Bin) -> dict[str, Any]:
+    """What the methods sentence needs. The options that chose the bin's rows are as `-T` takes them."""
+    cells: dict[str, Any] = dict.fromkeys(SELECTION_COLUMNS)
+    if selection := run.selection_of(bin):
+        cells = {name: selection.as_json()[name] for name in SELECTION_COLUMNS}
+        cells["bins"] = as_typed(selection.typed_bins()) or None
+        if isinstance(cells["per_bin"], dict):
+            cells["per_bin"] = as_typed(cells["per_bin"])
+    return cells | {"sha256": run.sha256, "commit": run.commit, "package_version": " ".join(run.versions) or None}
 
 
 def _record(run: Run, result: Result, prices: PriceBook, rows_in_line: int) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def grade_replies(
     Returns:
         The log's header.
     """
-    if not name.strip():
+    if not (name and name.strip()):
         raise MrcrError("Give --name the name of what made the replies.")
     columns = Columns(reply_column, id_column, index_column, hash_column, gold_column)
     paths = [replies] if isinstance(replies, str | Path) else replies

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from inspect_mrcr.toolbox.analysis.aggregates import edge_title
 from inspect_mrcr.toolbox.analysis.answer import BestUpTo
 from inspect_mrcr.toolbox.analysis.study import Findings
-from inspect_mrcr.toolbox.report.history import latest_run_words, trend_words
+from inspect_mrcr.toolbox.report.series import latest_run_words, peak_words, trend_words
 from inspect_mrcr.toolbox.report.wording import aggregate_words, interval, listed, money, names_of, subject
 
 
 def answer(findings: Findings) -> str:
-    trends = [trend_words(findings.table, history) for history in findings.histories]
-    if history := findings.only_history:
-        return " ".join([*trends, latest_run_words(history)]).strip()
+    trends = [f"{trend_words(findings.table, trend)} {peak_words(trend)}".strip() for trend in findings.trends]
+    if not findings.table.rivals:
+        return " ".join([*trends, latest_run_words(findings.trends[0])]).strip()
     sentences = [*_leader(findings), *map(_best_up_to, findings.answer.best_within_window)]
     if rivals := [line.name for line in findings.answer.unfinished_rivals]:
         sentences.append(f"That may change once {subject(rivals, 'is', 'are')} finished.")
@@ -21,18 +21,18 @@ def answer(findings: Findings) -> str:
 
 def _leader(findings: Findings) -> Iterator[str]:
     table, found = findings.table, findings.answer
-    with_scores = [line for line in table.lines if not line.headline.is_blank]
+    with_scores = [line for line in table.rivals if not line.headline.is_blank]
     if not with_scores:
         yield f"No model has a score for {table.headline.title}, so none is ranked."
         return
     first = with_scores[0]
     headline = aggregate_words(table, first.headline)
     score = f"{first.headline.estimate.mean:.3f} (95% interval {interval(first.headline.estimate)})"
-    if not found.leaders and len(table.lines) > 1:
+    if not found.leaders and len(table.rivals) > 1:
         yield f"No model has a result for every row of {headline}, so none is ranked."
     elif not found.leaders:
         yield f"{first.name} scores {score} on {headline}, over the rows that have a result."
-    elif len(table.lines) == 1:
+    elif len(table.rivals) == 1:
         yield f"{first.name} scores {score} on {headline}."
     elif len(found.leaders) > 1:
         yield from _tie(findings, headline)

@@ -7,6 +7,7 @@ from inspect_mrcr.toolbox.analysis.losses import Loss, Losses, Struck
 from inspect_mrcr.toolbox.analysis.run_scores import OtherMean
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line
+from inspect_mrcr.toolbox.ledger.omissions import omissions_of_table
 from inspect_mrcr.toolbox.report.wording import listed, mixture_words, names_of, not_mrcr_remarks
 
 # A fault of the set-up that costs fewer of a model's rows than this can't move its score by much.
@@ -34,6 +35,7 @@ def caveats(findings: Findings) -> Iterator[str]:
     table = findings.table
     lines = sorted(table.lines, key=lambda line: line.name)  # so that a study's tables word a shared caveat alike
     yield from filter(None, (line.run.gap for line in table.lines))
+    yield from (omission for line in lines for omission in omissions_of_table(line.run))
     yield from (mixture_words(line.run, shares) for line, shares in findings.mixtures.items())
     yield from (_other_mean_words(line, other) for line, other in findings.other_means.items())
     if table.has_near_identical_needles:

@@ -1,15 +1,13 @@
-"""The charts that are made of cells and bars, where colour stands for a score or an outcome, and not for a line."""
+"""The charts that are made of cells and bars, where colour stands for a share or an outcome, and not for a line."""
 
 from collections import Counter
 
 import altair as alt
 
 from inspect_mrcr.toolbox.analysis.study import Findings
-from inspect_mrcr.toolbox.analysis.values import Blank
 from inspect_mrcr.toolbox.report import drawing
-from inspect_mrcr.toolbox.report.drawing import BY_RANK, Chart, Datum, datum, ends, inline, panels, titled, tooltip
+from inspect_mrcr.toolbox.report.drawing import Chart, Datum, datum, inline, panels, titled
 from inspect_mrcr.toolbox.report.score_charts import by_length, length_axis
-from inspect_mrcr.toolbox.report.wording import metric_title, partial_notes, score_or_reason
 
 OUTCOME_COLOURS = {
     "right_needle": drawing.BLUE,
@@ -25,27 +23,6 @@ OUTCOME_COLOURS = {
     "context_overflow": "#CCCCCC",
     "error": "#000000",
 }
-
-
-def heat_map(findings: Findings) -> Chart:
-    table = findings.table
-    pairs = [(point, value) for point, value in by_length(table.lines, table) if value.why_blank is not Blank.NOT_ASKED]
-    data = []
-    for point, value in pairs:
-        text = {"name": point["line"], "text": score_or_reason(value, places=2), "rows": value.rows_scored}
-        data.append(point | text | ({} if value.is_blank else ends(value.estimate)))
-    x = alt.X("bin:O", title="Length in tokens", sort=alt.EncodingSortField("top", op="min"))
-    cells = alt.Chart(inline(data)).encode(
-        x=x.axis(labelAngle=0),
-        y=alt.Y("name:N", title=None, sort=BY_RANK, axis=alt.Axis(labelLimit=0)),
-        tooltip=tooltip(["bin", "rows"]),
-    )
-    colour = alt.Color("score:Q", title=None, scale=alt.Scale(scheme="cividis", domain=[0, 1]), legend=None)
-    ink = alt.when(alt.datum.score <= 0.55).then(alt.value("white")).otherwise(alt.value("black"))
-    chart = cells.mark_rect(stroke="white").encode(color=colour) + cells.mark_text().encode(text="text:N", color=ink)
-    remark = " ".join(partial_notes(value for _, value in pairs))
-    title = f"{metric_title(table)} by model and length"
-    return titled(chart.properties(width=alt.Step(68), height=alt.Step(24)), table, title, remark)
 
 
 def outcomes_by_length(findings: Findings) -> Chart:

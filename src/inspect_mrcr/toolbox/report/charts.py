@@ -1,6 +1,7 @@
 """All the charts of a report, and their files. Importing this needs the `report` extra."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from inspect_mrcr._util.files import replacing, write_text, writing_errors
 from inspect_mrcr.toolbox.analysis.study import Findings, Study
 from inspect_mrcr.toolbox.ledger.records import Measurement
 from inspect_mrcr.toolbox.report import cell_charts, score_charts
-from inspect_mrcr.toolbox.report.drawing import Marks, marks_of
+from inspect_mrcr.toolbox.report.drawing import LINE_COLOURS, Marks, marks_of
 from inspect_mrcr.toolbox.report.wording import SET_NAMES, not_mrcr_remarks, set_name
 
 VEGA_LITE = ".".join(alt.SCHEMA_VERSION.split(".")[:2])
@@ -23,13 +24,15 @@ def chart_specs(findings: Findings, marks: Marks) -> dict[str, Spec]:
     """By the end of each one's file name, which users' papers depend on."""
     if not any(line.whole.rows_scored for line in findings.table.lines):
         return {}
+    over_time = score_charts.score_over_time(findings)
+    # The other charts have a curve or a panel for each line, so they get only some of a long series.
+    drawn = findings.lines_to_show(most_rivals=None, most_of_a_series=len(LINE_COLOURS) - 1)
+    findings = replace(findings, table=replace(findings.table, lines=drawn))
     charts = {
-        "over-time": score_charts.score_over_time(findings, marks),
+        "over-time": over_time,
         "score-by-length": score_charts.score_by_length(findings, marks),
         "differences": score_charts.paired_differences(findings, marks),
         "score-against-cost": score_charts.score_against_cost(findings, marks),
-        "checkpoints": score_charts.score_by_checkpoint(findings, marks),
-        "heat-map": cell_charts.heat_map(findings),
         "outcomes": cell_charts.outcomes_by_length(findings),
         "asked-and-returned": cell_charts.asked_and_returned(findings),
         "score-by-depth": score_charts.score_by_depth(findings, marks),

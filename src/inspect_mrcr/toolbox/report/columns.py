@@ -4,16 +4,16 @@ import csv
 import io
 import json
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from inspect_mrcr._util.console import printable
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.runtime.providers.model_facts import advertised_window
+from inspect_mrcr.toolbox.analysis.series import step_of
 from inspect_mrcr.toolbox.analysis.table import Line, Table
 from inspect_mrcr.toolbox.analysis.values import AggregateValue
+from inspect_mrcr.toolbox.ledger.cells import as_cell
 from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
@@ -30,7 +30,7 @@ def aggregate_records(tables: list[Table]) -> Iterator[dict[str, Any]]:
 
 
 def selection_text(run: Run) -> str:
-    if run.saved and not run.logs:
+    if run.saved and not run.selections:
         return f"as saved in {run.saved.path.name}"
     parts = []
     for selection in run.selections:
@@ -101,6 +101,7 @@ def _record(table: Table, line: Line, value: AggregateValue) -> dict[str, Any]:
         "loop": value.outcomes[Outcome.LOOP],
         "date": line.run.date,
         "short_name": line.name,
+        "step": step_of(line.run),
     }
 
 
@@ -109,16 +110,12 @@ def _blanked(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _csv(rows: Sequence[dict[str, Any]]) -> str:
-    def inert(value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        text = printable(value)
-        # A spreadsheet runs a cell that starts like a formula.
-        return f"'{text}" if re.match(r"\s*[=+\-@]", text) else text
+    def cells(row: dict[str, Any]) -> list[object]:
+        return [as_cell(value, name) if isinstance(value, str) else value for name, value in row.items()]
 
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerows([*map(list, rows[:1]), *(map(inert, row.values()) for row in _blanked(rows))])
+    writer.writerows([*map(list, rows[:1]), *map(cells, _blanked(rows))])
     return out.getvalue()
 
 

@@ -1,26 +1,65 @@
 """The grids that `--all` adds, and that the page folds away."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 
+from inspect_mrcr.rules.conversation import ordinal
 from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.rules.protocols import CUSTOM_DATASET, OPENAI_KINDS
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, edge_title
+from inspect_mrcr.toolbox.analysis.run_scores import Fact
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line, Table
 from inspect_mrcr.toolbox.analysis.yardsticks import Published
-from inspect_mrcr.toolbox.ledger.records import Status
+from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.report.causes import causes_grid
 from inspect_mrcr.toolbox.report.layout import Grid
-from inspect_mrcr.toolbox.report.wording import PARTIAL, interval, marked, money, number, partial_notes, score_or_reason
+from inspect_mrcr.toolbox.report.wording import (
+    PARTIAL,
+    interval,
+    marked,
+    metric_title,
+    money,
+    number,
+    partial_notes,
+    score_or_reason,
+)
+from inspect_mrcr.toolbox.synthesis.vocabulary import FORMATS
 
 OUTCOMES = [*Outcome, Status.FAILED]
+MOST_KINDS = 20
 _QUOTED = ("mean_to_128k", "auc_to_128k", "auc_to_256k", "auc_to_1m")
 
 
 def detail_grids(findings: Findings) -> list[Grid]:
     table = findings.table
-    return [causes_grid(findings), _aggregates(table), _costs(table), _outcomes(table), _every_aggregate(table)]
+    reasons = [causes_grid(findings), _by_needle(table), _by_kind(table)]
+    return [*reasons, _aggregates(table), _costs(table), _outcomes(table), _every_aggregate(table)]
+
+
+def _by_needle(table: Table) -> Grid:
+    asked = sorted({result.asked for line in table.lines for result in line.whole.results if result.asked})
+    return _split(table, "the needle that was asked for", lambda result: result.asked, {n: ordinal(n) for n in asked})
+
+
+def _by_kind(table: Table) -> Grid:
+    counts = Counter(result.kind for line in table.lines for result in line.whole.results if result.kind)
+    is_public = table.measurement.dataset != CUSTOM_DATASET or counts.keys() <= {*OPENAI_KINDS, *FORMATS}
+    kinds = sorted(kind for kind, _ in counts.most_common(MOST_KINDS)) if is_public or table.options.replies else []
+    what = "the kind of writing" if len(counts) <= MOST_KINDS else f"the {MOST_KINDS} commonest kinds of writing"
+    return _split(table, what, lambda result: result.kind, {kind: kind for kind in kinds})
+
+
+def _split(table: Table, what: str, fact: Callable[[Result], Fact | None], titles: dict[Fact, str]) -> Grid:
+    cells = []
+    for line in table.lines:
+        parts = line.scores.split_by(fact)
+        texts = {key: f"{part.estimate.mean:.2f} ({part.rows:,})" for key, part in parts.items()}
+        cells.append([line.name, *(texts.get(key, "") for key in titles)])
+    title = f"{metric_title(table)} by {what}, over all lengths, with the number of rows"
+    return Grid(title, ["Model", *titles.values()], cells)
 
 
 def _count(value: int) -> str:

@@ -119,9 +119,14 @@ def dashed_line(level: float) -> Chart:
     return rule.encode(y=alt.datum(level))
 
 
-def panels(chart: Chart, height: int = PANEL_HEIGHT) -> Chart:
-    header = alt.Header(labelExpr=_WRAPPED, labelFontSize=11, labelFontWeight="bold", labelLimit=0, labelPadding=4)
-    panel = alt.Facet("name:N", title=None, sort=BY_RANK, header=header)
+def panel_header(expression: str) -> alt.Header:
+    return alt.Header(labelExpr=expression, labelFontSize=11, labelFontWeight="bold", labelLimit=0, labelPadding=4)
+
+
+def panels(chart: Chart, panel: alt.Facet | None = None, height: int = PANEL_HEIGHT) -> Chart:
+    """By default, one for each line."""
+    if panel is None:
+        panel = alt.Facet("name:N", title=None, sort=BY_RANK, header=panel_header(_WRAPPED))
     faceted = chart.properties(width=PANEL_WIDTH, height=height).facet(panel, columns=PANELS_ACROSS)
     # A shared axis would be drawn under the last row's empty places too.
     return faceted.resolve_scale(x="independent", y="independent")

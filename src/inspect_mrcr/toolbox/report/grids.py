@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from inspect_mrcr.toolbox.analysis.aggregates import edge_title
+from inspect_mrcr.rules.answerers import are_several
+from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, edge_title
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line, Table
 from inspect_mrcr.toolbox.analysis.values import AggregateValue
@@ -16,7 +17,6 @@ from inspect_mrcr.toolbox.report.wording import (
     money,
     partial_notes,
     score_or_reason,
-    set_name,
     unpaired_notes,
     who_answered,
 )
@@ -24,47 +24,58 @@ from inspect_mrcr.toolbox.report.wording import (
 
 def by_length(findings: Findings, lines: list[Line]) -> Grid:
     table, costs = findings.table, findings.costs
-    bins = [aggregate for aggregate in table.bin_aggregates if aggregate != table.headline]
-    quotes_100_rows = findings.answer.by_cost and costs.are_for_100_rows and not findings.only_history
+    quotes_100_rows = findings.answer.by_cost and costs.are_for_100_rows
     cells = []
     for line in lines:
-        row = [
-            _rank(findings, line),
-            line.name,
-            *(score_or_reason(line.values[aggregate], places=2) for aggregate in bins),
-        ]
-        row += [score_or_reason(line.headline), interval(line.headline.estimate, places=2), money(line.bill.dollars())]
-        cells.append([*row, money(costs.dollars.get(line, 0)) if quotes_100_rows else ""])
-    edges = [edge_title(bin.top) for aggregate in bins for bin in aggregate.bins or ()]
-    header = ["#", "Model", *edges, column_title(table.headline), "95% interval", "Cost", "100 rows"]
-    title = f"{metric_title(table)} by the length of the chat, in tokens up to:" if bins else metric_title(table)
-    values = [line.values[aggregate] for line in lines for aggregate in (*bins, table.headline)]
-    return Grid(title, header, cells, [*_notes(findings, lines), *partial_notes(values)], keys=2)
+        row = [_rank(table, line), line.name, *length_cells(table, line), interval(line.headline.estimate, places=2)]
+        row += [money(line.bill.dollars()), money(costs.dollars.get(line, 0)) if quotes_100_rows else ""]
+        cells.append(row)
+    header = ["#", "Model", *length_header(table), "95% interval", "Cost", "100 rows"]
+    title = metric_title(table) + (" by the length of the chat, in tokens up to:" if _bins(table) else "")
+    return Grid(title, header, cells, [*_notes(table, lines), *length_notes(table, lines)], keys=2)
 
 
-def _rank(findings: Findings, line: Line) -> str:
-    if not line.rank or len(findings.table.lines) == 1 or findings.only_history:
+def _bins(table: Table) -> list[Aggregate]:
+    return [aggregate for aggregate in table.bin_aggregates if aggregate != table.headline]
+
+
+def length_header(table: Table) -> list[str]:
+    """The bins, and then the headline."""
+    edges = [edge_title(bin.top) for aggregate in _bins(table) for bin in aggregate.bins or ()]
+    return [*edges, column_title(table.headline)]
+
+
+def length_cells(table: Table, line: Line) -> list[str]:
+    scores = [score_or_reason(line.values[aggregate], places=2) for aggregate in _bins(table)]
+    return [*scores, score_or_reason(line.headline)]
+
+
+def length_notes(table: Table, lines: list[Line]) -> Iterator[str]:
+    if table.headline.kind == "area":
+        yield "AUC is the area under the curve of these scores, so long chats count the most."
+    # A mixture is among the warnings.
+    if named := who_answered([line.run for line in lines if not are_several(line.run.answerers)]):
+        yield f"By their responses, {named}."
+    yield from partial_notes(line.values[aggregate] for line in lines for aggregate in (*_bins(table), table.headline))
+
+
+def _rank(table: Table, line: Line) -> str:
+    if not line.rank or len(table.rivals) == 1:
         return ""
-    return f"{line.rank.shared}{'=' if _is_tied(findings.table, line) else ''}"
+    return f"{line.rank.shared}{'=' if _is_tied(table, line) else ''}"
 
 
 def _is_tied(table: Table, line: Line) -> bool:
-    ranks = [other.rank.shared for other in table.lines if other.rank]
+    ranks = [other.rank.shared for other in table.rivals if other.rank]
     return line.rank is not None and ranks.count(line.rank.shared) > 1
 
 
-def _notes(findings: Findings, lines: list[Line]) -> Iterator[str]:
-    table = findings.table
-    if len(lines) < len(table.lines) and not findings.only_history:
-        yield f"These are the first {len(lines)} of {len(table.lines)} models."
+def _notes(table: Table, lines: list[Line]) -> Iterator[str]:
+    if len(lines) < len(table.rivals):
+        yield f"These are the first {len(lines)} of {len(table.rivals)} models."
     yield from model_notes(lines)
-    if table.headline.kind == "area":
-        yield "AUC is the area under the curve of these scores, so long chats count the most."
-    if any(_is_tied(table, line) for line in lines) and not findings.only_history:
+    if any(_is_tied(table, line) for line in lines):
         yield "= marks a tie."
-    # A mixture is among the warnings.
-    if named := who_answered([line.run for line in lines if line not in findings.mixtures]):
-        yield f"By their responses, {named}."
 
 
 def by_range(table: Table, lines: list[Line]) -> Grid:
@@ -80,14 +91,8 @@ def _with_rows(value: AggregateValue) -> str:
 
 
 def against_baseline(findings: Findings, lines: list[Line]) -> Grid:
-    """The runs of a history are compared in its own grid."""
     table = findings.table
-    in_histories = {line for history in findings.histories for line in history.runs}
-    contrasts = {
-        line: contrast
-        for line, contrast in findings.against_baseline.items()
-        if line in lines and line not in in_histories
-    }
+    contrasts = {line: contrast for line, contrast in findings.against_baseline.items() if line in lines}
     cells = []
     for line, contrast in contrasts.items():
         needle_sent = f"{line.needle_visible:.0%}" if table.hides_needles and line.needle_visible >= 0 else ""
@@ -96,23 +101,3 @@ def against_baseline(findings: Findings, lines: list[Line]) -> Grid:
     header = ["Model", "Difference", "95% interval", "Verdict", "Needle sent"]
     title = f"{table.headline.title} against {name}, on the rows that both scored:"
     return Grid(title, header, cells, unpaired_notes(contrasts))
-
-
-def by_needles(tables: list[Table], names: list[str]) -> Grid:
-    """The headlines of one set's tables, for the lines that have these names."""
-    headlines = [{line.name: line.headline for line in table.lines} for table in tables]
-    cells = [[name, *(_with_interval(values.get(name)) for values in headlines)] for name in names]
-    lines = [line for table in tables for line in table.lines]
-    shown = [line for line in lines if line.name in names]
-    notes = [*model_notes(shown), *partial_notes(line.headline for line in shown)]
-    if len(names) < (count := len({line.name for line in lines})):
-        notes.insert(0, f"These are {len(names)} of the {count} lines.")
-    headline_titles = " or ".join(dict.fromkeys(table.headline.title for table in tables))
-    title = f"{headline_titles} on {set_name(tables[0])}, with its 95% interval:"
-    return Grid(title, ["Model", *(f"{table.measurement.needles} needles" for table in tables)], cells, notes)
-
-
-def _with_interval(value: AggregateValue | None) -> str:
-    if value is None:
-        return ""
-    return score_or_reason(value) + ("" if value.is_blank else f" ({interval(value.estimate, places=2)})")

@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from inspect_mrcr._util.console import plain_grid, printable, wrapped
 
-NARROWEST, USUAL_WIDTH, SCREEN_LINES = 40, 100, 40
+NARROWEST, USUAL_WIDTH = 40, 100
 NARROWEST_NAME = 14
 
 
@@ -46,7 +46,7 @@ class Section:
 
 
 def _plain(sections: Sequence[Section]) -> str:
-    width = max(NARROWEST, shutil.get_terminal_size((USUAL_WIDTH, SCREEN_LINES)).columns)
+    width = max(NARROWEST, shutil.get_terminal_size((USUAL_WIDTH, 0)).columns)
 
     def paragraphs(*texts: str) -> str:
         return "\n".join(wrapped(text, min(width, USUAL_WIDTH)) for text in texts if text)

@@ -3,6 +3,7 @@
 from inspect_mrcr.rules.protocols import DEEPMIND_DATASET, OPENAI_DATASET
 from inspect_mrcr.toolbox.analysis.aggregates import range_label
 from inspect_mrcr.toolbox.analysis.table import Line, Table
+from inspect_mrcr.toolbox.ledger.omissions import omissions_of
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.report.wording import SET_NAMES, dates_of, joined, who_answered
 
@@ -12,27 +13,36 @@ _LABS = {OPENAI_DATASET: "OpenAI's MRCR", DEEPMIND_DATASET: "Google DeepMind's M
 def methods(tables: list[Table]) -> str:
     """The tables differ only in their needles."""
     lines = [line for table in tables for line in table.lines]
-    logs = [log for line in lines for log in line.run.logs]
+    runs = [line.run for line in lines]
     measured = tables[0].measurement
     if measured.dataset in SET_NAMES:
         data = f"a {SET_NAMES[measured.dataset].lower()} in MRCR's format{_checksums(tables)}"
     else:
-        commit = f", commit {logs[0].record.commit[:7]}" if logs and logs[0].record.commit else ""
+        commit = next((f", commit {run.commit[:7]}" for run in runs if run.commit), "")
         data = f"{_LABS.get(measured.dataset, 'MRCR')} ({measured.dataset}, revision {measured.revision}{commit})"
     needles = joined([str(table.measurement.needles) for table in tables])
     rows = _span([line.whole.rows_scored for line in lines])
-    sampled = " from a seeded sample" if any(line.whole.sampled for line in lines) else ""
     lengths = range_label(sorted({bin for line in lines for bin in line.scores.by_bin}))
-    versions = joined(sorted({version for log in logs for version in log.versions}))
-    named = who_answered([line.run for line in lines])
+    versions = joined(sorted({version for run in runs for version in run.versions}))
+    named = who_answered(runs)
     answered = f"; by the responses, {named}" if named else ""
     each = "model" if len(tables) == 1 else "model and needle count"
     return (
-        f"We ran {data} with {needles} needles{_when(lines)}, scoring {rows} rows per {each}{sampled} in the bins "
-        f"{lengths}, "
+        f"We ran {data} with {needles} needles{_when(lines)}, scoring {rows} rows per {each}{_sample(lines)} "
+        f"in the bins {lengths}, "
         f"{_settings(tables)}, using {f'inspect-mrcr {versions}'.strip()} (task version {measured.task_version})"
         f"{answered}."
     )
+
+
+def _sample(lines: list[Line]) -> str:
+    runs = [line.run for line in lines if line.whole.sampled]
+    if not runs:
+        return ""
+    if any(run.top_up or not run.selections or any(omissions_of(run)) for run in runs):
+        return " from a part of the set"
+    seeds = sorted({selection.seed for run in runs for selection in run.selections if selection.per_bin})
+    return f" from a random sample (seed {joined(list(map(str, seeds)))})"
 
 
 def _checksums(tables: list[Table]) -> str:

@@ -14,10 +14,11 @@ from inspect_mrcr.toolbox.analysis.study import Findings, Study
 from inspect_mrcr.toolbox.report.charts import VEGA_LITE, chart_specs
 from inspect_mrcr.toolbox.report.drawing import LINE_COLOURS, Marks, marks_of
 from inspect_mrcr.toolbox.report.score_charts import score_by_length
-from inspect_mrcr.toolbox.report.sections import Room, foremost_lines, full_section, short_section
+from inspect_mrcr.toolbox.report.sections import MOST_SHOWN, full_section, short_section
+from inspect_mrcr.toolbox.report.worst_rows import worst_rows
 
-# The first sheet has room for this many curves, if there are too many to draw all, and lines and sentences.
-CURVES, FIRST_SHEET = 5, Room(models=12, causes=3, runs=12)
+# The first sheet has room for this many curves, if there are too many to draw all.
+CURVES = 5
 
 
 def write_page(study: Study, notes: list[str], path: Path) -> None:
@@ -35,19 +36,20 @@ def _part(findings: Findings, marks: Marks) -> dict[str, Any]:
     table = findings.table
     specs = chart_specs(findings, marks)
     main_chart = "score-by-length"
-    if len(table.lines) > len(LINE_COLOURS):
-        best = score_by_length(findings, marks, foremost_lines(findings, CURVES))
+    if len(table.lines) > len(LINE_COLOURS) and table.rivals:
+        best = score_by_length(findings, marks, table.rivals[:CURVES])
         if best is not None:
             main_chart = "best-by-length"
             specs[main_chart] = best.to_dict()
-    first_charts = ["over-time"] if findings.only_history else [main_chart, "over-time"]
-    whole, sheet = full_section(findings), short_section(findings, FIRST_SHEET, findings.losses)
+    first_charts = [main_chart, "over-time"] if table.rivals else ["over-time"]
+    whole, sheet = full_section(findings), short_section(findings, MOST_SHOWN, findings.losses)
     return {
         "sheet": sheet,
         "first_charts": [name for name in first_charts if name in specs],
         "more_charts": [name for name in specs if name not in first_charts],
         "more_grids": [grid for grid in whole.main_grids if grid not in sheet.main_grids] + whole.details,
         "more_remarks": [remark for remark in whole.remarks if remark not in sheet.remarks],
+        "worst_rows": worst_rows(findings.current_lines) if table.options.replies else {},
         "record": whole.record,
         "has_costs": bool(findings.costs.dollars),
         "lines": [line.name for line in table.lines],

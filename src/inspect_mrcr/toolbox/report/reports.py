@@ -66,13 +66,16 @@ def report_table(
 
 
 def report_rows(
-    logs: Logs, *, prices: Prices | None = None, model_cost_config: str | Path | None = None
+    logs: Logs, *, replies: bool = False, prices: Prices | None = None, model_cost_config: str | Path | None = None
 ) -> "pd.DataFrame":
-    """A row for each epoch of each row of each line, as `mrcr report --rows` prints them."""
+    """A row for each epoch of each row of each line, as `mrcr report --rows` prints them.
+
+    With `replies`, it has each row's `kind`, `question`, `prefix`, `answer`, `reply` and `explanation` too.
+    """
     import pandas as pd
 
     ledger, options = _read(logs, ReportOptions(prices=read_prices(prices, model_cost_config)))
-    return pd.DataFrame(row_records(ledger.runs, options.prices))
+    return pd.DataFrame(row_records(ledger.runs, options.prices, replies))
 
 
 def write_report(
@@ -86,6 +89,7 @@ def write_report(
     baseline: str | None = None,
     show_all: bool = False,
     rows: bool = False,
+    replies: bool = False,
     published: str | Path | None = None,
     **more: Unpack[MoreOptions],
 ) -> str:
@@ -98,11 +102,13 @@ def write_report(
         metric: By default `official`, but people are shown `right-needle` where needles are near-identical.
         show_all: Give people every table, and not just the answer.
         rows: Return the per-row table, as CSV or JSON.
+        replies: Let the rows' texts out of the logs, into that table and the page. Alone, it implies `rows`.
         published: A file of published figures, to add to the built-in ones.
     """
     format = parse_choice("format", format, [*FOR_PEOPLE, "latex", *FOR_PROGRAMS])
+    rows = rows or (replies and not (html or show_all))
     if rows and format not in ("table", *FOR_PROGRAMS):
-        raise MrcrError("--rows prints CSV or JSON. Leave out --format, or give one of those.")
+        raise MrcrError("The per-row table is CSV or JSON. Leave out --format, or give one of those.")
     if html or figures:
         try:
             from inspect_mrcr.toolbox.report import charts, page
@@ -113,7 +119,7 @@ def write_report(
     options = _options(metric or ("official" if format in FOR_PROGRAMS else None), threshold, baseline, more)
     figures_of_labs = built_in_figures() + (read_published(Path(published).expanduser()) if published else [])
 
-    ledger, options = _read(logs, options)
+    ledger, options = _read(logs, replace(options, replies=replies))
     tables = _tables(ledger, options)
     study = study_of(tables, figures_of_labs)
     if html:
@@ -122,7 +128,7 @@ def write_report(
         notify(*charts.write_figures(study, Path(figures).expanduser()))
     if rows:
         notify(*filter(None, (run.gap for run in ledger.runs)))
-        return FOR_PROGRAMS.get(format, FOR_PROGRAMS["csv"])(list(row_records(ledger.runs, options.prices)))
+        return FOR_PROGRAMS.get(format, FOR_PROGRAMS["csv"])(list(row_records(ledger.runs, options.prices, replies)))
     if format in FOR_PROGRAMS:
         return FOR_PROGRAMS[format](list(aggregate_records(tables)))
     return _for_people(study, format, show_all)

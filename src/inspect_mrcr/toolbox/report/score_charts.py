@@ -9,8 +9,11 @@ from collections.abc import Iterator, Sequence
 import altair as alt
 
 from inspect_mrcr.toolbox.analysis.aggregates import edge_title
+from inspect_mrcr.toolbox.analysis.run_scores import needle_and_depth
+from inspect_mrcr.toolbox.analysis.series import step_of
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line, Table
+from inspect_mrcr.toolbox.analysis.trends import Trend
 from inspect_mrcr.toolbox.analysis.values import AggregateValue
 from inspect_mrcr.toolbox.report import drawing
 from inspect_mrcr.toolbox.report.drawing import (
@@ -28,6 +31,7 @@ from inspect_mrcr.toolbox.report.drawing import (
 from inspect_mrcr.toolbox.report.wording import metric_title
 
 OVERVIEW_WIDTH, OVERVIEW_HEIGHT, OVERVIEW_PANELS_ACROSS = 210, 160, 3
+MOST_RUNS_WITH_BARS = 30
 
 
 def score_by_length(findings: Findings, marks: Marks, lines: Sequence[Line] = ()) -> Chart:
@@ -96,51 +100,42 @@ def paired_differences(findings: Findings, marks: Marks) -> Chart:
     return titled(chart, table, f"Difference from {table.baseline.name}", remark)
 
 
-def score_over_time(findings: Findings, marks: Marks) -> Chart:
+def score_over_time(findings: Findings) -> Chart:
+    """A plot for each series, with a curve for each length."""
     table = findings.table
-    charts = []
-    for history in findings.histories:
+    lengths = [aggregate.title for aggregate in table.length_aggregates]
+    shades = alt.Scale(domain=lengths, scheme=alt.SchemeParams("viridis", extent=[0.85, 0]))
+    legend = alt.Legend(title="Length", symbolOpacity=1)
+    colour = alt.Color("bin:N", scale=shades, legend=legend)
+    shape = alt.Shape("bin:N", scale=alt.Scale(domain=lengths), legend=legend)
+    is_crowded = any(len(trend.lines) > MOST_RUNS_WITH_BARS for trend in findings.trends)
+    plots = []
+    for trend in findings.trends:
         data = [
-            datum(history.runs, line) | ends(difference) | {"date": line.run.date_name}
-            for line, difference in history.differences.items()
+            point | {"order": lengths.index(point["bin"]), "step": step_of(line.run), "date": line.run.date_name}
+            for line in trend.lines
+            for point in _scores_by_length([line], table)
         ]
-        dates = [line.run.date_name for line in history.runs]
-        axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=12)
-        x = alt.X("date:O", title=f"Runs of {history.name}", scale=alt.Scale(domain=dates), axis=axis)
-        y = alt.Y("score:Q", title=f"Difference from {history.baseline.name}")
-        if data:
-            layers = [drawing.dashed_line(0), *_joined_points(marks, data, x, y)]
-            charts.append(alt.layer(*layers, data=inline(data), width=drawing.WIDTH, height=200))
-    if not charts:
+        if not data:
+            continue
+        x, y = _series_axis(trend), score_axis(table)
+        if is_crowded:
+            layers = [alt.Chart().mark_line(strokeWidth=1).encode(x=x, y=y, color=colour)]
+        else:
+            layers = drawing.curve_layers((colour, shape), data, x, y, ["bin", "rows"], apart=2)
+        plots.append(alt.layer(*layers, data=inline(data), width=drawing.WIDTH, height=drawing.HEIGHT))
+    if not plots:
         return None
-    chart = alt.vconcat(*charts).resolve_scale(color="independent", shape="independent")
-    remark = f"On the rows that both scored. {BARS} The dashed line is the baseline."
-    return titled(chart, table, f"{table.headline.title} over time", remark)
+    return titled(alt.vconcat(*plots), table, f"{metric_title(table)} from run to run", "" if is_crowded else BARS)
 
 
-def score_by_checkpoint(findings: Findings, marks: Marks) -> Chart:
-    table = findings.table
-    data = [
-        _scored(table.lines, line, line.headline) | {"step": step, "series": series}
-        for series, steps in enumerate(findings.checkpoints)
-        for line, step in steps.items()
-    ]
-    if not data:
-        return None
-    x = alt.X("step:Q", title="The number in the label", scale=alt.Scale(zero=False, padding=20))
-    layers = _joined_points(marks, data, x, score_axis(table, table.headline.title), has_legend=True)
-    chart = alt.layer(*layers, data=inline(data), width=drawing.WIDTH, height=drawing.HEIGHT)
-    return titled(chart, table, "Score by checkpoint", BARS)
-
-
-def _joined_points(marks: Marks, data: list[Datum], x: alt.X, y: alt.Y, has_legend: bool = False) -> list[Chart]:
-    """Each point is a line of the report, and a grey path joins those of one `series`."""
-    colour, shape = drawing.line_marks(marks, data, has_legend)
-    base = alt.Chart().encode(x=x, y=y)
-    bars = base.mark_rule(opacity=0.5, color=drawing.GREY).encode(y=alt.Y("low:Q", title=y["title"]), y2="high:Q")
-    path = base.mark_line(color=drawing.GREY).encode(detail="series:N")
-    points = base.mark_point(filled=True, size=70, opacity=1)
-    return [bars, path, points.encode(color=colour, shape=shape, tooltip=drawing.tooltip([]))]
+def _series_axis(trend: Trend) -> alt.X:
+    if trend.series.is_by_step:
+        steps = alt.Scale(domain=[step_of(trend.lines[0].run), step_of(trend.lines[-1].run)], padding=20, nice=False)
+        return alt.X("step:Q", title=f"Training step ({trend.series.name})", scale=steps, axis=alt.Axis(tickCount=8))
+    dates = alt.Scale(domain=[line.run.date_name for line in trend.lines])
+    axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=12, ticks=False, labelPadding=6)
+    return alt.X("date:O", title=f"Runs of {trend.series.name}", scale=dates, axis=axis)
 
 
 def score_against_cost(findings: Findings, marks: Marks) -> Chart:
@@ -163,18 +158,22 @@ def score_against_cost(findings: Findings, marks: Marks) -> Chart:
 
 
 def score_by_depth(findings: Findings, marks: Marks) -> Chart:
+    """Late needles lie deep, so with all needles together, trouble with counting would look like trouble with depth."""
     table = findings.table
     data = [
-        datum(table.lines, line) | ends(step.estimate) | {"depth": step.depth, "rows": step.rows, "partial": False}
+        datum(table.lines, line) | ends(estimate) | {"asked": asked, "depth": depth, "rows": rows, "partial": False}
         for line in table.lines
-        for step in line.scores.by_depth()
+        for (asked, depth), (rows, estimate) in line.scores.split_by(needle_and_depth).items()
     ]
     if not data:
         return None
-    title = "Share of the text before the needle"
-    x = alt.X("depth:Q", title=title, scale=SCORE_SCALE, axis=alt.Axis(format="%", tickCount=5))
-    chart = curves(marks, data, x, score_axis(table), ["rows"], None)
-    return titled(chart, table, f"{metric_title(table)} by needle depth", f"Rows of all lengths, in fifths. {BARS}")
+    x = alt.X("depth:Q", title="Text before the needle", scale=SCORE_SCALE, axis=alt.Axis(format="%", tickCount=5))
+    apart = min(3, 12 / len(table.lines))
+    layers = drawing.curve_layers(drawing.line_marks(marks, data), data, x, score_axis(table), ["rows"], apart)
+    needle = alt.Facet("asked:O", title=None, header=drawing.panel_header("'Asked for needle ' + datum.value"))
+    chart = drawing.panels(alt.layer(*layers, data=inline(data)), needle)
+    remark = f"Rows of all lengths, in fifths. Late needles lie deep, so compare depths only within a panel. {BARS}"
+    return titled(chart, table, f"{metric_title(table)} by needle depth", remark)
 
 
 def by_length(lines: Sequence[Line], table: Table) -> Iterator[tuple[Datum, AggregateValue]]:

@@ -12,6 +12,7 @@ from inspect_mrcr.runtime.providers.table import name_at_provider
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, range_label
 from inspect_mrcr.toolbox.analysis.losses import Share
 from inspect_mrcr.toolbox.analysis.ranks import Contrast
+from inspect_mrcr.toolbox.analysis.series import step_of
 from inspect_mrcr.toolbox.analysis.statistics import Estimate
 from inspect_mrcr.toolbox.analysis.table import Line, Table
 from inspect_mrcr.toolbox.analysis.values import AggregateValue, Blank
@@ -43,7 +44,7 @@ def dates_of(lines: Iterable[Line]) -> list[str]:
 
 def metric_title(table: Table) -> str:
     is_own_set = table.measurement.dataset in SET_NAMES
-    return "Score" if is_own_set and table.metric == "official" else METRICS[table.metric].title
+    return "Score" if is_own_set and table.metric == "official" else METRICS[table.metric]
 
 
 def column_title(aggregate: Aggregate) -> str:
@@ -71,7 +72,9 @@ def model_notes(lines: Sequence[Line]) -> list[str]:
             unnamed[line.run.short_model].append(line.name)
     if unnamed and len({line.name for line in lines}) > 1 and len({line.run.short_model for line in lines}) == 1:
         return [f"The model is {lines[0].run.short_model} throughout."]
-    return [f"{subject(names, 'is', 'are')} {model}." for model, names in unnamed.items()]
+    # Each checkpoint may be served under a name of its own, which would only repeat its label.
+    checkpoints = [[line.name] for line in lines if step_of(line.run) is not None]
+    return [f"{subject(names, 'is', 'are')} {model}." for model, names in unnamed.items() if names not in checkpoints]
 
 
 def partial_notes(values: Iterable[AggregateValue]) -> list[str]:

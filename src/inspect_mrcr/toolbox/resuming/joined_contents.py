@@ -127,6 +127,7 @@ def _record(part: Part, latest: EvalLog) -> dict[str, Any]:
     run = part.run
     kept = {(result.key, result.request) for result in part.results.values()}
     joined = JoinRecord(
+        task_id=part.base.task_id,
         last_created=max(log.created for log in run.all_logs),
         package_versions=sorted({version for log in part.replaces for version in log.versions}),
         last_status=latest.status,

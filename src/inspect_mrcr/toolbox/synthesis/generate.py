@@ -15,7 +15,7 @@ from inspect_mrcr._util.files import refuse_to_replace, replacing, writing_error
 from inspect_mrcr._util.memory import in_batches
 from inspect_mrcr._util.redaction import clean_text
 from inspect_mrcr.data.provenance import RECIPE_KEY, SET_FORMAT
-from inspect_mrcr.options.values import Typed, parse_whole, parse_whole_bins
+from inspect_mrcr.options.values import Typed, parse_spans, parse_whole, parse_whole_bins
 from inspect_mrcr.rules.bins import Bin, K, M, bins_between, count_by_bin
 from inspect_mrcr.toolbox.synthesis.assembler import plan_rows
 from inspect_mrcr.toolbox.synthesis.gathering import Gatherer
@@ -97,6 +97,10 @@ def generate_set(
     rows_per_bin, seed = parse_whole("per_bin", per_bin, 1, MAX_PER_BIN), parse_whole("seed", seed, 0)
     questions = parse_whole("questions_per_chat", questions_per_chat, 1, MAX_QUESTIONS)
     is_first_edition = parse_whole("edition", edition, 1, EDITION) == 1
+    if any(span.high <= 4 * K for span in parse_spans(bins) or []):
+        raise MrcrError(
+            "4k tokens is the floor: the shortest bin that can be generated is 4k-8k. Ask for longer --bins."
+        )
     chosen_bins = parse_whole_bins("bins", bins) or bins_between(4 * K, M)
     if chosen_bins[-1].top > MAX_ROW_TOKENS:
         raise MrcrError("The longest bin that can be generated is 8m-16m. Ask for shorter --bins.")

@@ -1,0 +1,43 @@
+"""What a run leaves out of its own selection, as far as its rows show that without the data."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from inspect_mrcr.options.selection import lot_of
+from inspect_mrcr.rules.bins import Bin, bin_of_id, index_of_id
+from inspect_mrcr.toolbox.ledger.runs import Run
+
+# Rows count as chosen by hand if a seed would draw such lots less often than this.
+TOO_UNLIKELY = 1e-6
+
+
+def omissions_of(run: Run) -> Iterator[str]:
+    if run.top_up:  # a comparison chose its rows
+        return
+    if missing := run.rows_short_of_selection:
+        yield f"{run.short_name} leaves out {missing:,} of the rows that its selection takes."
+    if missing := len(run.asked_rows) * run.epochs - len(run.asked):
+        yield f"{run.short_name} has {run.epochs} epochs, but leaves out {missing:,} of the replies that those give."
+    in_range = Counter(run.in_source) - run.rows_outside
+    if chosen := [bin.label for bin in sorted(in_range) if _is_not_the_seeds(run, bin, in_range[bin])]:
+        yield f"The rows of {run.short_name} in {', '.join(chosen)} are not those that its seed draws."
+
+
+def _is_not_the_seeds(run: Run, bin: Bin, in_range: int) -> bool:
+    """A seed draws the rows with the lowest lots, so a sample of a tenth has lots of up to about 0.1."""
+    selection = run.selection_of(bin)
+    if not (selection and (size := selection.size_of(bin))):
+        return False
+    lots = [lot_of(index_of_id(row), bin, selection.seed) for row in run.rows if bin_of_id(row) == bin]
+    share, highest = size / in_range, max(lots, default=0)
+    if highest <= share:
+        return False
+    # Chernoff's bound on the chance that so few of the bin's lots are below the sample's highest.
+    divergence = share * math.log(share / highest) + (1 - share) * math.log((1 - share) / (1 - highest))
+    return math.exp(-in_range * divergence) < TOO_UNLIKELY
+
+
+def omissions_of_table(run: Run) -> list[str]:
+    """A table may be someone else's. Whoever has the logs knows of their own `--limit`."""
+    return [] if run.logs else list(omissions_of(run))
