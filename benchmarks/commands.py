@@ -1,4 +1,4 @@
-"""The time and peak memory of `mrcr check`, `export`, `generate` and `report` at full size.
+"""The time and peak memory of `mrcr check`, `export`, `generate`, `report` and `grade` at full size.
 
 python benchmarks/commands.py DATA
 """
@@ -17,9 +17,10 @@ from measure import OUR_INSPECT, peak_memory_mb
 MRCR = OUR_INSPECT.with_name("mrcr")
 
 
-def timed(name: str, *arguments: object) -> None:
+def timed(name: str, *arguments: object, out: Path = Path(os.devnull)) -> None:
     start = time.monotonic()
-    process = subprocess.Popen([MRCR, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    with out.open("wb") as file:
+        process = subprocess.Popen([MRCR, *map(str, arguments)], stdout=file, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"mrcr {arguments} failed")
@@ -48,6 +49,30 @@ def write_logs(data: Path, folder: Path) -> None:
         write_eval_log(log, shutil.copy(first, folder / f"{number}.eval"), header_only=True)
 
 
+def write_nights(table: Path, folder: Path) -> None:
+    """Tables of 300 nights, each with the first 200 rows of this one."""
+    import pandas as pd
+
+    rows = pd.read_csv(table)[:200].drop(columns=["rows_in_line", "seed", "question", "answer", "reply", "explanation"])
+    folder.mkdir()
+    for day in pd.date_range("2026-01-01", periods=300):
+        rows.assign(date=day.date(), started=day.isoformat()).to_csv(folder / f"{day.date()}.csv", index=False)
+
+
+def time_tables(data: Path, home: Path) -> None:
+    run = ["eval", "inspect_mrcr/mrcr_4needle", "-T", f"data={data}", "--model", "mrcr/random-needle"]
+    flags = ["--log-dir", home / "run", "--display", "none", "--no-log-realtime"]
+    subprocess.run([OUR_INSPECT, *run, *flags], check=True, capture_output=True)
+    table = home / "replies.csv"
+    timed("`mrcr report --replies`, 800 rows", "report", home / "run", "--replies", out=table)
+    timed(f"`mrcr grade`, that table of {table.stat().st_size / 1e6:.1f} MB", "grade", table, "--data", data)
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write_nights, table, home / "nights").result()
+    nights = sorted((home / "nights").iterdir())
+    for count in (30, 300):
+        timed(f"`mrcr report`, {count} nights of 200 rows", "report", *nights[:count])
+
+
 def main() -> None:
     data = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as scratch:
@@ -71,6 +96,7 @@ def main() -> None:
         with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's
             pool.submit(write_logs, data, home / "logs").result()
         timed("`mrcr report`, 60 logs of 800 rows", "report", home / "logs")
+        time_tables(data, home)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from datasets import Dataset, DatasetDict
 from inspect_ai import eval_retry
 from support.processes import python, shell
 from support.rows import file_of, make_row, rows_in_bins, turns_of, write_rows
-from support.running import ids, mrcr_command, panel, run
+from support.running import ids, mrcr_command, panel, report_text, run, save_table
 from support.servers import BAD_LUCK, COMMIT, FileServer
 
 from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, prepare_data, report_table
@@ -63,6 +63,16 @@ def test_the_hub_gives_only_the_pinned_files_of_one_count(hub, official):
     ]
     assert [record(task)[key] for key in ("dataset", "revision", "commit")] == ["openai/mrcr", "fixed", FIXED]
     assert sorted(sample.metadata["index"] for sample in task.dataset) == [0, 1, 2, 3]
+
+
+def test_a_table_of_the_published_set_is_checked_with_no_flag(hub, official, monkeypatch):
+    run(mrcr(4, per_bin=1), "mrcr/random-needle")
+    table = save_table("logs", replies=True)
+    monkeypatch.setenv("MRCR_CACHE_DIR", "readers-cache")
+    result = mrcr_command("grade", table)
+    assert "on openai/mrcr, 4 needles" in result.stdout
+    assert result.exit_code == 0
+    assert f"commit {FIXED[:7]}" in report_text(table, show_all=True)
 
 
 def test_after_prepare_a_run_needs_no_hub_and_no_vocabulary(hub):

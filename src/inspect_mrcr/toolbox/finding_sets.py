@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from inspect_mrcr._util.console import printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import file_sha256
 from inspect_mrcr.data.loading import SelectedRows, rows_for
@@ -30,7 +31,8 @@ def find_set(
     found = rows.store.provenance
     if (found.dataset, found.revision) != (measured.dataset, measured.revision):
         name = options["data"] or found.dataset
-        raise MrcrError(f"{name} is not the set that the {role} ran on. Give that with --data.")
+        theirs = f"{measured.dataset}, revision {measured.revision}"
+        raise MrcrError(printable(f"{name} is not the set that the {role} ran on ({theirs}). Give that with --data."))
     return options, rows
 
 

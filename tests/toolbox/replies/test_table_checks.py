@@ -102,9 +102,11 @@ def test_a_row_that_was_taken_out_is_named(rows):
         (lambda rows: rows.replace({"outcome": {"wrong_needle": "excluded"}}), "outcome excluded have no score"),
         (lambda rows: pd.concat([rows, rows[:1].assign(epoch="2")]), "some of the 2 epochs"),
         (lambda rows: rows.replace({"id": {rows["id"][0]: "4needle_4k-8k_999"}}), "has no such row"),
+        (lambda rows: rows.assign(official=None), "has no official score"),
+        (lambda rows: rows.assign(question="Say it."), "question is not that of your copy"),
     ],
 )
-def test_other_ways_to_choose_rows(rows, edit, words):
+def test_other_edits_are_found(rows, edit, words):
     result = graded(edit(rows))
     assert result.exit_code == 1
     assert words in result.stdout
@@ -133,3 +135,8 @@ def test_deepminds_grade_and_a_selection_by_bin_are_checked_as_they_ran():
     [check] = check_table(save_table("logs", replies=True), data=data)
     assert check.scores == 3
     assert check.holds
+    rows = pd.read_csv("baseline.csv", dtype=str)
+    rows.loc[rows["bin"] == "4k-8k", "outcome"] = "context_overflow"
+    rows.to_csv("edited.csv")
+    [omission] = check_table("edited.csv", data=data)[0].omissions
+    assert "calls too long are much shorter" in omission

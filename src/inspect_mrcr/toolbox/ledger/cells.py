@@ -8,7 +8,7 @@ import re
 # Those that move a terminal's cursor, turn text round, can't be saved, or would be taken for a line end.
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
 _CODE = "x[0-9a-f]{2}|u[0-9a-f]{4}"
-_UNSAFE = re.compile(rf"\A'|\A\s*[=+\-@]|{_CONTROL}")
+_UNSAFE = re.compile(rf"\A['\s=+\-@]|{_CONTROL}")
 # What a spreadsheet or a data frame may take for a number, a date, a truth value or a missing one.
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _VALUE = re.compile(rf"(?:[\W\d]|true|false|none|null|nan|n/?a|{_MONTH}|[ap]m|[etz])++", re.IGNORECASE)

@@ -18,6 +18,8 @@ SAME_SCORE = 1e-6
 
 def disagreement(run: Run, result: Result, texts: Texts, conversation: Conversation | None = None) -> str | None:
     """How a scored result differs from what its reply earns. Only the conversation shows which needle that is."""
+    if "official" not in result.scores:
+        return "it has no official score"
     # The hash is of the answer as a summary has it, which is cut if it is long.
     summary = EvalSampleSummary(id=result.row, epoch=result.epoch, input="", target=texts.answer)
     if result.gold and result.gold != gold_of(summary.target):

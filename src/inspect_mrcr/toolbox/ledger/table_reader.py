@@ -216,7 +216,9 @@ def _texts(record: Record, result: Result) -> Texts | None:
 def _unearned_scores(runs: list[Run]) -> Iterator[str]:
     for run in runs:
         for result in run.results.values():
-            if result.texts and result.scores and (problem := disagreement(run, result, result.texts)):
+            if not (result.texts and result.status is Status.SCORED):
+                continue
+            if problem := disagreement(run, result, result.texts):
                 yield f"{result.row} of {run.name}: {problem}."
 
 

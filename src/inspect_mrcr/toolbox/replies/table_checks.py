@@ -13,13 +13,15 @@ from inspect_mrcr.data.selection import draw
 from inspect_mrcr.rules.conversation import read_conversation
 from inspect_mrcr.toolbox.finding_sets import find_set
 from inspect_mrcr.toolbox.ledger.places import tables_and_logs
-from inspect_mrcr.toolbox.ledger.records import Status
+from inspect_mrcr.toolbox.ledger.records import LACKING, Status
 from inspect_mrcr.toolbox.ledger.regrading import disagreement
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.table_reader import cut_off_lines, read_unchecked
 from inspect_mrcr.toolbox.report.columns import selection_text
 
 MOST_NAMED = 10
+# Tokenizers differ, so near the window a model may take one row and refuse a slightly shorter one.
+CLEARLY_LONGER = 1.25
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def check_table(table: str | Path, *, data: str | Path | None = None, log_dir: s
                 selection=selection_text(run),
                 scores=len(run.keys_with(Status.SCORED)),
                 disagreements=[*_other_data(run, rows), *_other_scores(run, rows)],
-                omissions=[*filter(None, [cut_off.get(run)]), *_other_rows(run, rows), *_rows_with_no_score(run)],
+                omissions=[*filter(None, [cut_off.get(run)]), *_other_rows(run, rows), *_rows_with_no_score(run, rows)],
                 overflows=len(run.keys_with(Status.OVERFLOW)),
             )
         )
@@ -100,6 +102,8 @@ def _other_scores(run: Run, rows: SelectedRows) -> Iterator[str]:
                 problem: str | None = "your copy of the set has no such row"
             elif (texts.prefix, texts.answer) != (entry.prefix, entry.answer):
                 problem = "its prefix or answer is not that of your copy"
+            elif texts.question not in ("", entry.question):
+                problem = "its question is not that of your copy"
             else:
                 problem = disagreement(run, result, texts, read_conversation(rows.store.messages(entry)))
             if problem:
@@ -127,10 +131,14 @@ def _other_rows(run: Run, rows: SelectedRows) -> Iterator[str]:
         yield f"It leaves out some of the {run.epochs} epochs of {_some(short)}."
 
 
-def _rows_with_no_score(run: Run) -> Iterator[str]:
-    for status in Status:
-        if status not in (Status.SCORED, Status.OVERFLOW, Status.TOO_LONG) and (rows := run.rows_with(status)):
-            yield f"Rows with the outcome {status.value} have no score: {_some(rows)}."
+def _rows_with_no_score(run: Run, rows: SelectedRows) -> Iterator[str]:
+    lengths = {entry.id: entry.length for entry in rows.in_source}
+    longest = max((lengths.get(row, 0) for row in run.rows_with(Status.SCORED)), default=0)
+    if fitting := {row for row in run.rows_with(Status.OVERFLOW) if lengths.get(row, 0) * CLEARLY_LONGER < longest}:
+        yield f"Rows that it calls too long are much shorter than one that it scored: {_some(fitting)}."
+    for status in (*LACKING, Status.EXCLUDED):
+        if unscored := run.rows_with(status):
+            yield f"Rows with the outcome {status.value} have no score: {_some(unscored)}."
 
 
 def _some(rows: set[str]) -> str:
