@@ -51,6 +51,12 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def first_few(lines: Sequence[str], most: int) -> list[str]:
+    """With a last line that counts the others."""
+    more = [f"And {len(lines) - most:,} more."] if len(lines) > most else []
+    return [*lines[:most], *more]
+
+
 def wrapped(text: str, width: int) -> str:
     """The text made printable, in lines that fit so many columns."""
     if cell_len(text := printable(text)) <= width:

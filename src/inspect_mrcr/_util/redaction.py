@@ -49,6 +49,11 @@ def has_hidden_part(text: str) -> bool:
     return bool(_TAG.search(text))
 
 
+def is_incomplete(text: str) -> bool:
+    """We or Inspect took something out of it, so it can't be used to send a request."""
+    return REDACTED in text or has_hidden_part(text)
+
+
 def clean_settings(value: Any, name: str = "") -> Any:
     """Any JSON, at every depth. `name` is the key that it is under."""
     if re.search(_SECRET_NAME, name, re.IGNORECASE) and value and isinstance(value, str | dict | list):

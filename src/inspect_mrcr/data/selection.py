@@ -5,6 +5,7 @@ from collections.abc import Collection
 from itertools import groupby, zip_longest
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.options.selection import Selection, lot_of
 from inspect_mrcr.rules.bins import Bin, count_by_bin
@@ -66,13 +67,9 @@ def _deal(rows: list[Entry]) -> list[Entry]:
 
     Rows that share a transcript are taken together, while the provider still has it cached.
     """
-    groups: dict[str, list[Entry]] = defaultdict(list)
-    for entry in rows:
-        groups[entry.chat].append(entry)
-    piles: dict[Bin, list[list[Entry]]] = defaultdict(list)
-    for group in groups.values():
-        piles[group[0].bin].append(group)
-    return [entry for turn in zip_longest(*piles.values(), fillvalue=()) for group in turn for entry in group]
+    chats = grouped(rows, lambda entry: entry.chat)
+    piles = grouped(chats, lambda chat: chat[0].bin)
+    return [entry for turn in zip_longest(*piles, fillvalue=()) for chat in turn for entry in chat]
 
 
 def with_leaders_ahead(rows: list[Entry], chats_ahead: int) -> list[Entry]:

@@ -1,11 +1,11 @@
 """What some rows would take of one model: tokens, dollars and time. Runs, plans and resumes all ask this."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.usage import Usage
@@ -147,10 +147,8 @@ class Forecast:
         """A row of each chat that fits the window at this ratio, and how often that chat is sent."""
         fitting = [entry for entry in entries if self.fits(entry, ratio)]
         # Each needle count is a set of its own, and their chats may have the same names.
-        chats: dict[tuple[int, str], list[Entry]] = defaultdict(list)
-        for entry in fitting:
-            chats[entry.needles, entry.chat].append(entry)
-        return [(rows[-1], len(rows) * self.epochs) for rows in chats.values()]
+        chats = grouped(fitting, lambda entry: (entry.needles, entry.chat))
+        return [(rows[-1], len(rows) * self.epochs) for rows in chats]
 
     def _caching(self, entry: Entry, requests: int) -> Caching:
         # A batch's requests run in any order, so its cache hits can't be counted on.

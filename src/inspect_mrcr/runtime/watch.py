@@ -139,7 +139,6 @@ class RunWatch:
         self, rows: SelectedRows, guess: Guess | None, options: RunOptions, scorers: list[Scorer], prompt_of: PromptOf
     ) -> None:
         self._entries = {entry.id: entry for entry in rows.entries}
-        self._sha256 = rows.store.provenance.sha256
         self._rows = rows
         self._guess = guess
         self._options = options
@@ -167,7 +166,7 @@ class RunWatch:
         record = RunRecord(**(task.metadata or {})[RECORD_KEY])
         resume = resume_record_in(task.metadata, task.task_id)
         # `eval-retry`, and a config from `inspect log export-config`, carry the first log's metadata over.
-        if record.sha256 != self._sha256:
+        if record.sha256 != self._rows.store.provenance.sha256:
             raise MrcrError(_DATA_CHANGED)
         if not (resume or self._is_described_by(record)):
             raise MrcrError(_OTHER_OPTIONS)
@@ -255,7 +254,9 @@ class RunWatch:
             return
         run.has_answers = True
         sample, score = SampleMetadata(**official.sample_metadata or {}), official.score
-        if not self._sha256.startswith(sample.data):  # a row that `eval-set` took from an earlier log
+        if not self._rows.store.provenance.sha256.startswith(
+            sample.data
+        ):  # a row that `eval-set` took from an earlier log
             raise MrcrError(_DATA_CHANGED)
         if not math.isnan(score.as_float()):
             run.scored_rows.add(str(id))

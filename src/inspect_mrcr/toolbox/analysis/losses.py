@@ -6,6 +6,7 @@ from enum import Enum, auto
 from statistics import fmean
 from typing import NamedTuple
 
+from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.rules.answerers import Answerer, are_several
 from inspect_mrcr.rules.problems import PROBLEMS, Problem, ScoredReply, problems_of
 from inspect_mrcr.toolbox.analysis.table import Line, Table
@@ -56,11 +57,9 @@ Losses = dict[Loss | Problem, list[Struck]]
 
 def losses_of(tables: list[Table]) -> Losses:
     """A line's needle counts are counted together."""
-    by_name: dict[str, list[Line]] = defaultdict(list)
-    for line in (line for table in tables for line in table.lines):
-        by_name[line.name].append(line)
+    every_line = [line for table in tables for line in table.lines]
     losses: Losses = {kind: [] for kind in (*Loss, *PROBLEMS)}
-    for lines in by_name.values():
+    for lines in grouped(every_line, lambda line: line.name):
         asked = sum(len(line.run.asked) for line in lines)
         counts = {line: Counter(kind for result in line.whole.results for kind in _kinds(result)) for line in lines}
         for kind, replies in sum(counts.values(), Counter()).items():

@@ -1,12 +1,12 @@
 """The two runs that a top-up adds to, and which rows come next."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import zip_longest
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.selection import fits, in_drawing_order
 from inspect_mrcr.options.selection import Selection
@@ -216,10 +216,7 @@ def _selected_bins(run: Run, is_live: bool) -> set[Bin]:
 
 def whole_chats(rows: list[Entry]) -> list[Lot]:
     """In the order of their first rows."""
-    chats: dict[str, Lot] = defaultdict(list)
-    for entry in rows:
-        chats[entry.chat].append(entry)
-    return list(chats.values())
+    return grouped(rows, lambda entry: entry.chat)
 
 
 def parts_of_chats(rows: list[Entry]) -> list[Lot]:

@@ -9,7 +9,7 @@ from inspect_ai.model import GenerateConfig
 from pydantic import ValidationError
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.redaction import REDACTED, has_hidden_part
+from inspect_mrcr._util.redaction import is_incomplete
 from inspect_mrcr.data.sources.labs import task_for
 from inspect_mrcr.rules.bins import Bin, span_label
 from inspect_mrcr.rules.protocols import OPENAI_TASK
@@ -61,12 +61,8 @@ def _settings_to_repeat(run: Run, role: str) -> dict[str, Any]:
     if settings.is_imported or not run.has_settings:
         raise MrcrError(f"The {role}'s settings are missing or unreadable, so they can't be repeated. {_LONGER_WAY}")
     known = {"merge_user_turns", *GenerateConfig.model_fields} - TRANSPORT_CONFIG
-    others = [name for name, value in settings.generation.items() if name not in known or _is_hidden(str(value))]
+    others = [name for name, value in settings.generation.items() if name not in known or is_incomplete(str(value))]
     others += [f"-M {name}" for name in settings.model_args]
     if others:
         raise MrcrError(f"The {role} ran with {', '.join(others)}, which an address can't be given. {_LONGER_WAY}")
     return dict(settings.generation)
-
-
-def _is_hidden(value: str) -> bool:
-    return REDACTED in value or has_hidden_part(value)

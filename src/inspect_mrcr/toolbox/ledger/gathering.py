@@ -1,10 +1,10 @@
 """Which logs are one run: those that say so, and the parts of a sweep that was split by length."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.rules.bins import bin_of_id
 from inspect_mrcr.toolbox.ledger.places import folder_of
 from inspect_mrcr.toolbox.ledger.records import Log, Status
@@ -58,10 +58,7 @@ def _with_parts_joined(runs: list[Run], depth: int = 0) -> Iterator[Run]:
         elif depth >= max(len(_home(part)) for part in parts):
             yield from parts
         else:
-            by_home: dict[tuple[str, ...], list[Run]] = defaultdict(list)
-            for part in parts:
-                by_home[_home(part)[: depth + 1]].append(part)
-            for neighbours in by_home.values():
+            for neighbours in grouped(parts, lambda part: _home(part)[: depth + 1]):
                 yield from _with_parts_joined(neighbours, depth + 1)
 
 

@@ -62,6 +62,11 @@ class Run:
         return replace(self, name=other.name, short_name=other.short_name)
 
     @property
+    def source_table(self) -> SavedTable | None:
+        """The table that it was read from, unless its logs were given too."""
+        return None if self.logs else self.saved
+
+    @property
     def logged_settings(self) -> Settings:
         """Only for sending more rows, since they are not cleaned. A saved table has no others."""
         return _latest_with_address(self.logs).logged_settings if self.logs else self.settings
@@ -137,21 +142,21 @@ class Run:
     @property
     def sha256(self) -> str | None:
         """Of its data."""
-        if self.saved and not self.logs:
-            return self.saved.sha256
+        if self.source_table:
+            return self.source_table.sha256
         return joint_sha256(sorted({log.record.sha256 for log in self.logs}))
 
     @property
     def commit(self) -> str | None:
-        if self.saved and not self.logs:
-            return self.saved.commit
+        if self.source_table:
+            return self.source_table.commit
         return self.logs[0].record.commit
 
     @property
     def versions(self) -> list[str]:
         """This package's."""
-        if self.saved and not self.logs:
-            return self.saved.versions
+        if self.source_table:
+            return self.source_table.versions
         return sorted({version for log in self.logs for version in log.versions})
 
     @cached_property
@@ -242,8 +247,8 @@ class Run:
     @property
     def selections(self) -> list[Selection]:
         """How its rows were chosen. A resume's selections take the place of those before it for the same bins."""
-        if self.saved and not self.logs:
-            return self.saved.selections
+        if self.source_table:
+            return self.source_table.selections
         selections: list[Selection] = []
         for log in self.logs:
             if log.continues:
@@ -295,8 +300,8 @@ class Run:
     @cached_property
     def rows_outside(self) -> Counter[Bin]:
         """How many those are, which is all that a saved table knows of them."""
-        if self.saved and not self.logs:
-            return self.saved.rows_outside
+        if self.source_table:
+            return self.source_table.rows_outside
         return Counter(map(bin_of_id, self.out_of_range))
 
     def remarks(self) -> Iterator[str]:

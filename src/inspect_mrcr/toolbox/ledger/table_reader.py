@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
 
-from inspect_mrcr._util.console import notify, printable
+from inspect_mrcr._util.console import first_few, notify, printable
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr._util.office import WORKBOOKS
@@ -16,7 +16,7 @@ from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_te
 from inspect_mrcr._util.tables import DELIMITED, Record, is_json_array, read_records
 from inspect_mrcr.options.selection import parse_selection
 from inspect_mrcr.rules.answerers import Answerer
-from inspect_mrcr.rules.bins import Bin
+from inspect_mrcr.rules.bins import bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome, is_the_right_needle
 from inspect_mrcr.rules.protocols import PROTOCOLS
 from inspect_mrcr.rules.usage import Usage
@@ -114,9 +114,8 @@ def read_row_table(path: Path) -> list[Run]:
             "out on purpose, delete its column rows_in_line."
         )
     if unearned := list(_unearned_scores(runs)):
-        more = [f"And {len(unearned) - MOST_NAMED:,} more."] if len(unearned) > MOST_NAMED else []
         cure = "Get the table as it was saved. `mrcr grade` on it names every such row."
-        lines = [f"{path} has scores that its replies don't earn.", *unearned[:MOST_NAMED], *more, cure]
+        lines = [f"{path} has scores that its replies don't earn.", *first_few(unearned, MOST_NAMED), cure]
         raise MrcrError("\n".join(map(printable, lines)))
     return runs
 
@@ -124,7 +123,6 @@ def read_row_table(path: Path) -> list[Run]:
 def read_unchecked(path: Path) -> list[Run]:
     """Even if it lacks rows, or has scores that its replies don't earn."""
     runs: dict[tuple[Measurement, str, str], Run] = {}
-    bins_seen: set[tuple[Run, Bin]] = set()
     spoilt: set[str] = set()
     for record in _records(path):
         cells = _filled(record)
@@ -133,11 +131,10 @@ def read_unchecked(path: Path) -> list[Run]:
         if (key := (measurement, row.line, details.date)) not in runs:
             runs[key] = _empty_run(path, measurement, row, details)
         run = runs[key]
+        if bin_of_id(row.id) not in run.in_source:
+            _add_selection(run, cells, spoilt)
         result = _add(run, row, details, record.where)
         result.texts = _texts(record, result)
-        if (run, result.bin) not in bins_seen:
-            bins_seen.add((run, result.bin))
-            _add_selection(run, cells, spoilt)
     if not runs:
         raise MrcrError(f"{path} has no rows. {_CURE}")
     if spoilt:

@@ -37,8 +37,8 @@ def row_records(runs: list[Run], prices: PriceBook, replies: bool = False) -> It
 
 def _load_every_text(runs: list[Run]) -> None:
     for run in runs:
-        if run.saved and not (run.logs or run.has_replies):
-            raise MrcrError(f"{run.saved.path} was saved without its replies. Give its logs, or leave out --replies.")
+        if (table := run.source_table) and not run.has_replies:
+            raise MrcrError(f"{table.path} was saved without its replies. Give its logs, or leave out --replies.")
     load_texts([(run, result) for run in runs for result in run.results.values()])
 
 

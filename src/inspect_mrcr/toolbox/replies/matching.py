@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from inspect_ai.model import ModelOutput
 
-from inspect_mrcr._util.console import notify, printable
+from inspect_mrcr._util.console import first_few, notify, printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.toolbox.ledger.records import Key
@@ -40,8 +40,7 @@ def match_replies(replies: list[FoundReply], entries: list[Entry], skip_unmatche
             problems.append(printable(f"{reply.where}: {problem}."))
 
     if problems:
-        more = [f"And {len(problems) - MOST_NAMED:,} more."] if len(problems) > MOST_NAMED else []
-        listing = [*problems[:MOST_NAMED], *more]
+        listing = first_few(problems, MOST_NAMED)
         if not skip_unmatched:
             cure = "Check --data, --needles and --revision, or leave these out with --skip-unmatched."
             raise MrcrError("\n".join([*listing, cure]))

@@ -11,6 +11,7 @@ from inspect_mrcr._util.tables import column_names
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.data.selection import draw
 from inspect_mrcr.rules.conversation import read_conversation
+from inspect_mrcr.runtime.retries import CLEARLY_LONGER
 from inspect_mrcr.toolbox.finding_sets import find_set
 from inspect_mrcr.toolbox.ledger.places import tables_and_logs
 from inspect_mrcr.toolbox.ledger.records import LACKING, Status
@@ -20,8 +21,6 @@ from inspect_mrcr.toolbox.ledger.table_reader import cut_off_lines, read_uncheck
 from inspect_mrcr.toolbox.report.columns import selection_text
 
 MOST_NAMED = 10
-# Tokenizers differ, so near the window a model may take one row and refuse a slightly shorter one.
-CLEARLY_LONGER = 1.25
 
 
 @dataclass(frozen=True)
@@ -126,9 +125,9 @@ def _other_rows(run: Run, rows: SelectedRows) -> Iterator[str]:
         yield f"It leaves out {len(missing):,} of the {len(selected):,} rows of its selection: {_some(missing)}."
     if others := run.asked_rows - selected:
         yield f"Its seed and selection don't give {len(others):,} of its rows: {_some(others)}."
-    replies = Counter(row for row, _ in run.asked)
-    if short := {row for row, count in replies.items() if count < run.epochs}:
-        yield f"It leaves out some of the {run.epochs} epochs of {_some(short)}."
+    replies, epochs = Counter(row for row, _ in run.asked), run.epochs
+    if short := {row for row, count in replies.items() if count < epochs}:
+        yield f"It leaves out some of the {epochs} epochs of {_some(short)}."
 
 
 def _rows_with_no_score(run: Run, rows: SelectedRows) -> Iterator[str]:

@@ -95,6 +95,11 @@ def curves(marks: Marks, data: list[Datum], x: alt.X, y: alt.Y, fields: list[str
     return chart.properties(width=WIDTH, height=HEIGHT) if together else panels(chart)
 
 
+def pixels_apart(lines: int) -> float:
+    """In a small panel."""
+    return min(3, 12 / lines)
+
+
 def curve_layers(
     marks: tuple[alt.Color, alt.Shape], data: list[Datum], x: alt.X, y: alt.Y, fields: list[str], apart: float
 ) -> list[Chart]:

@@ -74,7 +74,7 @@ def overview(of_one_set: list[Findings], marks: Marks) -> Chart:
     for place, (findings, data) in enumerate(data_of.items()):
         y_title = None if place % OVERVIEW_PANELS_ACROSS else metric_title(findings.table)
         y = alt.Y("score:Q", title=y_title, scale=SCORE_SCALE)
-        layers = drawing.curve_layers(line_marks, every_point, x, y, [], apart=min(3, 12 / len(names)))
+        layers = drawing.curve_layers(line_marks, every_point, x, y, [], apart=drawing.pixels_apart(len(names)))
         if findings.chance:
             layers.append(drawing.dashed_line(findings.chance))
         heading = alt.Title(f"{findings.table.measurement.needles} needles", fontSize=12)
@@ -168,7 +168,7 @@ def score_by_depth(findings: Findings, marks: Marks) -> Chart:
     if not data:
         return None
     x = alt.X("depth:Q", title="Text before the needle", scale=SCORE_SCALE, axis=alt.Axis(format="%", tickCount=5))
-    apart = min(3, 12 / len(table.lines))
+    apart = drawing.pixels_apart(len(table.lines))
     layers = drawing.curve_layers(drawing.line_marks(marks, data), data, x, score_axis(table), ["rows"], apart)
     needle = alt.Facet("asked:O", title=None, header=drawing.panel_header("'Asked for needle ' + datum.value"))
     chart = drawing.panels(alt.layer(*layers, data=inline(data)), needle)

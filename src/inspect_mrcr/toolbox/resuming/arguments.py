@@ -13,7 +13,14 @@ from inspect_ai.solver import SolverSpec
 from inspect_ai.util import TokenLimit, registry_create
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.redaction import REDACTED, clean_address, clean_settings, clean_text, has_hidden_part, is_secret
+from inspect_mrcr._util.redaction import (
+    REDACTED,
+    clean_address,
+    clean_settings,
+    clean_text,
+    is_incomplete,
+    is_secret,
+)
 from inspect_mrcr.runtime.batches import refuse_batches_on
 from inspect_mrcr.runtime.demands import has_default_solver, registered_solvers, solver_file
 from inspect_mrcr.runtime.providers.price_book import PriceBook
@@ -74,7 +81,7 @@ def model_spec(header: EvalLog, address: str | None, changes: Changes, facts: li
                 f"that. These can be changed: {', '.join(sorted(TRANSPORT_ARGS))}."
             )
     address = changes.model_base_url or address
-    if address and (REDACTED in address or has_hidden_part(address)):
+    if address and is_incomplete(address):
         raise MrcrError(f"The address of {spec.model} held a key, which is not logged. Give it with --model-base-url.")
 
     model_args = {name: value for name, value in spec.model_args.items() if not is_secret(name, value)}

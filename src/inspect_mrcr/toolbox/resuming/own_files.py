@@ -1,9 +1,9 @@
 """Which of a run's logs are the files that Inspect or a resume wrote, and which are the user's copies of them."""
 
 import re
-from collections import defaultdict
 from pathlib import PurePosixPath
 
+from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.toolbox.ledger.places import MENDED, folder_of
 from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.runs import Run
@@ -14,10 +14,8 @@ RECOVERED, GRADED = "-recovered", "-graded"
 
 def own_logs(run: Run) -> list[Log]:
     """Oldest first. A backup or a regrade is left out: it has another name, a longer one or a deeper folder."""
-    copies: dict[str, list[Log]] = defaultdict(list)
-    for log in run.all_logs:
-        copies[log.eval_id].append(log)
-    originals = {stem_of(min(each, key=_likeness_to_a_copy).location) for each in copies.values()}
+    copies = grouped(run.all_logs, lambda log: log.eval_id)
+    originals = {stem_of(min(each, key=_likeness_to_a_copy).location) for each in copies}
     return [log for log in run.all_logs if stem_of(log.location) in originals]
 
 

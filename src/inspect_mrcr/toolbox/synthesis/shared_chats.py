@@ -1,12 +1,12 @@
 """Chats that are each asked several questions, so that a server reads each chat once."""
 
 import random
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.data.tokens import count_tokens
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.conversation import write_question
@@ -41,10 +41,7 @@ class SharedChatAssembler(Assembler):
 
     def _chats(self, plans: list[RowPlan]) -> list[list[RowPlan]]:
         """A bin's planned positions and depths, dealt so that each chat gets every position about as often."""
-        by_position: dict[int, list[RowPlan]] = defaultdict(list)
-        for plan in plans:
-            by_position[plan.asked].append(plan)
-        piles = sorted(by_position.values(), key=len, reverse=True)
+        piles = sorted(grouped(plans, lambda plan: plan.asked), key=len, reverse=True)
         cycle = [pile[turn] for turn in range(len(piles[0])) for pile in piles if turn < len(pile)]
         return [cycle[start : start + self._questions] for start in range(0, len(cycle), self._questions)]
 
