@@ -50,7 +50,7 @@ PARAMETERS = {
     "compare_runs": "baseline candidate | margin figure metric needles bin_margin top_up budget budget_tokens prices "
     "model_cost_config force trust budget_time same_server model data bins log_dir",
     "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
-    "max_connections force confirm questions_per_chat key_column text_column exclude edition",
+    "max_connections force confirm questions_per_chat key_column text_column exclude",
 }
 SOURCE = "task data needles revision bins"
 FLAGS = {
@@ -69,7 +69,7 @@ FLAGS = {
     "compare": "margin figure metric needles format bin-margin top-up budget budget-tokens price model-cost-config "
     "force trust budget-time same-server model data bins log-dir",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
-    "yes force questions-per-chat key-column text-column exclude edition",
+    "yes force questions-per-chat key-column text-column exclude",
 }
 COLUMNS = """
     dataset protocol needles revision task_version sha256 metric line model label settings selection figure range score

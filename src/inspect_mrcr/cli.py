@@ -285,7 +285,6 @@ def compare(baseline: str, candidate: str, format: str, prices: tuple[str, ...],
 @click.option("--writings", metavar="PATH", help="Your table or folder of texts, an MRCR set, or `official`.")
 @click.option("--documents", metavar="PATH", help="Your .txt, .md, .docx and .pdf files, as the haystack.")
 @click.option("--exclude", multiple=True, metavar="SET", help="Use no text of this set, or of `official`. Repeat it.")
-@click.option("--edition", default="2", help="1 makes a set just as release 0.2 did.")
 @click.option("--key-column", default="key", help="In a table of writings, what each text is.")
 @click.option("--text-column", default="text", help="In a table of writings, the text.")
 @click.option("--model", help="Have this Inspect model write new texts.")

@@ -16,13 +16,13 @@ def test_text_that_would_crash_the_tokenizer_is_refused():
 
 
 def test_each_distinct_text_is_tokenised_once(cache, monkeypatch):
-    seen, encode = [], tiktoken.Encoding.encode_to_numpy
+    seen, encode = [], tiktoken.Encoding.encode_ordinary
 
     def spy(self, text, **options):
-        seen.extend(text.split("<|endoftext|>")[:-1])
+        seen.append(text)
         return encode(self, text, **options)
 
-    monkeypatch.setattr(tiktoken.Encoding, "encode_to_numpy", spy)
+    monkeypatch.setattr(tiktoken.Encoding, "encode_ordinary", spy)
     data = write_rows("rows.jsonl", [make_row(0, asked=1), make_row(0, asked=2), make_row(1)])
     mrcr(data=data)
     mrcr(data=data)

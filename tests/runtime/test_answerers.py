@@ -273,7 +273,7 @@ def test_on_one_port_only_the_side_that_ran_last_is_topped_up(server, last):
     serve(server, is_right=last == "old")
     by_name = server.model() | {"model_base_url": f"http://localhost:{server.server_port}/v1/"}
     run(some_rows(14, per_bin=1), **by_name, log_dir=last)
-    assert "--top-up" in compare_runs("old", "new").command
+    assert "--top-up" in compare_runs("old", "new").advice[0].command
     result = mrcr_command("compare", "old", "new", "--top-up", "--budget-tokens", "1m", "--force")
     assert result.exit_code == 1
     assert f"The {'baseline' if first == 'old' else 'candidate'} stays fixed" in result.stdout
@@ -289,7 +289,7 @@ def test_a_fixed_baseline_with_too_few_rows_is_widened_by_the_printed_commands(s
     with pytest.raises(MrcrError, match="Neither side"):
         compare_runs("old", "new.csv", **PLENTY)
     undecided = compare_runs("old", "new", margin=0.4, **PLENTY)
-    assert undecided.command is None
+    assert "serve the baseline again" in undecided.advice[1].reason
     assert len(server.requests) == 4
     for advice in undecided.advice[:2]:
         assert mrcr_command(*shlex.split(advice.command)[1:]).exit_code == 0

@@ -23,9 +23,9 @@ def kinds(path, rows):
         (make_row(1, 3) | {"n_needles": 4}, "too_few_needles"),
         (ROW | {"answer": HASH + prose("1 needle 2")}, "wrong_gold"),
         (ROW | {"answer": ROW["answer"] + " "}, "wrong_gold"),
-        (ROW | {"answer": "XXXXXXXXXX" + ROW["answer"][10:]}, "hash_mismatch"),
-        (ROW | {"random_string_to_prepend": "XXXXXXXXXX"}, "hash_mismatch"),
-        (ROW | {"prompt": ROW["prompt"].replace(HASH, "XXXXXXXXXX")}, "hash_mismatch"),
+        (ROW | {"answer": "XXXXXXXXXX" + ROW["answer"][10:]}, "prefix_mismatch"),
+        (ROW | {"random_string_to_prepend": "XXXXXXXXXX"}, "prefix_mismatch"),
+        (ROW | {"prompt": ROW["prompt"].replace(HASH, "XXXXXXXXXX")}, "prefix_mismatch"),
         (ROW | {"desired_msg_index": ROW["desired_msg_index"] + 1}, "wrong_index"),
         (ROW | {"total_messages": 3}, "wrong_count"),
         (ROW | {"n_chars": 3}, "wrong_count"),
@@ -51,7 +51,7 @@ def test_faults_in_deepminds_format():
         (2, "duplicate_row"),
         (3, "too_few_needles"),
         (4, "wrong_gold"),
-        (5, "hash_mismatch"),
+        (5, "prefix_mismatch"),
     ]
 
 

@@ -1,7 +1,7 @@
-"""Items in groups, which `itertools.groupby` gives only if they are sorted."""
+"""Items in groups: by a key, or in batches of a limited size."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -13,3 +13,17 @@ def grouped(items: Iterable[Item], key: Callable[[Item], object]) -> list[list[I
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
+
+
+def in_batches(items: Iterable[Item], size_of: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
+    """A batch ends with the item that takes it past the limit."""
+    batch: list[Item] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if size > limit:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -38,10 +38,9 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def document_text(path: Path, note: Note, keeps_layout: bool = True) -> str:
-    """Without `keeps_layout`, a Word file loses its line breaks and list numbers."""
+def document_text(path: Path, note: Note) -> str:
     with _reading(path):
-        pages = _pdf_pages(path) if path.suffix.lower() == ".pdf" else [_word_text(path, keeps_layout)]
+        pages = _pdf_pages(path) if path.suffix.lower() == ".pdf" else [_word_text(path)]
     legible = [page for page in pages if page is not None]
     kept = [page.strip() for page in legible if page.strip()]
     if not kept and len(legible) < len(pages):
@@ -75,12 +74,10 @@ def _page_text(page: Any) -> str | None:
     return None if garbled > GARBLED_SHARE * len(text) else text
 
 
-def _word_text(path: Path, keeps_layout: bool) -> str:
+def _word_text(path: Path) -> str:
     import mammoth
 
     with path.open("rb") as file:
-        if not keeps_layout:
-            return str(mammoth.extract_raw_text(file).value)
         no_images = mammoth.images.img_element(lambda image: {})
         html = mammoth.convert_to_html(file, ignore_empty_paragraphs=False, convert_image=no_images).value
     reader = _WordHtml()

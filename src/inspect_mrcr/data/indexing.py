@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,20 @@ from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr.data.provenance import Prepared
 from inspect_mrcr.data.sources.labs import read_rows
 from inspect_mrcr.data.sources.source import Counts, Lab, Source, SourceRow
-from inspect_mrcr.data.tokens import Measurer
+from inspect_mrcr.data.tokens import count_tokens
 from inspect_mrcr.rules.bins import Bin, bin_of_id, row_id
 from inspect_mrcr.rules.conversation import question_text, read_conversation
+from inspect_mrcr.rules.protocols import count_words
+
+_Sizes = dict[tuple[int, int], tuple[int, int]]
+"""The tokens and words of texts, by their hash and length, so that the texts themselves aren't held in memory."""
 
 
 @dataclass(frozen=True)
 class Entry:
     """All that is known of a row without reading its conversation."""
 
+    id: str
     index: int
     file: str
     member: str
@@ -33,12 +37,10 @@ class Entry:
     transcript: str | None
     """Shared by rows that ask different questions of one transcript."""
     declared: dict[str, Any]
-    # These wait for the tokens to be counted.
-    id: str = ""
-    length: int = 0
-    prompt_tokens: int = 0
-    answer_tokens: int = 0
-    words: int = 0
+    length: int
+    prompt_tokens: int
+    answer_tokens: int
+    words: int
 
     @property
     def is_solvable(self) -> bool:
@@ -59,53 +61,49 @@ def index_rows(
 ) -> list[Entry]:
     """`keep` is given each row's `Entry.member` and prompt, as the row is read."""
     entries: list[Entry] = []
-    counts: dict[str, Counts] = {}
-    being_counted: dict[str, Callable[[], Counts]] = {}
     first_in_chat: dict[int, int] = {}
     chats: list[int] = []
-    with ThreadPoolExecutor(1) as worker:
-        measurer = Measurer(worker)
-        for path in files:
-            for place, row in enumerate(read_rows(lab, path)):
-                # Bands are fetched one by one, so a row's index can't depend on the other files.
-                index, member = place if source.bands else len(entries), str(len(entries))
-                entries.append(_uncounted_entry(row, source, index, path.name, member))
-                chats.append(first_in_chat.setdefault(hash(tuple(row.messages[:-1])), index))
-                keep(member, row.prompt)
-                if row.counts:
-                    counts[member] = row.counts
-                elif path in prepared:
-                    counts[member] = prepared[path].counts[place]
-                else:
-                    being_counted[member] = _start_counting(row, measurer)
-        counts |= {member: wait() for member, wait in being_counted.items()}
+    sizes: _Sizes = {}
+    for path in files:
+        for place, row in enumerate(read_rows(lab, path)):
+            # Bands are fetched one by one, so a row's index can't depend on the other files.
+            index, member = place if source.bands else len(entries), str(len(entries))
+            counts = row.counts or (prepared[path].counts[place] if path in prepared else _count(row, sizes))
+            entries.append(_entry(row, counts, source, index, path.name, member))
+            chats.append(first_in_chat.setdefault(hash(tuple(row.messages[:-1])), index))
+            keep(member, row.prompt)
     # A chance repeat doesn't make a set one of shared chats.
     if 2 * sum(rows for rows in Counter(chats).values() if rows > 1) > len(chats):
         entries = [
             replace(e, transcript=e.transcript or f"chat-{chat}") for e, chat in zip(entries, chats, strict=True)
         ]
-    return [_counted(entry, counts[entry.member], source) for entry in entries]
+    return entries
 
 
-def _start_counting(row: SourceRow, measurer: Measurer) -> Callable[[], Counts]:
-    prompt, answer = measurer.start(message.content for message in row.messages), measurer.start([row.answer])
+def _count(row: SourceRow, sizes: _Sizes) -> Counts:
+    """Nine in ten of the official set's turns are repeats, so each distinct text is counted only once."""
+    prompt_tokens = words = 0
+    for _, text in row.messages:
+        key = hash(text), len(text)
+        if key not in sizes:
+            sizes[key] = count_tokens(text), count_words(text)
+        prompt_tokens += sizes[key][0]
+        words += sizes[key][1]
+    answer_tokens = count_tokens(row.answer)
+    return Counts(prompt_tokens + answer_tokens, prompt_tokens, answer_tokens, words)
 
-    def counts() -> Counts:
-        (prompt_tokens, words), answer_tokens = prompt(), answer().tokens
-        return Counts(prompt_tokens + answer_tokens, prompt_tokens, answer_tokens, words)
 
-    return counts
-
-
-def _uncounted_entry(row: SourceRow, source: Source, index: int, file: str, member: str) -> Entry:
+def _entry(row: SourceRow, counts: Counts, source: Source, index: int, file: str, member: str) -> Entry:
     conversation = read_conversation(row.messages)
     question, wanted, last = conversation.question, conversation.wanted, row.messages[-1].content
     before_question = last[: last.rfind(question.text)] if question else last
+    needles = source.needles or row.needles or len(conversation.needles)
     return Entry(
+        id=row_id(needles, Bin.of(counts.length), index, source.bands.get(file)),
         index=index,
         file=file,
         member=member,
-        needles=source.needles or row.needles or len(conversation.needles),
+        needles=needles,
         question=question_text(conversation, last),
         answer=row.answer,
         prefix=row.prefix,
@@ -113,9 +111,5 @@ def _uncounted_entry(row: SourceRow, source: Source, index: int, file: str, memb
         depth=round(wanted.offset / conversation.length, 6) if wanted else None,
         transcript=text_sha256(before_question)[:16] if len(row.messages) == 1 else None,
         declared=row.declared,
+        **counts._asdict(),
     )
-
-
-def _counted(entry: Entry, counts: Counts, source: Source) -> Entry:
-    name = row_id(entry.needles, Bin.of(counts.length), entry.index, source.bands.get(entry.file))
-    return replace(entry, id=name, **counts._asdict())

@@ -12,7 +12,6 @@ import zstandard
 from inspect_mrcr._util.console import progress
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import cache_folder, cache_lock, replacing, text_sha256
-from inspect_mrcr._util.memory import collector_paused
 from inspect_mrcr._util.tables import parquet_footer
 from inspect_mrcr.data.indexing import Entry, index_rows
 from inspect_mrcr.data.provenance import Provenance, as_damaged, identify
@@ -80,7 +79,6 @@ class RowStore:
             raise MrcrError("The cache is damaged and the data has changed since this run began. Start a new run.")
         total = sum(footer.num_rows for footer in map(parquet_footer, files) if footer) or None
         with (
-            collector_paused(),
             replacing(self._path) as scratch,
             ZipFile(scratch, "w") as archive,
             progress("Indexing rows (once)", total) as advance,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from inspect_mrcr._util.console import counts_grid, plain_grid, progress
-from inspect_mrcr._util.memory import collector_paused
 from inspect_mrcr.data.loading import open_store
 from inspect_mrcr.data.selection import select
 from inspect_mrcr.data.sources.labs import task_for
@@ -61,7 +60,7 @@ def check_data(
 
     findings = []
     first_with: dict[int, str] = {}
-    with collector_paused(), progress("Checking rows", len(entries)) as advance:
+    with progress("Checking rows", len(entries)) as advance:
         for entry in entries:
             messages = store.messages(entry)
             problems = list(row_problems(messages, entry.answer, entry.prefix, entry.needles, entry.declared))
@@ -109,7 +108,7 @@ def row_problems(
     in_column = re.search(r"Prepend (\S+)", declared.get("view_ops") or "")
     prefixes = question.prefix, in_column[1] if in_column else prefix, answer[: len(prefix)]
     if len(set(prefixes)) > 1:
-        yield "hash_mismatch", "the question has {!r}, the column {!r} and the answer {!r}".format(*prefixes)
+        yield "prefix_mismatch", "the question has {!r}, the column {!r} and the answer {!r}".format(*prefixes)
 
     if gold != needle and answer != f"{question.prefix}{needle}":
         what = f"the {ordinal(texts.index(gold.strip()) + 1)} needle" if gold.strip() in texts else "no needle"

@@ -34,7 +34,7 @@ def test_each_verdict_has_its_exit_status(candidate, status, verdict):
 
 def test_a_candidate_that_lacks_rows_is_told_to_resume():
     gate({"4k-8k": BASE}, {"4k-8k": [None, *BASE[1:]]})
-    assert compare_runs("old", "new").command == "mrcr resume new"
+    assert compare_runs("old", "new").advice[0].command == "mrcr resume new"
 
 
 def test_rows_or_bins_that_a_length_filter_dropped_count_as_zero():
@@ -70,7 +70,7 @@ def test_the_printed_command_adds_the_rows_that_decide_it():
         run(mrcr(data=data, per_bin=3), log_dir=side)
     undecided = compare_runs("old", "new", margin=0.25)
     assert undecided.verdict == "undecided"
-    assert mrcr_command(*shlex.split(undecided.command)[1:]).exit_code == 0
+    assert mrcr_command(*shlex.split(undecided.advice[0].command)[1:]).exit_code == 0
     assert compare_runs("old", "new", margin=0.25).verdict == "pass"
 
 

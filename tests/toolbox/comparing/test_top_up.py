@@ -48,7 +48,7 @@ def test_a_stopped_top_up_goes_on_within_one_budget_and_buys_no_row_twice(sides)
     compare_runs("old", "new", margin=0.3, top_up=True, budget_tokens=4000)
     assert [len(server.requests) for server in sides] == sent
 
-    result = mrcr_command(*shlex.split(short.command)[1:])
+    result = mrcr_command(*shlex.split(short.advice[0].command)[1:])
     assert result.exit_code == 0
     assert result.stdout.startswith("Pass")
     assert "rows: +0.000" in result.stderr

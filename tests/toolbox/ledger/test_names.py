@@ -47,5 +47,4 @@ def test_repeated_runs_are_named_by_date_with_the_time_only_where_needed():
         write_log({"4k-8k": [1]}, when=when)
     assert names_in() == ["2026-12-27", "2026-12-28 03:00", "2026-12-28 15:30"]
     assert names_in(column="line")[0] == "lab/model 2026-12-27"
-    for typed in ("2026-12-27", "lab/model run 1", "run 1"):
-        assert set(report_table("logs", baseline=typed)["baseline"]) == {"lab/model 2026-12-27"}
+    assert set(report_table("logs", baseline="2026-12-27")["baseline"]) == {"lab/model 2026-12-27"}

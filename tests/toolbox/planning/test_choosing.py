@@ -38,7 +38,7 @@ def test_no_other_selection_within_the_budget_is_much_more_precise():
 
     plan = plan_sweep(**MODELS, budget=16 * MOST, figure="mean_all")
     assert 15 * MOST < plan.total_most_cost <= 16 * MOST
-    assert plan.total_cost == pytest.approx(LEAST * 40e-6 * tokens(rows(plan)))
+    assert plan.total_least_cost == pytest.approx(LEAST * 40e-6 * tokens(rows(plan)))
     others = [counts for counts in itertools.product(range(1, 31), repeat=3) if tokens(counts) <= 400_000]
     assert variance(rows(plan)) <= 1.04 * min(map(variance, others))
     assert rows(plan_sweep(data="set", budget_tokens=400_000, figure="mean_all")) == rows(plan)
@@ -88,10 +88,10 @@ def test_what_cannot_be_planned(options, message):
 def test_cache_reads_and_writes_and_batches_are_priced():
     data = write_rows("own.csv", [deepmind_row(0, 1, 6000), deepmind_row(0, 2, 6000), deepmind_row(1, 1, 5000)])
     options = {"models": ["together/discounted"], "prices": {"": (100, 0, 10, 125)}, "data": data}
-    assert plan_sweep(**options).total_cost == pytest.approx(LEAST * (6000 * 125 + 6000 * 10 + 5000 * 100) / 1e6)
+    assert plan_sweep(**options).total_least_cost == pytest.approx(LEAST * (6000 * 125 + 6000 * 10 + 5000 * 100) / 1e6)
     twice = plan_sweep(**options, epochs=2)
-    assert twice.total_cost == pytest.approx(LEAST * (11_000 * 125 + 23_000 * 10) / 1e6)
+    assert twice.total_least_cost == pytest.approx(LEAST * (11_000 * 125 + 23_000 * 10) / 1e6)
     batched = plan_sweep(**options, batch_tokens=7000)
-    assert batched.total_cost == pytest.approx(LEAST * 17_000 * 50 / 1e6)
+    assert batched.total_least_cost == pytest.approx(LEAST * 17_000 * 50 / 1e6)
     assert batched.batch_rounds == 4
     assert {"--batch", "batch_tokens=7000"} <= set(batched.command.split())

@@ -26,7 +26,7 @@ def test_a_plan_needs_no_price_and_shows_the_one_that_it_used():
     ],
 )
 def test_a_model_of_your_own_borrows_no_price(where):
-    assert plan_sweep(**where, data="demo").total_cost is None
+    assert plan_sweep(**where, data="demo").total_least_cost is None
 
 
 @pytest.mark.parametrize("price", ["2,8/272k", "2,8/272:5,9", "2,8/9k:5", "2,8/9k:5,9/9k:6,9"])
@@ -48,7 +48,7 @@ def test_a_tier_that_is_mistyped(price):
 def test_a_batch_is_cheaper_only_for_a_model_with_a_discount_that_inspect_sends_one(model, share, remark, prices):
     options = {"models": [model], "data": "demo", "prices": prices}
     batched = plan_sweep(**options, batch=True)
-    assert batched.total_cost == pytest.approx(share * plan_sweep(**options).total_cost)
+    assert batched.total_least_cost == pytest.approx(share * plan_sweep(**options).total_least_cost)
     assert ("--batch" in batched.command) == model.startswith("together")
     assert any(each.endswith(remark) for each in batched.models[0].remarks)
 

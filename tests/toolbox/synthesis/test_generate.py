@@ -1,5 +1,6 @@
 """What a generated set guarantees, from each source of writings."""
 
+import hashlib
 import random
 import resource
 from collections import Counter, defaultdict
@@ -13,7 +14,6 @@ from support.running import mrcr_command, results, run
 
 from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, write_report
 from inspect_mrcr.data.sources.openai_mrcr import DEMO_FOLDER
-from inspect_mrcr.toolbox.synthesis.demo import write_demo
 
 SMALL = {"needles": 2, "bins": "4k-8k", "per_bin": 2}
 
@@ -84,11 +84,10 @@ def test_a_set_opens_in_the_datasets_library():
     assert rows.column_names[:3] == ["prompt", "answer", "random_string_to_prepend"]
 
 
-def test_the_demo_is_what_the_committed_code_makes(tmp_path):
-    write_demo(tmp_path)
-    for needles in (2, 4, 8):
-        name = f"{needles}needle/{needles}needle_0.parquet"
-        assert pq.read_table(tmp_path / name).equals(pq.read_table(DEMO_FOLDER / name))
+def test_the_demo_keeps_its_bytes():
+    """Stored logs of the demo name these hashes, and can't be resumed on other files."""
+    hashes = [hashlib.sha256(path.read_bytes()).hexdigest()[:12] for path in sorted(DEMO_FOLDER.glob("*/*.parquet"))]
+    assert hashes == ["49a38ea124e1", "6cbd8290292b", "902091045b76"]
 
 
 def test_an_mrcr_sets_turns_are_dealt_anew():

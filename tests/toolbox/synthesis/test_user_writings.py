@@ -185,7 +185,6 @@ def test_a_word_file_keeps_its_line_breaks_and_list_numbers():
     Path("documents").mkdir()
     word.save("documents/odd.docx")
     assert passages_from("documents") == {"The tide\nturns & <goes>\n\n1. Pay.\n\n2. Leave.\n\n- Keys"}
-    assert passages_from("documents", edition=1) == {"The tideturns & <goes>\n\nPay.\n\nLeave.\n\nKeys"}
 
 
 def test_half_a_character_is_replaced_and_a_font_with_no_map_is_left_out(capsys):

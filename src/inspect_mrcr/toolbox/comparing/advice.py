@@ -23,7 +23,6 @@ FEWEST_GENERATED, MOST_GENERATED = 500, 10_000
 class Advice:
     reason: str
     command: str
-    adds_rows: bool = False
 
 
 def advise(
@@ -48,7 +47,7 @@ def advise(
         return [Advice("To see why the baseline fails, as it would with a wrong chat template", report)]
     if budget and is_short_of_budget:
         larger = compare(top_up=True, **budget.doubled())
-        return [Advice("The budget is spent. A larger one goes on from here", larger, True)]
+        return [Advice("The budget is spent. A larger one goes on from here", larger)]
     if any(result.rows_lacking for result in undecided):
         return _finish(candidate, replaced)
     if any(result.bins_unanswered for result in undecided):
@@ -63,7 +62,7 @@ def advise(
         advice = _widen_in_turn(replaced, candidate if replaced is baseline else baseline, hardest)
     elif has_rows_to_add and not budget:
         tokens = f"{math.ceil(sum(map(_generous_tokens, undecided)) / M)}m"
-        return [Advice("To buy rows until there is a verdict", compare(top_up=True, budget_tokens=tokens), True)]
+        return [Advice("To buy rows until there is a verdict", compare(top_up=True, budget_tokens=tokens))]
     elif has_rows_to_add and not baseline.can_run and _has_too_few(baseline, hardest):
         reason = "The baseline has too few rows. Serve it again, add rows to its logs, and save them anew"
         advice = [Advice(reason, shell_command(["mrcr", "resume", "LOGS", *_more_rows(hardest)]))]
@@ -100,9 +99,9 @@ def _finish(side: Side, replaced: Side | None) -> list[Advice]:
     if not side.can_run:
         return []
     reason = f"To run the rows that the {side.role} lacks"
-    if side is replaced:  # then a program must not just run the command
+    if side is replaced:
         return [Advice(f"{reason}, serve its model again, and then run", _resume(side))]
-    return [Advice(reason, _resume(side), True)]
+    return [Advice(reason, _resume(side))]
 
 
 def _run_uncut(side: Side) -> list[Advice]:

@@ -44,8 +44,6 @@ class Comparison:
     by_needles: list[NeedleComparison]
     needles_not_run: list[int]
     """Counts that only the baseline has. Any of these prevents a pass."""
-    command: str | None
-    """The one that adds the rows which an undecided comparison needs."""
     bin_margin: float
     advice: list[Advice]
     """The ways on from an undecided comparison."""
@@ -162,7 +160,6 @@ def compare_runs(
         candidate=new.runs[counts[0]].name,
         by_needles=results,
         needles_not_run=not_run,
-        command=next((each.command for each in advice if each.adds_rows), None),
         bin_margin=bin_margin,
         advice=advice,
         gaps=gaps,

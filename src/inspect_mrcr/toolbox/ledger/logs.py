@@ -6,7 +6,6 @@ from typing import Any
 from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_eval_log_samples
 
 from inspect_mrcr._util.errors import MrcrError, check_format
-from inspect_mrcr._util.memory import collector_paused
 from inspect_mrcr.log_schema import (
     FORMAT,
     NO_MODEL,
@@ -29,8 +28,7 @@ from inspect_mrcr.toolbox.ledger.settings import settings_of
 
 def read_logs(places: Logs) -> tuple[list[Log], list[Skipped]]:
     """The MRCR logs in these files, folders and bucket URLs, oldest first, and the files that were passed over."""
-    with collector_paused():
-        found = [_read_or_skip(location) for location in find_logs(places)]
+    found = [_read_or_skip(location) for location in find_logs(places)]
     logs = [log for log in found if isinstance(log, Log)]
     logs.sort(key=lambda log: log.age)
     _date_disputed_copies(logs)

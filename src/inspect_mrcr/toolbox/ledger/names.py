@@ -69,16 +69,11 @@ def name_runs(groups: list[list[Run]]) -> None:
     dates = _date_names(groups)
 
     repeated = {name for group in groups for name in _repeated([printable(lines[run].name) for run in group])}
-    for group in groups:
-        seen: Counter[str] = Counter()
-        for run in group:
-            line = lines[run]
-            seen[line.name] += 1
-            run.name, run.short_name, run.date_name = line.name, short_names[line] or run.short_model, dates[run]
-            if printable(line.name) in repeated:
-                run.name = f"{line.name} {dates[run]}"
-                run.short_name = f"{short_names[line]} {dates[run]}".strip()
-                run.numbered_name = f"{line.name} run {seen[line.name]}"
+    for run, line in lines.items():
+        run.name, run.short_name, run.date_name = line.name, short_names[line] or run.short_model, dates[run]
+        if printable(line.name) in repeated:
+            run.name = f"{line.name} {dates[run]}"
+            run.short_name = f"{short_names[line]} {dates[run]}".strip()
 
 
 def _repeated(names: list[str]) -> list[str]:
@@ -219,10 +214,9 @@ def runs_called(name: str, runs: list[Run], flag: str) -> list[Run]:
     """By a whole name, or else by any part of a full one. Each group may have one such run."""
     typed, name = name, clean_text(name)
     found = (
-        [run for run in runs if name in (run.name, run.numbered_name) or (run.saved and run.saved.is_at(typed))]
+        [run for run in runs if name == run.name or (run.saved and run.saved.is_at(typed))]
         or [run for run in runs if name in (run.settings.model, run.settings.label, run.short_name)]
         or [run for run in runs if name.casefold() in run.name.casefold()]
-        or [run for run in runs if name.casefold() in run.numbered_name.casefold()]
     )
     names = printable("; ".join(dict.fromkeys(run.name for run in found or runs)))
     if not found:

@@ -40,8 +40,6 @@ class Run:
     """A short name that it shares with the other runs of its line."""
     date_name: str = ""
     """What tells it from those."""
-    numbered_name: str = ""
-    """Up to release 0.3 a repeated run was `MODEL run 2`, and flags still take that."""
 
     @classmethod
     def of(cls, logs: list[Log]) -> "Run":

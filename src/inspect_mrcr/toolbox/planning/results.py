@@ -60,7 +60,7 @@ class SweepPlan:
     bins: list[BinPlan]
     models: list[ModelPlan]
     command: str
-    total_cost: float | None
+    total_least_cost: float | None
     """The bottom of the range for all the models, if each has a price."""
     figure: str
     half_width: float
@@ -97,7 +97,7 @@ def sweep_plan(
         models=models,
         command=command,
         report_command=report_command,
-        total_cost=sum(plan.least_cost or 0 for plan in models) if all_are_priced else None,
+        total_least_cost=sum(plan.least_cost or 0 for plan in models) if all_are_priced else None,
         total_most_cost=sum(plan.most_cost or 0 for plan in models) if all_are_priced else None,
         figure=aggregate.name,
         half_width=max(half_width(*each) for each in precisions),

@@ -46,7 +46,7 @@ def _models(plan: SweepPlan) -> str:
         for row, model in zip(cells, plan.models, strict=True):
             row.append(f"about {duration(model.seconds)}" if model.seconds else "unknown")
     if len(cells) > 1 and plan.total_most_cost:
-        cells.append(["all", "", "", "", "", _range(plan.total_cost, plan.total_most_cost), ""][: len(header)])
+        cells.append(["all", "", "", "", "", _range(plan.total_least_cost, plan.total_most_cost), ""][: len(header)])
     return plain_grid(header, cells)
 
 

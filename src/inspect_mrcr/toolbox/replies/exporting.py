@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from inspect_mrcr._util.console import notify, progress
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import refuse_to_replace, replacing, writing_errors
-from inspect_mrcr._util.memory import in_batches
+from inspect_mrcr._util.grouping import in_batches
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows, rows_for
 from inspect_mrcr.options.task_options import DataOptions

@@ -1,4 +1,4 @@
-"""The report for programs: a record for each line and figure. No column may move or change its meaning."""
+"""The report as CSV or JSON, with a record for each run and figure. Programs rely on the names of its columns."""
 
 import csv
 import io
@@ -17,16 +17,15 @@ from inspect_mrcr.toolbox.ledger.cells import as_cell
 from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
-_PLACED_APART = (Outcome.EMPTY_REPLY, Outcome.LOOP)
-_FIRST_OUTCOMES = [outcome.value for outcome in (*Outcome, Status.FAILED) if outcome not in _PLACED_APART]
-_LATER_OUTCOMES = [Status.EXCLUDED.value, Status.INVALIDATED.value, Status.NOT_OWN.value]
+_COUNTED = (*Outcome, Status.FAILED, Status.EXCLUDED, Status.INVALIDATED, Status.NOT_OWN)
 
 
 def aggregate_records(tables: list[Table]) -> Iterator[dict[str, Any]]:
     for table in tables:
         for line in table.lines:
+            of_the_line = _line_columns(table, line)
             for value in line.values.values():
-                yield _record(table, line, value)
+                yield of_the_line | _figure_columns(line, value)
 
 
 def selection_text(run: Run) -> str:
@@ -43,22 +42,47 @@ def selection_text(run: Run) -> str:
     return "; ".join(dict.fromkeys(parts))
 
 
-def _record(table: Table, line: Line, value: AggregateValue) -> dict[str, Any]:
-    settings, context = line.run.settings, line.effective_context
+def _line_columns(table: Table, line: Line) -> dict[str, Any]:
+    run, settings, context = line.run, line.run.settings, line.effective_context
     return {
         **table.measurement._asdict(),
         "sha256": table.sha256,
         "metric": table.metric,
-        "line": line.run.name,
+        "overflow": "zero" if table.options.overflow_is_zero else "unscored",
+        "line": run.name,
+        "short_name": line.name,
+        "date": run.date,
+        "step": step_of(run),
         "model": settings.model,
         "label": settings.label,
+        "address": settings.address,
+        "answered_by": "; ".join(sorted(map(str, run.answerers))) or None,
         "settings": json.dumps(settings.generation, sort_keys=True),
-        "selection": selection_text(line.run),
+        "selection": selection_text(run),
+        "imported": settings.is_imported,
+        "used_tools": line.used_tools,
+        "unfinished": bool(run.lacking) or run.has_unknown_rows,
+        "rank": line.rank and line.rank.by_score,
+        "shared_rank": line.rank and line.rank.shared,
+        "ranked_by": table.ranked_by and table.ranked_by.name,
+        "baseline": table.baseline and table.baseline.run.name,
+        "threshold": table.options.threshold,
+        "effective_context": context.tokens,
+        "effective_context_at_least": bool(context.tokens and context.is_lower_bound),
+        "effective_context_partial": context.is_partial,
+        "advertised_window": advertised_window(settings.model),
+        "window": line.window,
+    }
+
+
+def _figure_columns(line: Line, value: AggregateValue) -> dict[str, Any]:
+    return {
         "figure": value.aggregate.name,
         "range": value.range,
         "score": value.estimate.mean,
         "low": value.estimate.low,
         "high": value.estimate.high,
+        "over_questions": value.estimate.is_over_questions,
         "exact_match": value.scores.side_mean("exact", value.aggregate),
         "strict": value.scores.side_mean("strict", value.aggregate),
         "partial": value.partial,
@@ -66,42 +90,19 @@ def _record(table: Table, line: Line, value: AggregateValue) -> dict[str, Any]:
         "rows_source": value.rows_source,
         "rows_selected": value.rows_selected,
         "rows_scored": value.rows_scored,
-        **{outcome: value.outcomes[outcome] for outcome in _FIRST_OUTCOMES},
-        "prompt_cut": value.prompt_cut,
-        "input_tokens": value.tokens("prompt"),
-        "output_tokens": value.tokens("output"),
         "difference": value.difference.mean,
         "difference_low": value.difference.low,
         "difference_high": value.difference.high,
         "rows_paired": value.rows_paired,
-        "baseline": table.baseline and table.baseline.run.name,
-        "unfinished": bool(line.run.lacking) or line.run.has_unknown_rows,
-        "rank": line.rank and line.rank.by_score,
-        "ranked_by": table.ranked_by and table.ranked_by.name,
-        "threshold": table.options.threshold,
-        "effective_context": context.tokens,
-        "effective_context_at_least": bool(context.tokens and context.is_lower_bound),
-        "effective_context_partial": context.is_partial,
-        "advertised_window": advertised_window(settings.model),
-        "empty_reply": value.outcomes[Outcome.EMPTY_REPLY],
+        **{outcome.value: value.outcomes[outcome] for outcome in _COUNTED},
+        "prompt_cut": value.prompt_cut,
         "needle_visible": value.scores.needle_visible(value.aggregate),
-        "shared_rank": line.rank and line.rank.shared,
-        "over_questions": value.estimate.is_over_questions,
-        "overflow": "zero" if table.options.overflow_is_zero else "unscored",
-        "window": line.window,
+        "input_tokens": value.tokens("prompt"),
         "cached_tokens": value.tokens("cache_read"),
+        "output_tokens": value.tokens("output"),
         "reasoning_tokens": value.tokens("reasoning"),
         "seconds_per_row": value.seconds_per_row,
         "dollars": line.dollars(value),
-        "imported": settings.is_imported,
-        "used_tools": line.used_tools,
-        "address": settings.address,
-        **{outcome: value.outcomes[outcome] for outcome in _LATER_OUTCOMES},
-        "answered_by": "; ".join(sorted(map(str, line.run.answerers))) or None,
-        "loop": value.outcomes[Outcome.LOOP],
-        "date": line.run.date,
-        "short_name": line.name,
-        "step": step_of(line.run),
     }
 
 

@@ -8,6 +8,8 @@ from itertools import product
 
 from inspect_mrcr.toolbox.synthesis.vocabulary import FORMATS, SENTENCES, TOPICS, WORDS
 
+# A set records this. Raise it if a seed gives other texts than before.
+WRITER_EDITION = 2
 _VERSE = ("poem", "song", "riddle")
 _LEAST_KEYS = 40
 

@@ -55,16 +55,14 @@ class Gatherer:
             message = f"--exclude took out {self.exclusion.left_out:,} texts. {error.message}"
             raise TooLittleMaterialError(message, error.missing_tokens) from error
 
-    def from_built_in_writer(self, has_own_needles: bool) -> Assembler:
+    def from_built_in_writer(self) -> Assembler:
         groups = fewest_groups(self.questions, self.needles)
         writer = BuiltInWriter(self.needles, self.plans[0].tokens, groups, self.exclusion.forbids)
-        return self.from_texts(
-            writer.writings(self._tokens_wanted, self.seed), writer.write if has_own_needles else None
-        )
+        return self.from_texts(writer.writings(self._tokens_wanted, self.seed), writer.write)
 
     def from_model(self, writer: ModelWriter) -> Assembler:
         if self.passages:  # too few documents must be refused before anything is paid for
-            self.from_built_in_writer(has_own_needles=False)
+            self.from_built_in_writer()
         tokens = self._tokens_wanted
         per_key = self.needles + 1 + self.needles // 8  # so that a dropped text seldom costs a key
         calls, top_ups = max(tokens // TOKENS_PER_CALL + per_key, 4 * per_key), 0

@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 from inspect_mrcr._util.console import counts_grid, printable, progress, shell_command
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import refuse_to_replace, replacing, writing_errors
-from inspect_mrcr._util.memory import in_batches
+from inspect_mrcr._util.grouping import in_batches
 from inspect_mrcr._util.redaction import clean_text
 from inspect_mrcr.data.provenance import RECIPE_KEY, SET_FORMAT
 from inspect_mrcr.options.values import Typed, parse_spans, parse_whole, parse_whole_bins
 from inspect_mrcr.rules.bins import Bin, K, M, bins_between, count_by_bin
 from inspect_mrcr.toolbox.synthesis.assembler import plan_rows
+from inspect_mrcr.toolbox.synthesis.builtin_writer import WRITER_EDITION
 from inspect_mrcr.toolbox.synthesis.gathering import Gatherer
 from inspect_mrcr.toolbox.synthesis.material import Material
 from inspect_mrcr.toolbox.synthesis.model_writer import ModelWriter
@@ -27,8 +28,6 @@ from inspect_mrcr.toolbox.synthesis.user_writings import read_writings
 
 MAX_NEEDLES, MAX_PER_BIN, MAX_ROW_TOKENS = 64, 10_000, 16 * M
 MAX_QUESTIONS = 200
-# In the first edition, the built-in writer's rows shared their needles, and Word files lost their layout.
-EDITION = 2
 ROW_GROUP_CHARACTERS = 32 * 2**20
 SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("prompt", "answer", "random_string_to_prepend")]
@@ -59,7 +58,6 @@ def generate_set(
     writings: str | Path | None = None,
     documents: str | Path | None = None,
     exclude: Sequence[str | Path] = (),
-    edition: Typed = EDITION,
     key_column: str = "key",
     text_column: str = "text",
     model: str | None = None,
@@ -82,7 +80,6 @@ def generate_set(
             or an MRCR set (`official`, or a Parquet file).
         documents: A .txt, .md, .docx or .pdf file, or a folder of them, to use as the haystack.
         exclude: No text of these sets is used. `official` stands for OpenAI's.
-        edition: With 1, a set is made just as release 0.2 made it.
         key_column: The column of that table that says what each text is. Texts with one key are look-alikes.
         text_column: The column of the texts.
         model: An Inspect model to write new texts. They are kept in `OUT.writings.jsonl`.
@@ -96,7 +93,6 @@ def generate_set(
     count = parse_whole("needles", needles, 2, MAX_NEEDLES)
     rows_per_bin, seed = parse_whole("per_bin", per_bin, 1, MAX_PER_BIN), parse_whole("seed", seed, 0)
     questions = parse_whole("questions_per_chat", questions_per_chat, 1, MAX_QUESTIONS)
-    is_first_edition = parse_whole("edition", edition, 1, EDITION) == 1
     if any(span.high <= 4 * K for span in parse_spans(bins) or []):
         raise MrcrError(
             "4k tokens is the floor: the shortest bin that can be generated is 4k-8k. Ask for longer --bins."
@@ -111,7 +107,7 @@ def generate_set(
         raise MrcrError("--model and --writings are two sources of writings. Give one of them.")
 
     plans = plan_rows(count, chosen_bins, rows_per_bin, seed)
-    reader = TextReader(keeps_layout=not is_first_edition)
+    reader = TextReader()
     passages = [] if documents is None else read_passages(Path(documents).expanduser(), reader)
     sets = [exclude] if isinstance(exclude, str | Path) else exclude
     excluded = {text for data in sets for text in texts_to_exclude(str(data))}
@@ -122,7 +118,7 @@ def generate_set(
         writer = ModelWriter(model, model_base_url, max_tokens, calls_at_once, journal, confirm)
         source, assembler = model, gatherer.from_model(writer)
     elif writings is None:
-        source, assembler = "built-in", gatherer.from_built_in_writer(has_own_needles=not is_first_edition)
+        source, assembler = "built-in", gatherer.from_built_in_writer()
     elif is_set(writings):
         source, assembler = "an MRCR set", gatherer.from_texts(writings_of_set(str(writings), count))
     else:
@@ -131,7 +127,7 @@ def generate_set(
 
     recipe = recipe_of(count, chosen_bins, rows_per_bin, seed, questions, source, assembler.material)
     if assembler.material.write_needle:
-        recipe["edition"] = EDITION
+        recipe["edition"] = WRITER_EDITION
     if excluded:
         recipe["excluded_texts"] = len(excluded)
     write_set(path, assembler.rows(), len(plans), recipe)

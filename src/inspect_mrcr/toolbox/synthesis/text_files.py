@@ -18,14 +18,13 @@ _BREAKS = ("\n\n", "\n", ". ", "。", " ")
 class TextReader:
     """Reads files, and then says once what it did to how many."""
 
-    def __init__(self, keeps_layout: bool = True) -> None:
-        self._keeps_layout = keeps_layout
+    def __init__(self) -> None:
         self._notices: dict[str, dict[str, None]] = {}
 
     def read(self, path: Path) -> str:
         refuse_too_large(path)
         if path.suffix.lower() in DOCUMENTS:
-            return self.plain_newlines(document_text(path, self.note, self._keeps_layout), path)
+            return self.plain_newlines(document_text(path, self.note), path)
         return self.plain_newlines("".join(read_lines(path, self.note)), path)
 
     def plain_newlines(self, text: str, path: Path) -> str:
