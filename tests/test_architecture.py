@@ -1,38 +1,76 @@
 """Imports point one way, and only `tasks.py` joins the benchmark to a live run."""
 
 import ast
+import re
+import subprocess
+import sys
+from collections import Counter
 
+import pytest
 from support.imports import PACKAGE, files_reached_from, imports_of
 from support.running import ROOT
 
 import inspect_mrcr
 
-TOOLBOX = ["cli", "toolbox"]
-LAYERS = [*TOOLBOX, "tasks", "dataset", "outcome_scorer", "scorer", "runtime", "metrics", "data"]
-LAYERS += ["log_schema", "options", "rules", "_util"]
+LAYERS = ["_registry", "cli", "toolbox", "tasks", "runtime", "dataset", "outcome_scorer", "scorer", "metrics"]
+LAYERS += ["earlier_releases", "scoring", "inspect_adapter", "providers", "data", "log_schema", "options", "rules"]
+LAYERS += ["_util"]
 PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "math", "re", "statistics", "typing"}
+FILES = sorted(PACKAGE.rglob("*.py"))
+
+
+def layer_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+def imported_by(folder):
+    files = list((PACKAGE / folder).rglob("*.py"))
+    assert files
+    return [name for path in files for name in imports_of(path)]
 
 
 def test_a_layer_imports_only_itself_and_those_below():
-    imports = [
-        (path.relative_to(PACKAGE).parts[0].removesuffix(".py"), name)
-        for path in PACKAGE.rglob("*.py")
-        for name in imports_of(path)
-    ]
-    assert {name[0] for layer, name in imports if layer == "rules"} <= {*PURE, "inspect_mrcr"}
-    inner = {
-        (layer, name[1]) for layer, name in imports if name[0] == "inspect_mrcr" and name[1:] and layer != "__init__"
-    }
+    imports = [(layer_of(path), name) for path in FILES if layer_of(path) != "__init__" for name in imports_of(path)]
+    inner = {(layer, name[1]) for layer, name in imports if name[0] == "inspect_mrcr" and name[1:]}
     assert ("data", "options") in inner
     assert [(a, b) for a, b in inner if LAYERS.index(b) < LAYERS.index(a)] == []
-    assert ("report", "data") not in inner
-    assert ("analysis", "data") not in inner
+
+
+def test_the_rules_are_pure():
+    assert {name[0] for name in imported_by("rules")} <= {*PURE, "inspect_mrcr"}
+
+
+@pytest.mark.parametrize("folder", ["toolbox/report", "toolbox/analysis", "toolbox/ledger"])
+def test_a_report_reads_no_dataset(folder):
+    layers = {name[1] for name in imported_by(folder) if name[0] == "inspect_mrcr"}
+    assert "rules" in layers
+    assert "data" not in layers
 
 
 def test_only_tasks_knows_of_a_live_run():
-    live = {PACKAGE / "runtime" / "watch.py", PACKAGE / "runtime" / "retries.py"}
+    live = {path for path in FILES if layer_of(path) == "runtime"}
+    live |= {PACKAGE / "inspect_adapter" / name for name in ("attempts.py", "patches.py", "running_eval.py")}
+    assert live <= set(FILES)
     benchmark = ["tasks.py", "dataset.py", "scorer.py", "outcome_scorer.py", "metrics.py"]
     assert [name for name in benchmark if live & files_reached_from(name)] == ["tasks.py"]
+
+
+def test_a_reward_needs_nothing_of_inspect():
+    program = "import sys; sys.modules['inspect_ai'] = None; "
+    program += "from inspect_mrcr import grade; print(grade('pab', 'pac', 'p'))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "0.5\n"
+
+
+def test_no_two_classes_share_a_name():
+    nodes = [node for path in FILES for node in ast.parse(path.read_bytes()).body]
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert names["Run"] == 1
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_only_one_file_speaks_of_earlier_releases():
+    release = re.compile(r"(?i)(?:release|up to) 0\.\d|(?:earlier|early|first) release")
+    assert [path.name for path in FILES if release.search(path.read_text("utf-8"))] == ["earlier_releases.py"]
 
 
 def test_the_root_file_uses_only_public_names():

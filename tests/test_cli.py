@@ -13,9 +13,9 @@ from support.scripted_logs import write_log
 
 from inspect_mrcr import mrcr, plan_sweep
 from inspect_mrcr.cli import main
-from inspect_mrcr.rules.problems import PROBLEMS
-from inspect_mrcr.runtime import faults
-from inspect_mrcr.runtime.providers.table import _PROVIDERS
+from inspect_mrcr.providers.table import _PROVIDERS
+from inspect_mrcr.rules.outcomes import PROBLEMS
+from inspect_mrcr.scoring import faults
 from inspect_mrcr.toolbox.ledger.settings import TRANSPORT_ARGS
 from inspect_mrcr.toolbox.resuming.arguments import Changes
 
@@ -23,7 +23,7 @@ from inspect_mrcr.toolbox.resuming.arguments import Changes
 def refused_flags(command, text):
     """Those in the text that `mrcr COMMAND`, or for a new run `inspect eval`, would not take."""
     parameters = (eval_command if command == "new run" else main.commands[command]).params
-    accepted = {flag for parameter in parameters for flag in parameter.opts}
+    accepted = {"--help", *(flag for parameter in parameters for flag in parameter.opts)}
     refused = [flag for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]*", text) if flag not in accepted]
     task_options = re.findall(r"-T (\w+)=", text)
     if command == "new run":

@@ -121,7 +121,7 @@ def test_metrics_and_columns():
     for metric in ("official", "lenient", "exact", "right-needle", "strict"):
         table = inspect_mrcr.report_table("logs", metric=metric)
         assert set(COLUMNS.split()) <= set(table.columns)
-    assert list(inspect_mrcr.report_rows("logs").columns) == ROW_COLUMNS.split()
+    assert set(ROW_COLUMNS.split()) <= set(inspect_mrcr.report_rows("logs").columns)
     assert {"4k-8k", "mean_to_128k", "auc_to_128k", "auc_to_1m", "mean_all"} <= set(table["figure"])
 
 

@@ -10,18 +10,20 @@ from pathlib import Path
 import pytest
 from inspect_ai import score
 from inspect_ai.log import read_eval_log, recompute_metrics, write_eval_log
-from support.running import PLENTY, STORED, dollars, ids, mrcr_command, names_in, outcomes, panel, run, scores, standing
+from support.running import PLENTY, STORED, dollars, ids, names_in, outcomes, panel, run, scores, standing
 from support.servers import BAD_LUCK
 
 from inspect_mrcr import (
     MrcrError,
     check_data,
+    check_table,
     compare_runs,
     mrcr,
     mrcr_outcome,
     mrcr_samples,
     mrcr_scorer,
     plan_sweep,
+    report_rows,
     report_table,
     resume_runs,
     write_report,
@@ -38,15 +40,30 @@ def test_a_stored_logs_metrics_are_the_same_when_recomputed_or_regraded():
 
 
 @pytest.mark.parametrize("name", ["aborted.eval", "aborted-no-model-api.eval"])
-def test_regrading_takes_out_what_the_first_release_took_for_results(name):
+def test_what_the_first_release_took_for_results_is_left_out_with_or_without_a_regrade(name):
     """Its rows got a whole reply, a wrong needle, an aborted half, a shared window's 500 and a true overflow."""
     path = shutil.copy(STORED / name, ".")
-    assert "broke off" in mrcr_command("report", path).stderr
     columns = ["rows_scored", "context_overflow", "error", "unfinished"]
-    assert report_table(path).iloc[-1][columns].tolist() == [3, 2, 0, False]
+    assert report_table(path).iloc[-1][columns].tolist() == [2, 1, 2, True]
     write_eval_log(score(read_eval_log(path), mrcr_scorer(), action="overwrite", model="mrcr/oracle"), path)
     assert report_table(path).iloc[-1][columns].tolist() == [2, 1, 2, True]
-    assert mrcr_command("report", path).stderr == ""
+
+
+def test_a_regraded_log_of_the_first_release_still_knows_which_rows_it_selected():
+    scorers = [mrcr_scorer(), mrcr_outcome()]
+    regraded = score(read_eval_log(STORED / "aborted.eval"), scorers, action="overwrite", model="mrcr/oracle")
+    write_eval_log(regraded, "regraded.eval")
+    recompute_metrics(log := read_eval_log("regraded.eval"))
+    assert panel(log)["rows_selected"] == 5
+    assert panel(log)["unscored"] == 3
+
+
+def test_a_stored_table_with_replies_gives_them_back_and_is_checked():
+    [check] = check_table(STORED / "replies-rows.csv")
+    assert check.holds
+    assert check.scores == 4
+    from_the_log = report_rows(STORED / "run.eval", replies=True)
+    assert report_rows(STORED / "replies-rows.csv", replies=True)["reply"].equals(from_the_log["reply"])
 
 
 @pytest.mark.parametrize("action", ["append", "overwrite"])

@@ -9,11 +9,11 @@ from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows, rows_to_run
 from inspect_mrcr.data.run_record import record_in_samples, run_record, with_shares
 from inspect_mrcr.data.selection import with_leaders_ahead
+from inspect_mrcr.inspect_adapter.task_parts import AnnotatedDataset
 from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, SampleMetadata
 from inspect_mrcr.options.task_options import DataOptions, parse_run_options
 from inspect_mrcr.options.values import Typed
 from inspect_mrcr.rules.conversation import merge_opening_turns
-from inspect_mrcr.runtime.inspect_adapter.task_parts import AnnotatedDataset
 
 _MESSAGE_TYPES: dict[str, type[ChatMessage]] = {
     "user": ChatMessageUser,
@@ -46,7 +46,7 @@ def mrcr_samples(
 
 
 def question_samples(rows: SelectedRows, chats_ahead: int) -> Dataset:
-    """Each holds only its question, since a conversation in `Sample.input` is logged five times over."""
+    """Samples that hold only their question, since a conversation in `Sample.input` is logged five times over."""
     samples = [
         _sample(rows, entry, entry.question, {QUESTION_ONLY_KEY: True})
         for entry in with_leaders_ahead(rows.entries, chats_ahead)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from inspect_mrcr._util.errors import check_format
 from inspect_mrcr.rules.answerers import Answerer
-from inspect_mrcr.rules.outcomes import Assessment, Outcome, is_the_right_needle
+from inspect_mrcr.rules.outcomes import Outcome, is_the_right_needle
 from inspect_mrcr.rules.usage import Usage
 
 PACKAGE = "inspect-mrcr"
@@ -21,42 +21,38 @@ TASK_VERSION = 1
 
 RECORD_KEY = "mrcr"
 RESUME_KEY = "mrcr_resume"
-# Both of those records have this format.
+# The version of the format of both records.
 FORMAT = 1
-# Up to release 0.4, a log had the folders that a relative path in it may be relative to.
-FOLDERS_KEY = "mrcr_folders"
 # The provider of the model of a log that `mrcr grade` wrote.
 IMPORTED_PROVIDER = "imported"
 # Inspect's name for the model of a command that has no `--model`.
 NO_MODEL = "none/none"
 SCORER, OUTCOME_SCORER = "mrcr_scorer", "mrcr_outcome"
-# This is why a reply from Inspect's cache, or from another model than the run's, is unscored.
+# The reason that a reply is unscored, if it came from Inspect's cache or from another model than the run's.
 NOT_OWN = "not_own"
 
-# A sample's metadata has this until its conversation is loaded.
+# Keys of a sample's metadata. The first is there until the row's conversation has been loaded.
 QUESTION_ONLY_KEY = "mrcr_question_only"
-# It has this while it runs in one of our tasks, where only an error gets a row with no answer sent again.
-# In a regrade, an error would stop all the other rows.
+# The second is there while one of our tasks runs the row. The scorer may then raise an error, so that a row with no
+# answer is sent again. In a regrade, an error would stop all the other rows.
 RETRY_KEY = "mrcr_may_retry"
-# Up to release 0.3, a sample had `rows_selected` under this key of its store.
-OLD_SELECTED_KEY = "mrcr:selected"
 
-# A model output's metadata has how the request ended, and whether the server may have dropped part of the prompt.
+# Keys of a model output's metadata: how the request ended, and whether the server may have dropped part of the prompt.
 ENDING_KEY = "mrcr_ending"
 MAYBE_CUT_KEY = "mrcr_maybe_cut"
-# It also has what this server would usually count for such a prompt, and the `Cut` that its count shows.
+# The tokens that this server would usually count for such a prompt, and the `Cut` that its real count shows.
 USUAL_COUNT_KEY = "mrcr:usual_count"
 CUT_KEY = "mrcr_cut"
-# If the user set no cap on the output and one was sent, this has it.
+# The cap on the output that we sent, if the user set none.
 DEFAULT_CAP_KEY = "mrcr_default_cap"
-# If another model than the run's gave it, this names both.
+# If another model than the run's answered, a sentence that names both.
 OTHER_MODEL_KEY = "mrcr_other_model"
 
 Fact = TypeVar("Fact")
 
 
 def fact_in(metadata: dict[str, Any] | None, name: str, kind: type[Fact]) -> Fact | None:
-    """A sample that a user built may lack any of our keys, or have one for something else."""
+    """The value, if it is of this type. A sample that a user built may lack our key, or use it for something else."""
     value = (metadata or {}).get(name)
     return value if isinstance(value, kind) else None
 
@@ -85,21 +81,21 @@ class RunRecord(_Logged):
     protocol: str
     selection: dict[str, Any]
     source_rows: dict[str, int]
-    """By bin."""
+    """How many rows the set has in each bin."""
     too_long: list[str]
     """The ids of the rows that a length filter left out."""
     label: str | None
     merge_user_turns: bool
     near_identical_needles: bool = False
     out_of_range: dict[str, int] = {}
-    """The lengths of the other rows of a bin that `bins` covers only in part, by id."""
+    """Where `bins` covers only part of a bin, the lengths of the rows that it leaves out, by id."""
     package_version: str | None = None
     task_version: int | None = None
-    """Only on samples, whose `Task` has a version of its own."""
+    """Only in samples from `mrcr_samples`, since the version in their log is that of the user's `Task`."""
 
 
 class ReplacedSample(_Logged):
-    """What a sample cost, once another has taken its place in the log."""
+    """What a sample cost. It is kept when a resume sends the row again, and the new sample takes its place."""
 
     id: str
     epoch: int
@@ -112,15 +108,15 @@ class ReplacedSample(_Logged):
 
 
 class JoinRecord(_Logged):
-    """What a run's one log keeps of the logs that were joined in it."""
+    """A resume merges its log into the run's. This keeps what the merged logs had in their headers."""
 
     task_id: str | None = None
-    """That log's own, since `inspect log export-config` hands a log's metadata on to a new run."""
+    """That of the run's log. It shows if `inspect log export-config` has copied this record to a new run."""
     last_created: str
-    """When the latest of them was."""
+    """When the latest of the merged logs was created."""
     package_versions: list[str]
     last_status: Literal["started", "success", "cancelled", "error"]
-    """How the latest ended. The header's status says only whether rows are lacking."""
+    """How that log ended. The header's own status says only whether rows are missing."""
     was_killed: bool
     replaced: list[ReplacedSample]
     task_args: dict[str, Any]
@@ -140,13 +136,13 @@ class ResumeRecord(_Logged):
     unanswered: dict[str, list[int]] = {}
     """The epochs of an import's selection to which its file had no reply."""
     selections: list[dict[str, Any]] = []
-    """How the whole run's rows are chosen, since each bin may have a selection of its own."""
+    """The options that choose the whole run's rows. Different bins may have different ones."""
     top_up_pool: dict[str, int] = {}
     """How many rows of each bin `mrcr compare --top-up` could draw on, if it wrote the log."""
     top_up_against: str | None = None
     """The first task id of that comparison's other side, unless it was a saved table."""
     top_up_created: str | None = None
-    """When that was, if not at the log's own time."""
+    """When that top-up began, if not at the log's own time."""
     asked: dict[str, list[int]] = {}
     """The epochs that the whole run has asked for, by row."""
     expects: list[Answerer] = []
@@ -169,42 +165,6 @@ def by_row(keys: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
     return {row: [epoch for _, epoch in group] for row, group in groupby(sorted(keys), lambda key: key[0])}
 
 
-class Attempts(_Logged):
-    """A row's attempts in brief. Up to release 0.3, a sample had only this."""
-
-    answered: int = 0
-    broken_off: int = 0
-    broken_off_usage: ModelUsage | None = None
-    unknown: int = 0
-    """Perhaps billed, but no usage came back."""
-    cache_lasts_an_hour: bool = False
-
-    @classmethod
-    def of(cls, attempts: list[Usage]) -> "Attempts":
-        brief = cls(cache_lasts_an_hour=any(usage.cache_lasts_an_hour for usage in attempts))
-        for usage in attempts:
-            if usage.is_answer:
-                brief.answered += 1
-            elif usage.is_counted:
-                brief.broken_off += 1
-                brief.broken_off_usage = as_inspects_usage(usage) + (brief.broken_off_usage or ModelUsage())
-            elif not usage.was_turned_away:
-                brief.unknown += 1
-        return brief
-
-
-def as_inspects_usage(usage: Usage) -> ModelUsage:
-    return ModelUsage(
-        input_tokens=usage.fresh,
-        input_tokens_cache_read=usage.cache_read,
-        input_tokens_cache_write=usage.cache_write,
-        output_tokens=usage.output,
-        reasoning_tokens=usage.reasoning,
-        total_tokens=usage.prompt + usage.output,
-        total_cost=usage.logged_cost,
-    )
-
-
 class SampleMetadata(_Logged):
     needles: int
     bin: str
@@ -214,7 +174,7 @@ class SampleMetadata(_Logged):
     random_string_to_prepend: str
     date_added: str | None
     asked_needle: int | None
-    """From 1."""
+    """Which of the needles the question asks for, from 1."""
     depth: float | None
     """The share of the conversation's text before that needle."""
     grade: str
@@ -225,7 +185,7 @@ class SampleMetadata(_Logged):
     weight: float = 1
     """How many of the set's rows it stands for, in a sample of a bin."""
     rows_selected: dict[str, int] | None = None
-    """The run's, by bin."""
+    """How many rows the run selected in each bin."""
     rows_represented: dict[str, float] | None = None
     """The sum of those rows' weights, by bin."""
     selection_id: str | None = None
@@ -233,6 +193,7 @@ class SampleMetadata(_Logged):
     address: str | None = None
     """The server's address, where it came from the environment, since Inspect doesn't log that."""
     server: str | None = None
+    """A `ServerKind`, if the server said what it is."""
     window: int | None = None
     """In tokens, as the server said."""
     answered_by: str | None = None
@@ -241,8 +202,6 @@ class SampleMetadata(_Logged):
     """With the two above, the fields of an `Answerer`."""
     attempt_usage: list[Usage] | None = None
     """Every request that the row sent, to any model."""
-    attempts: Attempts | None = None
-    """Left out for a row that took one plain request."""
     top_up: bool = False
     """In a joined log: `mrcr compare --top-up` bought it."""
     batched: bool | None = None
@@ -251,18 +210,18 @@ class SampleMetadata(_Logged):
     """The ids of the batches' requests whose results it was given. A summary has a notice in place of many."""
     imported_usage: ModelUsage | None = None
     imported_seconds: float | None = None
-    """With the usage, as the imported file gave it."""
+    """This and the usage are what the imported file gave."""
 
     @property
     def answerer(self) -> Answerer | None:
-        """None if it wasn't recorded, as up to release 0.3 and in a user's own task."""
+        """None if it wasn't recorded, as in a task of the user's own."""
         if "answered_by" not in self.model_fields_set:
             return None
         return Answerer(self.answered_by, self.upstream_host, self.loaded_model)
 
 
 class ScoreMetadata(_Logged):
-    """An overflow has only its outcome, and a failed row has none of this."""
+    """What is known of a reply beside its score. An overflow has only its outcome, and a failed row has none."""
 
     exact_match: bool | None
     lenient: float | None
@@ -271,46 +230,25 @@ class ScoreMetadata(_Logged):
     prompt_cut: bool | None
     needle_visible: bool | None = None
     strict: float | None = None
-    """Where the grade has a strict reading."""
+    """Only for DeepMind's grade: the score if the reply has to start with the prefix."""
     answer_in_reasoning: bool | None = None
-    """For an empty reply."""
+    """For an empty reply: whether the prefix is in the model's reasoning."""
     stray_opening: bool | None = None
     """For a missing prefix: whitespace or reasoning comes first, and not the model's own words."""
     used_tools: bool = False
-    """The model was given some."""
+    """The model was given tools, whether or not it called them."""
     cut_in_reasoning: bool = False
     """The output cap was reached before the answer began."""
 
     @classmethod
-    def of(cls, result: Assessment) -> "ScoreMetadata":
-        found = cls(
-            exact_match=result.exact_match,
-            lenient=result.lenient,
-            outcome=result.outcome,
-            returned_needle=result.returned_needle,
-            prompt_cut=None,
-            needle_visible=None,
+    def of(cls, outcome: Outcome) -> "ScoreMetadata":
+        """With the keys that every score has, left blank."""
+        return cls(
+            outcome=outcome, exact_match=None, lenient=None, returned_needle=None, prompt_cut=None, needle_visible=None
         )
-        if result.strict is not None:
-            found.strict = result.strict
-        if result.outcome is Outcome.MISSING_PREFIX:
-            found.stray_opening = result.has_stray_opening
-        return found
-
-    @classmethod
-    def of_only(cls, outcome: Outcome) -> "ScoreMetadata":
-        blanks: dict[str, Any] = dict.fromkeys(
-            ("exact_match", "lenient", "returned_needle", "prompt_cut", "needle_visible")
-        )
-        return cls(outcome=outcome, **blanks)
-
-    @property
-    def is_from_first_release(self) -> bool:
-        """That release took a reply that the server broke off for an answer."""
-        return "needle_visible" not in self.model_fields_set
 
 
-# Each one's title, by the name that `--metric` takes.
+# The title of each metric, by the name that `--metric` takes.
 METRICS = {
     "official": "Official score",
     "lenient": "Lenient score",
@@ -325,7 +263,7 @@ PANEL_MEANS = ("exact_match", "lenient", "strict", "needle_visible")
 
 
 def scores_by_metric(ratio: float, found: ScoreMetadata, asked_needle: int | None) -> dict[str, float]:
-    """Of a scored row."""
+    """A scored row's score by each of `METRICS`."""
     is_right = found.outcome is Outcome.RIGHT_NEEDLE or is_the_right_needle(asked_needle, found.returned_needle)
     return {
         "official": float(ratio),

@@ -1,4 +1,4 @@
-"""Scores as figures. A row's epochs are averaged first, so each row counts once."""
+"""The metrics in Inspect's results table. A row's epochs are averaged first, so each row counts once."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,6 +8,7 @@ from typing import Any
 
 from inspect_ai.scorer import Metric, SampleScore, Value, metric
 
+from inspect_mrcr.earlier_releases import rows_selected_of
 from inspect_mrcr.log_schema import PANEL_MEANS, fact_in
 from inspect_mrcr.rules.bins import Bin, K, area_weights, bin_labelled, bins_between
 
@@ -45,21 +46,18 @@ def rows_by_bin(scores: Iterable[SampleScore]) -> Counter[Bin]:
 
 def selected_rows(scores: list[SampleScore]) -> Counter[Bin]:
     """The rows that the run took, by bin. Empty if the samples don't say."""
-    # Up to release 0.3, only the outcome's score had these.
-    return _of_the_run(
-        scores, lambda score: fact_in(score.sample_metadata, "rows_selected", dict) or _found(score).get("selected")
-    )
+    return _of_the_run(scores, rows_selected_of)
 
 
 def _represented_rows(scores: list[SampleScore], selected: Counter[Bin]) -> Counter[Bin]:
-    """How many of the set's rows the selected ones stand for. Up to release 0.4, a sample had only its own weight."""
+    """How many of the set's rows the selected ones stand for. If no sample says, their own weights show it."""
     by_weight = Counter({bin: selected[bin] * weight_of(rows[0]) for bin, rows in _by_bin(scores).items()})
     recorded = _of_the_run(scores, lambda score: fact_in(score.sample_metadata, "rows_represented", dict))
     return recorded or selected | by_weight
 
 
 def _of_the_run(scores: list[SampleScore], counts_in: Callable[[SampleScore], dict[str, Any] | None]) -> Counter[Bin]:
-    """Counts by bin, which each sample has for its whole selection. A task may join several selections."""
+    """Adds up counts by bin. Every sample of a selection has the same counts, so each selection is taken once."""
     by_selection: dict[str | None, Counter[str]] = defaultdict(Counter)
     for score in scores:
         selection = fact_in(score.sample_metadata, "selection_id", str)
@@ -96,7 +94,7 @@ def overall() -> Metric:
 
 
 def _share_scored(scores: list[SampleScore]) -> float:
-    """Of the selected rows, by their weights. It is 1 if the samples don't say which rows those were."""
+    """The share of the selected rows that have a score, by weight. It is 1 if the samples don't list those rows."""
     selected = selected_rows(scores)
     if not (lost := selected - rows_by_bin(scores)):
         return 1
@@ -107,7 +105,7 @@ def _share_scored(scores: list[SampleScore]) -> float:
 
 @metric(name="mean")
 def mean_of_all() -> Metric:
-    """The report's `mean_all`."""
+    """The mean of the scored rows, which the report calls `mean_all`."""
 
     def compute(scores: list[SampleScore]) -> Value:
         return {"mean": _weighted_mean(scores)}
@@ -156,7 +154,7 @@ def area() -> Metric:
 
 @metric
 def area_to_128k() -> Metric:
-    """The area that models with a shorter window have too."""
+    """The area under the curve up to 128k, which a model with a shorter window can reach too."""
 
     def compute(scores: list[SampleScore]) -> Value:
         return {"auc_to_128k": _area_over(bins_between(4 * K, 128 * K), scores)}

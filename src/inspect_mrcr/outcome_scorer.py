@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 
+from inspect_ai.log import transcript
 from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value, metric, scorer
 from inspect_ai.solver import TaskState
 from inspect_ai.viewer import ScoreColorScale, TaskSamplesColumn, TaskSamplesSort, TaskSamplesView, ViewerConfig
 
-from inspect_mrcr.log_schema import NOT_OWN, OLD_SELECTED_KEY, OUTCOME_SCORER, SCORER, fact_in
+from inspect_mrcr.earlier_releases import upgrade_state
+from inspect_mrcr.log_schema import NOT_OWN, OUTCOME_SCORER, SCORER, fact_in
 from inspect_mrcr.metrics import NOTHING, count_rows, rows_by_bin, selected_rows, weight_of
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.scorer import score_sample
@@ -62,6 +64,7 @@ def mrcr_outcome() -> Scorer:
     """The viewer's columns, and the outcomes of the rows that Inspect hides from `mrcr_scorer`'s metrics."""
 
     async def score(state: TaskState, target: Target) -> Score | None:
+        upgrade_state(state, transcript().events)
         official = (state.scores or {}).get(SCORER) or await score_sample(state, target)
         found = official.metadata or {}
         if not found and official.reason != NOT_OWN:
@@ -73,8 +76,7 @@ def mrcr_outcome() -> Scorer:
             "outcome": found.get("outcome", NOT_OWN),
         }
         shown = {name: value for name, value in columns.items() if value is not None}
-        selected = state.metadata.get("rows_selected") or state.store.get(OLD_SELECTED_KEY)
-        return Score(value=shown, metadata={"selected": selected, "prompt_cut": found.get("prompt_cut")})
+        return Score(value=shown, metadata={"prompt_cut": found.get("prompt_cut")})
 
     return score
 

@@ -4,19 +4,21 @@ It reads the sample and nothing else, so it works in any task, and any log can b
 """
 
 import anyio.to_thread
+from inspect_ai.log import transcript
 from inspect_ai.scorer import Score, Scorer, Target, scorer
 from inspect_ai.solver import TaskState
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.earlier_releases import upgrade_state
 from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RETRY_KEY, ScoreMetadata, fact_in
 from inspect_mrcr.metrics import score_metrics
 from inspect_mrcr.rules.grades import GRADES, Grade
-from inspect_mrcr.rules.outcomes import Ending, Outcome, assess
+from inspect_mrcr.rules.outcomes import Ending, Outcome
 from inspect_mrcr.rules.prompt_cuts import Cut
-from inspect_mrcr.runtime.classify import QUOTED_LENGTH
-from inspect_mrcr.runtime.cut_checks import check_for_cut
-from inspect_mrcr.runtime.evidence import NoAnswer, find_answer, row_conversation
-from inspect_mrcr.runtime.request_checks import check_request
+from inspect_mrcr.scoring.classify import QUOTED_LENGTH
+from inspect_mrcr.scoring.diagnosis import assess
+from inspect_mrcr.scoring.evidence import NoAnswer, find_answer, row_conversation
+from inspect_mrcr.scoring.request_checks import check_for_cut, check_request
 
 # Enough to recognise a reply by. The sample's output has all of it.
 ANSWER_LENGTH = 200
@@ -44,6 +46,7 @@ def mrcr_scorer() -> Scorer:
 
 
 async def score_sample(state: TaskState, target: Target) -> Score:
+    upgrade_state(state, transcript().events)
     gold, prefix, grade = _what_to_grade_by(state, target)
     answer = find_answer(state, gold, prefix)
     if isinstance(answer, NoAnswer):
@@ -60,18 +63,17 @@ async def score_sample(state: TaskState, target: Target) -> Score:
         return _overflow(f"The server answered after dropping a part of it. {signs_of_cut}")
 
     # In a thread, because difflib takes half a minute over a model's 2 MB loop.
-    result = await anyio.to_thread.run_sync(
+    ratio, found, explanation = await anyio.to_thread.run_sync(
         assess, answer.text, answer.reasoning, answer.ending, gold, prefix, conversation, grade
     )
-    found = ScoreMetadata.of(result)
     found.prompt_cut = None if cut is None else cut is Cut.DOUBTFUL
-    remarks = check_request(answer, prefix, conversation, found)
+    explanation += check_request(answer, prefix, conversation, found)
     if found.prompt_cut:
-        remarks.append(signs_of_cut)
+        explanation.append(signs_of_cut)
     return Score(
-        value=result.ratio,
+        value=ratio,
         answer=answer.text if len(answer.text) <= ANSWER_LENGTH else f"{answer.text[:ANSWER_LENGTH]}…",
-        explanation="\n".join([result.explanation, *remarks]),
+        explanation="\n".join(explanation),
         metadata=found.logged(),
     )
 
@@ -80,7 +82,7 @@ def _overflow(evidence: str) -> Score:
     return Score.unscored(
         reason=Outcome.CONTEXT_OVERFLOW.value,
         explanation=f"The prompt does not fit the model. {evidence}",
-        metadata=ScoreMetadata.of_only(Outcome.CONTEXT_OVERFLOW).logged(),
+        metadata=ScoreMetadata.of(Outcome.CONTEXT_OVERFLOW).logged(),
     )
 
 

@@ -20,12 +20,12 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_mrcr.data.loading import SelectedRows, rows_to_run
 from inspect_mrcr.data.run_record import run_record
 from inspect_mrcr.dataset import chat_messages, question_samples
+from inspect_mrcr.inspect_adapter.typed_paths import guess_path
 from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RECORD_KEY, TASK_VERSION
 from inspect_mrcr.options.task_options import CHATS_AHEAD, Data, RunOptions, TaskOptions, parse_run_options
 from inspect_mrcr.options.values import Typed, refuse_unknown
 from inspect_mrcr.outcome_scorer import mrcr_outcome, viewer_config
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
-from inspect_mrcr.runtime.inspect_adapter.typed_paths import guess_path
 from inspect_mrcr.runtime.safeguards import guarded_generate, server_identity, start_row, with_safeguards
 from inspect_mrcr.scorer import mrcr_scorer
 

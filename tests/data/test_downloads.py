@@ -191,7 +191,7 @@ def test_the_original_revision_warns_once(hub):
     program = "from inspect_mrcr import mrcr; mrcr(4, protocol='helm'); mrcr(4, revision='original')"
     status, output = python(program, env={"HF_ENDPOINT": hub.url, "HF_HOME": "hf"})
     assert status == 0
-    assert output.count("golds are wrong") == 1
+    assert output.count("answers are wrong") == 1
 
 
 def test_an_unreachable_hub_is_never_replaced_by_the_demo(cache, monkeypatch):

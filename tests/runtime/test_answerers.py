@@ -24,7 +24,7 @@ from inspect_mrcr import (
     write_report,
 )
 from inspect_mrcr.runtime.answerers import SEVERAL_ANSWERERS, answerer_in
-from inspect_mrcr.runtime.responses import body_of
+from inspect_mrcr.scoring.responses import body_of
 
 
 def some_rows(count=4, **options):

@@ -6,7 +6,7 @@ from decimal import Decimal
 from genai_prices import types
 from genai_prices.data_snapshot import DataSnapshot, set_custom_snapshot
 
-from inspect_mrcr.runtime.providers.prices import listed_price
+from inspect_mrcr.providers.prices import listed_price
 from support.billing import LABS
 
 RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -16,7 +17,8 @@ from inspect_mrcr import mrcr, mrcr_scorer, report_rows, report_table, resume_ru
 from inspect_mrcr.cli import main
 from inspect_mrcr.rules.conversation import Message, read_conversation
 from inspect_mrcr.rules.grades import GRADES
-from inspect_mrcr.rules.outcomes import Ending, assess
+from inspect_mrcr.rules.outcomes import Ending
+from inspect_mrcr.scoring.diagnosis import assess
 from support.rows import messages_of, rows_in_bins, write_rows
 from support.servers import BAD_LUCK, Request
 
@@ -96,7 +98,9 @@ def assessed(row, reply, ending=Ending.FINISHED, reasoning="", grade="openai"):
     """The rules' verdict on a reply, with no run. A function is given the row as a server would see it."""
     text = reply(Request({"messages": messages_of(row)})) if callable(reply) else reply
     conversation = read_conversation([Message(**message) for message in messages_of(row)])
-    return assess(text, reasoning, ending, row["answer"], row["random_string_to_prepend"], conversation, GRADES[grade])
+    answer, prefix = row["answer"], row["random_string_to_prepend"]
+    ratio, found, lines = assess(text, reasoning, ending, answer, prefix, conversation, GRADES[grade])
+    return SimpleNamespace(ratio=ratio, explanation="\n".join(lines), **dict(found))
 
 
 def errors_of(log):

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.providers.price_book import read_prices
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.providers.price_book import read_prices
+from inspect_mrcr.toolbox.analysis.reference_scores import built_in_figures
 from inspect_mrcr.toolbox.analysis.study import study_of
 from inspect_mrcr.toolbox.analysis.table import ReportOptions, build_tables
-from inspect_mrcr.toolbox.analysis.yardsticks import built_in_figures
 from inspect_mrcr.toolbox.ledger.names import name_runs
 from inspect_mrcr.toolbox.ledger.reading import Ledger
 from inspect_mrcr.toolbox.ledger.records import Measurement, Result, SavedTable, Settings, Status
@@ -67,8 +67,8 @@ def _answered(result, score, asked):
         status=Status.SCORED,
         scores=dict.fromkeys(METRICS, score) | {"exact": float(score == 1), "right-needle": float(is_right)},
         diagnosis=Outcome.RIGHT_NEEDLE if is_right else Outcome.WRONG_NEEDLE,
-        asked=asked,
-        returned=asked if is_right else 1 + asked % 8,
+        asked_needle=asked,
+        returned_needle=asked if is_right else 1 + asked % 8,
         depth=(asked - 0.5) / 8,
     )
 

@@ -1,1 +1,1 @@
-"""What any program needs: errors, files, tables, downloads, the console."""
+"""What any program needs: errors, files, tables and the console."""

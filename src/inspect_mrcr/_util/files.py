@@ -1,8 +1,10 @@
-"""The cache folder, and files that appear whole or not at all."""
+"""The cache folder, files that appear whole or not at all, and locks between processes."""
 
+import errno
 import glob
 import hashlib
 import os
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -10,13 +12,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock, SoftFileLock
 from fsspec.core import url_to_fs
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.locks import has_locks
 
 CACHE_CURE = "Free some space, or set MRCR_CACHE_DIR to a folder that can be written."
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 def cache_folder() -> Path:
@@ -60,7 +62,7 @@ def cache_lock(path: Path) -> Iterator[None]:
 
 
 def remove_abandoned(path: Path) -> None:
-    """The scratch files that killed processes left for this path. It takes a lock to be sure that none is alive."""
+    """Deletes the scratch files that killed processes left for this path. The caller must hold its lock."""
     for abandoned in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
         abandoned.unlink()
 
@@ -80,7 +82,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing_anywhere(location: str) -> Iterator[Path]:
-    """The same for a path or a bucket's URL. A bucket replaces a file in one step anyway."""
+    """As `replacing`, for a path or a bucket's URL. A bucket replaces a file in one step anyway."""
     if "://" not in location:
         with replacing(Path(location)) as scratch:
             yield scratch
@@ -99,3 +101,29 @@ def refuse_to_replace(path: Path, force: bool) -> None:
 def write_text(path: Path, text: str) -> None:
     with writing_errors(path), replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def has_locks(folder: Path) -> bool:
+    """Some NFS and Lustre mounts have none. Raises an `OSError` if the folder can't be written."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX)
+        except OSError as error:
+            if error.errno in _NO_LOCKS:
+                return False
+            raise
+    return True
+
+
+def lock_at(path: Path) -> BaseFileLock:
+    """The system frees it if the process is killed. Where there are no locks it is a plain file, which stays."""
+    return FileLock(path) if has_locks(path.parent) else SoftFileLock(f"{path}.held")
+
+
+def if_it_was_killed(lock: BaseFileLock) -> str:
+    """What to add to the message that another process has the lock."""
+    return f" If it was killed, delete {lock.lock_file}." if isinstance(lock, SoftFileLock) else ""

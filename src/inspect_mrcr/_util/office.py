@@ -28,7 +28,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f'{path} needs the documents extra: run `pip install ".[documents]"` in the checkout.'
+            f"{path} needs the documents extra. Run `pip install mammoth pypdf cryptography python-calamine`."
         ) from error
     except OSError as error:
         raise MrcrError(f"Could not read {path}: {error.strerror or error}. Check the path.") from error
@@ -126,8 +126,9 @@ def workbook_sheets(path: Path) -> dict[str, list[list[str]]]:
 
         book = CalamineWorkbook.from_path(path)
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
-    return {name: [list(map(_as_shown, row)) for row in rows] for name, rows in sheets.items()}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+        cells = {name: sheet.to_python(skip_empty_area=False) for name, sheet in sheets.items()}
+    return {name: [list(map(_as_shown, row)) for row in rows] for name, rows in cells.items()}
 
 
 def _as_shown(cell: object) -> str:

@@ -20,7 +20,7 @@ _SECRET_NAME = (
     r"api[-_]?key|secret|passw|credential|authoriz|cookie|signature|bearer"
     r"|(?:(?<![a-z])(?:token|key|auth|pass|pwd|sig|jwt)|(?:access|auth)token|(?-i:Token|Key))(?![\w-])"
 )
-# As Python, JSON or a header has it. A name in an old table may have cut it off.
+# As Python, JSON or a header has it. Its closing quote may be missing, as in a name that was cut short.
 _VALUE = r"""'[^']*'?|"[^"]*"?|\{[^}]*\}|\[[^]]*]|(?:Bearer |Basic )?[^\s,)}]+"""
 _NAMED_SECRET = re.compile(rf"""((?:{_SECRET_NAME})[\w-]{{0,40}}['"]? ?[:=] ?)({_VALUE})""", re.IGNORECASE)
 _WORD = re.compile(r"(Bearer )?([\w+/-]+)")
@@ -50,7 +50,7 @@ def has_hidden_part(text: str) -> bool:
 
 
 def is_incomplete(text: str) -> bool:
-    """We or Inspect took something out of it, so it can't be used to send a request."""
+    """Whether we or Inspect took something out of it, so that it can't be used to send a request."""
     return REDACTED in text or has_hidden_part(text)
 
 
@@ -77,7 +77,7 @@ def _without_key(found: re.Match[str]) -> str:
 
 @lru_cache(1024)  # each row of a log names who answered it
 def clean_text(text: str) -> str:
-    """For a name, such as a model's or a label, in which a hash is no key."""
+    """Cleans a name, such as a model's or a label. Unlike in a setting, a long hash there is not taken for a key."""
     text = _URL.sub(lambda url: clean_address(url[0]), text)
     text = _NAMED_SECRET.sub(lambda found: found[1] + _tag(found[2]), text)
     return clean_paths(text)
@@ -110,7 +110,7 @@ def without_home(location: str) -> str:
 
 
 def clean_location(location: str) -> str:
-    """For a report or a table, which may be read on another machine."""
+    """A log's path as a report or a table shows it, which may be read on another machine."""
     return clean_paths(without_home(location))
 
 

@@ -24,7 +24,7 @@ class Record(NamedTuple):
     where: str
     """The file, and the line or row."""
     cells: Cells
-    """By the column's name in lower case. None where a row of a CSV file ends early."""
+    """By the column's name in lower case. A cell is None where a row of a CSV file ends early."""
 
 
 def suffix_of(path: Path) -> str:
@@ -53,7 +53,7 @@ def column_names(path: Path, columns: Collection[str]) -> list[str]:
 
 
 def parquet_footer(path: Path) -> Any:
-    """None for another format, or for damage that reading the rows will name."""
+    """None if the file is of another format, or damaged. Reading its rows then gives the error."""
     import pyarrow.parquet as pq
 
     try:
@@ -112,10 +112,10 @@ def _json_array(path: Path, note: Note) -> Iterator[Record]:
     try:
         items = json.loads("".join(read_lines(path, note)))
     except (ValueError, RecursionError) as error:
-        raise MrcrError(f"{path} is not valid JSON ({error}). Mend it, or copy it again if it was cut off.") from error
+        raise MrcrError(f"{path} is not valid JSON ({error}). Fix it, or copy it again if it was cut off.") from error
     for number, item in enumerate(items, 1):
         if not isinstance(item, dict):
-            raise MrcrError(f"{path}, item {number} is not a JSON object. Mend or remove it.")
+            raise MrcrError(f"{path}, item {number} is not a JSON object. Fix or remove it.")
         yield Record(f"{path}, item {number}", _by_name(item))
 
 
@@ -127,7 +127,7 @@ def _json_lines(path: Path, note: Note) -> Iterator[Record]:
                 yield Record(where, _by_name(json.loads(line)))
         except (ValueError, AttributeError, RecursionError) as error:
             raise MrcrError(
-                f"{where} is not a JSON object. Mend or remove it, or copy the file again if it was cut off."
+                f"{where} is not a JSON object. Fix or remove it, or copy the file again if it was cut off."
             ) from error
 
 

@@ -10,7 +10,7 @@ MAX_ROW_SIZE = 256 * 2**20  # characters: about 50 million tokens
 DETECTED_BYTES = 16 * 2**20
 
 Note = Callable[[str, str], None]
-"""Is told what was assumed or changed, and where."""
+"""It is called with what was assumed or changed in a file, and where."""
 
 
 def note_at_once(what: str, where: str) -> None:
@@ -22,7 +22,7 @@ def too_large(path: Path) -> MrcrError:
 
 
 def read_lines(path: Path, note: Note = note_at_once) -> Iterator[str]:
-    """Each with its line end as it is in the file."""
+    """The file's lines, each with the line end that it has there."""
     import chardet
 
     try:

@@ -35,7 +35,7 @@ class Entry:
     asked_needle: int | None
     depth: float | None
     transcript: str | None
-    """Shared by rows that ask different questions of one transcript."""
+    """A name shared by the rows that ask different questions about one chat."""
     declared: dict[str, Any]
     length: int
     prompt_tokens: int
@@ -44,7 +44,7 @@ class Entry:
 
     @property
     def is_solvable(self) -> bool:
-        """It has a question, and the needle that it asks for."""
+        """Whether it has a question, and the needle that the question asks for."""
         return self.depth is not None
 
     @property
@@ -66,7 +66,7 @@ def index_rows(
     sizes: _Sizes = {}
     for path in files:
         for place, row in enumerate(read_rows(lab, path)):
-            # Bands are fetched one by one, so a row's index can't depend on the other files.
+            # DeepMind's files are fetched one by one, so there a row's index can't depend on the other files.
             index, member = place if source.bands else len(entries), str(len(entries))
             counts = row.counts or (prepared[path].counts[place] if path in prepared else _count(row, sizes))
             entries.append(_entry(row, counts, source, index, path.name, member))

@@ -42,7 +42,7 @@ class SelectedRows:
         return count_by_bin(entry.bin for entry in self.in_source)
 
     def range_remarks(self) -> Iterator[str]:
-        """Several ranges in one bin look as if each were sampled and scored by itself."""
+        """Warns if `bins` has several ranges in one bin, since users expect each to be sampled and scored alone."""
         for bin in sorted({entry.bin for entry in self.entries}):
             ranges = [span for span in self.options.ranges if bin in span.bins]
             if len(ranges) < 2:
@@ -66,7 +66,7 @@ def load_rows(options: Options) -> SelectedRows:
 
 
 def rows_for(task: str | None, **typed: Any) -> SelectedRows:
-    """With no task, it is the one that the data fits."""
+    """The rows that these options select. If no task is given, it is the one that the data fits."""
     return load_rows(parse_options(task or task_for(typed.get("data")), **typed))
 
 
@@ -109,7 +109,7 @@ def open_store(options: Options) -> RowStore:
     if found.revision == "original":
         warn_once(
             logger,
-            "In the original revision about 5% of the golds are wrong and 10% of the rows have too many needles. "
+            "In the original revision about 5% of the answers are wrong and 10% of the rows have too many needles. "
             "Use it only to compare with HELM or with figures from before December 2025.",
         )
     return store

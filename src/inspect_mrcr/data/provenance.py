@@ -90,7 +90,7 @@ def _read_recipe(path: Path) -> dict[str, Any] | None:
 
 
 def as_damaged(lab: Lab, provenance: Provenance) -> Provenance:
-    """Files with rows that can't be solved are not a published set, unless their hashes prove it."""
+    """Records a set with unsolvable rows as a custom one, unless its hashes prove that it is the published set."""
     if provenance.dataset == CUSTOM_DATASET or list(provenance.files.values()) in lab.checksums.values():
         return provenance
     caveat = f"Some rows have no question or needles, so this is recorded as a custom set, not {provenance.dataset}."

@@ -7,7 +7,7 @@ from itertools import groupby, zip_longest
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.data.indexing import Entry
-from inspect_mrcr.options.selection import Selection, lot_of
+from inspect_mrcr.options.selection import Selection, sampling_key
 from inspect_mrcr.rules.bins import Bin, count_by_bin
 
 
@@ -53,8 +53,8 @@ def _sample(rows: list[Entry], size: int | None, seed: int, held: Collection[str
 
 
 def in_drawing_order(rows: list[Entry], seed: int) -> list[Entry]:
-    """Ranking by a hash makes a larger sample contain the smaller, on any version of Python."""
-    return sorted(rows, key=lambda entry: lot_of(entry.index, entry.bin, seed))
+    """The order in which a sample takes them. It rests on a hash, so a larger sample contains the smaller."""
+    return sorted(rows, key=lambda entry: sampling_key(entry.index, entry.bin, seed))
 
 
 def fits(entry: Entry, selection: Selection) -> bool:
@@ -63,9 +63,9 @@ def fits(entry: Entry, selection: Selection) -> bool:
 
 
 def _deal(rows: list[Entry]) -> list[Entry]:
-    """Take from each bin in turn, so that a run stopped anywhere is balanced.
+    """Takes a chat from each bin in turn, so that a run that is stopped anywhere is balanced.
 
-    Rows that share a transcript are taken together, while the provider still has it cached.
+    The rows of one chat stay together, so that they run while the provider has it cached.
     """
     chats = grouped(rows, lambda entry: entry.chat)
     piles = grouped(chats, lambda chat: chat[0].bin)
@@ -73,7 +73,7 @@ def _deal(rows: list[Entry]) -> list[Entry]:
 
 
 def with_leaders_ahead(rows: list[Entry], chats_ahead: int) -> list[Entry]:
-    """Move each chat's first row ahead of some chats, so that the server reads it while their other rows run."""
+    """Moves each chat's first row some chats earlier, so that it is cached by the time its other rows run."""
     chats = [list(chat) for _, chat in groupby(rows, lambda entry: entry.chat)]
     leaders = [chat[0] for chat in chats]
     ordered = leaders[:chats_ahead]

@@ -61,8 +61,8 @@ class Selection:
         return replace(cls(**logged), bins=bins, per_bin=parse_per_bin(logged["per_bin"], bins), parts=parts)
 
 
-def lot_of(index: int, bin: Bin, seed: int) -> float:
-    """A row's lot, from 0 to 1. A sample has the rows of the bin with the lowest."""
+def sampling_key(index: int, bin: Bin, seed: int) -> float:
+    """A number from 0 to 1 that the seed gives a row. A sample takes the bin's rows with the lowest."""
     return int(text_sha256(f"{seed} {index} {bin.label}"), 16) / 2**256
 
 

@@ -54,7 +54,7 @@ class Options:
     """None if it was not given."""
     selection: Selection
     ranges: tuple[Span, ...] = ()
-    """`bins` as it was typed. The selection has them joined."""
+    """The ranges of `bins` as they were typed. The selection has them merged."""
 
 
 def parse_options(task: str, **typed: Any) -> Options:
@@ -76,7 +76,7 @@ def parse_options(task: str, **typed: Any) -> Options:
 
 
 def _parse_data(data: Any) -> tuple["str | Dataset | None", str]:
-    """The published set's own address stands for no `data`, and may name a commit."""
+    """The data, and any commit in its address. The published set's own address is the same as no `data`."""
     if data is None or hasattr(data, "with_format"):
         return data, ""
     if not isinstance(data, str | PathLike | int | float | list | tuple):

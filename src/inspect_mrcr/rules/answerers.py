@@ -1,4 +1,4 @@
-"""Who answered a request. Names are only ever the same or not, since how alike they look proves nothing."""
+"""Which model answered a request. Names are compared exactly, since names that look alike prove nothing."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from inspect_mrcr._util.redaction import clean_text
 
 LONGEST_NAME = 300
-# What SGLang has loaded is a path, and then these words with its version.
+# SGLang's model is recorded as its path, these words, and the version of its weights.
 WEIGHT_VERSION = "weight version"
 
 
@@ -38,7 +38,7 @@ class Answerer:
 
 
 def as_name(said: object) -> str | None:
-    """In a form that a log's summaries keep whole, and that can't move a terminal's cursor."""
+    """A name that a server gave, cut to what a log's summary keeps, and without control characters."""
     if not isinstance(said, str):
         return None
     printable = "".join(char if char.isprintable() else " " for char in said[:LONGEST_NAME])
@@ -54,7 +54,7 @@ def are_several(answerers: Collection[Answerer]) -> bool:
 
 
 def is_another_model(answerer: Answerer, known: Collection[Answerer]) -> bool:
-    """Another host of the same model is not."""
+    """Whether it is none of the known ones. The same model on another host counts as known."""
     for field in ("answered_by", "loaded_model"):
         now, before = getattr(answerer, field), _said(field, known)
         if now and before and now not in before:

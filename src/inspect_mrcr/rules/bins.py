@@ -65,7 +65,7 @@ class Span(NamedTuple):
 
 
 def parts_of_bins(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """What the spans take from each bin that they don't cover whole."""
+    """The pieces of these spans that cover only part of a bin."""
     joined: list[Span] = []
     for low, high in sorted(spans):
         if joined and low <= joined[-1].high:
@@ -102,7 +102,7 @@ def count_by_bin(bins: Iterable[Bin]) -> dict[str, int]:
 
 
 def row_weight(in_source: float, drawn: int) -> float:
-    """How many of a bin's rows each drawn row stands for. The panel and the report both weigh rows by this."""
+    """How many of a bin's rows each drawn row stands for. Inspect's metrics and the report both use this."""
     return max(in_source, drawn) / drawn
 
 
@@ -120,3 +120,7 @@ def bin_of_id(row_id: str) -> Bin:
 
 
 _bin_named = cache(Bin.named)
+
+
+Key = tuple[str, int]
+"""A row's id, and an epoch."""

@@ -63,14 +63,14 @@ def _is_copy(copied: Runs, original: Runs) -> bool:
 
 
 def _closest(copied: Runs, originals: dict[Turn, Runs]) -> list[Turn]:
-    """The turns that share the most with the copy, and of those the ones with the least left over."""
+    """The turns that share the most with the copy. Of several such, those with the least text besides."""
     fit = {turn: ((runs & copied).total(), -runs.total()) for turn, runs in originals.items()}
     best = max(fit.values(), default=None)
     return [turn for turn in fit if fit[turn] == best]
 
 
 def _shortlist(text: str, turns: list[Turn]) -> list[Turn]:
-    """The few turns that hold the most of a handful of the text's phrases: searches, and no diffs."""
+    """The few turns that hold the most of some phrases from the text. Searching is far quicker than a diff."""
     phrases = list(dict.fromkeys(_PHRASE.findall(text)))
     probes = phrases[:: max(1, -(-len(phrases) // PROBES))]
     votes: dict[Turn, int] = {}

@@ -43,7 +43,7 @@ class Grade:
     ratio: Callable[[str, str], float]
     opens_with_prefix: Callable[[str, str], bool]
     has_strict_reading: bool = False
-    """Its authors describe a gate on the opening prefix that their code leaves out."""
+    """Its authors say that a reply must start with the prefix, but their code doesn't check that."""
 
     def ungated(self, reply: str, answer: str, prefix: str) -> float:
         return self.ratio(after_last_prefix(reply, prefix), answer.removeprefix(prefix))

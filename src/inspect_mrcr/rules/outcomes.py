@@ -1,29 +1,11 @@
-"""Why a reply scored what it did. Nothing here changes the official ratio."""
+"""How a request ends, what its reply turns out to be, and the cure for each problem of the set-up that this shows."""
 
-import math
-import re
-from dataclasses import dataclass
-from difflib import SequenceMatcher
 from enum import StrEnum
-
-from inspect_mrcr.rules.conversation import Conversation, Turn, ordinal
-from inspect_mrcr.rules.copies import find_original
-from inspect_mrcr.rules.grades import Grade, after_last_prefix, exact_match
-
-DIFFERENCES_SHOWN, DIFFERENCE_WIDTH, WORDS_COMPARED = 3, 40, 2000
-_CHANGES = {"replace": "Miscopied {old} as {new}", "delete": "Left out {old}", "insert": "Added {new}"}
-_REFUSAL = re.compile(
-    r"\s*(?:(?:I['’]m sorry|Sorry|I apologi[sz]e),? (?:but )?)?"
-    r"I(?: can['’]?t| cannot| won['’]t|(?:['’]m| am) unable to) "
-    r"(?:help|assist|comply|fulfil)"
-)
-# What a server leaves in a reply if its reasoning parser or chat template doesn't fit the model.
-_LEFT_OVER = re.compile(r"(?i)\A\s+\Z|[<\[◁]/?(?:\w+:)?(?:think|thought|reasoning)|<\|\w+\|?>|assistantfinal")
-LEAST_REPEATS, LEAST_LENGTH, LONGEST_PIECE = 4, 400, 8000
+from typing import NamedTuple
 
 
 class Ending(StrEnum):
-    """The ways in which a request can end with a result."""
+    """How the server says that a request ended, if it gave a result at all."""
 
     FINISHED = "finished"
     CUT = "cut"
@@ -48,133 +30,65 @@ class Outcome(StrEnum):
     OTHER = "other"
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    outcome: Outcome
-    returned_needle: int | None
-    explanation: str
-
-
-@dataclass(frozen=True)
-class Assessment:
-    ratio: float
-    lenient: float
-    strict: float | None
-    exact_match: bool
-    outcome: Outcome
-    returned_needle: int | None
-    explanation: str
-    has_stray_opening: bool
-    """Only whitespace, or reasoning or a template's marks, stands before the prefix."""
-
-
-def assess(
-    reply: str, reasoning: str, ending: Ending, answer: str, prefix: str, conversation: Conversation, grade: Grade
-) -> Assessment:
-    """A reply's official ratio, and all that stands beside it."""
-    ratio, is_exact = grade.official(reply, answer, prefix), exact_match(reply, answer)
-    opens_with_prefix = grade.opens_with_prefix(reply, prefix)
-    diagnosis = diagnose(reply, answer, prefix, conversation)
-    outcome, lines = diagnosis.outcome, [diagnosis.explanation]
-    if ending is Ending.REFUSED or (prefix not in reply and _REFUSAL.match(reply)):
-        outcome = Outcome.REFUSED
-        lines.append("The model or a filter refused.")
-    elif loop := _own_loop(reply or reasoning, answer, conversation):
-        outcome = Outcome.LOOP
-        lines.append(f"The {'reply' if reply else 'reasoning'} ends in a loop: {show_whitespace(loop)}")
-    elif ending is Ending.LOOP and not is_exact:
-        outcome = Outcome.LOOP
-        lines.append("The server stopped the reply, which had run into a loop.")
-    elif ending is Ending.CUT and not is_exact:  # some servers call every stop a length stop
-        outcome = Outcome.OUTPUT_CUT
-        lines.append("The reply was cut off.")
-    elif not reply.strip():
-        outcome = Outcome.EMPTY_REPLY
-        lines.append("The model stopped without writing anything.")
-    elif not opens_with_prefix:
-        outcome = Outcome.MISSING_PREFIX
-        lines.append(f"The reply starts with {show_whitespace(reply)}, not with the prefix.")
-
-    prefix_only_at_start = reply.rfind(prefix) == 0  # then the two ratios are one and the same
-    lenient = ratio if prefix_only_at_start else max(ratio, grade.ungated(reply, answer, prefix))
-    strict = None
-    if grade.has_strict_reading:
-        strict = ratio if opens_with_prefix else 0.0
-    is_stray = prefix in reply and bool(_LEFT_OVER.search(reply.rpartition(prefix)[0]))
-    return Assessment(ratio, lenient, strict, is_exact, outcome, diagnosis.returned_needle, "\n".join(lines), is_stray)
-
-
 def is_the_right_needle(asked: int | None, returned: int | None) -> bool:
-    """Whatever else is wrong with the reply, such as a missing prefix or a cut."""
+    """It is, even if something else is wrong with the reply, such as a missing prefix or a cut."""
     return asked is not None and returned == asked
 
 
-def _own_loop(text: str, answer: str, conversation: Conversation) -> str | None:
-    """A song may end in a refrain, and to copy that is no loop."""
-    loop = final_loop(text)
-    if not loop or loop in answer or any(loop in turn.text for turn in conversation.turns):
-        return None
-    return loop
+class Problem(NamedTuple):
+    """Something that costs a scored reply its points, other than choosing the wrong writing."""
+
+    name: str
+    """The `{}` in it is for the models that have the problem."""
+    cure: str
+
+    def words(self, models: str = "this model") -> str:
+        return f"{self.name.format(models)}. {self.cure}"
 
 
-def final_loop(text: str, least_repeats: int = LEAST_REPEATS, least_length: int = LEAST_LENGTH) -> str | None:
-    """The end of the text, if that is one piece over and over. All whitespace counts as the same.
-
-    Only exact repeats count, since a model may well reason through a list.
-    """
-    tail = re.sub(r"\s", " ", text[-LONGEST_PIECE * least_repeats :])
-    for size in range(1, len(tail) // least_repeats + 1):
-        repeats = max(least_repeats, math.ceil(least_length / size))
-        if tail.endswith(tail[-size:] * repeats):
-            return text[-size * repeats :]
-    return None
-
-
-def diagnose(reply: str, answer: str, prefix: str, conversation: Conversation) -> Diagnosis:
-    """What the reply copied, whether or not it passed the prefix gate."""
-    needles, wanted, unit = conversation.needles, conversation.wanted, conversation.unit
-    if wanted is None:
-        return Diagnosis(Outcome.UNKNOWN, None, "The needles could not be found in this conversation.")
-
-    text = after_last_prefix(reply, prefix)
-    original = find_original(text, conversation)
-    if original is None and text != reply:  # the copy may stand before the prefix
-        text = reply.replace(prefix, "")
-        original = find_original(text, conversation)
-
-    returned = needles.index(original) + 1 if original in needles else None
-    if original is None:
-        outcome, what = Outcome.OTHER, "the reply copies none of the writings"
-    elif returned is None:
-        outcome = Outcome.DISTRACTOR
-        what = f"returned a {original.key[:100]} ({unit} {original.position})"
-    elif original == wanted:
-        outcome, what = Outcome.RIGHT_NEEDLE, "returned it"
-    else:
-        outcome, what = Outcome.WRONG_NEEDLE, f"returned the {ordinal(returned)} ({unit} {original.position})"
-
-    asked = f"{ordinal(needles.index(wanted) + 1)} of {len(needles)} ({unit} {wanted.position})"
-    lines = [f"Asked for the {asked}; {what}."]
-    if original and original.text != text:
-        lines += _differences(original, text)
-    if wanted.text.strip() != answer.removeprefix(prefix).strip():
-        lines.append("This row's gold is not the needle that it asks for: see `mrcr check`.")
-    return Diagnosis(outcome, returned, "\n".join(lines))
+LOOPS = Problem(
+    "Replies ran into a loop for {}",
+    "They are scored as they stand. The usual causes are a damaged quantisation, a wrong chat template, and "
+    "temperature 0 for a model that is meant to be sampled.",
+)
+STRAY_OPENINGS = Problem(
+    "Right answers scored 0 for whitespace or reasoning before the prefix, for {}",
+    "Check the server's reasoning parser and chat template. `mrcr report LOGS --metric lenient` shows the cost.",
+)
+OWN_OPENINGS = Problem(
+    "Right answers scored 0 because the model's own words, and not the prefix, came first, for {}",
+    "`mrcr report LOGS --metric lenient` forgives that.",
+)
+UNKNOWN_OPENINGS = Problem(
+    "Right answers scored 0 for not starting with the prefix, for {}",
+    "`inspect view` shows what they start with, and `mrcr report LOGS --metric lenient` what that costs.",
+)
+CUT_REPLIES = Problem(
+    "The output cap or the window cut off replies of {}",
+    "Start a new run with a higher --max-tokens, or on a larger window.",
+)
+EMPTY_REPLIES = Problem(
+    "Replies were empty for {}",
+    "Check the server's reasoning parser and chat template.",
+)
+REFUSALS = Problem(
+    "The model or a filter refused rows for {}",
+    "See why with `inspect view`.",
+)
 
 
-def show_whitespace(text: str) -> str:
-    """A short, quoted piece of text in which every character can be seen."""
-    shown = text[:DIFFERENCE_WIDTH].translate(str.maketrans(" \n\t", "·↵→"))
-    shown = "".join(char if char.isprintable() else f"<U+{ord(char):04X}>" for char in shown)
-    return f"«{shown}{'…' if len(text) > DIFFERENCE_WIDTH else ''}»"
+PROBLEMS = (LOOPS, STRAY_OPENINGS, OWN_OPENINGS, UNKNOWN_OPENINGS, CUT_REPLIES, EMPTY_REPLIES, REFUSALS)
+_BY_OUTCOME: dict[Outcome | None, Problem] = {
+    Outcome.LOOP: LOOPS,
+    Outcome.OUTPUT_CUT: CUT_REPLIES,
+    Outcome.EMPTY_REPLY: EMPTY_REPLIES,
+    Outcome.REFUSED: REFUSALS,
+}
+_BY_STRAY_OPENING = {True: STRAY_OPENINGS, False: OWN_OPENINGS, None: UNKNOWN_OPENINGS}
 
 
-def _differences(original: Turn, copy: str) -> list[str]:
-    before, after = (re.findall(r"\S+\s*|\s+", text)[:WORDS_COMPARED] for text in (original.text, copy))
-    changes = [
-        _CHANGES[tag].format(old=show_whitespace("".join(before[i:j])), new=show_whitespace("".join(after[k:m])))
-        for tag, i, j, k, m in SequenceMatcher(None, before, after).get_opcodes()
-        if tag != "equal"
-    ]
-    more = len(changes) - DIFFERENCES_SHOWN
-    return changes[:DIFFERENCES_SHOWN] + ([f"and {more} more."] if more > 0 else [])
+def problem_of(outcome: Outcome | None, scores: dict[str, float], stray_opening: bool | None) -> Problem | None:
+    """`scores` are by metric. A missing prefix is a problem only if it is all that cost the reply its score."""
+    if outcome is Outcome.MISSING_PREFIX and scores.get("right-needle") and not scores.get("official"):
+        return _BY_STRAY_OPENING[stray_opening]
+    return _BY_OUTCOME.get(outcome)

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import median
 
-# Most tokenizers are within a tenth of ours, so a count that is a fifth lower is suspect.
+# A count below this share of ours is suspect, since most tokenizers are within a tenth of ours.
 SHARE_OF_OUR_COUNT = 0.8
-# Once other prompts have shown how this server counts, only the texts differ.
+# Once other prompts have shown how this server counts, a count below this share of their estimate is suspect.
 SHARE_OF_ITS_USUAL_COUNT = 0.89
 DENSEST_TOKENIZER = 0.5
 # A prompt or a count is clearly smaller than another if it is at most this share of it.
 SMALLER = 0.8
-# In a shorter request, such as a solver's aside, too much of the count is the chat template's.
+# A shorter request, such as a solver's aside, is no guide: too much of its count is the chat template's.
 LEAST_TOKENS = 1000
-# A lower count is more likely what a cache left over, or a gateway's placeholder.
+# A count below this is no proof of a cut. It is more likely what a cache left over, or a gateway's placeholder.
 LEAST_CLEAR_CUT = 2000
 
 
@@ -32,13 +32,13 @@ class Cut(StrEnum):
 class PromptSize:
     characters: int
     tokens: float
-    """By the bins' count."""
+    """By our count."""
     counted: int
-    """By the server."""
+    """The tokens by the server's count."""
     chat: str = ""
-    """Prompts with the same one differ only in their question."""
+    """The name of its chat. Prompts with the same name differ only in their question."""
     is_the_row: bool = True
-    """If a solver has made much more or less of it, `tokens` is only a guess."""
+    """False if a solver made the prompt much longer or shorter than the row, so that `tokens` is a guess."""
 
     @classmethod
     def of_request(

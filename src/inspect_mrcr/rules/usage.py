@@ -16,8 +16,9 @@ class Usage:
 
     model: str
     sent: int = 0
-    """Prompt tokens by the bins' count. The other counts are the server's."""
+    """The prompt's tokens by our count. The other counts are the server's."""
     fresh: int = 0
+    """Prompt tokens that were neither read from a cache nor written to one."""
     cache_read: int = 0
     cache_write: int = 0
     output: int = 0
@@ -55,7 +56,7 @@ class Usage:
 
 
 def summed(attempts: Iterable[Usage]) -> list[Usage]:
-    """Those that are priced alike as one, so that an agent's many calls fit in a log's summary."""
+    """Adds up the attempts that have the same price a token, so that an agent's many calls fit in a log's summary."""
     alike: dict[object, list[Usage]] = defaultdict(list)
     for usage in attempts:
         terms = usage.model, usage.service_tier, usage.is_batched, usage.cache_lasts_an_hour

@@ -1,1 +1,1 @@
-"""The safeguards, which keep a paid run honest: classifying responses, retries, scheduling, progress and warnings."""
+"""The safeguards of a paid run: retries, scheduling, batches, progress and warnings."""

@@ -7,11 +7,11 @@ from typing import Any
 import anyio
 from inspect_ai.model import ModelOutput
 
+from inspect_mrcr.inspect_adapter.attempts import Received
 from inspect_mrcr.log_schema import OTHER_MODEL_KEY
+from inspect_mrcr.providers.table import is_deployment
 from inspect_mrcr.rules.answerers import Answerer, are_several, as_name, is_another_model
-from inspect_mrcr.runtime.inspect_adapter.attempts import Received
-from inspect_mrcr.runtime.providers.table import is_deployment
-from inspect_mrcr.runtime.responses import body_of
+from inspect_mrcr.scoring.responses import body_of
 
 # The other rows of a resume wait this long for its first reply, so that another model is paid for only one.
 FIRST_REPLY_SECONDS = 60
@@ -22,7 +22,7 @@ SEVERAL_ANSWERERS = (
 
 
 def answerer_in(body: dict[str, Any]) -> Answerer:
-    """From the raw response, since where that names no model, Inspect's output has the one that was asked for."""
+    """The model that a raw response names. If it names none, Inspect's output would claim the one asked for."""
     return Answerer(as_name(body.get("model") or body.get("modelVersion")), as_name(body.get("provider")))
 
 

@@ -10,16 +10,16 @@ import anyio
 from inspect_ai.log import EvalSpec
 
 from inspect_mrcr._util.files import writing_errors
+from inspect_mrcr.inspect_adapter.batcher import BatchApi, Body, Results
 from inspect_mrcr.runtime.batch_record import FORMAT, BatchRecord, SentBatch, SentRequest, read_records, record_location
-from inspect_mrcr.runtime.classify import quote
-from inspect_mrcr.runtime.inspect_adapter.batcher import BatchApi, Body, Results
 from inspect_mrcr.runtime.progress import announce, run_name
 from inspect_mrcr.runtime.queueing import shared_by_runs
-from inspect_mrcr.runtime.responses import read_error
+from inspect_mrcr.runtime.received import read_error
+from inspect_mrcr.scoring.classify import quote
 
-# A client library needs several times this much memory to send it.
+# The largest batch. A client library needs several times this much memory to send it.
 MOST_BYTES = 100_000_000
-# A batch whose id never reached us is among those that were made in this span. Clocks differ, and uploads are slow.
+# If a batch's id never reached us, it is looked for in this span of time. Clocks differ, and uploads are slow.
 BEFORE_SENDING, AFTER_SENDING = timedelta(minutes=10), timedelta(hours=2)
 MOST_CANDIDATES = 5
 # How long a provider is given to show a new batch, in the intervals at which it is asked.
@@ -37,9 +37,9 @@ class Job:
     is_earlier: bool = False
     """Another process sent it."""
     bodies: dict[str, Body] = field(default_factory=dict)
-    """Until it is sent."""
+    """Its requests, until it is sent."""
     failure: Exception | None = None
-    """What came of sending it, if not its id."""
+    """The error from sending it, if there was one."""
     results: Results | None = None
     has_place: bool = False
     is_due: anyio.Event = field(default_factory=anyio.Event)
@@ -127,7 +127,7 @@ class Jobs:
         self._update_record()
 
     async def _wait_for(self, batch_id: str, job: Job, api: BatchApi) -> Results:
-        """Only the provider's word ends the wait, since a row that failed here would be bought again."""
+        """Waits until the provider says that it has ended. A row that gave up sooner would be paid for twice."""
         news = f"waiting for {batch_id}, sent at {job.sent.sent_at:%Y-%m-%d %H:%M} UTC."
         announce(self._run_name, f"{news} If you stop, `mrcr resume LOGS` collects it.")
         failed_checks = 0
@@ -147,7 +147,7 @@ class Jobs:
             await anyio.sleep(api.tick)
 
     async def _search_for(self, job: Job, api: BatchApi) -> Results:
-        """The provider may have taken it all the same. If so, the results of one of its batches have our ids."""
+        """Looks for a batch whose id never came back. If the provider took it, a batch's results have our ids."""
         if job.failure and 400 <= (read_error(job.failure).status or 0) < 500:
             return {}
         await anyio.sleep(TICKS_TO_APPEAR * api.tick)
@@ -178,7 +178,7 @@ class Jobs:
             self._record.write(self._location)
 
     def _update_record(self) -> None:
-        """A resume can do without what has been learnt since a batch was first recorded."""
+        """A failure is ignored, since a resume needs only what was recorded before the batch was sent."""
         with suppress(Exception):
             self._record.write(self._location)
 

@@ -1,5 +1,6 @@
 """The batches that a run has sent, in a file beside its log, so that a later process can collect them."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -7,11 +8,11 @@ from typing import NamedTuple
 
 from fsspec.core import url_to_fs
 from inspect_ai.log import list_eval_logs
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import replacing_anywhere
-from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries, was_cancelled
+from inspect_mrcr.inspect_adapter.log_archive import read_summaries, was_cancelled
 from inspect_mrcr.runtime.own_runs import own_run
 
 FORMAT = 1
@@ -33,11 +34,8 @@ class SentBatch(BaseModel):
     """By their ids in the batch."""
 
 
-class _Versioned(BaseModel):
+class BatchRecord(BaseModel):
     format: int
-
-
-class BatchRecord(_Versioned):
     batches: list[SentBatch] = []
     given_up: list[str] = []
     """The requests, of this log or an earlier one, that the provider failed or that `--force` left behind."""
@@ -72,9 +70,9 @@ def _records_in(log_folder: str, task_ids: Collection[str] | None) -> Iterator[t
 
 def _parsed(content: bytes, location: str) -> BatchRecord:
     try:
-        check_format(_Versioned.model_validate_json(content).format, FORMAT, location)
+        check_format(json.loads(content)["format"], FORMAT, location)
         return BatchRecord.model_validate_json(content)
-    except ValidationError as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise MrcrError(
             f"{location} is damaged, so the batches that it lists can't be collected. Restore it, or else delete it "
             "and run `mrcr resume LOGS --force` to buy their rows again."

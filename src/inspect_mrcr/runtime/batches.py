@@ -15,21 +15,20 @@ from inspect_ai.model import Model
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
+from inspect_mrcr.inspect_adapter.attempts import Attempt
+from inspect_mrcr.inspect_adapter.batcher import BatchApi, Body, batching, service_of
+from inspect_mrcr.inspect_adapter.clients import provider_client
+from inspect_mrcr.providers.table import TRANSPORT_CONFIG, provider_facts, provider_of
+from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.runtime.batch_jobs import Job, Jobs, LostBatchError, has_failed
 from inspect_mrcr.runtime.batch_record import SentBatch, SentRequest, uncollected_batches
-from inspect_mrcr.runtime.classify import quote
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt
-from inspect_mrcr.runtime.inspect_adapter.batcher import BatchApi, Body, batching, service_of
-from inspect_mrcr.runtime.inspect_adapter.clients import provider_client
-from inspect_mrcr.runtime.providers.table import TRANSPORT_CONFIG, provider_facts, provider_of
-from inspect_mrcr.runtime.responses import read_error
+from inspect_mrcr.runtime.received import read_error
+from inspect_mrcr.scoring.classify import quote
 
 NO_BATCHES = "Inspect sends no batches to this provider, so --batch does nothing and saves nothing."
 # A request that the provider refuses for its output cap, or for an option, is sent again with another.
 MOST_TRIES_AHEAD = 8
 
-Key = tuple[str, int]
-"""A row's id, and an epoch."""
 Batching = Callable[[Attempt], AbstractContextManager[None]]
 """It is entered for each attempt, and takes the requests that the provider would batch."""
 
@@ -83,25 +82,25 @@ class _Request:
     job: Job
     name: str
     body_sha256: str | None = None
-    """Not known for one of an earlier process."""
+    """None if an earlier process sent it."""
 
     @property
     def result(self) -> object:
         return (self.job.results or {}).get(self.name)
 
     def serves(self, fingerprint: str, body: Body) -> bool:
-        """A failure says nothing of another body, which may lack what was refused."""
+        """Whether its result answers this request. A failure counts only for the very same body."""
         if self.job.sent.requests[self.name].fingerprint != fingerprint + body.api.endpoint:
             return False
         return self.body_sha256 == body.sha256 or not has_failed(self.result)
 
 
 class _Unsent(BaseException):
-    """Ends a rehearsal. Not an `Exception`, which would pass for the provider's."""
+    """Stops a call before its request. It is no `Exception`, which would be taken for the provider's."""
 
 
 class Batches:
-    """A run's requests whose results have not yet been given to their rows."""
+    """A run's batched requests, until their results have been given to their rows."""
 
     def __init__(self, jobs: Jobs, earlier: list[SentBatch], buys_lost: bool) -> None:
         self._jobs, self._buys_lost = jobs, buys_lost
@@ -117,7 +116,7 @@ class Batches:
         return lambda attempt: batching(attempt, partial(self._reply, key, _fingerprint(attempt)))
 
     async def send_ahead(self, key: Key, rehearse: Callable[[Batching], Awaitable[object]]) -> None:
-        """Sends a row's request and waits for its result, before the row starts. So its conversation is not held.
+        """Sends a row's request and waits for its result before the row starts, so its chat is not held in memory.
 
         `rehearse` makes the row's call just as the row will. It is stopped at the first request that has no result.
         """
@@ -182,7 +181,7 @@ class Batches:
 
 
 def _fingerprint(attempt: Attempt) -> str:
-    """Of the attempt before it gets our output cap and options, which may differ from one process to the next."""
+    """A hash of what the attempt asks. It leaves out our output cap and options, which a resume may change."""
     settings = attempt.config.model_dump(mode="json", exclude_none=True, exclude=TRANSPORT_CONFIG)
     parts = [attempt.model, json.dumps(settings, sort_keys=True, separators=(",", ":"))]
     parts += [tool.name for tool in attempt.tools]

@@ -5,18 +5,17 @@ OpenAI, Azure and OpenRouter all take that option, but a gateway or a deployment
 
 from dataclasses import replace
 
-from inspect_mrcr.runtime import faults
-from inspect_mrcr.runtime.classify import Rejection, classify_response
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Received, Send
-from inspect_mrcr.runtime.providers.caching import writes_unasked
-from inspect_mrcr.runtime.providers.servers.server import output_of
-from inspect_mrcr.runtime.responses import read_response
+from inspect_mrcr.inspect_adapter.attempts import Attempt, Received, Send
+from inspect_mrcr.providers.caching import writes_unasked
+from inspect_mrcr.runtime.received import output_of, read_response
+from inspect_mrcr.scoring import faults
+from inspect_mrcr.scoring.classify import Rejection, classify_response
 
 OPTION = "prompt_cache_options"
 
 
 class ExplicitMode:
-    """What a run has learnt of that option."""
+    """Sends that option, until the host turns out to refuse it."""
 
     def __init__(self) -> None:
         self._is_taken: bool | None = None
@@ -37,7 +36,7 @@ class ExplicitMode:
         return again
 
     def will_stop_writes(self) -> bool:
-        """Whether the option is only now being tried."""
+        """Whether the run has just learnt that its model needs the option, and has yet to try it."""
         return self._is_behind_alias and self._is_taken is None
 
     def _is_wanted(self, attempt: Attempt) -> bool:

@@ -1,4 +1,4 @@
-"""What a log would have us do if it were run again, and that someone else could turn against the user."""
+"""What running a log again would do that its author could abuse, such as sending a key or running code."""
 
 import json
 import os
@@ -13,9 +13,9 @@ from inspect_ai.model import Model
 
 from inspect_mrcr._util.files import file_sha256
 from inspect_mrcr._util.redaction import clean_address, clean_settings, is_secret
+from inspect_mrcr.providers.model_facts import address_from_environment, address_variable, same_for_one_server
+from inspect_mrcr.providers.table import account_of, provider_facts, usual_address
 from inspect_mrcr.runtime.own_runs import OwnRun, own_run, remember_run, trust
-from inspect_mrcr.runtime.providers.model_facts import address_from_environment, address_variable, same_for_one_server
-from inspect_mrcr.runtime.providers.table import account_of, provider_facts, usual_address
 
 # Any other `-M` argument may name a host, a file to load or code to run.
 _HARMLESS_ARGS = {
@@ -28,14 +28,14 @@ _HARMLESS_ARGS = {
 class Demand(NamedTuple):
     words: str
     keys: list[str]
-    """A run leaves them all as trusted, and any one shows that the user has run this before."""
+    """The names under which it is remembered. If any of them is trusted, the user has run this before."""
     given_by: str | None = None
-    """The flag that would take its place."""
+    """The flag with which the user can give it themselves."""
     is_in_environment: bool = False
 
 
 def remember_as_own(header: EvalLog, log_folder: str, model: Model, folders: list[str]) -> None:
-    """Called as a run starts. Whoever started it has chosen all that it demands."""
+    """Trusts all that a run's log asks for, as that run starts. The user has chosen it, after all."""
     task_id, address = header.eval.task_id, address_from_environment(model)
     demands = demands_of(header, header.eval.model_base_url or address, list(map(Path, folders)))
     trust(key for demand in demands for key in demand.keys)

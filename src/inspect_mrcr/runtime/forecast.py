@@ -7,17 +7,17 @@ from typing import NamedTuple, Protocol
 
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.providers.caching import Caching, caching_of, has_explicit_mode, writes_unasked
+from inspect_mrcr.providers.model_facts import advertised_window, may_reason, token_ratio
+from inspect_mrcr.providers.prices import Price
+from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.providers.caching import Caching, caching_of, has_explicit_mode, writes_unasked
-from inspect_mrcr.runtime.providers.model_facts import advertised_window, may_reason, token_ratio
-from inspect_mrcr.runtime.providers.prices import Price
-from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.runtime.timing import Timing, Work
 
 # With no pilot, a model that can reason is allowed this many tokens of it for each row, on average.
 REASONING_ALLOWANCE = 8000
-# A pilot's token ratio is taken to be this good, and two tokenizers that are neither OpenAI's to differ this much.
+# The error that is allowed for in a pilot's token ratio, and between Gemini's tokenizer and another lab's.
 PILOT_RATIO_DOUBT, TOKENIZER_SPREAD = 0.02, 0.1
 # A repeat of a chat ends in up to this many tokens that are not cached: the last turn and the question.
 UNCACHED_TAIL = 1000
@@ -63,7 +63,7 @@ class Forecast:
     price: Price | None
     pilot: Measured | None
     is_deepminds: bool
-    """That set's rows are each one message, and their lengths are in Gemini's tokens."""
+    """In DeepMind's set each row is one message, and its length is in Gemini's tokens."""
     served_window: int | None = None
     """What the user or the server says, in place of the advertised one."""
     epochs: int = 1
@@ -80,7 +80,7 @@ class Forecast:
 
     @cached_property
     def ratio(self) -> Range:
-        """The model's tokens for each of the bins'."""
+        """The model's count of a prompt's tokens, over ours."""
         if self.pilot and self.pilot.token_ratio:
             return Range.around(self.pilot.token_ratio, PILOT_RATIO_DOUBT)
         least, most = token_ratio(self.model)
@@ -105,7 +105,7 @@ class Forecast:
         return entry.length * ratio <= (self.window or math.inf)
 
     def tokens(self, entries: list[Entry]) -> Usage:
-        """By the bins' count, with every cache hit that can be hoped for."""
+        """By our count, if every repeat of a chat is read from the cache."""
         fresh = read = written = output = 0
         for entry, requests in self._chats(entries, ratio=1):
             if self._caching(entry, requests) is Caching.NONE:
@@ -123,7 +123,7 @@ class Forecast:
         def total(price: Price, case: str, fit_ratio: float) -> float:
             return sum(self._chat_cost(price, *chat, case) for chat in self._chats(entries, fit_ratio))
 
-        # The least leaves out each row that may not fit. The most pays for each that may, at the dearest price.
+        # The least leaves out each row that may not fit. The most pays for each that may, at the highest price.
         prices = [price for price in (self.price, self.price.earlier, self.price.peak) if price]
         return Range(
             least=total(self.price, "least", self.ratio.most),
@@ -175,7 +175,7 @@ class Forecast:
         return price.dollars(first) + (requests - 1) * price.dollars(repeat)
 
     def _cached_share(self, caching: Caching, prompt: float) -> Range:
-        """The costs rise as this falls, so its `least` is the largest."""
+        """The share of a repeat that is read from the cache, in the cheapest, expected and costliest case."""
         surely = 0 if caching is Caching.LIKELY else max(0, 1 - UNCACHED_TAIL / prompt)
         seen = self.pilot.cached_share if self.pilot else None
         if seen is None:

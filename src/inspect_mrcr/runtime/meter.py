@@ -1,4 +1,4 @@
-"""Counts each attempt as it ends, and is asked before each one starts."""
+"""Counts what each attempt used, and holds back the attempts that a budget doesn't cover."""
 
 import math
 import time
@@ -9,20 +9,21 @@ from dataclasses import dataclass, field, replace
 import anyio
 from inspect_ai.util import suspend_working_limit
 
+from inspect_mrcr.inspect_adapter.attempts import Attempt, AttemptError, Received
+from inspect_mrcr.providers.model_facts import token_ratio
+from inspect_mrcr.providers.reported_usage import counts_in, with_counts, with_terms
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.classify import Reply, classify_response
-from inspect_mrcr.runtime.faults import Fault, may_be_billed
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError, Received
 from inspect_mrcr.runtime.output_cap import DEFAULT_OUTPUT_CAP
-from inspect_mrcr.runtime.providers.model_facts import token_ratio
-from inspect_mrcr.runtime.providers.reported_usage import counts_in, with_counts, with_terms
-from inspect_mrcr.runtime.responses import body_of, read_response
+from inspect_mrcr.runtime.received import read_response
+from inspect_mrcr.scoring.classify import Reply, classify_response
+from inspect_mrcr.scoring.faults import Fault, may_be_billed
+from inspect_mrcr.scoring.responses import body_of
 
 BUDGET_SPENT = "The top-up's budget is spent. A larger one goes on from here."
 
 
 class Meter:
-    """Attempts run side by side only while the budget covers the worst of them all. Near its end they go singly."""
+    """A budget. Attempts run side by side only while it would cover the longest replies to them all."""
 
     def __init__(self, budget: float = math.inf, cost_of: Callable[[Usage], float] = lambda usage: 0) -> None:
         self._budget, self._cost_of = budget, cost_of
@@ -68,7 +69,7 @@ class Meter:
 
 
 class TimeMeter(Meter):
-    """Its budget is seconds from the first attempt. It counts tokens, to foresee attempts at the pace so far."""
+    """A budget of seconds from the first attempt. It judges how long attempts will take by their tokens."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__(seconds, cost_of=lambda usage: usage.sent)
@@ -89,22 +90,22 @@ class TimeMeter(Meter):
 
 
 @dataclass
-class Tab:
-    """One row's attempts, as they are put on the meter."""
+class RowMeter:
+    """Sends one row's attempts, and records what each of them used."""
 
     meter: Meter = field(default_factory=Meter)
-    terms: Usage = Usage("")  # noqa: RUF009 - it is frozen
-    """What all its requests have in common."""
+    template: Usage = Usage("")  # noqa: RUF009 - it is frozen
+    """What all its requests have in common, such as the model."""
     tokens_per_character: float = 0
     attempts: list[Usage] = field(default_factory=list)
 
-    def for_helper(self, model: str) -> "Tab":
-        """It adds to the same list of attempts."""
-        return replace(self, terms=Usage(model))
+    def for_helper(self, model: str) -> "RowMeter":
+        """For another model that the row's solver calls. It adds to the same list of attempts."""
+        return replace(self, template=Usage(model))
 
     async def send(self, attempt: Attempt) -> Received:
         """Every request leaves through here."""
-        request = replace(self.terms, sent=round(attempt.characters * self.tokens_per_character))
+        request = replace(self.template, sent=round(attempt.characters * self.tokens_per_character))
         least = replace(request, fresh=request.sent)
         most_prompt = round(request.sent * token_ratio(request.model)[1])
         most = replace(request, cache_write=most_prompt, output=attempt.config.max_tokens or DEFAULT_OUTPUT_CAP)

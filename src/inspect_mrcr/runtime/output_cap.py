@@ -11,16 +11,17 @@ from dataclasses import replace
 
 from inspect_ai.model import GenerateConfig, ModelOutput
 
+from inspect_mrcr.inspect_adapter.attempts import Attempt, Received, Send
 from inspect_mrcr.log_schema import DEFAULT_CAP_KEY, fact_in
+from inspect_mrcr.providers.reported_usage import counted_output_tokens
+from inspect_mrcr.providers.table import ServerKind
 from inspect_mrcr.rules.outcomes import Ending
-from inspect_mrcr.runtime import faults
-from inspect_mrcr.runtime.classify import Rejection, classify_response, quote
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, Received, Send
-from inspect_mrcr.runtime.providers.reported_usage import counted_output_tokens
-from inspect_mrcr.runtime.providers.servers.server import Server, output_of
-from inspect_mrcr.runtime.providers.table import ServerKind
+from inspect_mrcr.runtime.received import output_of, read_response
 from inspect_mrcr.runtime.request_history import RequestHistory
-from inspect_mrcr.runtime.responses import read_response, reasoning_text, reply_text
+from inspect_mrcr.runtime.servers.server import Server
+from inspect_mrcr.scoring import faults
+from inspect_mrcr.scoring.classify import Rejection, classify_response, quote
+from inspect_mrcr.scoring.responses import reasoning_text, reply_text
 
 # Room for long reasoning, and at 25 tokens a second it still ends within a client's half hour.
 DEFAULT_OUTPUT_CAP = 40_960
@@ -36,7 +37,7 @@ _NUMBER = re.compile(r"(?<![\w.-])\d{4,7}(?![\w-])")
 
 
 class CapSearch:
-    """For one call. A retry goes on from the reply that was cut, which has been paid for."""
+    """Finds the cap for one call. A retry goes on from the reply that was cut, which has been paid for."""
 
     def __init__(self, history: RequestHistory, send: Send) -> None:
         self._history = history
@@ -144,7 +145,7 @@ def _cap_that_cut(received: Received, window: int | None) -> int | None:
 
 
 def _is_no_better(again: Received, cut: Received) -> bool:
-    """With no cap, a host may go back to its own small one."""
+    """Whether the second try got no further. With no cap, a host may go back to its own small one."""
     if _refusal(again):
         return True
     new, old = _output_if_cut(again), output_of(cut)

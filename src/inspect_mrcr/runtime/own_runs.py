@@ -1,28 +1,33 @@
-"""What this user has run, kept in their home folder, where no log can forge it and a cleared cache doesn't lose it."""
+"""What this machine knows of the user's own runs, apart from their logs.
 
-from collections.abc import Iterable
+What they have run is kept in their home folder, where no log can forge it and a cleared cache doesn't lose it. A run
+that is going also holds a lock in the cache, which the system frees if it is killed.
+"""
+
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from inspect_mrcr._util.files import replacing, text_sha256
+from inspect_mrcr._util.files import cache_folder, has_locks, replacing, text_sha256
 
 
 class OwnRun(BaseModel):
-    """What a resume needs of a run, and its log should not give away."""
+    """What a resume needs to know of a run, and what its log should not give away."""
 
     folders: list[str] = []
-    """Those that a relative path in its log may be relative to, the likeliest first."""
+    """The folders that a relative path in its log may be relative to, the likeliest first."""
     log_folders: list[str] = []
-    """Those of a run that sends batches, whose retry may log to another."""
+    """Where a batched run has logged to. A retry may log elsewhere, and must find its batches."""
     address: str | None = None
-    """If it came from the environment."""
+    """The server's address, if it came from the environment."""
 
 
 def own_run(task_id: str) -> OwnRun:
-    """It is empty for someone else's."""
+    """An empty record if the run is someone else's."""
     with suppress(OSError, ValidationError):
         return OwnRun.model_validate_json(_path("runs", task_id).read_bytes())
     return OwnRun()
@@ -48,3 +53,45 @@ def trust(keys: Iterable[str]) -> None:
 def _path(kind: str, name: str) -> Path:
     """A file for each, so that runs on several machines need no lock."""
     return platformdirs.user_config_path("inspect-mrcr") / kind / text_sha256(name)[:32]
+
+
+def mark_as_running(eval_id: str) -> Callable[[], None]:
+    """Returns the function that ends the mark."""
+    mark = _mark(eval_id)
+    lock = FileLock(f"{mark}.lock", timeout=0)
+    with suppress(OSError):  # a cache that can't be written must not stop a run
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        if has_locks(mark.parent):
+            lock.acquire()
+            mark.touch()
+
+    def end() -> None:
+        lock.release()
+        with suppress(OSError):
+            mark.unlink()
+            Path(lock.lock_file).unlink()
+
+    return end
+
+
+def mark_as_dead(eval_id: str) -> None:
+    """For a run that has ended here without closing its log. It leaves the mark that a killed one does."""
+    with suppress(OSError):
+        _mark(eval_id).touch()
+
+
+def is_running(eval_id: str) -> bool | None:
+    """None if that can't be known, as for a run on another machine, or where there are no locks."""
+    if not _mark(eval_id).exists():
+        return None
+    if not has_locks(_mark(eval_id).parent):
+        return None
+    try:
+        with FileLock(f"{_mark(eval_id)}.lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def _mark(eval_id: str) -> Path:
+    return cache_folder() / "running" / text_sha256(eval_id)[:32]

@@ -1,19 +1,25 @@
-"""Progress by tokens, since rows differ 200-fold in length and a count of them says little."""
+"""What a run says of itself: its size and price as it starts, and then its progress."""
 
 import time
 from collections import Counter
 from statistics import fmean
 
 from inspect_ai.log import EvalSpec
+from inspect_ai.model import Model, get_model_info
 from inspect_ai.util import display_counter, display_type
 from rich.markup import escape
 
 from inspect_mrcr._util.console import duration, notify, printable
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.log_schema import RECORD_KEY
+from inspect_mrcr.providers.model_facts import chosen_address
+from inspect_mrcr.providers.price_book import PriceBook, inspects_price
+from inspect_mrcr.runtime.forecast import Forecast, Range
 from inspect_mrcr.runtime.timing import Work, fit_timing
 
 SECONDS_BETWEEN_UPDATES, SECONDS_BETWEEN_LINES = 2, 60
+# A run is large if it has more prompt tokens than this, and more rows a bin than the smaller run that it suggests.
+LARGE_TOKENS, FEW_PER_BIN = 20_000_000, 5
 
 
 def run_name(spec: EvalSpec) -> str:
@@ -21,13 +27,15 @@ def run_name(spec: EvalSpec) -> str:
 
 
 def announce(name: str, news: str) -> None:
-    """The full-screen display keeps what is printed in a tab, so its footer has this until there is more to say."""
+    """The full-screen display hides what is printed, so its footer has this until there is more to say."""
     display_counter(escape(name), escape(news))
     if display_type() != "none":
         notify(f"{name}: {news}")
 
 
 class Progress:
+    """It goes by tokens, since rows differ 200-fold in length and a count of them says little."""
+
     def __init__(self, name: str, requests: list[Entry], window: int | None) -> None:
         """`requests` has an entry for each epoch. Rows beyond the window take no time, so they aren't counted."""
         self._name = name
@@ -88,3 +96,28 @@ class Progress:
 
 def _work(entry: Entry) -> Work:
     return Work.of(entry.prompt_tokens, entry.answer_tokens)
+
+
+def cost_of(requests: list[Entry], model: Model, is_deepminds: bool, window: int | None, batch: bool) -> Range | None:
+    """The range that `mrcr plan` would give. `window` is the one that the server says it has."""
+    address = chosen_address(model)
+    info = get_model_info(model)
+    given = inspects_price(info.cost.model_dump()) if info and info.cost else None
+    price = PriceBook({"": given} if given else {}).price_of(str(model), address)
+    return Forecast(str(model), address, price, None, is_deepminds, window, wants_batches=batch).cost(requests)
+
+
+def size_words(requests: list[Entry], cost: Range | None) -> str:
+    """`requests` has an entry for each epoch of each row."""
+    rows = len({entry.id for entry in requests})
+    tokens = sum(entry.prompt_tokens for entry in requests)
+    words = f"{rows:,} rows" if rows > 1 else "1 row"
+    if len(requests) > rows:
+        words += f" in {len(requests):,} requests"
+    words += f" with {tokens:,} prompt tokens"
+    words += f", for {cost.in_dollars}." if cost else "."
+    if tokens > LARGE_TOKENS and rows > FEW_PER_BIN * len({entry.bin for entry in requests}):
+        words += f" For a smaller run, give -T per_bin={FEW_PER_BIN}."
+    elif tokens > LARGE_TOKENS:
+        words += " For a smaller run, choose shorter rows with -T bins=."
+    return words

@@ -26,7 +26,7 @@ def shared_by_runs(name: str, make: Callable[[], Shared]) -> Shared:
     return shared
 
 
-class TokenRoom:
+class TokenLimiter:
     """Lets rows in, in the order that they came, while their tokens are within a limit. A longer one goes alone."""
 
     def __init__(self) -> None:
@@ -60,14 +60,14 @@ class _Chat:
 
 
 class ChatQueue:
-    """A cache serves a prefix only once a request has written it, so one row of a chat leads and the rest follow."""
+    """Lets one row of each chat go first, and the others once the server has that chat in its cache."""
 
     def __init__(self, most_open: int) -> None:
         self._chats: dict[str, _Chat] = {}
         self._room = anyio.Semaphore(most_open)
 
     async def enter(self, name: str, releases: list[Release]) -> bool:
-        """Waits for the row's turn, and says whether it follows. What it adds to `releases` must be called."""
+        """Waits for the row's turn, and returns whether its chat is cached. The caller must call `releases`."""
         chat = self._chats.setdefault(name, _Chat())
         chat.rows += 1
         releases.append(lambda: self._leave(chat))

@@ -10,10 +10,10 @@ from inspect_ai.util import suspend_working_limit
 
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.cache_writes import ExplicitMode
-from inspect_mrcr.runtime.faults import Fault
 from inspect_mrcr.runtime.queueing import shared_by_runs
+from inspect_mrcr.scoring.faults import Fault
 
-# One or two rows may fail for reasons of their own.
+# A server counts as down once so many rows have failed. One or two may fail for reasons of their own.
 ROWS_THAT_PROVE_IT = 3
 NO_ANSWER = "the server has answered nothing for as long as a row's retries last"
 RETRYING = (
@@ -29,7 +29,7 @@ class Outage:
         self._faults: list[Fault] = []
         self._proof: set[str | None] = set()
         self.lasting_fault: Fault | None = None
-        """What a request used up its retries on, with no answer to any other meanwhile."""
+        """The fault on which a request used up its retries, while no other request was answered."""
         self.stop_reason: str | None = None
 
     def note_answer(self) -> None:
@@ -45,7 +45,7 @@ class Outage:
         self._stop_if_proven()
 
     def note_given_up(self, faults: list[Fault]) -> None:
-        """`faults` are all that a request met before one of Inspect's limits, or of ours, ended its retries."""
+        """A request has run out of retries. `faults` are those of all its attempts."""
         if not (faults and faults[-1].kind.may_be_outage):
             return
         has_seen_no_answer = any(fault is faults[0] for fault in self._faults)
@@ -60,13 +60,11 @@ class Outage:
 
 @dataclass
 class RequestHistory:
-    """What a run has learnt from its requests."""
-
     warn: Callable[[str], None]
     longest_answered: int = 0
     """The characters in the longest request that it has answered."""
     shortest_overflow: float = math.inf
-    """In characters too."""
+    """The characters in the shortest request that was too long."""
     output_limit: int | None = None
     """The largest `max_tokens` that the model takes, once a refusal has named it."""
     explicit_mode: ExplicitMode = field(default_factory=ExplicitMode)

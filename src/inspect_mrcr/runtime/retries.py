@@ -9,23 +9,23 @@ from functools import partial
 import anyio
 from inspect_ai.model import Model, ModelOutput
 
+from inspect_mrcr.inspect_adapter.attempts import Attempt, AttemptError, Received, Send, intercepting
+from inspect_mrcr.inspect_adapter.patches import holding
+from inspect_mrcr.providers.model_facts import model_address, server_name
+from inspect_mrcr.providers.table import ServerKind
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.runtime.answerers import answerer_of
 from inspect_mrcr.runtime.batches import Batching
-from inspect_mrcr.runtime.classify import Rejection, Reply, classify_response
-from inspect_mrcr.runtime.faults import SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, AttemptError, Received, Send, intercepting
-from inspect_mrcr.runtime.inspect_adapter.patches import holding
-from inspect_mrcr.runtime.meter import Tab
+from inspect_mrcr.runtime.meter import RowMeter
 from inspect_mrcr.runtime.output_cap import CapSearch
-from inspect_mrcr.runtime.providers.model_facts import model_address, server_name
-from inspect_mrcr.runtime.providers.servers.address import proxy_advice
-from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
-from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME
-from inspect_mrcr.runtime.providers.table import ServerKind
+from inspect_mrcr.runtime.received import output_with_ending, read_response
 from inspect_mrcr.runtime.request_history import RETRYING, RequestHistory
-from inspect_mrcr.runtime.responses import output_with_ending, read_response
+from inspect_mrcr.runtime.servers.address import proxy_advice
+from inspect_mrcr.runtime.servers.discovery import ServerLookup
+from inspect_mrcr.runtime.servers.server import ONE_AT_A_TIME
+from inspect_mrcr.scoring.classify import Rejection, Reply, classify_response
+from inspect_mrcr.scoring.faults import SHARED_WINDOW_FULL, TIMED_OUT, UNREACHABLE, Fault
 
 # Texts of one length differ by up to a tenth in tokens.
 CLEARLY_LONGER = 1.25
@@ -46,19 +46,19 @@ class RetryPolicy:
     on_answerer: Callable[[Answerer, ModelOutput], None] = lambda answerer, output: None
     last_fault: Fault | None = None
     """Why the latest attempt failed, if it did."""
-    tab: Tab = field(default_factory=Tab)
+    row_meter: RowMeter = field(default_factory=RowMeter)
     batching: Batching = lambda attempt: nullcontext()
 
     def intercept(self, model: Model) -> AbstractContextManager[Send]:
-        """Another model, such as a solver's helper, is metered under its own name and says nothing of the run's."""
+        """Sends one call. A call to another model is metered under that name, and its faults are kept apart."""
         if str(model) == str(self.model) and model_address(model) == model_address(self.model):
             return _Call(self).under_way()
-        history, tab = RequestHistory(warn=lambda message: None), self.tab.for_helper(str(model))
-        return _Call(RetryPolicy(model, history, tab=tab, batching=self.batching)).under_way()
+        history, row_meter = RequestHistory(warn=lambda message: None), self.row_meter.for_helper(str(model))
+        return _Call(RetryPolicy(model, history, row_meter=row_meter, batching=self.batching)).under_way()
 
     async def rehearse(self, attempt: Attempt, batching: Batching) -> None:
-        """Makes one attempt's requests, which `batching` must take. They are neither metered nor judged."""
-        await _Call(replace(self, tab=Tab(), batching=batching)).send(attempt)
+        """Makes an attempt only so that `batching` can take its requests. They are not metered or classified."""
+        await _Call(replace(self, row_meter=RowMeter(), batching=batching)).send(attempt)
 
 
 _policy: ContextVar[RetryPolicy | None] = ContextVar("mrcr_retry_policy", default=None)
@@ -70,7 +70,7 @@ def current_policy() -> RetryPolicy | None:
 
 @contextmanager
 def applying(policy: RetryPolicy) -> Iterator[RetryPolicy]:
-    """To the calls that this async task, and any that it starts, makes to any model."""
+    """Applies the policy to the calls that this async task, and any that it starts, makes to any model."""
     with holding(_policy, policy), intercepting(policy.intercept):
         yield policy
 
@@ -81,7 +81,7 @@ class _Call:
     def __init__(self, policy: RetryPolicy) -> None:
         self._policy = policy
         self._history = policy.history
-        self._caps = CapSearch(policy.history, partial(policy.history.explicit_mode.send, policy.tab.send))
+        self._caps = CapSearch(policy.history, partial(policy.history.explicit_mode.send, policy.row_meter.send))
         self._faults: list[Fault] = []
 
     @contextmanager
@@ -153,7 +153,7 @@ class _Call:
             self._policy.lookup.note_outage()
 
     def _advice(self, fault: Fault, response: Reply | Rejection, received: Received) -> str:
-        """A model's server sends its errors as JSON. A page of text, or no connection, may be a proxy's doing."""
+        """A hint about the proxy, if the error may be its doing. A model's server sends its errors as JSON."""
         is_page = isinstance(response, Rejection) and response.status and isinstance(response.body, str)
         if not (is_page or fault.kind is UNREACHABLE):
             return ""

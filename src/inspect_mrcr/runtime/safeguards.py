@@ -12,14 +12,13 @@ from pydantic import TypeAdapter
 from inspect_mrcr._util.redaction import clean_address
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows
-from inspect_mrcr.log_schema import RETRY_KEY, Attempts
+from inspect_mrcr.inspect_adapter.attempts import AttemptError
+from inspect_mrcr.inspect_adapter.task_parts import keeping_safeguards, model_being_evaluated
+from inspect_mrcr.inspect_adapter.typed_paths import Guess
+from inspect_mrcr.log_schema import RETRY_KEY
 from inspect_mrcr.options.task_options import RunOptions
+from inspect_mrcr.providers.model_facts import address_from_environment, own_server
 from inspect_mrcr.rules.usage import Usage, summed
-from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError
-from inspect_mrcr.runtime.inspect_adapter.task_parts import keeping_safeguards, model_being_evaluated
-from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess
-from inspect_mrcr.runtime.meter import Tab
-from inspect_mrcr.runtime.providers.model_facts import address_from_environment, own_server
 from inspect_mrcr.runtime.request_history import RequestHistory
 from inspect_mrcr.runtime.retries import RetryPolicy, applying, current_policy
 from inspect_mrcr.runtime.scheduling import PromptOf
@@ -50,7 +49,7 @@ def with_safeguards(
 
 
 def server_identity() -> dict[str, str]:
-    """People serve many checkpoints under one name, and `eval-set` would take them all for the first."""
+    """The address of the user's own server, by which `eval-set` can tell checkpoints with one name apart."""
     model = model_being_evaluated()
     server = own_server(model) if model else None
     return {"server": server} if server else {}
@@ -106,22 +105,16 @@ async def _finish_row(state: TaskState, slim_log: bool) -> None:
 
 
 def _note_the_ending(state: TaskState, run: LiveRun) -> None:
-    _note_usage(state, run.scheduler.release(str(state.sample_id), state.epoch))
-    state.metadata |= asdict(run.answerers.release(str(state.sample_id), state.epoch))
+    key = str(state.sample_id), state.epoch
+    if attempts := run.scheduler.release(*key):
+        state.metadata["attempt_usage"] = _USAGE.dump_python(summed(attempts), exclude_defaults=True)
+    state.metadata |= asdict(run.answerers.release(*key))
     if run.scheduler.batches:
-        state.metadata["batch_requests"] = run.scheduler.batches.collected.pop((str(state.sample_id), state.epoch), [])
+        state.metadata["batch_requests"] = run.scheduler.batches.collected.pop(key, [])
     was_answered = not state.output.empty and state.output.stop_reason != "model_length"
-    run.progress.finish(str(state.sample_id), state.epoch, was_answered)
+    run.progress.finish(*key, was_answered)
     # The window is noted only now, since a reply may have disproved it.
     server = run.lookup.server
     if server.kind:
         state.metadata["server"] = server.kind.value
         state.metadata["window"] = server.window
-
-
-def _note_usage(state: TaskState, tab: Tab) -> None:
-    brief = Attempts.of([usage for usage in tab.attempts if usage.model == tab.terms.model])
-    if brief not in (Attempts(), Attempts(answered=1)):
-        state.metadata["attempts"] = brief.model_dump(exclude_defaults=True)
-    if tab.attempts:
-        state.metadata["attempt_usage"] = _USAGE.dump_python(summed(tab.attempts), exclude_defaults=True)

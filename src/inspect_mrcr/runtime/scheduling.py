@@ -11,33 +11,33 @@ from inspect_ai.log import EvalSpec
 from inspect_ai.model import ChatMessage, Model, ModelOutput
 
 from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.inspect_adapter.attempts import Attempt, hand_over_calls
+from inspect_mrcr.inspect_adapter.batcher import first_attempt
+from inspect_mrcr.inspect_adapter.provider_settings import chosen_cache_lifetime, for_an_hour
+from inspect_mrcr.inspect_adapter.running_eval import Start
+from inspect_mrcr.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.options.task_options import RunOptions
+from inspect_mrcr.providers.caching import Caching, Reuse, caching_of, mark_for_cache
+from inspect_mrcr.providers.model_facts import server_name, token_ratio
+from inspect_mrcr.providers.reported_usage import counted_prompt_tokens
+from inspect_mrcr.providers.table import ServerKind
 from inspect_mrcr.rules.prompt_cuts import PromptCounts, PromptSize
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.batches import Batches, Batching
-from inspect_mrcr.runtime.cut_checks import note_count
-from inspect_mrcr.runtime.inspect_adapter.attempts import Attempt, hand_over_calls
-from inspect_mrcr.runtime.inspect_adapter.batcher import first_attempt
-from inspect_mrcr.runtime.inspect_adapter.provider_settings import chosen_cache_lifetime, for_an_hour
-from inspect_mrcr.runtime.inspect_adapter.running_eval import Start
-from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
-from inspect_mrcr.runtime.meter import Meter, Tab
-from inspect_mrcr.runtime.providers.caching import Caching, Reuse, caching_of, mark_for_cache
-from inspect_mrcr.runtime.providers.model_facts import server_name, token_ratio
-from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
-from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
-from inspect_mrcr.runtime.providers.servers.server import ONE_AT_A_TIME
-from inspect_mrcr.runtime.providers.table import ServerKind
+from inspect_mrcr.runtime.meter import Meter, RowMeter
 from inspect_mrcr.runtime.queueing import (
     LONG_ROW_TOKENS,
     ChatQueue,
     Release,
-    TokenRoom,
+    TokenLimiter,
     shared_by_runs,
     wait_for_idle_moment,
 )
 from inspect_mrcr.runtime.request_history import RequestHistory
 from inspect_mrcr.runtime.retries import RetryPolicy, applying
+from inspect_mrcr.runtime.servers.discovery import ServerLookup
+from inspect_mrcr.runtime.servers.server import ONE_AT_A_TIME
+from inspect_mrcr.scoring.request_checks import note_count
 
 # Where Inspect's adaptive concurrency starts.
 USUAL_CONNECTIONS = 20
@@ -107,7 +107,7 @@ class Scheduler:
         return place if epoch == 1 else place + self._rows_ahead, epoch
 
     async def wait_for_turn(self, row: str, epoch: int) -> None:
-        """`release` must follow, whatever happens."""
+        """The caller must call `release` afterwards, whatever happens."""
         if (row, epoch) in self._turns:
             return
         entry = self._entries[row]
@@ -116,7 +116,7 @@ class Scheduler:
         turn = self._turns[row, epoch] = _Turn(policy)
         if self._batch_tokens:
             # The limit is the account's, and is in the model's own tokens.
-            enqueued = shared_by_runs(f"tokens enqueued for {self._model}", TokenRoom)
+            enqueued = shared_by_runs(f"tokens enqueued for {self._model}", TokenLimiter)
             limit = self._batch_tokens / token_ratio(str(self._model))[1]
             await enqueued.enter(entry.prompt_tokens, limit, turn.releases)
         if self.batches:
@@ -140,27 +140,27 @@ class Scheduler:
 
         if not self.meter.has_budget:  # a budget is asked only once the row has started
             await batches.send_ahead((entry.id, epoch), rehearse)
-        in_memory = shared_by_runs("batched tokens in memory", TokenRoom)
+        in_memory = shared_by_runs("batched tokens in memory", TokenLimiter)
         await in_memory.enter(entry.prompt_tokens, BATCHED_TOKENS_IN_MEMORY, turn.releases)
 
-    def release(self, row: str, epoch: int) -> Tab:
-        """Ends the row's turn, and returns what it took."""
+    def release(self, row: str, epoch: int) -> list[Usage]:
+        """Ends the row's turn, and returns what its attempts used."""
         if not (turn := self._turns.pop((row, epoch), None)):
-            return Tab()
+            return []
         for release in turn.releases:
             release()
-        return turn.policy.tab
+        return turn.policy.row_meter.attempts
 
     def apply_policy(self, entry: Entry, epoch: int, characters: int) -> RetryPolicy:
-        """It holds for the row's requests until its turn ends."""
+        """Sets up the retries, the metering and the caching of the row's requests, until `release` is called."""
         if not (turn := self._turns.get((entry.id, epoch))):
             raise broken_assumption("asks before it starts each row")
         reuse = self._reuse(entry, characters)
         lifetime = chosen_cache_lifetime(self._model)
         lasts_an_hour = lifetime == "1h" if lifetime else self._wants_an_hour(entry, reuse)
-        terms = Usage(str(self._model), is_batched=self.is_batched, cache_lasts_an_hour=lasts_an_hour)
+        template = Usage(str(self._model), is_batched=self.is_batched, cache_lasts_an_hour=lasts_an_hour)
         policy = turn.policy
-        policy.tab = Tab(self.meter, terms, tokens_per_character=entry.prompt_tokens / max(1, characters))
+        policy.row_meter = RowMeter(self.meter, template, tokens_per_character=entry.prompt_tokens / max(1, characters))
         policy.prepare = partial(self._prepare, entry, reuse)
         policy.on_reply = partial(self._note_reply, entry, reuse, turn.expects_hit)
         applied = ExitStack()

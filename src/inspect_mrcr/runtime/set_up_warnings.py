@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from inspect_mrcr.data.indexing import Entry
-from inspect_mrcr.log_schema import SampleMetadata, ScoreMetadata
-from inspect_mrcr.rules.outcomes import Outcome
-from inspect_mrcr.rules.problems import ScoredReply, problems_of
-from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
+from inspect_mrcr.log_schema import SampleMetadata, ScoreMetadata, scores_by_metric
+from inspect_mrcr.rules.outcomes import Outcome, problem_of
+from inspect_mrcr.runtime.servers.discovery import ServerLookup
 
 # Reasoning is said to use up the output cap once it has done so in this many rows, and in this share of them.
 MANY_ROWS, LARGE_SHARE = 3, 0.2
@@ -44,5 +43,6 @@ class SetUpWarnings:
             yield PROMPTS_ARE_CUT
         if found.cut_in_reasoning:  # a few of those are no fault of the set-up
             return
-        reply = ScoredReply(found.outcome, ratio, sample.asked_needle, found.returned_needle, found.stray_opening)
-        yield from (problem.words() for problem in problems_of(reply))
+        scores = scores_by_metric(ratio, found, sample.asked_needle)
+        if problem := problem_of(found.outcome, scores, found.stray_opening):
+            yield problem.words()

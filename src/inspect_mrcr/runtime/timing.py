@@ -14,12 +14,12 @@ Period = tuple[float, float]
 
 
 class Work(NamedTuple):
-    """A request's time is a weighted sum of these."""
+    """What a request's time depends on. It is a weighted sum of these."""
 
     written: float
     read: float
     pairs: float
-    """Each token that is read attends to all those before it, so time grows faster than length."""
+    """The square of the prompt's length. Each token attends to all before it, so time grows faster than length."""
 
     @classmethod
     def of(cls, prompt_tokens: float, output_tokens: float, cached_tokens: float = 0) -> "Work":
@@ -55,9 +55,10 @@ def fit_timing(timed: Sequence[tuple[Work, float]]) -> Timing | None:
 
 
 def fit_overlapping(periods: Sequence[Period], known_work: Mapping[int, Work]) -> Timing | None:
-    """A request's time includes its wait for others. Logs don't show how a server queues, so the best fit decides.
+    """Fits requests that ran at the same time, and so may have waited for each other.
 
-    `known_work` is by place in `periods`. The times that it foresees add up to the time of a whole run.
+    Logs don't show how a server queues, so several ways are tried, and the best fit is kept. `known_work` is by place
+    in `periods`. The times that the result predicts add up to the time of a whole run.
     """
     readings = [_shared_equally(periods), *(_queued(periods, slots) for slots in SLOTS)]
     busy = busy_seconds(periods)

@@ -17,6 +17,16 @@ from inspect_ai.util import EarlyStop
 from inspect_mrcr._util.errors import MrcrError, in_locale
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.data.run_record import shares_by_bin
+from inspect_mrcr.inspect_adapter.running_eval import (
+    join_tables,
+    list_package,
+    log_location,
+    start_rows_in_order,
+    tag_unscored,
+)
+from inspect_mrcr.inspect_adapter.sigterm import cancel_on_sigterm
+from inspect_mrcr.inspect_adapter.typed_paths import Guess, likely_folders
+from inspect_mrcr.inspect_adapter.versions import broken_assumption
 from inspect_mrcr.log_schema import (
     IMPORTED_PROVIDER,
     NOT_OWN,
@@ -31,32 +41,26 @@ from inspect_mrcr.log_schema import (
 from inspect_mrcr.metrics import side_grades
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.options.task_options import RunOptions
+from inspect_mrcr.providers.model_facts import advertised_window
+from inspect_mrcr.providers.table import provider_of
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS
 from inspect_mrcr.runtime.answerers import AnswererWatch
 from inspect_mrcr.runtime.batches import NO_BATCHES, open_batches
 from inspect_mrcr.runtime.demands import has_default_solver, remember_as_own
-from inspect_mrcr.runtime.faults import LOST_BATCH, Fault
-from inspect_mrcr.runtime.inspect_adapter.live_log import join_tables, list_package, tag_unscored
-from inspect_mrcr.runtime.inspect_adapter.running_eval import log_location, start_rows_in_order
-from inspect_mrcr.runtime.inspect_adapter.sigterm import cancel_on_sigterm
-from inspect_mrcr.runtime.inspect_adapter.typed_paths import Guess, likely_folders
-from inspect_mrcr.runtime.inspect_adapter.versions import broken_assumption
-from inspect_mrcr.runtime.liveness import mark_as_running
 from inspect_mrcr.runtime.meter import BUDGET_SPENT, Meter
-from inspect_mrcr.runtime.progress import Progress, announce, run_name
-from inspect_mrcr.runtime.providers.model_facts import advertised_window
-from inspect_mrcr.runtime.providers.servers.discovery import ServerLookup
-from inspect_mrcr.runtime.providers.table import provider_of
-from inspect_mrcr.runtime.run_size import cost_of, size_words
+from inspect_mrcr.runtime.own_runs import mark_as_running
+from inspect_mrcr.runtime.progress import Progress, announce, cost_of, run_name, size_words
 from inspect_mrcr.runtime.scheduling import PromptOf, Scheduler
+from inspect_mrcr.runtime.servers.discovery import ServerLookup
 from inspect_mrcr.runtime.set_up_warnings import SetUpWarnings
+from inspect_mrcr.scoring.faults import LOST_BATCH, Fault
 
 logger = logging.getLogger(__name__)
 
 # Rows are taken from each bin in turn, so if the first eight fail alike, length is not the cause.
 FIRST_ROWS = 8
-_GO_ON = "Mend the cause, and `mrcr resume LOGS` runs only the rows that have no result."
+_GO_ON = "Fix the cause, and `mrcr resume LOGS` runs only the rows that have no result."
 _DATA_CHANGED = (
     "The data has changed since the log that is being resumed was written, so their rows can't be mixed. "
     "Give the earlier data to `mrcr resume LOGS -T data=`, or start a new run."
@@ -133,7 +137,10 @@ def warn_once_a_run(message: str) -> None:
 
 
 class RunWatch:
-    """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
+    """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run.
+
+    A command that starts a run, such as `mrcr resume`, uses the public attributes to steer it and to learn its end.
+    """
 
     def __init__(
         self, rows: SelectedRows, guess: Guess | None, options: RunOptions, scorers: list[Scorer], prompt_of: PromptOf
@@ -145,19 +152,19 @@ class RunWatch:
         self._scorers = scorers
         self._prompt_of = prompt_of
         self.other_log_folders: list[str] = []
-        """For a command that resumes a run: where its logs are, and so the records of its batches."""
+        """Where the run's earlier logs are, and so the records of its batches."""
         self.buys_lost_batches = False
-        """For a command that was given `--force`."""
+        """Whether rows are sent again if their batch can't be found, as with `--force`."""
         self.lost_batch: str | None = None
-        """For the command that started the run, if rows were left for that reason."""
+        """The error, if rows were left because their batch can't be found."""
         self.model_change: str | None = None
-        """For the command that started the run, if another model stopped it."""
+        """The reason, if the run stopped because another model answered."""
         self.outage: Fault | None = None
         """The fault of a server that is down. A command can set this before the run, and read it after."""
         self.meter: Meter | None = None
-        """For a command that has a budget."""
+        """The budget, if there is one."""
         self.on_warning: Callable[[str], None] = lambda message: None
-        """For a command that hides Inspect's display, and with it the warnings."""
+        """It is given each warning, since a command may hide Inspect's display."""
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         cancel_on_sigterm()

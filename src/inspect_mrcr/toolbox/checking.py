@@ -17,7 +17,7 @@ from inspect_mrcr.rules.conversation import Message, ordinal, read_conversation
 
 
 @dataclass(frozen=True)
-class Finding:
+class RowFault:
     index: int
     id: str
     file: str
@@ -33,7 +33,7 @@ class Audit:
     needles: list[int]
     rows: dict[str, int]
     """By bin."""
-    findings: list[Finding]
+    findings: list[RowFault]
 
 
 def check_data(
@@ -44,11 +44,7 @@ def check_data(
     revision: str | None = None,
     bins: Typed = None,
 ) -> Audit:
-    """Audit the rows that a task with these options would read. A file of mixed counts is audited whole.
-
-    Raises:
-        MrcrError: The source could not be read.
-    """
+    """Solve each row from its text and list what is wrong. The arguments are the flags of `mrcr check`."""
     options = parse_options(task or task_for(data), data=data, needles=needles, revision=revision, bins=bins)
     store = open_store(options)
     entries = store.entries
@@ -66,7 +62,7 @@ def check_data(
             problems = list(row_problems(messages, entry.answer, entry.prefix, entry.needles, entry.declared))
             if (first := first_with.setdefault(hash(tuple(messages)), entry.id)) != entry.id:
                 problems.append(("duplicate_row", f"its prompt is that of {first}"))
-            findings += [Finding(entry.index, entry.id, entry.file, *problem) for problem in problems]
+            findings += [RowFault(entry.index, entry.id, entry.file, *problem) for problem in problems]
             advance(1)
     provenance = store.provenance
     counts = sorted({entry.needles for entry in entries})
@@ -114,7 +110,7 @@ def row_problems(
         what = f"the {ordinal(texts.index(gold.strip()) + 1)} needle" if gold.strip() in texts else "no needle"
         if wanted and gold.strip() == wanted.text.strip():
             what = "that needle with other whitespace around it"
-        yield "wrong_gold", f"the question asks for the {ordinal(question.needle)}, and the gold is {what}"
+        yield "wrong_gold", f"the question asks for the {ordinal(question.needle)}, and the answer is {what}"
     if wanted and declared.get("desired_msg_index") not in (None, wanted.position - 1):
         yield (
             "wrong_index",

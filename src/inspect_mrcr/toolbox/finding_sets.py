@@ -18,7 +18,10 @@ from inspect_mrcr.toolbox.synthesis.gate_set import gate_set, lengths_of_gate_se
 def find_set(
     run: Run, role: str, bins: Iterable[Bin], data: str | None, set_folder: str
 ) -> tuple[dict[str, Any], SelectedRows]:
-    """The task's options that lead to it, and its rows. The gate's set is made in `set_folder`, if it isn't there."""
+    """The task options that load the run's set, and its rows.
+
+    `role` is what errors call the run. A set that `mrcr compare` made is made again in `set_folder`, if need be.
+    """
     measured = run.settings.measurement
     protocol = measured.lab_protocol
     labels = [bin.label for bin in sorted(bins)]

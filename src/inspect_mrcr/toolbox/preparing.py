@@ -36,13 +36,7 @@ def prepare_data(
 ) -> PreparedData:
     """Download and index one needle count, so that a run needs no network but the model's.
 
-    Args:
-        task: `mrcr` or `deepmind_mrcr_v2`. By default the one whose file names or columns `data` has.
-        data: As for the task.
-        needles: As for the task.
-        revision: As for the task.
-        bins: Which of DeepMind's bands to download. OpenAI's set is always prepared whole.
-        to: Also write a folder that works as `data=` with no network and no vocabulary.
+    The arguments are the flags that `mrcr prepare --help` explains.
     """
     rows = rows_for(task, data=data, needles=needles, revision=revision, bins=bins)
     for entry in rows.in_source:  # a damaged row is mended now, while there is still a network

@@ -1,4 +1,4 @@
-"""One reply's official score. It stands alone so that a training loop needs nothing of Inspect's."""
+"""One reply's official score. It imports nothing of Inspect, so a training loop needn't load that."""
 
 from typing import Literal
 

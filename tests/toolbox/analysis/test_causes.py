@@ -5,11 +5,11 @@ import random
 import pytest
 from support.scripted_runs import BINS, OVERFLOW, findings, make_run
 
-from inspect_mrcr.rules.outcomes import Outcome
-from inspect_mrcr.rules.problems import CUT_REPLIES, UNKNOWN_OPENINGS
+from inspect_mrcr.rules.outcomes import CUT_REPLIES, UNKNOWN_OPENINGS, Outcome
 from inspect_mrcr.toolbox.analysis.causes import Cause, WrongNeedles
-from inspect_mrcr.toolbox.analysis.losses import Loss
+from inspect_mrcr.toolbox.analysis.losses import PROMPT_CUT
 from inspect_mrcr.toolbox.analysis.run_scores import needle_and_depth
+from inspect_mrcr.toolbox.ledger.records import Status
 
 
 def lost_by(run, **options):
@@ -53,14 +53,14 @@ def test_the_causes_add_up_to_what_the_headline_lacks_as_it_is_printed(seed):
 def test_a_pattern_counts_only_the_wrong_needles_that_fit_it(offsets, needles, replies):
     run = make_run({"4k-8k": [0] * len(offsets)}, needles=needles)
     for result, offset in zip(run.results.values(), offsets, strict=True):
-        result.asked, result.returned = 4, 4 + offset
+        result.asked_needle, result.returned_needle = 4, 4 + offset
     assert {cause.way: cause.replies for cause in lost_by(run).causes} == replies
 
 
 def test_trouble_with_late_needles_is_no_decline_with_depth():
     run = make_run({"4k-8k": [float(row % 8 < 4) for row in range(80)]})
     for place, result in enumerate(run.results.values()):
-        result.depth = (result.asked + place // 8 / 4) / 11
+        result.depth = (result.asked_needle + place // 8 / 4) / 11
     parts = findings(run).table.lines[0].scores.split_by(needle_and_depth)
     assert len(parts) > 8
     assert {(asked, part.estimate.mean) for (asked, _), part in parts.items()} == {(n, n < 5) for n in range(1, 9)}
@@ -70,11 +70,11 @@ def test_trouble_with_late_needles_is_no_decline_with_depth():
     ("rows", "facts", "kinds"),
     [
         ([1, 0], {}, []),
-        ([1, OVERFLOW], {}, [Loss.OVERFLOW]),
-        ([1, None], {}, [Loss.NO_RESULT]),
-        ([1], {"prompt_cut": True}, [Loss.PROMPT_CUT]),
+        ([1, OVERFLOW], {}, [Status.OVERFLOW]),
+        ([1, None], {}, [Status.FAILED]),
+        ([1], {"prompt_cut": True}, [PROMPT_CUT]),
         ([0], {"diagnosis": Outcome.OUTPUT_CUT}, [CUT_REPLIES]),
-        ([0], {"diagnosis": Outcome.MISSING_PREFIX, "returned": 1}, [UNKNOWN_OPENINGS]),
+        ([0], {"diagnosis": Outcome.MISSING_PREFIX, "returned_needle": 1}, [UNKNOWN_OPENINGS]),
     ],
 )
 def test_the_kinds_of_loss(rows, facts, kinds):

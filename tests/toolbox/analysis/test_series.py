@@ -43,7 +43,7 @@ def test_labels_that_differ_only_in_a_date_are_one_line_over_time():
 def test_two_runs_are_only_compared():
     found = findings(night(1, 40), night(2, 80))
     assert found.trends == []
-    assert names(found.answer.leaders) == ["nightly 2026-12-01"]
+    assert names(found.conclusion.leaders) == ["nightly 2026-12-01"]
 
 
 def series_of(*runs):

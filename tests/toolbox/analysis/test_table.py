@@ -5,7 +5,7 @@ import random
 import pytest
 from support.scripted_runs import BINS, OVERFLOW, findings, make_run, names, values_of
 
-from inspect_mrcr.toolbox.analysis.values import Blank
+from inspect_mrcr.toolbox.ledger.records import Status
 
 
 def line_of(by_bin, source_rows=None, **options):
@@ -49,8 +49,8 @@ def test_a_short_window_never_looks_like_a_better_model():
 
 def test_a_blank_says_why():
     values = values_of(line_of({"4k-8k": [1], "8k-16k": [None], "16k-32k": [OVERFLOW]}))
-    assert [values[bin].why_blank for bin in BINS[:3]] == [None, Blank.NO_RESULT, Blank.TOO_LONG]
-    assert values_of(line_of({"4k-8k": [1]}))["auc_to_1m"].why_blank is Blank.NOT_ASKED
+    assert [values[bin].why_blank for bin in BINS[:3]] == [None, Status.FAILED, Status.TOO_LONG]
+    assert values_of(line_of({"4k-8k": [1]}))["auc_to_1m"].why_blank is Status.NOT_RUN
 
 
 @pytest.mark.parametrize(("overflow_is_zero", "mean"), [(False, (20 + 10 * 0.2) / 50), (True, (20 + 20 * 0.1) / 60)])

@@ -6,7 +6,7 @@ import pytest
 from support.running import mrcr_command
 from support.scripted_runs import BINS, make_run, named
 
-from inspect_mrcr.runtime.providers.price_book import PriceBook
+from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.toolbox.ledger.table_writer import row_records
 from inspect_mrcr.toolbox.report.columns import FOR_PROGRAMS
 

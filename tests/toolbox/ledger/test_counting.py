@@ -169,8 +169,8 @@ with patch(function, call_or_die):
 """
 # In the middle of the new file, before that takes the old one's place, and before the other logs are deleted.
 MOMENTS = [
-    ("inspect_mrcr.runtime.inspect_adapter.joined_log._copy_sample", 3),
-    ("inspect_mrcr.runtime.inspect_adapter.joined_log._as_json", 2),
+    ("inspect_mrcr.inspect_adapter.joined_log._copy_sample", 3),
+    ("inspect_mrcr.inspect_adapter.joined_log._as_json", 2),
     ("inspect_mrcr.toolbox.resuming.joining._tidy", 1),
 ]
 

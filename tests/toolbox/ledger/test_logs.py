@@ -14,9 +14,9 @@ from support.running import dollars, keep_last, mrcr_command, outcomes, own_task
 from support.scripted_logs import write_log
 
 from inspect_mrcr import mrcr, mrcr_samples, mrcr_scorer, report_table
-from inspect_mrcr.runtime.providers.price_book import PriceBook
-from inspect_mrcr.toolbox.analysis.bill import Bill
+from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.toolbox.ledger.reading import read_ledger
+from inspect_mrcr.toolbox.ledger.spending import Bill
 
 
 def test_a_solvers_arguments_tell_lines_apart():

@@ -15,8 +15,8 @@ WHOLE = make_run({"4k-8k": [1] * 100})
 
 def doubts(indexes, seed):
     keys = list(WHOLE.results)
-    saved = replace(WHOLE.saved, selections=[Selection(per_bin=len(indexes), seed=seed)])
-    return list(omissions_of(replace(WHOLE, results={keys[n]: WHOLE.results[keys[n]] for n in indexes}, saved=saved)))
+    results = {keys[n]: WHOLE.results[keys[n]] for n in indexes}
+    return list(omissions_of(replace(WHOLE, results=results, selections=[Selection(per_bin=len(indexes), seed=seed)])))
 
 
 @pytest.mark.parametrize("size", [1, 10, 50, 99, 100])

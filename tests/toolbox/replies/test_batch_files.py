@@ -19,7 +19,7 @@ from support.running import ids, mrcr_command, run
 from support.servers import BAD_LUCK, Raw
 
 from inspect_mrcr import MrcrError, export_rows, grade_replies, mrcr, report_rows
-from inspect_mrcr.toolbox.replies.batch_files import BATCH_APIS
+from inspect_mrcr.toolbox.replies.batch_files import BATCH_FORMATS
 
 ROWS = [make_row(n) for n in range(8)]
 WAYS = [
@@ -225,7 +225,7 @@ def test_a_response_in_an_unknown_form_is_refused_with_the_flag_that_reads_it(ki
     Path("results.jsonl").write_text(line, "utf-8")
     command = ["grade", "results.jsonl", "--name", "mine", "--data", "rows.jsonl"]
     refused = mrcr_command(*command)
-    assert refused.exit_code == 1
+    assert refused.exit_code == 2
     assert not Path("logs").exists()
     cure = shlex.split(refused.stderr.partition("add: ")[2])
     assert mrcr_command(*command, *cure).exit_code == 0
@@ -286,7 +286,7 @@ def test_a_retried_error_in_a_second_file_and_a_foreign_line():
 
 
 def test_requests_are_split_within_the_size_limit(monkeypatch):
-    monkeypatch.setitem(BATCH_APIS, "openai-batch", replace(BATCH_APIS["openai-batch"], most_bytes=9000))
+    monkeypatch.setitem(BATCH_FORMATS, "openai-batch", replace(BATCH_FORMATS["openai-batch"], most_bytes=9000))
     export_rows("requests.jsonl", data="rows.jsonl", for_api="openai-batch", model="gpt-5.4")
     files = sorted(Path().glob("requests*"))
     assert len(files) > 2

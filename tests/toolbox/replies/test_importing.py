@@ -279,7 +279,7 @@ inspect_mrcr.mrcr(data="demo", bins="4k-6k")"""
         ("a.json", "[{}, 7]", "item 2 is not"),
         ("a.json", "{}", "Inspect log"),
         ("a.jsonl", json.dumps({"id": IDS[0], "reply": {"choices": [7]}}), "a form that we don't know"),
-        ("a.jsonl", json.dumps({"id": IDS[0], "reply": {"choices": [{"message": 7}]}}), "not a whole response"),
+        ("a.jsonl", json.dumps({"id": IDS[0], "reply": {"choices": [{"message": 7}]}}), "not a complete response"),
     ],
 )
 def test_a_file_that_cannot_be_graded_writes_no_log(name, content, cause):

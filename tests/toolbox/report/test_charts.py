@@ -69,5 +69,5 @@ def test_without_the_extra_there_is_a_one_line_hint(monkeypatch):
     monkeypatch.delitem(sys.modules, "inspect_mrcr.toolbox.report.charts", raising=False)
     monkeypatch.delattr(inspect_mrcr.toolbox.report, "charts", raising=False)
     [hint] = mrcr_command("report", "logs", "--html", "report.html").stderr.splitlines()
-    assert '".[report]"' in hint
+    assert "pip install altair jinja2 vl-convert-python" in hint
     assert mrcr_command("report", "logs").exit_code == 0

@@ -64,7 +64,7 @@ def test_paired_differences_use_the_rows_that_both_scored():
     better = figures("lab/model [better]", baseline="lab/model [base]")
     assert better.loc["4k-8k", ["difference", "rows_paired"]].tolist() == pytest.approx([0.1, 3])
     assert "+0.100" in write_report("logs", baseline="BAS")
-    for name, message in (("lab/model", "fits several lines"), ("typo", r"No line is called typo.*\[base\]")):
+    for name, message in (("lab/model", "fits several runs"), ("typo", r"No run is called typo.*\[base\]")):
         with pytest.raises(MrcrError, match=message):
             report_table("logs", baseline=name)
 

@@ -103,7 +103,7 @@ def test_models_that_lose_in_the_same_way_share_a_sentence():
 def test_the_scores_by_needle_and_by_kind():
     run = make_run({"4k-8k": [1, 0.5, 0, 0, 1, 1, 1, 1, 0]})
     for result in run.results.values():
-        result.kind = "poem" if result.asked < 3 else "email"
+        result.kind = "poem" if result.asked_needle < 3 else "email"
     by_needle, by_kind = full_section(findings(run)).details[1:3]
     assert by_needle.header[1:3] == ["1st", "2nd"]
     assert by_needle.cells[0][1:3] == ["0.50 (2)", "0.50 (1)"]

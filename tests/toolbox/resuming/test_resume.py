@@ -117,7 +117,7 @@ def test_moved_data_is_taken_and_other_data_and_other_measurements_are_refused(s
         ("-T data=other.jsonl", "its content differs"),
         ("-T data=moved.jsonl -T seed=1", "another measurement"),
         ("-T data=moved.jsonl -M revision=2", "may change what the model answers"),
-        ("--line nobody", "No line is called"),
+        ("--line nobody", "No run is called"),
     ]:
         refused = mrcr_command("resume", "logs", *flags.split())
         assert refused.exit_code == 2
@@ -160,7 +160,7 @@ def test_a_task_of_the_users_own_is_refused(server):
 
     server.script = lambda request: BAD_LUCK
     run(mine(), **server.model(), limit=1)
-    with pytest.raises(MrcrError, match="can't be rebuilt"):
+    with pytest.raises(MrcrError, match="can't be resumed"):
         resume_runs("logs")
 
 

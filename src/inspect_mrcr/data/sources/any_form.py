@@ -52,7 +52,7 @@ def _loaded(path: Path, cache: str) -> Any:
     except Exception as error:  # each of its formats has errors of its own
         raise MrcrError(
             f"The datasets library could not read {path}: {str(error.__cause__ or error)[:300].strip()} "
-            "Mend it, or give one file of it as data=."
+            "Fix it, or give one file of it as data=."
         ) from error
 
 

@@ -78,7 +78,7 @@ def _find(path: Path, options: Options) -> Source | None:
             return local_source([found[count][None]], count, UP_TO_128K)
         if bins is None or bins[0].top <= 128 * K:
             raise MrcrError(
-                f"{path} has the upto_128K file and longer bands, which are separate measurements. "
+                f"{path} has the upto_128K file and files of longer rows, which are separate measurements. "
                 "Run bins=4k-128k and the longer bins one after the other."
             )
     wanted = wanted or sorted(bands)  # the selection will say which bins there are

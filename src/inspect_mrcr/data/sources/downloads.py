@@ -15,7 +15,7 @@ from inspect_mrcr._util.files import cache_lock, replacing
 
 _ADDRESS = re.compile(r"(?:hf://(?:datasets/)?)?(\w[\w.-]*/\w[\w.-]*)(?:@([^/]+))?(?:/(.*))?")
 _CANNOT_SAVE = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS)
-QUOTED_LENGTH = 300
+_QUOTED_LENGTH = 300
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def hub_errors(dataset: str) -> Iterator[None]:
                 f"Could not save the download: {said}. Free some space, or set HF_HOME to another folder."
             ) from error
         status = http_status(error)
-        cause = f"HTTP {status}" if status else f"{type(error).__name__}: {said[:QUOTED_LENGTH]}"
+        cause = f"HTTP {status}" if status else f"{type(error).__name__}: {said[:_QUOTED_LENGTH]}"
         if status == 429:
             cure = "Set HF_TOKEN, which raises the Hub's rate limit, or wait."
         elif status in (401, 403):

@@ -76,6 +76,6 @@ def read_rows(lab: Lab, path: Path) -> Iterator[SourceRow]:
         try:
             yield lab.read_row(cells)
         except BadCellError as error:
-            raise MrcrError(f"{where}: {error}. Mend or remove that row.") from error
+            raise MrcrError(f"{where}: {error}. Fix or remove that row.") from error
     if where is None:
         raise MrcrError(f"{path} has no rows. Copy it again, or give another file as data=.")

@@ -59,11 +59,11 @@ class Source:
     origin: Origin | None = None
     """What the files are taken to be, unless their content says otherwise."""
     stamp: str = ""
-    """Changes whenever a file does."""
+    """A text that changes whenever one of the files does."""
     bands: dict[str, Bin] = field(default_factory=dict)
-    """By file name, where each file is one band and can be used without the others."""
+    """By file name, the bin that the file holds. Only for DeepMind's set, which has a file for each."""
     is_publishers: bool = False
-    """Straight from its publisher, so a surprise in it is ours to live with."""
+    """It comes straight from its publisher, so a faulty row doesn't make it a custom set."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class Aggregate:
     bins: tuple[Bin, ...] | None
     """The bins that it needs, or None for whichever were scored."""
     is_shared: bool = False
-    """Over just the rows that no line's range or length filter left out, and so nobody's official figure."""
+    """It covers only the rows within every run's range and length filter, and so is no official figure."""
     span: Span | None = None
     """The lengths of a bin or a range."""
 
@@ -29,7 +29,7 @@ class Aggregate:
         return replace(self, name=f"{self.name}_shared", title=f"{self.title} (rows in range)", is_shared=True)
 
     def weights(self, stands_for: Mapping[Bin, float]) -> dict[Bin, float]:
-        """Given the source rows that each bin's scored rows stand for. Empty if a bin that it needs has none."""
+        """Each bin's weight, given how many of the set's rows it stands for. Empty if a bin has no score."""
         bins = self.bins or sorted(stands_for)
         if not set(bins) <= stands_for.keys():
             return {}

@@ -12,19 +12,20 @@ from inspect_mrcr.toolbox.analysis.statistics import Spread, Z, effective_rows, 
 FEWEST_ROWS = 2
 # A top-up first gives each bin enough rows and chats to show a collapse.
 FIRST_ROWS, FIRST_CHATS = 10, 3
-# It then adds this share of its information at a time.
+# Each later step adds this share of the information that the largest top-up would have.
 STEP = 0.05
-# Shared chats can be looked at as often as it likes, so it adds this share of those that it has, and a few more.
+# Where rows share chats, an extra look costs nothing. So a step adds this share of the chats so far, and a few more.
 CHATS_STEP, MORE_CHATS = 0.08, 2
-# Damage may be confined to a dear bin, so a top-up gives way to cost far less than precision alone would have it.
-# With the cost raised to this power, simulated verdicts took no longer and erred less.
+# Precision alone would buy few long rows, as they cost the most, and yet damage may be confined to those. So a top-up
+# raises each bin's cost to this power before it weighs them. In simulations, verdicts then took no longer and were
+# wrong less often.
 COST_POWER = 0.25
 # The mean square of a paired difference if two models disagree on a quarter of the rows.
 DISAGREEMENT = 0.25
 _POWER_Z = 0.8416  # 80%
 
 PerBin = dict[Bin, int]
-Lots = Mapping[Bin, Sequence[int]]
+GroupSizes = Mapping[Bin, Sequence[int]]
 """The sizes of the groups of rows that are bought together, such as a chat's, in the order of buying."""
 
 
@@ -40,20 +41,25 @@ def detectable_difference(weights: Mapping[Bin, float], rows: Mapping[Bin, int],
 
 
 class Allocation:
-    """All the rows, in the order of the precision that each buys for its price.
+    """All the rows, ordered by how much precision each buys for its price.
 
-    Every selection is a start of this one order, so a larger one contains the smaller.
+    A selection is the first so many rows of this order, so a larger one contains the smaller.
     """
 
     def __init__(
-        self, weights: Mapping[Bin, float], row_costs: Mapping[Bin, float], start: PerBin, lots: Lots, first: int = 0
+        self,
+        weights: Mapping[Bin, float],
+        row_costs: Mapping[Bin, float],
+        start: PerBin,
+        group_sizes: GroupSizes,
+        first: int = 0,
     ) -> None:
         """From `start`, every bin is brought to `first` rows before any gets more."""
         self._start = start
 
         def prices_of_precision(bin: Bin) -> Iterator[tuple[int, float, Bin, int]]:
             n = start[bin]
-            for size in lots[bin]:
+            for size in group_sizes[bin]:
                 # These rows take w²/n - w²/(n + size) off the variance.
                 yield min(n, first), row_costs[bin] * n * (n + size) / weights[bin] ** 2, bin, size
                 n += size
@@ -98,20 +104,20 @@ def next_step(
     weights: Mapping[Bin, float],
     row_costs: Mapping[Bin, float],
     had: PerBin,
-    lots: Lots,
+    group_sizes: GroupSizes,
     is_affordable: Callable[[PerBin], bool],
 ) -> PerBin:
     """The rows of each bin after a top-up's next step. They are `had` if it can't go on."""
     progress = gate.progress(weights, had)
     if progress >= 1:
         return had
-    largest_lot = max((size for sizes in lots.values() for size in sizes), default=1)
-    first = max(FIRST_ROWS, FIRST_CHATS * largest_lot)
+    largest_group = max((size for sizes in group_sizes.values() for size in sizes), default=1)
+    first = max(FIRST_ROWS, FIRST_CHATS * largest_group)
     target = progress + STEP
     if gate.draws_chats:
-        more = MORE_CHATS * largest_lot / effective_rows(weights, gate.available or had)
+        more = MORE_CHATS * largest_group / effective_rows(weights, gate.available or had)
         target = progress * (1 + CHATS_STEP) + more
-    order = Allocation(weights, {bin: cost**COST_POWER for bin, cost in row_costs.items()}, had, lots, first)
+    order = Allocation(weights, {bin: cost**COST_POWER for bin, cost in row_costs.items()}, had, group_sizes, first)
     available = order.largest
 
     def is_enough(rows: PerBin) -> bool:

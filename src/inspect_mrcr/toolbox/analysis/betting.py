@@ -19,8 +19,9 @@ import numpy as np
 from inspect_mrcr.toolbox.analysis.statistics import Estimate
 
 ERROR_RATE = 0.05
-# The share of its capital that a bettor risks on a chat, and the share of all the capital that it starts with.
-# The bold one decides soonest between steady servers. The timid ones survive noisy servers and damaged chats.
+# Three bettors share the capital. Each pair is the share of its own capital that a bettor risks on a chat, and the
+# share of the whole that it starts with. The bold one decides soonest between steady servers. The timid ones survive
+# noisy servers and damaged chats.
 BETTORS = ((1, 0.8), (0.45, 0.15), (0.15, 0.05))
 # The ends of the interval are found to one part in this many.
 RESOLUTION = 10_000
@@ -47,7 +48,7 @@ def estimate_over_chats(strata: Strata, repeats: float = 1) -> Estimate:
 
 
 class _Bets:
-    """Each is in proportion to its chat's weight in the figure, or they would be fair on some other figure."""
+    """A bet on each chat, in proportion to the chat's weight in the figure."""
 
     def __init__(self, strata: Strata, repeats: float) -> None:
         weights, changes, most_at_risk = [], [], 0.0
@@ -56,7 +57,7 @@ class _Bets:
             row_weight = bin_weight / sum(rows)
             weights += [row_weight * count for count in rows]
             changes += [chat.candidate - chat.baseline for chat in chats]
-            most_at_risk = max(most_at_risk, row_weight * max(rows) * _loss_if_struck(chats))
+            most_at_risk = max(most_at_risk, row_weight * max(rows) * _most_a_chat_can_lose(chats))
         self.mean = fmean(changes, weights)
         self._sizes, self._changes = np.array(weights) / most_at_risk, np.array(changes)
         self._repeats = repeats
@@ -76,7 +77,11 @@ class _Bets:
         return capital >= 1 / ERROR_RATE
 
 
-def _loss_if_struck(chats: Sequence[Chat]) -> float:
-    """A chat can lose only what the baseline scored on it. The best chats count most, and a perfect one is added."""
+def _most_a_chat_can_lose(chats: Sequence[Chat]) -> float:
+    """A chat can lose only what the baseline scored on it.
+
+    Damage might hit just the best chats, so each score is weighted by itself. A perfect chat is added for those that
+    have not been seen yet.
+    """
     scores = [1, *(chat.baseline for chat in chats)]
     return fmean(scores, weights=scores)

@@ -1,4 +1,4 @@
-"""Where a line's points went. The causes add up to all that it lost."""
+"""Where a run's points went. The causes add up to all that it lost."""
 
 import math
 from collections import defaultdict
@@ -18,7 +18,7 @@ _THOUSANDTHS = 1000
 
 
 class WrongNeedles(StrEnum):
-    """A pattern that most of a line's wrong needles fit."""
+    """A pattern that most of a run's wrong needles fit."""
 
     THE_OTHER = auto()
     AFTER = auto()
@@ -96,13 +96,13 @@ def _losses(value: AggregateValue) -> Iterator[tuple[Result, float]]:
 
 def _outcome(result: Result, metric: str) -> Outcome:
     """Where only the needle counts, a missing prefix costs nothing, and so is no cause."""
-    if metric == "right-needle" and result.returned:
+    if metric == "right-needle" and result.returned_needle:
         return Outcome.WRONG_NEEDLE
     return result.diagnosis or Outcome.CONTEXT_OVERFLOW
 
 
 def _in_thousandths(points: dict[Way, float], score: float) -> dict[Way, int]:
-    """Each is rounded down, and what that leaves over goes to those that lost the most by it."""
+    """Rounds the causes so that they add up. Each is rounded down, and the largest remainders get the rest."""
     if not points:
         return {}
     exact = {way: lost * _THOUSANDTHS for way, lost in points.items()}
@@ -126,4 +126,8 @@ def _pattern(results: list[Result], needles: int) -> WrongNeedles | None:
 def _fits(result: Result, pattern: WrongNeedles) -> bool:
     if pattern is WrongNeedles.THE_OTHER:
         return True
-    return bool(result.returned and result.asked and result.returned - result.asked in _OFFSETS[pattern])
+    return bool(
+        result.returned_needle
+        and result.asked_needle
+        and result.returned_needle - result.asked_needle in _OFFSETS[pattern]
+    )

@@ -2,18 +2,20 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from statistics import fmean
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.log_schema import RIGHT_OR_WRONG
 from inspect_mrcr.rules.bins import Bin, bin_of_id
+from inspect_mrcr.rules.protocols import CHANCE
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, bin_aggregate, parse_aggregate, range_label
 from inspect_mrcr.toolbox.analysis.betting import Chat
 from inspect_mrcr.toolbox.analysis.gate import Gate, Observed, Verdict
-from inspect_mrcr.toolbox.analysis.obstacles import Obstacle, guessing_score, low_baseline, smaller_window
 from inspect_mrcr.toolbox.analysis.run_scores import Differences, RunScores, check_has_score
-from inspect_mrcr.toolbox.analysis.statistics import RowMean, Spread, spread_of
+from inspect_mrcr.toolbox.analysis.statistics import Estimate, RowMean, Spread, spread_of
 from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LACKING, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
@@ -21,6 +23,14 @@ from inspect_mrcr.toolbox.ledger.runs import Run
 TIE = 0.01
 # A row has flipped if its score moved by more than this, from about right to about wrong or back.
 FLIP = 0.5
+
+
+class Obstacle(StrEnum):
+    """What rules out a pass, however many rows are bought."""
+
+    BASELINE_GUESSES = "baseline_guesses"
+    BASELINE_TOO_LOW = "baseline_too_low"
+    SMALLER_WINDOW = "smaller_window"
 
 
 @dataclass(frozen=True)
@@ -64,33 +74,33 @@ class NeedleComparison:
     regressions: list[RowChange]
     """The worst first."""
     rows_counted_zero: int
-    """Answered by the baseline, and too long for the candidate."""
+    """Rows that the baseline answered, and that were too long for the candidate."""
     rows_lacking: int
-    """Answered by the baseline, and not yet by the candidate."""
+    """Rows that the baseline answered, and the candidate has not yet."""
     rows_needed: int | None
-    """About how many would decide it, if it is undecided and any number would."""
+    """About how many rows would decide it, if it is undecided and any number would."""
     per_bin_needed: dict[str, int] | None
     """The rows in each bin that give those, if the set has as many."""
     bins_left_out: str
-    """Those that only the baseline ran."""
+    """The bins that only the baseline ran."""
     over_questions: bool
     rows_excluded: int
-    """Taken out of the candidate's log by the user."""
+    """Rows that the user excluded from the candidate's log."""
     flipped: float | None
     """The share of the rows that flipped, either way."""
     collapsed_bins: list[str]
-    """Surely worse by more than the bin margin."""
+    """The bins that are surely worse by more than the bin margin."""
     is_sequential: bool
-    """The interval allows for all the looks of a top-up."""
+    """The interval allows for the verdict having been checked after every step of a top-up."""
     bins_in_part: str
-    """Covered only in part by one side's range of lengths."""
+    """The bins that one side's range of lengths covers only in part."""
     bins_compared: str
     bins_not_compared: str
-    """Run by one side or both, and not in the figure."""
+    """The bins that either side ran, and that are not in the figure."""
     bins_unanswered: str
-    """Run by the candidate, with most of the baseline's rows lacking. Any of these prevents a pass."""
+    """The bins that the candidate ran, and where the baseline lacks most rows. They prevent a pass."""
     rows_maybe_cut: int
-    """Compared, although either side's server may have cut the prompt. Any of these prevents a pass too."""
+    """Compared rows whose prompt either server may have cut. They prevent a pass too."""
     obstacle: Obstacle | None
     """Why no further rows would bring a pass, if it is undecided."""
     guessing: float
@@ -99,7 +109,7 @@ class NeedleComparison:
     candidate_window: int | None
     """In tokens, if their servers said."""
     first_questions: float | None
-    """Where rows share chats, the mean change on the question of each that the candidate was asked first."""
+    """Where rows share chats, the mean change on each chat's first question, which misses a server's cache."""
     has_lost_first_questions: bool
     """Those are surely worse by more than the bin margin."""
 
@@ -221,7 +231,7 @@ def _aggregate_of_both(old: RunScores, new: RunScores, name: str | None) -> Aggr
 
 
 def rows_lacking(candidate: Run, answered: set[str]) -> set[str]:
-    """Of the rows that the baseline answered, these hold the verdict."""
+    """The rows that the baseline answered and the candidate has not. There is no pass while there are any."""
     lacking = answered & candidate.rows_with(*LACKING)
     if candidate.is_import_of_every_row:
         lacking |= answered - candidate.rows
@@ -241,13 +251,13 @@ def unanswered_bins(baseline: Run, candidate: Run, figure_name: str | None) -> l
 
 
 def unpairable_rows(baseline: Run, candidate: Run) -> set[str]:
-    """No request can make a pair of these."""
+    """The rows that can never have a score on both sides."""
     old = baseline.rows_with(Status.OVERFLOW, Status.EXCLUDED) - baseline.rows_with(Status.SCORED)
     return old | (candidate.rows_with(Status.EXCLUDED) - candidate.rows_with(Status.SCORED))
 
 
 def one_look_gate(gate: Gate, baseline: Run) -> Gate:
-    """DeepMind's few chats are the whole of its set, so a verdict there is about those alone."""
+    """The gate for a comparison with no top-up. On DeepMind's set, which has few chats, it judges only those."""
     return replace(gate, draws_chats=baseline.shares_chats and not baseline.settings.measurement.is_deepminds)
 
 
@@ -298,3 +308,41 @@ def _rows_needed(gate: Gate, observed: Observed) -> dict[Bin, int]:
         if gate.verdict(larger) is not Verdict.UNDECIDED:
             return {bin: math.ceil(spread.rows) for bin, spread in larger.spreads.items()}
     return {}
+
+
+def guessing_score(needles: int, metric: str) -> float:
+    """By a ratio, a wrong needle earns a little too."""
+    return 1 / needles if metric in RIGHT_OR_WRONG else CHANCE.get(needles, 1 / needles)
+
+
+def low_baseline(score: Estimate, guessing: float, margin: float, would_pass: bool) -> Obstacle | None:
+    """Whether the baseline scores too little for a loss to show.
+
+    A pass needs it to be surely good enough. Short of a pass, a top-up stops only if it is surely too low.
+    """
+    if (score.low if would_pass else score.high) <= guessing:
+        return Obstacle.BASELINE_GUESSES
+    if (score.mean if would_pass else score.high) <= margin:
+        return Obstacle.BASELINE_TOO_LOW
+    return None
+
+
+def smaller_window(baseline: Run, candidate: Run, bins: Sequence[Bin]) -> Obstacle | None:
+    """Whether the baseline can take rows of these bins that the candidate can't, as was seen or as the servers say."""
+    answered = [result for result in baseline.results.values() if result.status is Status.SCORED and result.bin in bins]
+    if {result.row for result in answered} & candidate.rows_with(*DID_NOT_FIT):
+        return Obstacle.SMALLER_WINDOW
+    if not (answered and candidate.window) or candidate.window >= (baseline.window or math.inf):
+        return None
+    if "solver" in candidate.settings.generation:  # it may shorten the rows to fit
+        return None
+    longest = max(result.length for result in answered)
+    if baseline.window and _has_all_lengths(baseline, candidate, bins[-1]):
+        longest = bins[-1].top
+    return Obstacle.SMALLER_WINDOW if longest * (candidate.token_ratio or 1) > candidate.window else None
+
+
+def _has_all_lengths(baseline: Run, candidate: Run, bin: Bin) -> bool:
+    """Whether the figure stands for the bin up to its top, since neither side left its longer rows out."""
+    is_filtered = any(result.status is Status.TOO_LONG for result in baseline.results.values())
+    return not (is_filtered or baseline.rows_outside[bin] or candidate.rows_outside[bin])

@@ -18,10 +18,12 @@ from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.toolbox.analysis.betting import Chat, estimate_over_chats
 from inspect_mrcr.toolbox.analysis.statistics import Estimate, Spread, Z, effective_rows, estimate_difference
 
-# For normal differences, 1.96 would hold the error rate to 5%. Flips are rare and lopsided, and need a little more.
+# The width of the final interval, in standard errors. For normal differences, 1.96 would hold the error rate to 5%.
+# Flips are rare and lopsided, and need a little more.
 LAST_LOOK_Z = 2.1
 BIN_ERROR_RATE = 0.05
-# In a large set, the last look comes when an equal candidate that flips a fifth of its rows passes nine times in ten.
+# A large set has more rows than a verdict needs. The last look is then placed where an unchanged model, even one that
+# flips a fifth of its rows, would pass nine times in ten.
 MOST_FLIPS, POWER_Z = 0.2, 1.2816
 # This tunes Robbins' bound to be tightest at a few dozen rows.
 MIXTURE_ROWS = 3
@@ -40,11 +42,11 @@ class Observed:
     """The candidate's scores less the baseline's, on the rows that both have."""
 
     weights: Mapping[Bin, float]
-    """Of the bins in the figure."""
+    """The weights of the bins in the figure."""
     spreads: Mapping[Bin, Spread]
     chats: Mapping[Bin, Sequence[Chat]] = field(default_factory=dict)
     first_questions: Spread | None = None
-    """Of each chat, where rows share them. Those are the rows that miss a server's cache."""
+    """Where rows share chats, the differences on each chat's first question, which misses a server's cache."""
     repeats: float = 1
 
     def times(self, factor: float) -> "Observed":
@@ -58,7 +60,7 @@ class Gate:
     margin: float
     bin_margin: float
     available: Mapping[Bin, int] | None = None
-    """How many pairs each bin could have at the end of a top-up. None for a single look."""
+    """How many rows of each bin both sides could have at the end of a top-up. None with no top-up."""
     draws_chats: bool = False
     """Rows share chats, and the verdict must hold for other chats than these."""
 

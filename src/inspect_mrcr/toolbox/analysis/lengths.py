@@ -12,7 +12,7 @@ from inspect_mrcr.toolbox.ledger.runs import Run
 
 
 class Lengths:
-    """A row that never ran has no length in its own log, so all the runs on its set are asked."""
+    """The length of every row. A row that never ran has none in its own log, so the other runs' logs are used."""
 
     def __init__(self, runs: list[Run]) -> None:
         known = {row: length for run in runs for row, length in run.unsent_lengths.items()}

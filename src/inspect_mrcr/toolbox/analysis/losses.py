@@ -1,39 +1,21 @@
-"""The rows that a line lacks, and the replies that a fault of the set-up may have spoilt."""
+"""The rows that a run lacks, and the replies that a fault of the set-up may have spoilt."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from enum import Enum, auto
 from statistics import fmean
 from typing import NamedTuple
 
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.rules.answerers import Answerer, are_several
-from inspect_mrcr.rules.problems import PROBLEMS, Problem, ScoredReply, problems_of
+from inspect_mrcr.rules.outcomes import PROBLEMS, Problem, problem_of
 from inspect_mrcr.toolbox.analysis.table import Line, Table
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
-
-class Loss(Enum):
-    """Each of these costs a line its rank."""
-
-    OVERFLOW = auto()
-    PROMPT_CUT = auto()
-    NO_RESULT = auto()
-    NOT_OWN = auto()
-    INVALIDATED = auto()
-    EXCLUDED = auto()
-
-
-_LOSS_OF_STATUS = {
-    Status.OVERFLOW: Loss.OVERFLOW,
-    Status.FAILED: Loss.NO_RESULT,
-    Status.NOT_RUN: Loss.NO_RESULT,
-    Status.UNGRADED: Loss.NO_RESULT,
-    Status.NOT_OWN: Loss.NOT_OWN,
-    Status.INVALIDATED: Loss.INVALIDATED,
-    Status.EXCLUDED: Loss.EXCLUDED,
-}
+PROMPT_CUT = "prompt_cut"
+Loss = str | Problem
+"""A `Status` that leaves a row with no score, `PROMPT_CUT`, or a problem with a scored reply."""
+_LOSSES = (Status.OVERFLOW, PROMPT_CUT, Status.FAILED, Status.NOT_OWN, Status.INVALIDATED, Status.EXCLUDED, *PROBLEMS)
 
 
 class Share(NamedTuple):
@@ -44,41 +26,46 @@ class Share(NamedTuple):
     mean: float
 
 
-class Struck(NamedTuple):
+class AffectedRun(NamedTuple):
+    """A run that has one kind of loss, summed over its needle counts."""
+
     lines: list[Line]
-    """Of one name, in the tables where it was struck."""
+    """Its line in each table where it has that loss."""
     replies: int
+    """Those that have the loss."""
     asked: int
+    """All that the run asked for."""
 
 
-Losses = dict[Loss | Problem, list[Struck]]
-"""Hardest struck first."""
+Losses = dict[Loss, list[AffectedRun]]
+"""For each kind, the run with the most comes first."""
 
 
 def losses_of(tables: list[Table]) -> Losses:
-    """A line's needle counts are counted together."""
+    """A run's needle counts are counted together."""
     every_line = [line for table in tables for line in table.lines]
-    losses: Losses = {kind: [] for kind in (*Loss, *PROBLEMS)}
+    losses: Losses = {kind: [] for kind in _LOSSES}
     for lines in grouped(every_line, lambda line: line.name):
         asked = sum(len(line.run.asked) for line in lines)
         counts = {line: Counter(kind for result in line.whole.results for kind in _kinds(result)) for line in lines}
         for kind, replies in sum(counts.values(), Counter()).items():
-            losses[kind].append(Struck([line for line in lines if counts[line][kind]], replies, asked))
-    return {kind: sorted(struck, key=lambda each: -each.replies) for kind, struck in losses.items() if struck}
+            losses[kind].append(AffectedRun([line for line in lines if counts[line][kind]], replies, asked))
+    return {kind: sorted(affected, key=lambda each: -each.replies) for kind, affected in losses.items() if affected}
 
 
-def _kinds(result: Result) -> Iterator[Loss | Problem]:
-    if result.status in _LOSS_OF_STATUS:
-        yield _LOSS_OF_STATUS[result.status]
+def _kinds(result: Result) -> Iterator[Loss]:
+    if result.status in (Status.NOT_RUN, Status.UNGRADED):
+        yield Status.FAILED  # they have one cure
+    elif result.status in _LOSSES:
+        yield result.status
     if result.prompt_cut:
-        yield Loss.PROMPT_CUT
-    ratio = result.scores.get("official")
-    reply = ScoredReply(result.diagnosis, ratio, result.asked, result.returned, result.has_stray_opening)
-    yield from problems_of(reply)
+        yield PROMPT_CUT
+    if problem := problem_of(result.diagnosis, result.scores, result.stray_opening):
+        yield problem
 
 
 def mixture_of(run: Run, metric: str) -> list[Share]:
-    """Empty unless several models or hosts answered."""
+    """Each model's or host's part of the run's score. Empty unless several answered."""
     if not are_several(run.answerers):
         return []
     scores: dict[Answerer | None, list[float]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""The one rule for whether a line is better than another, and ranks that never contradict it."""
+"""The one rule for whether a run is better than another, and ranks that never contradict it."""
 
 import math
 from collections import Counter
@@ -12,7 +12,7 @@ from inspect_mrcr.toolbox.analysis.values import AggregateValue
 
 
 class Contrast(NamedTuple):
-    """One line minus another. The answer, the ranks and every verdict of a report come from this."""
+    """One run's score minus another's. The answer, the ranks and every verdict of a report come from this."""
 
     difference: Estimate
     is_paired: bool
@@ -40,12 +40,12 @@ class Contrast(NamedTuple):
 
 class Rank(NamedTuple):
     shared: int
-    """No line is shown to be better than one that shares this rank, or than one that has a better rank."""
+    """The rank with ties. No run is shown to be better than one with the same rank or a better one."""
     by_score: int
 
 
 def ranks_of(values: list[AggregateValue]) -> dict[AggregateValue, Rank]:
-    """Only the lines that completed the aggregate have one."""
+    """Only the runs that have a score for every row of the aggregate are ranked."""
     whole = [value for value in values if value.can_be_ranked]
     # Means of all rows compare only over the same bins.
     spans = Counter(value.range for value in whole)
@@ -60,7 +60,7 @@ def ranks_of(values: list[AggregateValue]) -> dict[AggregateValue, Rank]:
 
 
 def _tiers(values: list[AggregateValue]) -> Iterator[list[AggregateValue]]:
-    """First those that no line beats, then those that none of the rest beats, and so on."""
+    """First the runs that no other beats, then those that none of the rest beats, and so on."""
     beaten_by: dict[AggregateValue, set[AggregateValue]] = {value: set() for value in values}
     for one, other in combinations(values, 2):
         contrast = Contrast.of(one, other)
@@ -70,7 +70,7 @@ def _tiers(values: list[AggregateValue]) -> Iterator[list[AggregateValue]]:
             beaten_by[one].add(other)
     left = values
     while left:
-        # Lines that share different rows with each other might beat each other in a ring. Then they tie.
+        # Runs that share different rows with each other might beat each other in a ring. Then they tie.
         tier = [value for value in left if beaten_by[value].isdisjoint(left)] or left
         yield tier
         left = [value for value in left if value not in tier]

@@ -33,7 +33,7 @@ def check_has_score(result: Result, metric: str) -> None:
 
 
 def score_of(result: Result, metric: str) -> float:
-    """A result with no score is asked for one only where it counts as 0."""
+    """A result with no score gives 0. It is passed here only if that is what it counts as."""
     return result.scores.get(metric, math.nan) if result.status is Status.SCORED else 0
 
 
@@ -84,21 +84,16 @@ class BinRows:
 class EffectiveContext(NamedTuple):
     tokens: int | None
     is_lower_bound: bool
-    """No longer bin has shown the model's limit."""
+    """No longer bin has shown the model's limit, so it may be higher."""
     is_partial: bool
 
 
 def needle_and_depth(result: Result) -> tuple[int, float] | None:
     """The needle that was asked for, and the middle of the fifth of the text that it lies in."""
-    if result.asked is None or result.depth is None:
+    if result.asked_needle is None or result.depth is None:
         return None
     step = min(int(result.depth * DEPTH_STEPS), DEPTH_STEPS - 1)
-    return result.asked, (step + 0.5) / DEPTH_STEPS
-
-
-class Part(NamedTuple):
-    rows: int
-    estimate: Estimate
+    return result.asked_needle, (step + 0.5) / DEPTH_STEPS
 
 
 class RunScores:
@@ -129,7 +124,7 @@ class RunScores:
         return self.by_bin.get(bin) or BinRows([], self.run.in_source.get(bin, 0))
 
     def has_all_of(self, bin: Bin) -> bool:
-        """Whether the bin's rows were within its reach. A few failed rows don't change that."""
+        """Whether all the bin's rows fitted the model. A few failed rows don't change that."""
         rows = self.rows_in(bin)
         did_not_fit = sum(rows.statuses[status] for status in DID_NOT_FIT)
         return bool(rows.scored) and did_not_fit == rows.zeroed
@@ -155,14 +150,14 @@ class RunScores:
                 weights.append(weight)
         return fmean(shares, weights) if shares else math.nan
 
-    def split_by(self, fact: Callable[[Result], Fact | None]) -> dict[Fact, Part]:
-        """The scored rows of all lengths, apart from those for which the fact is None."""
+    def split_by(self, fact: Callable[[Result], Fact | None]) -> dict[Fact, tuple[int, Estimate]]:
+        """The number of scored rows, and their mean, for each value of the fact. Rows that lack it are left out."""
         parts: dict[Fact, list[RowMean]] = defaultdict(list)
         for bin, values in self.values.items():
             for row, value in values.items():
                 if (key := fact(self.by_bin[bin].scored[row][0])) is not None:
                     parts[key].append(value)
-        return {key: Part(len(rows), estimate_mean([(1, spread_of(rows))])) for key, rows in parts.items()}
+        return {key: (len(rows), estimate_mean([(1, spread_of(rows))])) for key, rows in parts.items()}
 
     def effective_context(self, threshold: float) -> EffectiveContext:
         reached, shows_limit = None, False
@@ -210,17 +205,15 @@ class Differences:
         return estimate_difference([(weight, self.spreads[bin]) for bin, weight in weights.items()])
 
 
-class OtherMean(NamedTuple):
-    inspects: LoggedMean
-    ours: float
-
-
-def other_mean_of(run: Run) -> OtherMean | None:
-    """None unless one log has the whole run, and Inspect's screens show another mean for it."""
+def differing_mean(run: Run) -> LoggedMean | None:
+    """The mean that Inspect shows for the run, if one log has all of it and ours is another."""
     locations = {run.results[key].log for key in run.asked} - {""}
     log = next((log for log in run.logs if {log.location} == locations), None)
     if not (log and log.logged_mean and run.keys_with(Status.SCORED)):
         return None
-    ours = RunScores.of(run, "official").estimate(MEAN_ALL).mean
-    is_the_same = math.isclose(ours, log.logged_mean.value, abs_tol=LEAST_SHOWN)
-    return None if is_the_same else OtherMean(log.logged_mean, ours)
+    is_the_same = math.isclose(official_mean(run), log.logged_mean.value, abs_tol=LEAST_SHOWN)
+    return None if is_the_same else log.logged_mean
+
+
+def official_mean(run: Run) -> float:
+    return RunScores.of(run, "official").estimate(MEAN_ALL).mean

@@ -24,10 +24,10 @@ class Spread(NamedTuple):
     rows: float
     mean: float
     variance: float
-    """Of the values themselves."""
+    """That of the values, and not of their mean."""
     clusters: float
     cluster_size: float = 1
-    """Of the average row's cluster. If a cluster's rows agreed fully, the design effect would be this."""
+    """The size of the average row's cluster, which is the most that the design effect can be."""
     design_effect: float = 1
     """The variance of the mean as its clusters show it, over what it would be for independent rows."""
 

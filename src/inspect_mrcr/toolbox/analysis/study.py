@@ -5,30 +5,31 @@ from dataclasses import dataclass
 
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
-from inspect_mrcr.toolbox.analysis.answer import Answer, Costs, answer_of, costs_of
 from inspect_mrcr.toolbox.analysis.causes import LostPoints, lost_points
+from inspect_mrcr.toolbox.analysis.conclusion import Conclusion, Costs, conclusion_of, costs_of
 from inspect_mrcr.toolbox.analysis.losses import Losses, Share, losses_of, mixture_of
 from inspect_mrcr.toolbox.analysis.ranks import Contrast
-from inspect_mrcr.toolbox.analysis.run_scores import OtherMean, other_mean_of
+from inspect_mrcr.toolbox.analysis.reference_scores import Ceiling, Published, ceiling_of, chance_of
+from inspect_mrcr.toolbox.analysis.run_scores import differing_mean
 from inspect_mrcr.toolbox.analysis.table import Line, Table
 from inspect_mrcr.toolbox.analysis.trends import Trend, trend_of
-from inspect_mrcr.toolbox.analysis.yardsticks import Ceiling, Published, ceiling_of, chance_of
+from inspect_mrcr.toolbox.ledger.records import LoggedMean
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """Of one table."""
+    """All that the report says about one table."""
 
     table: Table
-    answer: Answer
+    conclusion: Conclusion
     costs: Costs
     against_baseline: dict[Line, Contrast]
     trends: list[Trend]
     lost_points: dict[Line, LostPoints]
     losses: Losses
     mixtures: dict[Line, list[Share]]
-    other_means: dict[Line, OtherMean]
-    """Of the lines for which Inspect shows another mean than ours."""
+    differing_means: dict[Line, LoggedMean]
+    """Inspect's own mean, for the runs where it differs from ours."""
     chance: float | None
     """What a needle picked at random scores, if that is known."""
     ceiling: Ceiling | None
@@ -37,7 +38,7 @@ class Findings:
 
     @property
     def current_lines(self) -> list[Line]:
-        """The rivals, or in a table of one series its latest run."""
+        """The runs that are ranked, or the latest run if the table is one series."""
         return self.table.rivals or self.trends[0].lines[-1:]
 
     def lines_to_show(self, most_rivals: int | None, most_of_a_series: int | None) -> list[Line]:
@@ -51,13 +52,13 @@ class Findings:
 class Study:
     findings: list[Findings]
     sets: list[list[Findings]]
-    """Those of one set differ only in their needles."""
+    """The findings, grouped by set. The tables of one set differ only in their needle count."""
     losses: Losses
     """Over all the tables."""
 
     @property
     def line_names(self) -> list[str]:
-        """In an order that no score changes."""
+        """Sorted by name, so that a run keeps its colour whatever it scores."""
         return sorted({line.name for findings in self.findings for line in findings.table.lines})
 
 
@@ -69,17 +70,17 @@ def study_of(tables: list[Table], published: Sequence[Published]) -> Study:
 def _findings(table: Table, published: Sequence[Published]) -> Findings:
     costs = costs_of(table)
     mixtures = {line: mixture_of(line.run, table.metric) for line in table.lines}
-    other_means = {line: other_mean_of(line.run) for line in table.lines}
+    differing_means = {line: differing_mean(line.run) for line in table.lines}
     return Findings(
         table=table,
-        answer=answer_of(table, costs),
+        conclusion=conclusion_of(table, costs),
         costs=costs,
         against_baseline=_against_baseline(table),
         trends=[trend_of(table, series) for series in table.series],
         lost_points={line: lost_points(line) for line in table.lines},
         losses=losses_of([table]),
         mixtures={line: shares for line, shares in mixtures.items() if shares},
-        other_means={line: other for line, other in other_means.items() if other},
+        differing_means={line: other for line, other in differing_means.items() if other},
         chance=chance_of(table),
         ceiling=ceiling_of(table),
         published=_published_for(table, published),

@@ -1,20 +1,27 @@
 """A table has a line for each comparable run, with its value of each aggregate."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
 from inspect_mrcr._util.files import joint_sha256
+from inspect_mrcr.providers.model_facts import advertised_window
+from inspect_mrcr.providers.price_book import PriceBook
+from inspect_mrcr.rules.bins import Bin, bin_of_id
 from inspect_mrcr.rules.copies import NEAR_IDENTICAL
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET
-from inspect_mrcr.runtime.providers.model_facts import advertised_window
-from inspect_mrcr.runtime.providers.price_book import PriceBook
-from inspect_mrcr.toolbox.analysis.aggregates import MEAN_ALL, Aggregate, bin_aggregate, report_aggregates
-from inspect_mrcr.toolbox.analysis.bill import Bill
-from inspect_mrcr.toolbox.analysis.headline import choose_headline
+from inspect_mrcr.toolbox.analysis.aggregates import (
+    MEAN_ALL,
+    Aggregate,
+    area_over,
+    bin_aggregate,
+    parse_aggregate,
+    report_aggregates,
+)
 from inspect_mrcr.toolbox.analysis.lengths import Lengths
 from inspect_mrcr.toolbox.analysis.ranks import Rank, ranks_of
 from inspect_mrcr.toolbox.analysis.run_scores import Differences, EffectiveContext, RunScores
@@ -24,6 +31,7 @@ from inspect_mrcr.toolbox.ledger.names import runs_called
 from inspect_mrcr.toolbox.ledger.reading import Ledger
 from inspect_mrcr.toolbox.ledger.records import Measurement, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.spending import Bill
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class ReportOptions:
 
 @dataclass(eq=False)
 class Line:
-    """A run, as the report shows it."""
+    """One line of a table: a run, with its scores, rank and cost."""
 
     run: Run
     scores: RunScores
@@ -88,7 +96,7 @@ class Table:
     lines: list[Line]
     """Best first, and then each series in order."""
     rivals: list[Line]
-    """The lines that are set against each other."""
+    """The lines that are ranked against each other."""
     series: list[Series]
     options: ReportOptions
     metric: str
@@ -97,6 +105,7 @@ class Table:
     length_aggregates: list[Aggregate]
     """The bins, cut at the lengths that the user chose."""
     headline: Aggregate
+    """The aggregate that they are ranked by."""
     baseline: Line | None
     has_near_identical_needles: bool
 
@@ -110,7 +119,7 @@ class Table:
 
     @property
     def hides_needles(self) -> bool:
-        """Some method kept the needle from the model."""
+        """Whether some solver kept a needle from the model."""
         return any(line.needle_visible < 1 for line in self.lines)
 
     @property
@@ -131,7 +140,7 @@ def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Tab
     bins = sorted({bin for each in scores.values() for bin in each.by_bin})
     scores_for = dict.fromkeys(report_aggregates(bins), scores)
 
-    headline, headline_scores = choose_headline(scores, bins, options.rank_by, options.as_zero)
+    headline, headline_scores = _choose_headline(scores, bins, options.rank_by, options.as_zero)
     whole = scores_for.pop(MEAN_ALL)  # it stays last
     scores_for |= {headline: headline_scores, MEAN_ALL: whole}
     bin_aggregates = length_aggregates = list(map(bin_aggregate, bins))
@@ -166,7 +175,7 @@ def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Tab
 
 
 def _rivals(runs: list[Run], series: list[Series]) -> set[Run]:
-    """A series' latest run stands for it. With only one series and its baseline, nothing is ranked."""
+    """The runs to rank. A series is ranked by its latest run, and not at all if it has the table to itself."""
     if len(series) == 1 and set(runs) == {*series[0].runs, series[0].baseline}:
         return set()
     return set(runs) - {run for each in series for run in each.runs[:-1]}
@@ -205,7 +214,7 @@ def _line(
 
 
 def _has_near_identical_needles(runs: list[Run]) -> bool:
-    """The task records this. In a table, or a log from before it did, the ratios of wrong needles show it."""
+    """A log may record this. Otherwise the scores of wrong needles show it."""
     if runs[0].settings.measurement.dataset != CUSTOM_DATASET:
         return False
     if any(log.record.near_identical_needles for run in runs for log in run.logs):
@@ -213,3 +222,47 @@ def _has_near_identical_needles(runs: list[Run]) -> bool:
     results = [result for run in runs for result in run.results.values()]
     wrong = [result.scores.get("official", 0) for result in results if result.diagnosis is Outcome.WRONG_NEEDLE]
     return bool(wrong) and fmean(wrong) > NEAR_IDENTICAL
+
+
+def _choose_headline(
+    scores: dict[Run, RunScores], bins: list[Bin], rank_by: str | None, as_zero: list[Status]
+) -> tuple[Aggregate, dict[Run, RunScores]]:
+    """The aggregate to rank by, and the runs' scores on its rows."""
+    left_out = _rows_left_out(list(scores))
+    shared = scores
+    if left_out:
+        shared = {run: RunScores.of(run, each.metric, as_zero, left_out) for run, each in scores.items()}
+    if not all(each.by_bin for each in shared.values()):  # their ranges don't meet
+        shared, left_out = scores, set()
+    aggregate = parse_aggregate(rank_by, bins) if rank_by else _default_aggregate(list(shared.values()))
+    if set(map(bin_of_id, left_out)) & set(aggregate.bins or bins):
+        return aggregate.on_shared_rows(), shared
+    return aggregate, scores
+
+
+def _rows_left_out(runs: list[Run]) -> set[str]:
+    """The rows that some run's range or length filter leaves out, whether or not that run drew them."""
+    rows = {row for run in runs for row in run.out_of_range | run.rows_with(Status.TOO_LONG)}
+    results = [result for run in runs for result in run.results.values()]
+    for selection in {repr(selection): selection for run in runs for selection in run.selections}.values():
+        if limit := selection.max_row_tokens:
+            rows |= {result.row for result in results if selection.has(result.bin) and result.length > limit}
+    bins = {result.row: result.bin for result in results}
+    for table in (run for run in runs if not run.logs):  # it doesn't say which rows of a bin were out of its range
+        rows |= {row for row, bin in bins.items() if table.rows_outside[bin]} - table.rows
+    return rows
+
+
+def _shared_bins(scores: list[RunScores]) -> list[Bin]:
+    """The bins that every run was asked for, or if there are none, those that the most of them were."""
+    asked = Counter(bin for each in scores for bin in each.by_bin)
+    return sorted(bin for bin, runs in asked.items() if runs == max(asked.values()))
+
+
+def _default_aggregate(scores: list[RunScores]) -> Aggregate:
+    """The area over the bins that were asked for, as in `plan` and `compare`, as far as any run could go."""
+    bins = _shared_bins(scores)
+    for length in range(len(bins), 0, -1):
+        if any(all(each.has_all_of(bin) for bin in bins[:length]) for each in scores):
+            return area_over(bins[:length])
+    return area_over([bin for bin in bins if any(bin in each.values for each in scores)] or bins)

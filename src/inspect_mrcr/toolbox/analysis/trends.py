@@ -18,7 +18,7 @@ class Trend:
     against_baseline: dict[Line, Contrast]
     runs_at_each_end: int
     change: Contrast
-    """The last of the runs minus the first. Each end pools a third of them, and so sees what one run can't."""
+    """The last third of the runs minus the first third. Pooled runs show a drift that one run can't."""
 
     @property
     def peak(self) -> Line | None:

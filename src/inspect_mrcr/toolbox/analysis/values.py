@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from enum import StrEnum
 from functools import cached_property
 from statistics import fmean
 
@@ -12,16 +11,8 @@ from inspect_mrcr.toolbox.analysis.statistics import Estimate
 from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, Result, Status
 
 
-class Blank(StrEnum):
-    """Why an aggregate has no value."""
-
-    TOO_LONG = "too_long"
-    NO_RESULT = "no_result"
-    NOT_ASKED = "not_asked"
-
-
 class AggregateValue:
-    """One aggregate of one line, with the results that it rests on."""
+    """One aggregate of one run, with the results that it rests on."""
 
     def __init__(self, aggregate: Aggregate, scores: RunScores, differences: Differences | None = None) -> None:
         parts = [scores.rows_in(bin) for bin in aggregate.bins or scores.by_bin]
@@ -48,13 +39,14 @@ class AggregateValue:
         return self.partial and not self.is_blank
 
     @property
-    def why_blank(self) -> Blank | None:
+    def why_blank(self) -> Status | None:
+        """`TOO_LONG` or `FAILED` if a bin's rows were asked for and have no score, and `NOT_RUN` if they weren't."""
         if not self.is_blank:
             return None
         statuses = {status for part in self._parts if not part.scored for status in part.statuses}
         if statuses.intersection(DID_NOT_FIT):
-            return Blank.TOO_LONG
-        return Blank.NO_RESULT if statuses else Blank.NOT_ASKED
+            return Status.TOO_LONG
+        return Status.FAILED if statuses else Status.NOT_RUN
 
     @cached_property
     def rows(self) -> set[str]:

@@ -1,1 +1,1 @@
-"""`mrcr compare`: the two sides of a gate, and the top-ups that buy rows until it decides."""
+"""`mrcr compare`: its two sides, and the top-ups that buy rows until there is a verdict."""

@@ -4,33 +4,43 @@ import sys
 import uuid
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
 from inspect_ai import eval
+from inspect_ai.model import GenerateConfig
+from pydantic import ValidationError
 
 import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.redaction import clean_address, clean_text
+from inspect_mrcr._util.redaction import clean_address, clean_text, is_incomplete
+from inspect_mrcr.data.sources.labs import task_for
+from inspect_mrcr.data.sources.source import DEFAULT_NEEDLES
 from inspect_mrcr.options.values import Typed, parse_whole_bins
-from inspect_mrcr.rules.bins import Bin, K, bins_between
-from inspect_mrcr.runtime.providers.model_facts import same_for_one_server
-from inspect_mrcr.runtime.providers.servers.address import Address, proxy_advice
-from inspect_mrcr.runtime.providers.servers.discovery import find_server, model_names
-from inspect_mrcr.runtime.providers.servers.keys import ADDRESS_ACCOUNT, KEY_VARIABLE, server_key
+from inspect_mrcr.providers.model_facts import same_for_one_server
+from inspect_mrcr.providers.table import MERGE_USER_TURNS, TRANSPORT_CONFIG, provider_of
+from inspect_mrcr.rules.bins import Bin, K, bins_between, span_label
+from inspect_mrcr.rules.protocols import OPENAI_TASK
+from inspect_mrcr.runtime.servers.address import ADDRESS_ACCOUNT, KEY_VARIABLE, Address, proxy_advice, server_key
+from inspect_mrcr.runtime.servers.discovery import find_server, model_names
 from inspect_mrcr.toolbox.analysis.aggregates import range_label
 from inspect_mrcr.toolbox.comparing.sides import read_side
-from inspect_mrcr.toolbox.comparing.starts import Start, new_start, start_like
+from inspect_mrcr.toolbox.finding_sets import find_set
 from inspect_mrcr.toolbox.ledger.places import Logs
+from inspect_mrcr.toolbox.ledger.records import Status
+from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.arguments import ModelSpec
 from inspect_mrcr.toolbox.resuming.sending import logs_of
+from inspect_mrcr.toolbox.synthesis.gate_set import gate_set
 
 LOG_DIR = "logs/gate"
 USUAL_BINS = bins_between(4 * K, 128 * K)
+_LONGER_WAY = "Start this side with `inspect eval ... --limit 1`, and compare its logs."
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,18 @@ class AddressOptions:
     data: str | Path | None
     bins: Typed
     log_dir: str | Path | None
+
+
+@dataclass(frozen=True)
+class FirstRun:
+    """The set and the settings on which an address is run: the gate's own, or those of the other side."""
+
+    task: str
+    options: dict[str, Any]
+    config: GenerateConfig = field(default_factory=GenerateConfig)
+    epochs: int = 1
+    rows: frozenset[str] = frozenset()
+    """The rows that the other side has answered."""
 
 
 def is_address(side: Logs) -> bool:
@@ -66,15 +88,15 @@ def started(
 
     if len(models) == 2:
         bins = _bins_within_window(models["baseline"], bins or USUAL_BINS)
-        starts = [new_start(count, bins, data, set_folder) for count in counts]
-        starts = starts or [new_start(None, bins, data, set_folder)]
+        starts = [_new_start(count, bins, data, set_folder) for count in counts]
+        starts = starts or [_new_start(None, bins, data, set_folder)]
     else:
         [role] = sides.keys() - models.keys()
         other = read_side(sides[role], role, to_top_up=False)
         runs = [run for count, run in other.runs.items() if count in counts or not counts]
         if not runs:
             raise MrcrError(f"The {role} has the needle counts {sorted(other.runs)}. Give --needles from those.")
-        starts = [start_like(run, role, bins, data, set_folder) for run in runs]
+        starts = [_start_like(run, role, bins, data, set_folder) for run in runs]
 
     folder = f"{log_dir}/{datetime.now(UTC):%Y-%m-%dT%H-%M-%S}_{uuid.uuid4().hex[:4]}"
     for role, model in models.items():
@@ -96,7 +118,7 @@ def _base_url(typed: str) -> str:
 
 
 def _models(addresses: dict[str, str], named: Sequence[str]) -> dict[str, ModelSpec]:
-    """One name serves for both addresses, though a server that has just one model needs none."""
+    """The model to ask for at each address. One name serves for both, and a server with one model needs none."""
     if len(named) > len(addresses):
         raise MrcrError("Give --model once, or once for each address.")
     offered = {role: _offered_at(address) for role, address in addresses.items()}
@@ -143,7 +165,7 @@ def _bins_within_window(baseline: ModelSpec, wanted: Sequence[Bin]) -> tuple[Bin
     return bins
 
 
-def _run_first_row(start: Start, model: ModelSpec, role: str, folder: str) -> None:
+def _run_first_row(start: FirstRun, model: ModelSpec, role: str, folder: str) -> None:
     notify(f"Starting the {role} in {folder}.")
     task = getattr(tasks, start.task)(**start.options, label=role)
     rows = [sample for sample in task.dataset if not start.rows or sample.id in start.rows]
@@ -159,3 +181,38 @@ def _run_first_row(start: Start, model: ModelSpec, role: str, folder: str) -> No
     errors = [sample.error.message for sample in logs[0].samples or [] if sample.error]
     if logs[0].error:
         raise MrcrError(f"The {role}'s first row failed. {errors[0] if errors else logs[0].error.message}")
+
+
+def _new_start(needles: int | None, bins: Sequence[Bin], data: str | None, set_folder: str) -> FirstRun:
+    options = {"needles": needles, "bins": [bin.label for bin in bins], "data": data, "slim_log": True}
+    if data is not None:
+        return FirstRun(task_for(data), options)
+    path = gate_set(Path(set_folder), needles or DEFAULT_NEEDLES, span_label(bins[0], bins[-1]))
+    return FirstRun(OPENAI_TASK, options | {"data": str(path)})
+
+
+def _start_like(run: Run, role: str, bins: Sequence[Bin], data: str | None, set_folder: str) -> FirstRun:
+    generation, protocol = _settings_to_repeat(run, role), run.settings.measurement.lab_protocol
+    options, _ = find_set(run, role, bins or run.selected_bins or run.in_source, data, set_folder)
+    merges = generation.pop("merge_user_turns", False) or provider_of(run.settings.model) in MERGE_USER_TURNS
+    if merges and protocol.task == OPENAI_TASK:
+        options["merge_user_turns"] = True
+    try:
+        config = GenerateConfig(**generation)
+    except ValidationError as error:
+        raise MrcrError(f"The {role}'s {error.errors()[0]['loc'][0]} is not valid. {_LONGER_WAY}") from error
+    answered = frozenset(run.rows_with(Status.SCORED))
+    return FirstRun(protocol.task, options | {"slim_log": True}, config, run.epochs, answered)
+
+
+def _settings_to_repeat(run: Run, role: str) -> dict[str, Any]:
+    """The run's generation settings. A run with any other setting is refused, since it can't be repeated."""
+    settings = run.logged_settings
+    if settings.is_imported or not run.has_settings:
+        raise MrcrError(f"The {role}'s settings are missing or unreadable, so they can't be repeated. {_LONGER_WAY}")
+    known = {"merge_user_turns", *GenerateConfig.model_fields} - TRANSPORT_CONFIG
+    others = [name for name, value in settings.generation.items() if name not in known or is_incomplete(str(value))]
+    others += [f"-M {name}" for name in settings.model_args]
+    if others:
+        raise MrcrError(f"The {role} ran with {', '.join(others)}, which an address can't be given. {_LONGER_WAY}")
+    return dict(settings.generation)

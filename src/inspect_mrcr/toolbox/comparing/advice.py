@@ -1,4 +1,4 @@
-"""The ways on from an undecided comparison, each with its command."""
+"""What to do next after an undecided comparison, with the command for it."""
 
 import math
 from dataclasses import dataclass
@@ -8,9 +8,8 @@ from inspect_mrcr._util.redaction import without_home
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin, M, bin_of_id, count_by_bin
 from inspect_mrcr.toolbox.analysis.aggregates import range_label
-from inspect_mrcr.toolbox.analysis.comparison import NeedleComparison
+from inspect_mrcr.toolbox.analysis.comparison import NeedleComparison, Obstacle
 from inspect_mrcr.toolbox.analysis.gate import QUESTIONS_PER_CHAT, Verdict
-from inspect_mrcr.toolbox.analysis.obstacles import Obstacle
 from inspect_mrcr.toolbox.comparing.budget import Budget
 from inspect_mrcr.toolbox.comparing.sides import Side
 from inspect_mrcr.toolbox.ledger.places import Logs, listed_places
@@ -132,7 +131,7 @@ def _resume(side: Side, *flags: str) -> str:
 
 
 def _generous_tokens(result: NeedleComparison) -> float:
-    """A bin's rows average three quarters of its top, and repeated looks need more rows than one look does."""
+    """A budget that should be enough. A row averages three quarters of its bin's top, and this doubles that."""
     return sum(1.5 * rows * Bin.named(label).top for label, rows in (result.per_bin_needed or {}).items())
 
 

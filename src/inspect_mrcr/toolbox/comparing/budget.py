@@ -10,11 +10,11 @@ from inspect_mrcr._util.console import duration
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.options.values import Typed, parse_seconds, parse_size
+from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.runtime.forecast import Forecast
 from inspect_mrcr.runtime.meter import Meter, TimeMeter
-from inspect_mrcr.runtime.providers.price_book import PriceBook
 from inspect_mrcr.toolbox.comparing.sides import SIDES
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import Spending, address_of, seconds_spent, start_of, top_up_spending
@@ -36,7 +36,7 @@ class Budget(ABC):
 
     @abstractmethod
     def foreseen(self, run: Run, requests: list[Entry]) -> float:
-        """This only sizes a step. It is the meter that holds the budget."""
+        """About what these requests would spend. It only sizes a step, and the meter is what holds the budget."""
 
     @abstractmethod
     def row_costs(self, run: Run, rows: RowsByBin) -> dict[Bin, float]:
@@ -47,7 +47,7 @@ class Budget(ABC):
 
     @abstractmethod
     def doubled(self) -> dict[str, object]:
-        """As a flag's name and value."""
+        """Twice this budget, as a flag's name and value."""
 
 
 class TokenBudget(Budget):
@@ -76,7 +76,7 @@ class TimeBudget(Budget):
         return seconds_spent(run.top_up_requests)
 
     def foreseen(self, run: Run, requests: list[Entry]) -> float:
-        """A server's first rows say too little of its pace, so steps keep their size until the time is up."""
+        """Nothing, since a server's first rows say too little of its pace. Steps go on until the time is up."""
         return 0
 
     def row_costs(self, run: Run, rows: RowsByBin) -> dict[Bin, float]:
@@ -127,7 +127,7 @@ class DollarBudget(Budget):
         return forecast
 
     def _cost(self, usage: Usage, run: Run, forecast: Forecast, when: datetime) -> float:
-        """An attempt with no token count is taken to be a dear one, and one with no price has the forecast's."""
+        """An attempt with no token count is taken to be a long one, and one with no price gets the forecast's."""
         if not usage.is_counted:
             output = usage.requests * (LONG_ANSWER + forecast.reasoning)
             usage = replace(usage, fresh=round(usage.sent * forecast.ratio.most), output=output)

@@ -10,7 +10,7 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import without_home
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import Typed, as_typed, parse_choice, parse_list, parse_whole
-from inspect_mrcr.runtime.providers.price_book import Prices, read_prices
+from inspect_mrcr.providers.price_book import Prices, read_prices
 from inspect_mrcr.toolbox.analysis.comparison import NeedleComparison, compare_rows, one_look_gate, sequential_gate
 from inspect_mrcr.toolbox.analysis.gate import Gate, Verdict
 from inspect_mrcr.toolbox.analysis.losses import mixture_of
@@ -46,11 +46,11 @@ class Comparison:
     """Counts that only the baseline has. Any of these prevents a pass."""
     bin_margin: float
     advice: list[Advice]
-    """The ways on from an undecided comparison."""
+    """What to do next, if it is undecided."""
     gaps: list[str]
     """Logs that are damaged or absent. Any of these prevents a pass."""
     remarks: list[str]
-    """A side that stayed fixed, that several models or hosts answered, or whose table leaves out rows."""
+    """Sentences on a side that was not topped up, that several models answered, or whose table lacks rows."""
     spent: dict[str, Spending] = field(default_factory=dict)
     """What all top-ups have taken, under `baseline` and `candidate`."""
 
@@ -78,33 +78,10 @@ def compare_runs(
     bins: Typed = None,
     log_dir: str | Path | None = None,
 ) -> Comparison:
-    """Compare two lines on the rows that both ran.
+    """Decide whether a candidate is within a margin of its baseline, on the rows that both ran.
 
-    Args:
-        baseline: The logs of one run, a per-row table that `mrcr report --rows` printed, or a server's address.
-            An address starts a new run, and needs `top_up`.
-        candidate: The same.
-        margin: How far the candidate's figure may fall.
-        bin_margin: How far any one bin may fall. 1 turns that check off.
-        figure: By default the area over the bins that both ran, or their only bin.
-        metric: As for `report_table`.
-        needles: Only these counts.
-        top_up: Run more rows until there is a verdict, or the budget is spent.
-        budget: The dollars that top-ups may spend on each side, earlier calls included.
-        budget_tokens: The same, in prompt tokens sent.
-        budget_time: The same, in time, such as `30m`.
-        prices: As for `plan_sweep`.
-        model_cost_config: As for `plan_sweep`.
-        force: Go on although one model seems to have answered both sides, or a side's model has changed.
-        trust: As for `resume_runs`.
-        same_server: Both sides ran at one address, and it still serves both, so both may be topped up.
-        model: The model to ask for at an address that offers several. Two names are for two addresses.
-        data: The set for an address. By default the other side's, or else the gate's own.
-        bins: The lengths for an address. By default the other side's, or else those to 128k that the baseline takes.
-        log_dir: Where an address's run gets a new folder, and the gate's set is kept. By default `logs/gate`.
-
-    Raises:
-        MrcrError: A side could not be read, or the two can't be compared.
+    The arguments are those that `mrcr compare --help` explains, and `prices` is as for `plan_sweep`. It raises an
+    `MrcrError` if a side can't be read, or the two can't be compared.
     """
     metric = parse_choice("metric", metric.replace("_", "-"), METRICS)
     if not (0 <= margin < 1 and 0 <= bin_margin <= 1):
@@ -200,7 +177,7 @@ def _flags_to_repeat(
 
 @contextmanager
 def _saying_how_to_go_on(command: str) -> Iterator[None]:
-    """The command that the user typed would start again from nothing."""
+    """Prints the command that continues this comparison. The one that was typed would start from nothing."""
     go_on = f"An address always starts a new run. To go on with this one:\n\n    {printable(command)}"
     notify(f"If this is stopped, go on with: {command}")
     try:
@@ -240,7 +217,7 @@ def _stays_fixed(side: Side) -> str:
 
 
 def _one_look(baseline: Run, candidate: Run, gate: Gate, figure: str | None, metric: str) -> NeedleComparison:
-    """After a top-up this is one look among many, so it must give the top-up's verdict."""
+    """Compares without buying rows. After a top-up it uses the top-up's interval, to give the same verdict."""
     top_ups = [candidate.top_up] if candidate.top_up else []
     if baseline.top_up and _may_be_against(baseline.top_up, candidate):
         top_ups.append(baseline.top_up)
@@ -253,7 +230,7 @@ def _one_look(baseline: Run, candidate: Run, gate: Gate, figure: str | None, met
 
 
 def _may_be_against(top_up: TopUp, candidate: Run) -> bool:
-    """A baseline serves many candidates, and the looks at one of them don't count against the next."""
+    """Whether the baseline was topped up against this candidate. A top-up against another doesn't count."""
     if not (top_up.against and candidate.logs):
         return True
     return any(top_up.against in (log.task_id, *log.continues) for log in candidate.logs)

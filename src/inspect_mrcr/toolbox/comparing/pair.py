@@ -35,12 +35,12 @@ from inspect_mrcr.toolbox.resuming.run_source import RunSource, load_source
 # DeepMind's chats are bought this many questions at a time.
 PART_OF_A_CHAT = 20
 
-Lot = list[Entry]
+RowGroup = list[Entry]
 """Rows that are bought together, because a server reads their chat only once."""
 
 
 class Pair:
-    """The two sides' runs of one needle count, and the rows that they could still pair."""
+    """The two sides' runs of one needle count, and the rows that could still be bought for them."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Pair:
         fixed_side: str | None,
         changes: Changes,
     ) -> None:
-        """The fixed side is one whose address the other has taken over."""
+        """`fixed_side` gets no rows, since the other side's model is now served at its address."""
         check_comparable(baseline, candidate, metric)
         self.runs = {"baseline": baseline, "candidate": candidate}
         self.needles = baseline.settings.measurement.needles
@@ -86,7 +86,7 @@ class Pair:
                 if side == "candidate":  # leaving such rows out would hide that it can't take them
                     raise MrcrError(
                         "The candidate has a length filter that the baseline hasn't. "
-                        "Lift it with `mrcr resume LOGS -T max_row_tokens=none`, or give both the same."
+                        "Remove it with `mrcr resume LOGS -T max_row_tokens=none`, or give both the same."
                     )
                 return False
         return True
@@ -104,7 +104,7 @@ class Pair:
         return self.runs["baseline"], self.runs["candidate"]
 
     def look(self) -> NeedleComparison | None:
-        """There is nothing to see until every bin has a pair."""
+        """The comparison so far, or None until every bin has a row that both sides answered."""
         if not all(self._paired_by_bin().values()):
             return None
         return compare_rows(*self.both, self.gate, self._figure_name, self._metric)
@@ -131,7 +131,7 @@ class Pair:
         return {bin: paired.count(bin) for bin in self._weights()}
 
     def longest_untried(self) -> set[str]:
-        """Each bin's longest row that the baseline can take, unless it is a pair already. A cliff shows there first."""
+        """Each bin's longest row that fits the baseline, unless both have it. A limit on length shows there first."""
         weights, pairable = self._weights(), self._in_baselines_reach() - unpairable_rows(*self.both)
         rows = [entry for entry in self._pool if entry.bin in weights and entry.id in pairable]
         longest = {entry.bin: entry.id for entry in sorted(rows, key=lambda entry: entry.length)}
@@ -146,7 +146,7 @@ class Pair:
         return baseline.rows_with(Status.SCORED) | {entry.id for entry in self._pool if entry.length < limit}
 
     def next_rows(self, budget: Budget, is_affordable: Callable[[set[str]], bool], has_passed: bool) -> set[str]:
-        """`has_passed` says that only the rows which are owed still hold the verdict."""
+        """The rows to buy next. With `has_passed`, only the rows that must be run before any pass are bought."""
         baseline, candidate = self.both
         weights, had = self._weights(), self._paired_by_bin()
         owed = rows_lacking(candidate, baseline.rows_with(Status.SCORED))
@@ -156,14 +156,14 @@ class Pair:
         used = self._paired() | unpairable_rows(baseline, candidate)
         unused = [entry for entry in self._pool if entry.id not in used and entry.bin in weights]
         unused.sort(key=self._urgency(owed | longest))
-        lots_of = parts_of_chats if baseline.settings.measurement.is_deepminds else whole_chats
-        lots = {bin: lots_of([entry for entry in unused if entry.bin == bin]) for bin in weights}
-        waiting = {bin: [entry.id for lot in lots[bin] for entry in lot] for bin in weights}
+        groups_of = parts_of_chats if baseline.settings.measurement.is_deepminds else whole_chats
+        groups = {bin: groups_of([entry for entry in unused if entry.bin == bin]) for bin in weights}
+        waiting = {bin: [entry.id for group in groups[bin] for entry in group] for bin in weights}
 
         def added(per_bin: PerBin) -> set[str]:
             return {row for bin in weights for row in waiting[bin][: per_bin[bin] - had[bin]]}
 
-        sizes = {bin: list(map(len, lots[bin])) for bin in weights}
+        sizes = {bin: list(map(len, groups[bin])) for bin in weights}
         row_costs = self._row_costs(budget)
         step = next_step(self.gate, weights, row_costs, had, sizes, lambda per_bin: is_affordable(added(per_bin)))
         if added(step) and not has_passed:
@@ -172,14 +172,14 @@ class Pair:
         return owed if is_affordable(owed) else set()
 
     def _row_costs(self, budget: Budget) -> dict[Bin, float]:
-        """In the budget's unit, for the sides that are topped up. Until every bin's is known, length stands in."""
+        """What a row of each bin costs, in the budget's unit. Until that is known for every bin, it is its length."""
         rows = {bin: [entry for entry in self._pool if entry.bin == bin] for bin in self._weights()}
         by_side = [budget.row_costs(self.runs[side], rows) for side in self._sources]
         costs = {bin: sum(own[bin] for own in by_side) for bin in rows}
         return costs if all(costs.values()) else {bin: bin.top for bin in rows}
 
     def _urgency(self, owed: set[str]) -> Callable[[Entry], tuple[bool, ...]]:
-        """A row that one side has costs half as much, and a chat that has been begun may still be cached."""
+        """A sort key. Rows that one side has come early, as they cost half, and so do chats that may be cached."""
         held = {row for run in self.both for row in run.rows_with(Status.SCORED)}
         begun = {self._entries[row].chat for row in held & self._entries.keys()}
         in_reach = self._in_baselines_reach()
@@ -214,13 +214,13 @@ def _selected_bins(run: Run, is_live: bool) -> set[Bin]:
     return run.selected_bins if is_live else {result.bin for result in run.results.values()}
 
 
-def whole_chats(rows: list[Entry]) -> list[Lot]:
+def whole_chats(rows: list[Entry]) -> list[RowGroup]:
     """In the order of their first rows."""
     return grouped(rows, lambda entry: entry.chat)
 
 
-def parts_of_chats(rows: list[Entry]) -> list[Lot]:
-    """A bin of DeepMind's set has so few chats that one of them may be all of it. They take turns."""
+def parts_of_chats(rows: list[Entry]) -> list[RowGroup]:
+    """A bin of DeepMind's set may be one chat, so its chats are bought a few questions at a time, in turn."""
     size = PART_OF_A_CHAT
     parts = [[chat[start : start + size] for start in range(0, len(chat), size)] for chat in whole_chats(rows)]
-    return [lot for turn in zip_longest(*parts) for lot in turn if lot]
+    return [group for turn in zip_longest(*parts) for group in turn if group]

@@ -38,7 +38,7 @@ class Side:
 
 
 def replaced_side(baseline: Side, candidate: Side) -> Side | None:
-    """The one whose address the other may have taken over, as on one GPU, where the two are served in turn."""
+    """The side whose server may now hold the other's model, as on one GPU, where they are served in turn."""
     earlier, later = sorted([baseline, candidate], key=lambda side: side.last_ran)
     for old, new in product(earlier.runs.values(), later.runs.values()):
         if not old.logs or later.last_ran == earlier.last_ran:

@@ -6,9 +6,8 @@ from pydantic_core import to_json
 
 from inspect_mrcr._util.console import printable
 from inspect_mrcr.log_schema import METRICS
-from inspect_mrcr.toolbox.analysis.comparison import BinChange, NeedleComparison
+from inspect_mrcr.toolbox.analysis.comparison import BinChange, NeedleComparison, Obstacle
 from inspect_mrcr.toolbox.analysis.gate import Verdict
-from inspect_mrcr.toolbox.analysis.obstacles import Obstacle
 from inspect_mrcr.toolbox.analysis.statistics import Estimate
 from inspect_mrcr.toolbox.comparing.budget import spent_lines
 from inspect_mrcr.toolbox.comparing.compare import Comparison
@@ -42,7 +41,7 @@ def _first_line(comparison: Comparison) -> str:
 
 
 def _scope(results: list[NeedleComparison]) -> str:
-    """Where a pass holds, if that is not everywhere that either side ran."""
+    """The words that limit a pass to some bins, if either side ran others too."""
     if not any(result.bins_not_compared for result in results):
         return ""
     if len({result.bins_compared for result in results}) == 1:
@@ -88,7 +87,7 @@ def _verdict(comparison: Comparison, result: NeedleComparison, scope: str) -> st
         figure += f" ({METRICS[comparison.metric].lower()})"
     if len(comparison.by_needles) > 1:
         figure += f" with {result.needles} needles"
-    kind = "interval over all looks" if result.is_sequential else "95% interval"
+    kind = "running 95% interval" if result.is_sequential else "95% interval"
     change = f"{result.difference:+.3f} ({kind} {result.low:+.3f} to {result.high:+.3f})"
     return f"{words} {figure} went from {result.baseline:.3f} to {result.candidate:.3f}, a change of {change}."
 

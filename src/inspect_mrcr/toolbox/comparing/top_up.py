@@ -7,7 +7,7 @@ from functools import partial
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.runtime.providers.price_book import PriceBook
+from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.runtime.request_history import NO_ANSWER
 from inspect_mrcr.toolbox.analysis.comparison import NeedleComparison
 from inspect_mrcr.toolbox.analysis.gate import Verdict
@@ -71,7 +71,7 @@ class TopUpLoop:
                 is_short_of_budget |= bool(pair.next_rows(self._budget, lambda rows: True, has_passed))
             else:
                 raise MrcrError(
-                    "The budget ran out before every bin had a pair of rows. Raise it, and the answers so far are "
+                    "The budget ran out before every bin had a row on both sides. Raise it, and the answers so far are "
                     "used, or run both on fewer bins."
                 )
         return is_short_of_budget
@@ -88,7 +88,7 @@ class TopUpLoop:
         return True
 
     def _buy_on_both_sides(self, pair: Pair, rows: set[str]) -> None:
-        """First what both lack, at the same time if they can. Then each side's own, less what the other can't have."""
+        """Buys the rows that both sides lack, at the same time if it can, and then those that only one lacks."""
         shared = self._missing(pair, "baseline", rows) & self._missing(pair, "candidate", rows)
         if shared and can_go_together(*pair.both):
             reruns = {side: pair.rerun(side, shared) for side in SIDES}
@@ -104,7 +104,7 @@ class TopUpLoop:
         """Returns the rows that the side's budget did not reach."""
         while (missing := self._missing(pair, side, rows)) and side not in self._stopped_sides:
             if any(self._tries[side, row] == TRIES for row in missing):
-                raise MrcrError(f"Rows keep failing. See why in `inspect view`, and mend it. {GOES_ON}")
+                raise MrcrError(f"Rows keep failing. See why in `inspect view`, and fix it. {GOES_ON}")
             self._send(pair, {side: pair.rerun(side, missing)})
         return missing
 

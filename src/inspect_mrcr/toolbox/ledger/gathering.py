@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.rules.bins import bin_of_id
@@ -13,25 +13,20 @@ from inspect_mrcr.toolbox.ledger.runs import Run
 Item = TypeVar("Item")
 
 
-class Gathered(NamedTuple):
-    runs: list[Run]
-    false_starts: list[Run]
+def gather_runs(logs: list[Log], bystanders: Collection[str] = ()) -> tuple[list[Run], list[Run]]:
+    """The runs, oldest first like the logs, and those that scored nothing and were started again.
 
-
-def gather_runs(logs: list[Log], bystanders: Collection[str] = ()) -> Gathered:
-    """The logs are given oldest first, and so are the runs.
-
-    `bystanders` are the locations of logs that were not asked about. They make no false start of one that was.
+    `bystanders` are logs that the user didn't ask about. A run of theirs never sets aside one that was asked about.
     """
     declared = [Run.of(group) for group in linked(logs, _name_one_task)]
     asked_about = [run for run in declared if any(log.location not in bystanders for log in run.logs)]
     false_starts = [run for run in declared if any(_was_started_again(run, other) for other in asked_about)]
     runs = _with_parts_joined([run for run in declared if run not in false_starts])
-    return Gathered(sorted(runs, key=lambda run: run.logs[0].age), false_starts)
+    return sorted(runs, key=lambda run: run.logs[0].age), false_starts
 
 
 def loose_parts(runs: list[Run]) -> list[Run]:
-    """Those that were left apart only because they could be joined in several ways."""
+    """The runs that were left apart only because they could be joined in several ways."""
     return [run for parts in linked(runs, _only_adds) if len(parts) > 1 for run in parts]
 
 
@@ -51,7 +46,11 @@ def _was_started_again(start: Run, other: Run) -> bool:
 
 
 def _with_parts_joined(runs: list[Run], depth: int = 0) -> Iterator[Run]:
-    """The parts of a split sweep. If they could be put together in several ways, only their homes can tell."""
+    """Joins the parts of a sweep that was split by length.
+
+    If they could be joined in several ways, parts in the same folder go together, and then those with the same data and
+    seed. `depth` is how much of `_home` has been used so far.
+    """
     for parts in linked(runs, _only_adds):
         if whole := _whole_of(parts):
             yield whole
@@ -63,6 +62,7 @@ def _with_parts_joined(runs: list[Run], depth: int = 0) -> Iterator[Run]:
 
 
 def _whole_of(parts: list[Run]) -> Run | None:
+    """The parts as one run, or None if two of them overlap."""
     whole, *later_parts = parts
     for part in later_parts:
         if not _only_adds(whole, part):
@@ -85,7 +85,7 @@ def _share_lengths(one: Run, other: Run) -> bool:
 
 
 def _selects_a_row_of(run: Run, other: Run) -> bool:
-    """Whether its range of lengths holds one, even if it didn't draw that row."""
+    """Whether the run's range of lengths holds a row of the other, even if it didn't draw that row."""
     too_long = run.rows_with(Status.TOO_LONG)
     wholly_too_long = set(map(bin_of_id, too_long)) - set(map(bin_of_id, run.asked_rows))
     bins = run.selected_bins - wholly_too_long

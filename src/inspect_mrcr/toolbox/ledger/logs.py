@@ -6,6 +6,7 @@ from typing import Any
 from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_eval_log_samples
 
 from inspect_mrcr._util.errors import MrcrError, check_format
+from inspect_mrcr.inspect_adapter.log_archive import BULKY_FIELDS, read_summaries
 from inspect_mrcr.log_schema import (
     FORMAT,
     NO_MODEL,
@@ -19,10 +20,10 @@ from inspect_mrcr.log_schema import (
 )
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.answerers import is_another_model
-from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
+from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
-from inspect_mrcr.toolbox.ledger.records import Key, Log, LoggedMean, Result, Skipped, Status, TopUp
-from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS, read_results, replaced_result, score_names
+from inspect_mrcr.toolbox.ledger.records import Log, LoggedMean, Result, Skipped, Status, TopUp
+from inspect_mrcr.toolbox.ledger.samples import read_results, replaced_result, score_names
 from inspect_mrcr.toolbox.ledger.settings import settings_of
 
 
@@ -58,7 +59,7 @@ def _checked(record: dict[str, Any]) -> RunRecord:
 
 
 def _read_users_task(location: str, header: EvalLog) -> Log | Skipped:
-    """Its record is on its samples, and not in its header."""
+    """A task of the user's own has our record on its samples, and not in its header."""
     summaries = read_summaries(location)
     if reason := _why_not_one_selection(summaries):
         return Skipped(location, reason, may_hold_results=False)
@@ -129,7 +130,7 @@ def _logged_mean(header: EvalLog) -> LoggedMean | None:
 
 
 def _resume_record(header: EvalLog) -> ResumeRecord:
-    """An ordinary log has none. It continues nothing, and sends every epoch of its rows."""
+    """The log's record. An ordinary log gets one that continues nothing, and has every epoch of its rows."""
     if record := resume_record_in(header.eval.metadata, header.eval.task_id):
         return record
     epochs = list(range(1, (header.eval.config.epochs or 1) + 1))
@@ -158,7 +159,7 @@ def _was_refused(header: EvalLog, resume: ResumeRecord, results: list[Result]) -
 
 
 def _date_disputed_copies(logs: list[Log]) -> None:
-    """Where two copies of a sample were graded differently, their events show which grade is the later."""
+    """Where two copies of a sample were graded differently, finds out when each was graded."""
     copies: dict[tuple[Key, str, str], list[Result]] = defaultdict(list)
     for log in logs:
         for result in log.results:

@@ -1,4 +1,4 @@
-"""What runs are called. A line is named by what sets it apart, and has that name with every set and needle count."""
+"""What runs are called. A run is named by what sets it apart, and keeps that name for every set and needle count."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr._util.redaction import clean_location, clean_text
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER
-from inspect_mrcr.runtime.providers.table import provider_of
+from inspect_mrcr.providers.table import provider_of
 from inspect_mrcr.toolbox.ledger.records import Settings
 from inspect_mrcr.toolbox.ledger.runs import Run
 
@@ -27,30 +27,26 @@ ONE_NIGHT = timedelta(hours=12)
 _DATE_FORMS = ("%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S")
 
 
-class _Setting(NamedTuple):
-    full: str
-    short: str
-
-
-class _Line(NamedTuple):
-    """What sets a line apart from those beside it."""
+class _Traits(NamedTuple):
+    """What sets a run apart from the others in its report."""
 
     model: str
     label: str | None
-    settings: tuple[_Setting, ...]
+    settings: tuple[str, ...]
+    """Each as `name=value`."""
     address: str | None
 
     @property
-    def shown(self) -> list[_Setting]:
-        return [*self.settings, _setting(f"at {self.address}")] if self.address else [*self.settings]
+    def shown(self) -> list[str]:
+        return [*self.settings, f"at {self.address}"] if self.address else [*self.settings]
 
     @property
     def name(self) -> str:
-        words = ", ".join(setting.full for setting in self.shown)
+        words = ", ".join(_shortened(setting, LONGEST_SETTING) for setting in self.shown)
         return self.model + _label(self.label) + (f" ({words})" if words else "")
 
     @property
-    def over_time(self) -> "_Line":
+    def over_time(self) -> "_Traits":
         """A label may hold the night's date, and a labelled server may have another address each night."""
         if not self.label:
             return self
@@ -58,34 +54,34 @@ class _Line(NamedTuple):
 
 
 def name_runs(groups: list[list[Run]]) -> None:
-    """The runs of one group can be compared with each other."""
+    """Gives each run its names. The runs of one group are on the same set, and go in one table."""
     known = list({repr(run.settings): run.settings for group in groups for run in group if run.has_settings}.values())
-    lines = {run: _line_of(run, known) for group in groups for run in group}
-    short_names = _short_names(lines.values())
-    series_names = _short_names([line.over_time for line in lines.values()])
-    for run, line in lines.items():
-        run.short_model = printable(_short_model(line.model, lines.values()))
-        run.series = series_names[line.over_time] or run.short_model
+    all_traits = {run: _traits_of(run, known) for group in groups for run in group}
+    short_names = _short_names(all_traits.values())
+    series_names = _short_names([traits.over_time for traits in all_traits.values()])
+    for run, traits in all_traits.items():
+        run.short_model = printable(_short_model(traits.model, all_traits.values()))
+        run.series = series_names[traits.over_time] or run.short_model
     dates = _date_names(groups)
 
-    repeated = {name for group in groups for name in _repeated([printable(lines[run].name) for run in group])}
-    for run, line in lines.items():
-        run.name, run.short_name, run.date_name = line.name, short_names[line] or run.short_model, dates[run]
-        if printable(line.name) in repeated:
-            run.name = f"{line.name} {dates[run]}"
-            run.short_name = f"{short_names[line]} {dates[run]}".strip()
+    repeated = {name for group in groups for name in _repeated([printable(all_traits[run].name) for run in group])}
+    for run, traits in all_traits.items():
+        run.name, run.short_name, run.date_name = traits.name, short_names[traits] or run.short_model, dates[run]
+        if printable(traits.name) in repeated:
+            run.name = f"{traits.name} {dates[run]}"
+            run.short_name = f"{short_names[traits]} {dates[run]}".strip()
 
 
 def _repeated(names: list[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def _line_of(run: Run, known: list[Settings]) -> _Line:
+def _traits_of(run: Run, known: list[Settings]) -> _Traits:
     settings = run.settings
     if run.saved and not run.has_settings:  # the name that it was saved under is all that is known of them
         rest = run.saved.line.removeprefix(settings.model).removeprefix(_label(settings.label))
         words = re.sub(r"[()]", "", rest).strip()
-        return _Line(settings.model, settings.label, (_setting(words),) if words else (), None)
+        return _Traits(settings.model, settings.label, (words,) if words else (), None)
 
     namesakes = [other for other in known if (other.model, other.label) == (settings.model, settings.label)]
     shown: dict[str, Any] = {}
@@ -101,17 +97,17 @@ def _line_of(run: Run, known: list[Settings]) -> _Line:
     address = None
     if settings.address and _are_on_several_servers(twins):
         address = settings.address.partition("://")[2].removesuffix("/v1")
-    return _Line(settings.model, settings.label, tuple(_named_setting(*each) for each in shown.items()), address)
+    return _Traits(settings.model, settings.label, tuple(f"{name}={value}" for name, value in shown.items()), address)
 
 
 def _are_on_several_servers(twins: list[Settings]) -> bool:
-    """A server that moved between two needle counts is still one line."""
+    """A server that only moved between two needle counts is still one server."""
     places = {(twin.measurement, twin.address) for twin in twins}
     return len(places) > len({twin.measurement for twin in twins})
 
 
 def _choice(settings: Settings, name: str) -> object:
-    """Each lab has its own usual values, which don't make another line of a model."""
+    """Each lab has its own usual values, which don't set a run apart."""
     protocol = settings.measurement.lab_protocol
     usual = {"temperature": protocol.temperature, "max_tokens": protocol.max_tokens}
     value = settings.generation.get(name)
@@ -122,13 +118,9 @@ def _label(label: str | None) -> str:
     return f" [{label}]" if label else ""
 
 
-def _named_setting(name: str, value: object) -> _Setting:
-    full = f"{name}={value}"
-    return _setting(full, _SHORT_FORMS[name].format(value) if name in _SHORT_FORMS else full)
-
-
-def _setting(full: str, short: str | None = None) -> _Setting:
-    return _Setting(_shortened(full, LONGEST_SETTING), _shortened(short or full, LONGEST_SHORT_SETTING))
+def _short_setting(setting: str) -> str:
+    name, _, value = setting.partition("=")
+    return _shortened(_SHORT_FORMS[name].format(value) if name in _SHORT_FORMS else setting, LONGEST_SHORT_SETTING)
 
 
 def _shortened(setting: str, length: int) -> str:
@@ -136,37 +128,37 @@ def _shortened(setting: str, length: int) -> str:
     return setting if len(setting) <= length else f"{setting[: length - 7]}… {text_sha256(setting)[:5]}"
 
 
-def _short_names(lines: Collection[_Line]) -> dict[_Line, str]:
-    """A name is empty if nothing sets its line apart."""
-    names = {line: printable(_short_name(line, lines)) for line in lines}
-    shown = {printable(line.name): name or _short_model(line.model, lines) for line, name in names.items()}
+def _short_names(all_traits: Collection[_Traits]) -> dict[_Traits, str]:
+    """A name is empty if nothing sets its run apart."""
+    names = {traits: printable(_short_name(traits, all_traits)) for traits in all_traits}
+    shown = {printable(traits.name): name or _short_model(traits.model, all_traits) for traits, name in names.items()}
     taken_twice = _repeated(list(shown.values()))
-    for line in names:
-        if shown[printable(line.name)] in taken_twice:
-            names[line] = printable(line.name)
+    for traits in names:
+        if shown[printable(traits.name)] in taken_twice:
+            names[traits] = printable(traits.name)
     return names
 
 
-def _short_name(line: _Line, lines: Collection[_Line]) -> str:
+def _short_name(traits: _Traits, all_traits: Collection[_Traits]) -> str:
     models_by_label: dict[str | None, set[str]] = defaultdict(set)
-    for other in lines:
+    for other in all_traits:
         models_by_label[other.label].add(other.model)
-    if line.label and len(models_by_label[line.label]) == 1:
-        start = line.label
-    elif any(other.model != line.model for other in lines):
-        start = _short_model(line.model, lines) + _label(line.label)
+    if traits.label and len(models_by_label[traits.label]) == 1:
+        start = traits.label
+    elif any(other.model != traits.model for other in all_traits):
+        start = _short_model(traits.model, all_traits) + _label(traits.label)
     else:
         start = ""
-    namesakes = {other.name for other in lines if (other.model, other.label) == (line.model, line.label)}
-    if line.label and len(namesakes) == 1:
+    namesakes = {other.name for other in all_traits if (other.model, other.label) == (traits.model, traits.label)}
+    if traits.label and len(namesakes) == 1:
         return start
-    words = ", ".join(setting.short for setting in line.shown)
+    words = ", ".join(map(_short_setting, traits.shown))
     return f"{start} ({words})" if start and words else start or words
 
 
-def _short_model(model: str, lines: Collection[_Line]) -> str:
+def _short_model(model: str, all_traits: Collection[_Traits]) -> str:
     short = model.rpartition("/")[2]
-    alike = {line.model for line in lines if line.model.rpartition("/")[2] == short}
+    alike = {traits.model for traits in all_traits if traits.model.rpartition("/")[2] == short}
     is_clear = short and len(alike) == 1 and provider_of(model) not in ("mrcr", IMPORTED_PROVIDER)
     return short if is_clear else model
 
@@ -201,7 +193,7 @@ def _nights(starts: dict[Run, datetime], group_of: dict[Run, int]) -> list[list[
 
 
 def _shortest_dates(times: list[datetime]) -> list[str]:
-    """Each has the time only if another has the same date."""
+    """A date gets its time of day only if another has the same date."""
     counts = Counter(time.strftime(form) for time in times for form in _DATE_FORMS)
     names = []
     for place, time in enumerate(times, 1):
@@ -211,7 +203,7 @@ def _shortest_dates(times: list[datetime]) -> list[str]:
 
 
 def runs_called(name: str, runs: list[Run], flag: str) -> list[Run]:
-    """By a whole name, or else by any part of a full one. Each group may have one such run."""
+    """Those with this name, or else with this in their name. They must be of one model, and one for each set."""
     typed, name = name, clean_text(name)
     found = (
         [run for run in runs if name == run.name or (run.saved and run.saved.is_at(typed))]
@@ -220,16 +212,16 @@ def runs_called(name: str, runs: list[Run], flag: str) -> list[Run]:
     )
     names = printable("; ".join(dict.fromkeys(run.name for run in found or runs)))
     if not found:
-        raise MrcrError(f"No line is called {name}. Give {flag} one of: {names}")
+        raise MrcrError(f"No run is called {name}. Give {flag} one of: {names}")
     models = {(run.settings.model, run.settings.label) for run in found}
     measurements = {run.settings.measurement for run in found}
     if len(models) > 1 or len(measurements) < len(found):
-        raise MrcrError(f"{name} fits several lines. Give {flag} one of: {names}")
+        raise MrcrError(f"{name} fits several runs. Give {flag} one of: {names}")
     return found
 
 
 def whole_name(name: str, models: Collection[str], runs: Collection[Run]) -> str:
-    """That of a model which a report has called by a short one. Any other name is returned as it is."""
+    """The full name of a model that the user has given by a short one. Any other name is returned as it is."""
     if not name or name in models:
         return name
     found = {model for model in models if clean_text(model) == clean_text(name)}

@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from inspect_mrcr.options.selection import lot_of
+from inspect_mrcr.options.selection import sampling_key
 from inspect_mrcr.rules.bins import Bin, bin_of_id, index_of_id
 from inspect_mrcr.toolbox.ledger.runs import Run
 
-# Rows count as chosen by hand if a seed would draw such lots less often than this.
+# A sample counts as picked by hand if the chance that its seed gave those rows is below this.
 TOO_UNLIKELY = 1e-6
 
 
@@ -25,19 +25,19 @@ def omissions_of(run: Run) -> Iterator[str]:
 
 
 def _is_not_the_seeds(run: Run, bin: Bin, in_range: int) -> bool:
-    """A seed draws the rows with the lowest lots, so a sample of a tenth has lots of up to about 0.1."""
+    """A seed takes the rows with the lowest sampling keys, so in a sample of a tenth, none is far above 0.1."""
     selection = run.selection_of(bin)
     if not (selection and (size := selection.size_of(bin))):
         return False
-    lots = [lot_of(index_of_id(row), bin, selection.seed) for row in run.rows if bin_of_id(row) == bin]
-    share, highest = size / in_range, max(lots, default=0)
+    keys = [sampling_key(index_of_id(row), bin, selection.seed) for row in run.rows if bin_of_id(row) == bin]
+    share, highest = size / in_range, max(keys, default=0)
     if highest <= share:
         return False
-    # Chernoff's bound on the chance that so few of the bin's lots are below the sample's highest.
+    # Chernoff's bound on the chance that so few of the bin's keys are below the sample's highest.
     divergence = share * math.log(share / highest) + (1 - share) * math.log((1 - share) / (1 - highest))
     return math.exp(-in_range * divergence) < TOO_UNLIKELY
 
 
 def omissions_of_table(run: Run) -> list[str]:
-    """A table may be someone else's. Whoever has the logs knows of their own `--limit`."""
+    """Only for a saved table, which may be someone else's. Whoever has the logs knows of their own `--limit`."""
     return [] if run.logs else list(omissions_of(run))

@@ -76,7 +76,7 @@ def read_ledger(places: Logs, bystanders: Collection[str] = ()) -> Ledger:
 
 
 def _was_saved_from(saved: Run, run: Run) -> bool:
-    """Two runs may well have the same scores, but not also the same times. A resume may have added to the logs."""
+    """Whether the table holds this run. Their times decide, since two runs may well have the same scores."""
     own, theirs = saved.settings, run.settings
     if (own.measurement, own.model) != (theirs.measurement, theirs.model):
         return False
@@ -100,7 +100,7 @@ def _comparable_groups(runs: list[Run]) -> list[list[Run]]:
 
 
 def _by_set(runs: list[Run]) -> list[list[Run]]:
-    """Two copies of a set may differ. Logs have the checksums of its files, and tables those of its right answers."""
+    """Splits runs whose copies of a set differ. Logs have its files' checksums, and tables its answers' hashes."""
     groups: list[tuple[list[Run], dict[str, str]]] = []
     for run in runs:
         own = run.files | {result.row: result.gold for result in run.results.values() if result.gold}

@@ -1,24 +1,24 @@
-"""The ledger's nouns."""
+"""What the ledger is made of: results, settings and logs."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
 
 from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_text
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, JoinRecord, RunRecord
 from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.providers.table import provider_of
 from inspect_mrcr.rules.answerers import Answerer
-from inspect_mrcr.rules.bins import Bin, bin_of_id
+from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS, LabProtocol
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.providers.table import provider_of
 
-Key = tuple[str, int]
-"""A row's id, and an epoch."""
+NeedleNumber = Annotated[int, Field(ge=1, le=9999)]
 
 
 class Status(StrEnum):
@@ -40,18 +40,43 @@ LACKING = (Status.FAILED, Status.UNGRADED, Status.INVALIDATED, Status.NOT_OWN, S
 
 
 class Texts(NamedTuple):
-    """A set may be made of private documents, so these are read only when the user asks for them."""
+    """A row's texts. A set may be made of private documents, so these are read only when the user asks."""
 
     question: str
     prefix: str
     answer: str
     reply: str | None = None
-    """As it was graded. None if it has no score."""
+    """As it was graded. None if the row has no score."""
     explanation: str | None = None
 
 
-@dataclass(slots=True)
-class Result:
+@dataclass(kw_only=True)
+class RowFacts:
+    """The fields of a `Result` that are also columns of the per-row table, under the same names."""
+
+    asked_needle: NeedleNumber | None = None
+    returned_needle: NeedleNumber | None = None
+    depth: Annotated[float, Field(ge=0, le=1)] | None = None
+    transcript: str | None = None
+    gold: str | None = None
+    """A short hash of the right answer, to tell two copies of a set apart."""
+    needle_visible: bool | None = None
+    prompt_cut: bool | None = None
+    stray_opening: bool | None = None
+    used_tools: bool = False
+    batched: bool = False
+    seconds: float | None = None
+    seconds_with_waits: float = 0
+    server: str | None = None
+    window: int | None = None
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in RowFacts.__annotations__}
+
+
+@dataclass
+class Result(RowFacts):
     """What one run has for one epoch of one row."""
 
     row: str
@@ -60,44 +85,25 @@ class Result:
     scores: dict[str, float] = field(default_factory=dict)
     """By metric, for a scored row."""
     score_name: str = ""
-    """Under which its sample has the score that counts."""
+    """The name of the score that counts, among those of its sample."""
     diagnosis: Outcome | None = None
     texts: Texts | None = None
     kind: str | None = None
-    """Of the writing that was asked for, such as `poem`. In a custom set it may be private."""
-    asked: int | None = None
-    returned: int | None = None
-    depth: float | None = None
+    """The kind of writing that was asked for, such as `poem`. In a custom set it may be private."""
     prompt_tokens: int = 0
     answer_tokens: int = 0
-    """Both by the bins' count."""
-    transcript: str | None = None
-    gold: str | None = None
-    """A short hash of the right answer, to tell two copies of a set apart."""
-    prompt_cut: bool | None = None
-    needle_visible: bool | None = None
-    has_stray_opening: bool | None = None
-    used_tools: bool = False
+    """Both are our own counts, and not the server's."""
     attempts: list[Usage] = field(default_factory=list)
-    """All that may have been billed, of every model."""
-    is_batched: bool = False
+    """Every request that may have been billed, to any model."""
     is_top_up: bool = False
-    seconds: float | None = None
-    seconds_with_waits: float = 0
-    server: str | None = None
-    window: int | None = None
     answerer: Answerer | None = None
     """None if its log didn't record that."""
-    limit: str | None = None
-    """The one of Inspect's limits that the row ran into."""
     log: str = ""
     request: str = ""
     """Inspect's id of the sample, which every copy of it keeps."""
     started: str = ""
     edited: str = ""
     """When it was last graded or edited. Read only where two copies disagree."""
-    may_be_broken_off: bool = False
-    """Graded by release 0.1, which took a reply that the server broke off for an answer."""
 
     @property
     def key(self) -> Key:
@@ -165,7 +171,7 @@ class Settings:
         return clean_text(usage.model) == self.model
 
     def cleaned(self) -> "Settings":
-        """Every run's are, whether from a log or a table, so no report or table can have a key or a full path."""
+        """Without keys and full paths. Every run's settings are cleaned, so that no report or table can leak one."""
         return replace(
             self,
             model=clean_text(self.model),
@@ -200,24 +206,25 @@ class Log:
     """A retry keeps the task id of the log that it resumes."""
     eval_id: str
     created: str
-    """For a joined log, when the latest of its parts was."""
+    """For a log that others were merged into, when the latest of them was created."""
     versions: list[str]
-    """This package's, as far as they were recorded."""
+    """Those of this package that wrote it, as far as they were recorded."""
     is_open: bool
     """Its run is still going, or was killed."""
     record: RunRecord
     typed_data: str
     """The task's `data` option."""
     logged_settings: Settings
-    """With whatever secrets they hold, for sending more rows."""
+    """They are not cleaned, and are only for sending more rows."""
     selections: list[Selection]
     to_send: set[Key]
+    """The rows and epochs that it set out to run."""
     unanswered: set[Key]
     """Selected for an import, with no reply in its file."""
     continues: list[str]
     """The task ids of its run's other logs, if `mrcr resume` wrote it."""
     run_asked: set[Key]
-    """All that its run had asked for by then. Resumes up to release 0.3 didn't record this."""
+    """For a resume, all the rows that its run had asked for by then, if it lists them."""
     top_up: TopUp | None
     results: list[Result]
     was_refused: bool
@@ -227,7 +234,7 @@ class Log:
     """By Ctrl-C, a signal or a kill."""
     joined: JoinRecord | None
     replaced: list[Result]
-    """The requests whose samples were left out when it was joined. They count only for the bill."""
+    """Requests whose samples a resume has replaced. They count only for the cost."""
     logged_mean: LoggedMean | None
 
     @cached_property
@@ -236,13 +243,13 @@ class Log:
 
     @cached_property
     def age(self) -> tuple[str, int, str, str]:
-        """A log's own time is in whole seconds, so the rest of this breaks ties from its content."""
+        """Sorts logs from oldest to newest. A log's own time is in whole seconds, so its content breaks ties."""
         first_start = min((result.started for result in self.results), default="")
         return self.created, len(self.continues), first_start, self.task_id
 
     @property
     def is_resume(self) -> bool:
-        """It has only the rows that its run lacked, and is still to be joined to the others."""
+        """Whether a resume wrote it, and it is still to be merged into the run's log."""
         return bool(self.continues) and not self.joined
 
     @property
@@ -251,7 +258,7 @@ class Log:
 
     @property
     def shows_address(self) -> bool:
-        """An address from the environment is only on the samples, and a run may be killed before any has ended."""
+        """Whether it would have the server's address. One from the environment is logged only as a row ends."""
         ended = (result.answerer is not None or result.status is not Status.FAILED for result in self.results)
         return bool(self.settings.address) or any(ended)
 
@@ -269,14 +276,9 @@ class SavedTable:
     line: str
     """The name that the run has there."""
     has_settings: bool
-    """Tables up to release 0.3 don't."""
+    """Whether it has a readable column `settings`."""
     rows_in_line: int = 0
     """How many rows it says that it has, over all the needle counts of that name."""
-    sha256: str | None = None
-    commit: str | None = None
-    versions: list[str] = field(default_factory=list)
-    selections: list[Selection] = field(default_factory=list)
-    rows_outside: Counter[Bin] = field(default_factory=Counter)
 
     def is_at(self, typed: str) -> bool:
         return typed == self.path.name or Path(typed) == self.path

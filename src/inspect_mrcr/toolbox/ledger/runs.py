@@ -9,10 +9,9 @@ from functools import cached_property
 from inspect_mrcr._util.files import joint_sha256
 from inspect_mrcr.options.selection import Selection, selection_for
 from inspect_mrcr.rules.answerers import Answerer, is_another_model
-from inspect_mrcr.rules.bins import Bin, bin_of_id
-from inspect_mrcr.toolbox.ledger.counting import counted_results
-from inspect_mrcr.toolbox.ledger.hindsight import with_marks_reviewed
-from inspect_mrcr.toolbox.ledger.records import LACKING, Key, Log, Result, SavedTable, Settings, Status, TopUp
+from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
+from inspect_mrcr.toolbox.ledger.counting import counted_results, with_marks_reviewed
+from inspect_mrcr.toolbox.ledger.records import LACKING, Log, Result, SavedTable, Settings, Status, TopUp
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
@@ -27,19 +26,28 @@ class Run:
     logs: list[Log] = field(default_factory=list)
     """Oldest first. A saved table has none."""
     refused: list[Log] = field(default_factory=list)
-    """The resumes that another model stopped."""
+    """The resumes that stopped because another model answered. They count only for the cost."""
     top_up: TopUp | None = None
-    """The latest that bought rows for it."""
+    """The latest top-up that bought rows for it."""
     saved: SavedTable | None = None
-    """The table that holds it. Its logs count instead, if they were given too."""
+    """The table that it was read from. If its logs were given too, those count instead."""
+    selections: list[Selection] = field(default_factory=list)
+    """The options that chose its rows. Different bins may have different ones."""
+    rows_outside: Counter[Bin] = field(default_factory=Counter)
+    """How many rows `bins` leaves out of each bin that it covers only in part."""
+    sha256: str | None = None
+    commit: str | None = None
+    """Both of its data."""
+    versions: list[str] = field(default_factory=list)
+    """Those of this package that ran it."""
     # `names.py` gives these.
     name: str = ""
     short_name: str = ""
     short_model: str = ""
     series: str = ""
-    """A short name that it shares with the other runs of its line."""
+    """A short name that it shares with the other runs of the same model and settings."""
     date_name: str = ""
-    """What tells it from those."""
+    """The date that tells it from those runs."""
 
     @classmethod
     def of(cls, logs: list[Log]) -> "Run":
@@ -47,9 +55,20 @@ class Run:
         if len(refused) == len(logs):
             refused = []
         logs = [log for log in logs if log not in refused]
-        in_source = {Bin.named(label): rows for log in logs for label, rows in log.record.source_rows.items()}
-        results = with_marks_reviewed(counted_results(logs))
-        return cls(_latest_with_address(logs).settings, results, in_source, logs, refused, _latest_top_up(logs))
+        run = cls(
+            settings=_latest_with_address(logs).settings,
+            results=with_marks_reviewed(counted_results(logs)),
+            in_source={Bin.named(label): rows for log in logs for label, rows in log.record.source_rows.items()},
+            logs=logs,
+            refused=refused,
+            top_up=_latest_top_up(logs),
+            selections=_selections(logs),
+            sha256=joint_sha256(sorted({log.record.sha256 for log in logs})),
+            commit=logs[0].record.commit,
+            versions=sorted({version for log in logs for version in log.versions}),
+        )
+        run.rows_outside = Counter(map(bin_of_id, run.out_of_range))
+        return run
 
     def with_logs(self, logs: list[Log]) -> "Run":
         if not logs:
@@ -60,13 +79,8 @@ class Run:
         return replace(self, name=other.name, short_name=other.short_name)
 
     @property
-    def source_table(self) -> SavedTable | None:
-        """The table that it was read from, unless its logs were given too."""
-        return None if self.logs else self.saved
-
-    @property
     def logged_settings(self) -> Settings:
-        """Only for sending more rows, since they are not cleaned. A saved table has no others."""
+        """Its settings before cleaning, which are only for sending more rows. A saved table has none such."""
         return _latest_with_address(self.logs).logged_settings if self.logs else self.settings
 
     def keys_with(self, *statuses: Status) -> set[Key]:
@@ -101,7 +115,7 @@ class Run:
 
     @cached_property
     def sent(self) -> set[Key]:
-        """What it set out to get replies to, which for an import is only what its file had."""
+        """The rows that it set out to get replies to. For an import, those are only what its file had."""
         return {key for log in self.logs for key in log.to_send | log.run_asked}
 
     @property
@@ -137,26 +151,6 @@ class Run:
         own, theirs = self.files, other.files
         return all(own[name] == theirs[name] for name in own.keys() & theirs.keys())
 
-    @property
-    def sha256(self) -> str | None:
-        """Of its data."""
-        if self.source_table:
-            return self.source_table.sha256
-        return joint_sha256(sorted({log.record.sha256 for log in self.logs}))
-
-    @property
-    def commit(self) -> str | None:
-        if self.source_table:
-            return self.source_table.commit
-        return self.logs[0].record.commit
-
-    @property
-    def versions(self) -> list[str]:
-        """This package's."""
-        if self.source_table:
-            return self.source_table.versions
-        return sorted({version for log in self.logs for version in log.versions})
-
     @cached_property
     def answerers(self) -> set[Answerer]:
         """Those who gave its scored replies, as far as that is recorded."""
@@ -172,7 +166,7 @@ class Run:
 
     @cached_property
     def started(self) -> datetime | None:
-        """In UTC. None for a table from release 0.3 or before."""
+        """In UTC. None for a table that has no times."""
         times = [result.started for result in self.results.values() if result.started]
         times = times or [log.created for log in self.logs]
         return min(map(datetime.fromisoformat, times)).astimezone(UTC) if times else None
@@ -193,12 +187,12 @@ class Run:
 
     @property
     def is_import_of_every_row(self) -> bool:
-        """Early releases didn't record the rows that an imported file lacked, but its selection shows them."""
+        """It was imported with no `per_bin`, so a row of its bins that it doesn't have is missing."""
         return self.settings.is_imported and not any(selection.per_bin for selection in self.selections)
 
     @property
     def task_ids(self) -> set[str]:
-        """With those of the logs that were joined in its own, or that were not found."""
+        """Those of all its logs, even the ones that were merged into another or were not found."""
         return {task_id for log in self.all_logs for task_id in (log.task_id, *log.continues)}
 
     @property
@@ -209,7 +203,7 @@ class Run:
 
     @cached_property
     def has_unknown_rows(self) -> bool:
-        """A resume from release 0.3 or before doesn't say which rows its absent logs had."""
+        """Some of its logs are absent, and none of the others lists the rows of the whole run."""
         if not self.absent_logs or any(log.run_asked for log in self.logs):
             return False
         return bool(self.top_up) or self.rows_short_of_selection > 0
@@ -229,7 +223,7 @@ class Run:
 
     @property
     def gap(self) -> str | None:
-        """What is missing, if it is a part of a run whose earlier logs were not found."""
+        """A sentence on what is missing, if some of its earlier logs were not found."""
         if not (absent := set(self.absent_logs)):
             return None
         asked_since = {key for log in self.logs if absent & set(log.continues) for key in log.to_send}
@@ -241,18 +235,6 @@ class Run:
             f"{self.short_name} is only a part of a run: {rows} are in earlier logs that are not here. Put the logs "
             f"with {' or '.join(self.absent_logs)} in their names beside it."
         )
-
-    @property
-    def selections(self) -> list[Selection]:
-        """How its rows were chosen. A resume's selections take the place of those before it for the same bins."""
-        if self.source_table:
-            return self.source_table.selections
-        selections: list[Selection] = []
-        for log in self.logs:
-            if log.continues:
-                selections = [old for old in selections if not any(map(old.shares_a_bin_with, log.selections))]
-            selections += log.selections
-        return selections
 
     def selection_of(self, bin: Bin) -> Selection | None:
         return selection_for(bin, self.selections)
@@ -272,7 +254,7 @@ class Run:
 
     @cached_property
     def token_ratio(self) -> float | None:
-        """The model's count of a prompt over the bins' count."""
+        """The server's count of a prompt's tokens, over ours."""
         counted = [result for result in self.results.values() if result.status is Status.SCORED and result.usage]
         ours = sum(result.prompt_tokens * usage.requests for result in counted for usage in result.usage)
         return sum(usage.prompt for result in counted for usage in result.usage) / ours if ours else None
@@ -282,36 +264,22 @@ class Run:
 
     @property
     def unsent_lengths(self) -> dict[str, int]:
-        """Of the rows that any of its logs left out as out of range."""
+        """The lengths of the rows that any of its logs left out as outside `bins`."""
         return {row: length for log in self.logs for row, length in log.record.out_of_range.items()}
 
     @cached_property
     def out_of_range(self) -> set[str]:
         """The rows that `bins` leaves out of a bin that it covers in part."""
-        selections = self.selections
         return {
             row
             for row, length in self.unsent_lengths.items()
-            if not any(selection.covers(bin_of_id(row), length) for selection in selections)
+            if not any(selection.covers(bin_of_id(row), length) for selection in self.selections)
         }
-
-    @cached_property
-    def rows_outside(self) -> Counter[Bin]:
-        """How many those are, which is all that a saved table knows of them."""
-        if self.source_table:
-            return self.source_table.rows_outside
-        return Counter(map(bin_of_id, self.out_of_range))
 
     def remarks(self) -> Iterator[str]:
         results = self.results.values()
         for location in sorted({result.log for result in results if result.status is Status.UNGRADED}):
             yield f"{location} has replies with no grade, as after --no-score. `mrcr resume` grades them for nothing."
-        if not any(log.continues for log in self.logs):
-            for location in sorted({result.log for result in results if result.may_be_broken_off}):
-                yield (
-                    f"{location} was graded by release 0.1, which scored replies that a server broke off. "
-                    "Regrading with `inspect score` takes any out, and `mrcr resume` runs them again."
-                )
 
 
 def _latest_with_address(logs: list[Log]) -> Log:
@@ -324,3 +292,13 @@ def _latest_top_up(logs: list[Log]) -> TopUp | None:
     if len({top_up.against for top_up in top_ups}) > 1:
         return top_ups[-1]._replace(against=None)
     return top_ups[-1]
+
+
+def _selections(logs: list[Log]) -> list[Selection]:
+    """A resume's selections take the place of those before it for the same bins."""
+    selections: list[Selection] = []
+    for log in logs:
+        if log.continues:
+            selections = [old for old in selections if not any(map(old.shares_a_bin_with, log.selections))]
+        selections += log.selections
+    return selections

@@ -3,23 +3,24 @@
 from inspect_ai.log import read_eval_log_sample
 
 from inspect_mrcr._util.redaction import clean_address
-from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
-from inspect_mrcr.runtime.own_runs import own_run
-from inspect_mrcr.runtime.providers.model_facts import addresses_in_environment, is_hosted_address, same_for_one_server
-from inspect_mrcr.runtime.providers.table import (
+from inspect_mrcr.inspect_adapter.log_archive import BULKY_FIELDS
+from inspect_mrcr.providers.model_facts import addresses_in_environment, is_hosted_address, same_for_one_server
+from inspect_mrcr.providers.table import (
     ServerKind,
+    is_deployment,
     name_at_provider,
     provider_facts,
     provider_of,
     usual_address,
 )
+from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
+from inspect_mrcr.runtime.own_runs import own_run
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS, up_to_date
 
 
 def known_answerers(run: Run) -> list[Answerer]:
-    """A log that didn't record them still has the model's name in each sample, so its shortest is opened."""
+    """The models that answered the run. If a log didn't record that, its shortest sample is opened."""
     unrecorded = [result for result in run.results.values() if result.status is Status.SCORED and result.log]
     unrecorded = [result for result in unrecorded if result.answerer is None]
     shortest = {result.log: result for result in sorted(unrecorded, key=lambda result: -result.length)}
@@ -29,11 +30,12 @@ def known_answerers(run: Run) -> list[Answerer]:
 
 def _named_in_sample(result: Result, model: str) -> Answerer:
     sample = read_eval_log_sample(result.log, result.row, result.epoch, exclude_fields=BULKY_FIELDS)
-    return up_to_date(Answerer(as_name(sample.output.model)), model, result.server)
+    name = as_name(sample.output.model)
+    return Answerer(None if is_deployment(name, model) else name)
 
 
 def answerer_of_both(one: Run, other: Run) -> Answerer | None:
-    """A model that answered for both, although they asked one server for different ones."""
+    """A model that answered both runs, although they asked one server for different models."""
     if not share_a_server(one, other) or _name(one) == _name(other):
         return None
     theirs = known_answerers(other)
@@ -67,7 +69,7 @@ def may_have_replaced(later: Run, earlier: Run) -> bool:
 
 
 def whole_address(run: Run) -> str | None:
-    """To send more rows to. One from the environment is logged only in its cleaned form, and only once a row ends."""
+    """The address to send more rows to. A log may lack it, or hide its token, if it came from the environment."""
     logged = run.logged_settings.address
     remembered = [address for task_id in sorted(run.task_ids) if (address := own_run(task_id).address)]
     if logged is None:

@@ -7,8 +7,8 @@ from inspect_ai.log import EvalLog
 
 from inspect_mrcr._util.redaction import is_secret
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, RunRecord
+from inspect_mrcr.providers.table import TRANSPORT_CONFIG, provider_of
 from inspect_mrcr.rules.protocols import PROTOCOLS
-from inspect_mrcr.runtime.providers.table import TRANSPORT_CONFIG, provider_of
 from inspect_mrcr.toolbox.ledger.records import Measurement, Settings
 
 TRANSPORT_ARGS = {

@@ -1,21 +1,24 @@
 """What results cost, in tokens, dollars and time."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
+from inspect_mrcr.providers.price_book import PriceBook
+from inspect_mrcr.providers.prices import Price
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.providers.price_book import PriceBook
 from inspect_mrcr.runtime.timing import busy_seconds
-from inspect_mrcr.toolbox.ledger.records import Result, Settings
+from inspect_mrcr.toolbox.ledger.records import Result, Settings, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
 
 @dataclass(frozen=True)
 class Spending:
     tokens_sent: int
-    """Prompt tokens by the bins' count, in every attempt."""
+    """Prompt tokens by our count, in every attempt."""
     tokens_computed: int | None
     """Prompt tokens that were not cached, by the server's count. None if it reported no cache hit."""
     output_tokens: int
@@ -39,7 +42,7 @@ def top_up_spending(runs: Sequence[Run], prices: PriceBook) -> Spending:
 
 
 def dollars_spent(result: Result, settings: Settings, prices: PriceBook) -> float:
-    """With the attempts that were broken off. It is NaN if a model's price is unknown, or no usage was reported."""
+    """It includes attempts that were broken off. It is NaN if a price is unknown, or no usage was reported."""
     costs = [prices.dollars(usage, address_of(usage, settings), start_of(result)) for usage in result.counted_attempts]
     return sum(costs) if costs else math.nan
 
@@ -54,5 +57,59 @@ def address_of(usage: Usage, settings: Settings) -> str | None:
 
 
 def start_of(result: Result) -> datetime:
-    """A table from release 0.3 or before has no times, and gets today's prices."""
+    """A table that has no times gets today's prices."""
     return datetime.fromisoformat(result.started) if result.started else datetime.now(UTC).replace(hour=12)
+
+
+class Uncounted(NamedTuple):
+    """What a run may have paid for that is not in its cost."""
+
+    attempts: int
+    """Timed out or broken off, with no token count."""
+    replies: int
+    """With no token count."""
+    has_open_log: bool
+    """The run was killed, so requests may have been under way."""
+
+
+class Bill:
+    """What a run cost."""
+
+    def __init__(self, run: Run, prices: PriceBook) -> None:
+        self._run, self._requests = run, run.requests
+        self._by_row: dict[str, float] = defaultdict(float)
+        self.prices: dict[str | None, Price] = {}
+        """The latest that its model was priced at, by service tier."""
+        self.is_gateways = False
+        """A gateway reported some or all of it."""
+        for result in self._requests:
+            if result.counted_attempts:
+                self._by_row[result.row] += dollars_spent(result, run.settings, prices)
+            for usage in result.counted_attempts:
+                if prices.reported_dollars(usage) is not None:
+                    self.is_gateways |= usage.billed is not None
+                elif run.settings.is_model_of(usage):
+                    self._note_price(prices, usage.service_tier, result)
+
+    def _note_price(self, prices: PriceBook, service_tier: str | None, result: Result) -> None:
+        settings = self._run.settings
+        if price := prices.price_of(settings.model, settings.address, start_of(result), service_tier):
+            self.prices[service_tier] = price
+
+    def dollars(self, rows: Set[str] | None = None) -> float:
+        """NaN if a price is unknown, or if no usage was reported."""
+        costs = [cost for row, cost in self._by_row.items() if rows is None or row in rows]
+        return math.fsum(costs) if costs else math.nan
+
+    @property
+    def lacks_a_price(self) -> bool:
+        return any(map(math.isnan, self._by_row.values()))
+
+    @property
+    def uncounted(self) -> Uncounted:
+        failed = [usage for result in self._requests for usage in result.attempts if not usage.is_answer]
+        return Uncounted(
+            attempts=sum(usage.requests for usage in failed if not usage.is_counted),
+            replies=sum(result.status is Status.SCORED and not result.usage for result in self._requests),
+            has_open_log=any(log.was_killed for log in self._run.logs),
+        )

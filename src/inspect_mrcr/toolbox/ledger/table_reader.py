@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, Json, ValidationError
+from pydantic import ConfigDict, Field, Json, TypeAdapter, ValidationError, with_config
 
 from inspect_mrcr._util.console import first_few, notify, printable
 from inspect_mrcr._util.errors import MrcrError, check_format
@@ -14,23 +15,32 @@ from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr._util.office import WORKBOOKS
 from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_text
 from inspect_mrcr._util.tables import DELIMITED, Record, is_json_array, read_records
+from inspect_mrcr.earlier_releases import upgrade_table_row
 from inspect_mrcr.options.selection import parse_selection
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import bin_of_id
-from inspect_mrcr.rules.outcomes import Outcome, is_the_right_needle
+from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import PROTOCOLS
 from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.toolbox.ledger.cells import from_cell
-from inspect_mrcr.toolbox.ledger.records import Measurement, Result, SavedTable, Settings, Status, Texts, TopUp
-from inspect_mrcr.toolbox.ledger.regrading import disagreement
+from inspect_mrcr.toolbox.ledger.records import (
+    Measurement,
+    Result,
+    RowFacts,
+    SavedTable,
+    Settings,
+    Status,
+    Texts,
+    TopUp,
+)
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.ledger.samples import up_to_date
 from inspect_mrcr.toolbox.ledger.table_writer import ROW_TABLE_FORMAT, SCORE_COLUMNS, SELECTION_COLUMNS
+from inspect_mrcr.toolbox.ledger.texts import disagreement
 
 _CURE = "It must be a per-row table as `mrcr report LOGS --rows` prints it."
 _WHOLE_NUMBERS = {
     "needles", "revision", "task_version", "epoch", "rows_source", "format", "top_up_pool", "rows_in_line",
-    *SELECTION_COLUMNS,
+    "asked_needle", "returned_needle", *SELECTION_COLUMNS,
 }  # fmt: skip
 _DECIMALS = {"depth", "seconds", "seconds_with_waits", "dollars"}
 # How a data frame may spell an empty cell.
@@ -38,72 +48,52 @@ _EMPTY = ("", "none", "nan")
 MOST_NAMED = 5
 
 
-class _SavedRow(BaseModel):
-    """The columns that a score rests on."""
-
-    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
-
+@with_config(ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False))
+@dataclass(kw_only=True)
+class _SavedRow(RowFacts):
     dataset: str
-    protocol: str = Field(pattern=rf"^({'|'.join(PROTOCOLS)})( \(modified\))?$")
+    protocol: Annotated[str, Field(pattern=rf"^({'|'.join(PROTOCOLS)})( \(modified\))?$")]
     needles: int
     revision: str
     task_version: str
     line: str
-    model: str = ""
-    id: str = Field(pattern=r"^\d+needle_\d+[km]-\d+[km]_\d+(_from_\d+[km]-\d+[km])?$")
+    id: Annotated[str, Field(pattern=r"^\d+needle_\d+[km]-\d+[km]_\d+(_from_\d+[km]-\d+[km])?$")]
     epoch: int
-    outcome: Status | Outcome = Field(union_mode="left_to_right")
+    outcome: Annotated[Status | Outcome, Field(union_mode="left_to_right")]
     rows_source: int
-    transcript: str | None = None
-    gold: str | None = None
     scores: dict[str, float]
-    # Tables up to release 0.3 have none of the rest.
+    model: str = ""
+    label: str | None = None
+    address: str | None = None
+    settings: Json[dict[str, Any]] | None = None
+    model_args: Json[dict[str, Any]] | None = None
     answered_by: str | None = None
     upstream_host: str | None = None
     loaded_model: str | None = None
-    address: str | None = None
     started: datetime | None = None
-    top_up_pool: int | None = None
-    top_up_against: str | None = None
-    rows_in_line: int = 0
-
-
-class _Details(BaseModel):
-    """The other columns. One that a spreadsheet has spoilt is left out, since a gate can do without it."""
-
-    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False)
-
-    label: str | None = None
-    asked_needle: int | None = Field(None, ge=1, le=9999)
-    returned_needle: int | None = Field(None, ge=1, le=9999)
-    depth: float | None = Field(None, ge=0, le=1)
-    needle_visible: bool | None = None
-    prompt_cut: bool | None = None
+    date: str = ""
+    log: str = ""
+    kind: str | None = None
+    length: int = 0
+    answer_tokens: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
-    seconds: float | None = None
     dollars: float | None = None
-    # Tables up to release 0.3 have none of the rest.
-    date: str = ""
-    length: int = 0
-    log: str = ""
-    answer_tokens: int = 0
+    rows_in_line: int = 0
     rows_in_range: int | None = None
-    settings: Json[dict[str, Any]] | None = None
-    model_args: Json[dict[str, Any]] | None = None
-    stray_opening: bool | None = None
-    used_tools: bool = False
-    batched: bool = False
-    seconds_with_waits: float = 0
-    server: str | None = None
-    window: int | None = None
-    # Nor do those of release 0.4 have these.
+    top_up_pool: int | None = None
+    top_up_against: str | None = None
     sha256: str | None = None
     commit: str | None = None
     package_version: str = ""
-    kind: str | None = None
+
+
+_VALIDATOR = TypeAdapter(_SavedRow)
+_REQUIRED = [name for name in _SavedRow.__annotations__ if not hasattr(_SavedRow, name)]
+# A verdict rests on these. Any other cell that a spreadsheet has spoilt is taken as empty.
+_ESSENTIAL = {*_REQUIRED, "started", "top_up_pool", "rows_in_line"}
 
 
 def read_row_table(path: Path) -> list[Run]:
@@ -121,19 +111,20 @@ def read_row_table(path: Path) -> list[Run]:
 
 
 def read_unchecked(path: Path) -> list[Run]:
-    """Even if it lacks rows, or has scores that its replies don't earn."""
+    """Reads the table even if it lacks rows, or has scores that its replies don't earn."""
     runs: dict[tuple[Measurement, str, str], Run] = {}
     spoilt: set[str] = set()
     for record in _records(path):
         cells = _filled(record)
-        row, details = _checked(cells, record.where), _details(cells, spoilt)
+        upgrade_table_row(cells)
+        row = _checked(cells, record.where, spoilt)
         measurement = Measurement(row.dataset, row.protocol, row.needles, row.revision, row.task_version)
-        if (key := (measurement, row.line, details.date)) not in runs:
-            runs[key] = _empty_run(path, measurement, row, details)
+        if (key := (measurement, row.line, row.date)) not in runs:
+            runs[key] = _empty_run(path, measurement, row)
         run = runs[key]
         if bin_of_id(row.id) not in run.in_source:
             _add_selection(run, cells, spoilt)
-        result = _add(run, row, details, record.where)
+        result = _add(run, row, record.where)
         result.texts = _texts(record, result)
     if not runs:
         raise MrcrError(f"{path} has no rows. {_CURE}")
@@ -142,39 +133,33 @@ def read_unchecked(path: Path) -> list[Run]:
     return list(runs.values())
 
 
-def _empty_run(path: Path, measurement: Measurement, row: _SavedRow, details: _Details) -> Run:
-    generation, model_args = details.settings or {}, details.model_args or {}
-    settings = Settings(measurement, row.model or row.line, details.label, row.address, generation, model_args)
+def _empty_run(path: Path, measurement: Measurement, row: _SavedRow) -> Run:
+    generation, model_args = row.settings or {}, row.model_args or {}
+    settings = Settings(measurement, row.model or row.line, row.label, row.address, generation, model_args)
     cleaned = settings.cleaned()
-    # An earlier release may have put what is now hidden in its name too, whole or cut short.
+    # If its settings had something to hide, its name may hold the same, whole or cut short.
     name = _cleaned_name(row.line) if cleaned == settings else " ".join(filter(None, [cleaned.model, cleaned.label]))
-    saved = SavedTable(
-        path,
-        name,
-        has_settings=details.settings is not None,
-        rows_in_line=row.rows_in_line,
-        sha256=details.sha256,
-        commit=details.commit,
-        versions=details.package_version.split(),
-    )
-    return Run(cleaned, results={}, in_source={}, saved=saved, name=name, short_name=name)
+    run = Run(cleaned, results={}, in_source={}, name=name, short_name=name)
+    run.saved = SavedTable(path, name, has_settings=row.settings is not None, rows_in_line=row.rows_in_line)
+    run.sha256, run.commit, run.versions = row.sha256, row.commit, row.package_version.split()
+    return run
 
 
 def _cleaned_name(line: str) -> str:
-    """Its brackets have the settings that set it apart, and an address with no scheme."""
+    """Cleans a name of the form `model (settings, at host:port/path)`."""
     model, bracket, settings = line.partition(" (")
     settings = re.sub(r"(?<=at )[^\s)]+", lambda address: clean_address(address[0]), settings)
     return clean_text(model) + bracket + str(clean_settings(settings))
 
 
-def _add(run: Run, row: _SavedRow, details: _Details, where: str) -> Result:
-    result = _result(row, details, run.settings.model)
+def _add(run: Run, row: _SavedRow, where: str) -> Result:
+    result = _result(row, run.settings.model)
     if result.key in run.results:
         raise MrcrError(f"{where} repeats {row.id}, as if it held several runs. Give the rows of one.")
     run.results[result.key] = result
     run.in_source[result.bin] = row.rows_source
-    if run.saved and details.rows_in_range:
-        run.saved.rows_outside[result.bin] = max(0, row.rows_source - details.rows_in_range)
+    if row.rows_in_range:
+        run.rows_outside[result.bin] = max(0, row.rows_source - row.rows_in_range)
     if row.top_up_pool:
         run.top_up = run.top_up or TopUp({}, row.top_up_against)
         run.top_up.pool[result.bin.label] = row.top_up_pool
@@ -182,7 +167,7 @@ def _add(run: Run, row: _SavedRow, details: _Details, where: str) -> Result:
 
 
 def _add_selection(run: Run, cells: dict[str, Any], spoilt: set[str]) -> None:
-    if not (run.saved and "seed" in cells):
+    if "seed" not in cells:
         return
     given = {name: cells.get(name) for name in SELECTION_COLUMNS}
     try:
@@ -190,12 +175,12 @@ def _add_selection(run: Run, cells: dict[str, Any], spoilt: set[str]) -> None:
     except MrcrError:
         spoilt.add("the selection's columns")
         return
-    if selection not in run.saved.selections:
-        run.saved.selections.append(selection)
+    if selection not in run.selections:
+        run.selections.append(selection)
 
 
 def _texts(record: Record, result: Result) -> Texts | None:
-    """These are taken just as they are, since a reply may well be `None`, or a space."""
+    """The row's texts, just as they are. A reply may well be `None` or a space, so no cell is taken as empty."""
     if "reply" not in record.cells:
         return None
     cells = {name: record.cells.get(name) for name in Texts._fields}
@@ -219,33 +204,29 @@ def _unearned_scores(runs: list[Run]) -> Iterator[str]:
                 yield f"{result.row} of {run.name}: {problem}."
 
 
-def _result(row: _SavedRow, details: _Details, model: str) -> Result:
+def _result(row: _SavedRow, model: str) -> Result:
     result = Result(
         row.id,
         row.epoch,
         Status.SCORED,
-        kind=details.kind,
-        asked=details.asked_needle,
-        returned=details.returned_needle,
-        depth=details.depth,
-        prompt_tokens=max(0, details.length - details.answer_tokens),
-        answer_tokens=details.answer_tokens if details.length else 0,
-        transcript=row.transcript,
-        gold=row.gold,
-        prompt_cut=details.prompt_cut,
-        needle_visible=details.needle_visible,
-        has_stray_opening=details.stray_opening,
-        used_tools=details.used_tools,
-        is_batched=details.batched,
-        seconds=details.seconds,
-        seconds_with_waits=details.seconds_with_waits,
-        server=details.server,
-        window=details.window,
-        answerer=up_to_date(Answerer(row.answered_by, row.upstream_host, row.loaded_model), model, details.server),
-        log=details.log,
+        kind=row.kind,
+        prompt_tokens=max(0, row.length - row.answer_tokens),
+        answer_tokens=row.answer_tokens if row.length else 0,
+        answerer=Answerer(row.answered_by, row.upstream_host, row.loaded_model),
+        log=row.log,
         request=f"{row.id} {row.epoch} {row.started}",
+        **row.columns,
     )
-    if (usage := _usage(details, model)).is_counted:
+    usage = Usage(
+        model,
+        fresh=row.input_tokens - row.cached_tokens,
+        cache_read=row.cached_tokens,
+        output=row.output_tokens,
+        reasoning=row.reasoning_tokens,
+        is_batched=row.batched,
+        logged_cost=row.dollars,
+    )
+    if usage.is_counted:
         result.attempts = [usage]
     if row.started:
         result.started = row.started.replace(tzinfo=row.started.tzinfo or UTC).isoformat()
@@ -253,25 +234,11 @@ def _result(row: _SavedRow, details: _Details, model: str) -> Result:
         result.status = row.outcome
     else:
         result.diagnosis, result.scores = row.outcome, row.scores
-        if is_the_right_needle(result.asked, result.returned):  # up to release 0.4, that took the prefix too
-            result.scores["right-needle"] = 1.0
     return result
 
 
-def _usage(details: _Details, model: str) -> Usage:
-    return Usage(
-        model,
-        fresh=details.input_tokens - details.cached_tokens,
-        cache_read=details.cached_tokens,
-        output=details.output_tokens,
-        reasoning=details.reasoning_tokens,
-        is_batched=details.batched,
-        logged_cost=details.dollars,
-    )
-
-
 def cut_off_lines(runs: list[Run]) -> dict[Run, str]:
-    """A sentence for each line of one table that has fewer rows than it says, under its first run."""
+    """A sentence for each run that has fewer rows than the table says. A run's needle counts share one."""
     sentences = {}
     for first, *others in grouped(runs, lambda run: (run.name, run.settings.measurement.dataset)):
         found = sum(len(run.results) for run in (first, *others))
@@ -287,7 +254,7 @@ def _records(path: Path) -> Iterator[Record]:
     if path.suffix.lower() == ".json" and not is_json_array(path):
         raise MrcrError(f"{path} is not a JSON list of rows. {_CURE}")
     is_spreadsheet = path.suffix.lower() in (*DELIMITED, *WORKBOOKS)
-    for where, cells in read_records(path, _SavedRow.model_fields):
+    for where, cells in read_records(path, _SavedRow.__annotations__):
         if is_spreadsheet:
             cells = {name: from_cell(cell, name) if cell else cell for name, cell in cells.items()}
         yield Record(where, cells)
@@ -306,27 +273,23 @@ def _filled(record: Record) -> dict[str, Any]:
     return cells
 
 
-def _checked(cells: dict[str, Any], where: str) -> _SavedRow:
+def _checked(cells: dict[str, Any], where: str, spoilt: set[str]) -> _SavedRow:
+    """The columns that it can do without, and can't read, are added to `spoilt`."""
     try:
-        if "id" in cells:  # a spreadsheet's row of totals has a sum in this column
+        if "id" in cells:  # a spreadsheet's row of totals has a sum in the column `format`
             check_format(int(cells.get("format", ROW_TABLE_FORMAT)), ROW_TABLE_FORMAT, where)
         scores = {metric: float(cells[column]) for metric, column in SCORE_COLUMNS.items() if column in cells}
-        row = _SavedRow.model_validate(cells | {"scores": scores})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise MrcrError(f"{where}: {problem['loc'][0]}: {problem['msg']}. {_CURE}") from error
     except ValueError as error:
         raise MrcrError(f"{where}: {error}. {_CURE}") from error
+
+    try:
+        row = _VALIDATOR.validate_python(cells | {"scores": scores})
+    except ValidationError as error:
+        problems = {str(problem["loc"][0]): problem["msg"] for problem in error.errors()}
+        if column := next((name for name in problems if name in _ESSENTIAL), None):
+            raise MrcrError(f"{where}: {column}: {problems[column]}. {_CURE}") from error
+        spoilt.update(problems)
+        return _checked({name: cell for name, cell in cells.items() if name not in problems}, where, spoilt)
     if not all(0 <= score <= 1 for score in scores.values()):
         raise MrcrError(f"{where} has a score outside 0 to 1. {_CURE}")
     return row
-
-
-def _details(cells: dict[str, Any], spoilt: set[str]) -> _Details:
-    """The columns that it can't read are added to `spoilt`."""
-    try:
-        return _Details.model_validate(cells)
-    except ValidationError as error:
-        columns = {str(problem["loc"][0]) for problem in error.errors()}
-        spoilt |= columns
-        return _Details.model_validate({name: cell for name, cell in cells.items() if name not in columns})

@@ -1,4 +1,4 @@
-"""The per-row table: a record for each epoch of each row. No column may move or change its meaning."""
+"""The per-row table: a record for each epoch of each row. Users keep these, so no column may change its meaning."""
 
 import json
 import math
@@ -10,9 +10,9 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import clean_location
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import as_typed
+from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import Bin, bin_of_id
-from inspect_mrcr.runtime.providers.price_book import PriceBook
 from inspect_mrcr.toolbox.ledger.records import Result, Texts, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import dollars_spent
@@ -26,7 +26,7 @@ SELECTION_COLUMNS = ("bins", "per_bin", "seed", "max_row_tokens", "max_words")
 def row_records(runs: list[Run], prices: PriceBook, replies: bool = False) -> Iterator[dict[str, Any]]:
     if replies:
         _load_every_text(runs)
-    # A line's needle counts are counted together, so that a table which is cut between two of them shows it.
+    # A run's needle counts are counted together, so that a table which is cut between two of them shows it.
     sizes = Counter((run.name, run.settings.measurement.dataset) for run in runs for _ in run.results)
     for run in runs:
         methods = {bin: _methods(run, bin) for bin in set(map(bin_of_id, run.rows))}
@@ -37,8 +37,8 @@ def row_records(runs: list[Run], prices: PriceBook, replies: bool = False) -> It
 
 def _load_every_text(runs: list[Run]) -> None:
     for run in runs:
-        if (table := run.source_table) and not run.has_replies:
-            raise MrcrError(f"{table.path} was saved without its replies. Give its logs, or leave out --replies.")
+        if run.saved and not (run.logs or run.has_replies):
+            raise MrcrError(f"{run.saved.path} was saved without its replies. Give its logs, or leave out --replies.")
     load_texts([(run, result) for run in runs for result in run.results.values()])
 
 
@@ -70,19 +70,12 @@ def _record(run: Run, result: Result, prices: PriceBook, rows_in_line: int) -> d
         "epoch": result.epoch,
         "outcome": result.outcome,
         **{column: result.scores.get(metric, math.nan) for metric, column in SCORE_COLUMNS.items()},
-        "asked_needle": result.asked,
-        "returned_needle": result.returned,
-        "depth": result.depth,
-        "needle_visible": result.needle_visible,
-        "prompt_cut": result.prompt_cut,
+        **result.columns,
         "input_tokens": sum(usage.prompt for usage in result.usage),
         "cached_tokens": sum(usage.cache_read for usage in result.usage),
         "output_tokens": sum(usage.output for usage in result.usage),
         "reasoning_tokens": sum(usage.reasoning for usage in result.usage),
-        "seconds": result.seconds,
         "dollars": dollars_spent(result, run.settings, prices),
-        "transcript": result.transcript,
-        "gold": result.gold,
         "rows_source": in_source,
         "format": ROW_TABLE_FORMAT,
         **vars(result.answerer or Answerer()),
@@ -98,10 +91,4 @@ def _record(run: Run, result: Result, prices: PriceBook, rows_in_line: int) -> d
         "rows_in_range": in_source - run.rows_outside[result.bin],
         "settings": json.dumps(run.settings.generation) if run.has_settings else None,
         "model_args": json.dumps(run.settings.model_args) if run.has_settings else None,
-        "stray_opening": result.has_stray_opening,
-        "used_tools": result.used_tools,
-        "batched": result.is_batched,
-        "seconds_with_waits": result.seconds_with_waits or None,
-        "server": result.server,
-        "window": result.window,
     }

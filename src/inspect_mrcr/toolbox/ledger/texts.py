@@ -1,20 +1,28 @@
-"""A row's question, reply and right answer, from its log."""
+"""A row's question, reply and right answer, and whether that reply earns the scores that it was given."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from inspect_ai.log import read_eval_log_sample
+from inspect_ai.log import EvalSampleSummary, read_eval_log_sample
 
 from inspect_mrcr._util.console import notify, progress
-from inspect_mrcr.rules.conversation import Message, question_text, read_conversation
+from inspect_mrcr.inspect_adapter.log_archive import BULKY_FIELDS
+from inspect_mrcr.log_schema import scores_by_metric
+from inspect_mrcr.rules.conversation import Conversation, question_text
+from inspect_mrcr.rules.grades import GRADES
+from inspect_mrcr.rules.outcomes import Ending
+from inspect_mrcr.scoring.diagnosis import assess
+from inspect_mrcr.scoring.responses import conversation_in
 from inspect_mrcr.toolbox.ledger.records import Result, Status, Texts
-from inspect_mrcr.toolbox.ledger.regrading import disagreement
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS
+from inspect_mrcr.toolbox.ledger.samples import gold_of
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalSample
     from inspect_ai.model import ModelOutput
+# A spreadsheet may keep only nine digits of a score.
+SAME_SCORE = 1e-6
 
 
 def load_texts(wanted: Sequence[tuple[Run, Result]]) -> None:
@@ -56,8 +64,7 @@ def _question(sample: "EvalSample") -> str:
     """In a task of the user's own, a sample's input is the whole conversation."""
     if isinstance(sample.input, str):
         return sample.input
-    messages = [Message(message.role, message.text) for message in sample.input]
-    return question_text(read_conversation(messages), messages[-1].content)
+    return question_text(conversation_in(sample.input), sample.input[-1].text)
 
 
 def _possible_replies(sample: "EvalSample", result: Result) -> Iterator[str]:
@@ -73,8 +80,29 @@ def _possible_replies(sample: "EvalSample", result: Result) -> Iterator[str]:
 
 
 def _readings(output: "ModelOutput") -> Iterator[str]:
-    """Inspect's completion may have commentary before the answer, and line ends between its parts."""
+    """The texts that the scorer may have made of an output, which can have commentary and several parts."""
     yield output.completion
     parts = [] if output.empty else [part.text for part in output.message.content_list if part.type == "text"]
     for start in range(len(parts) + 1):
         yield "".join(parts[start:])
+
+
+def disagreement(run: Run, result: Result, texts: Texts, conversation: Conversation | None = None) -> str | None:
+    """How a scored result differs from what its reply earns. Only the conversation shows which needle that is."""
+    if "official" not in result.scores:
+        return "it has no official score"
+    # The hash is of the answer as a summary has it, which is cut if it is long.
+    summary = EvalSampleSummary(id=result.row, epoch=result.epoch, input="", target=texts.answer)
+    if result.gold and result.gold != gold_of(summary.target):
+        return "its answer is not the one that it was graded by"
+    grade = GRADES[run.settings.measurement.lab_protocol.grade]
+    chat = conversation or Conversation(None, [], 0)
+    ratio, found, _ = assess(texts.reply or "", "", Ending.FINISHED, texts.answer, texts.prefix, chat, grade)
+    if not conversation:
+        found.outcome, found.returned_needle = result.diagnosis or found.outcome, result.returned_needle
+    asked = chat.question.needle if chat.question else result.asked_needle
+    earned = scores_by_metric(ratio, found, asked)
+    for metric, score in result.scores.items():
+        if not math.isclose(score, earned[metric], abs_tol=SAME_SCORE):
+            return f"its {metric} score is {score:.6g}, but its reply earns {earned[metric]:.6g}"
+    return None

@@ -18,7 +18,7 @@ from inspect_mrcr.toolbox.analysis.allocation import Allocation, PerBin, half_wi
 
 @dataclass(frozen=True)
 class Currency:
-    """A budget is in dollars, tokens or time."""
+    """The unit of a budget, which is dollars, tokens or time: what some rows cost in it, and how to write that."""
 
     price: Callable[[list[Entry]], float]
     show: Callable[[float], str]
@@ -42,7 +42,7 @@ def weights_of(rows: SelectedRows, aggregate: Aggregate) -> dict[Bin, float]:
     selected = {entry.bin for entry in rows.entries}
     if not (weights := aggregate.weights(Counter(entry.bin for entry in rows.in_source if entry.bin in selected))):
         raise MrcrError(
-            f"{aggregate.name} needs a bin in which no row is selected. Widen --bins, or give another --figure."
+            f"{aggregate.name} needs a bin in which no row is selected. Give more --bins, or give another --figure."
         )
     return weights
 

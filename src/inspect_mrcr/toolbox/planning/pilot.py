@@ -8,11 +8,11 @@ from itertools import combinations
 from statistics import fmean, mode, stdev
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.providers.price_book import PriceBook
+from inspect_mrcr.providers.prices import Price, Tier
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.runtime.forecast import Forecast, Range
-from inspect_mrcr.runtime.providers.price_book import PriceBook
-from inspect_mrcr.runtime.providers.prices import Price, Tier
-from inspect_mrcr.runtime.providers.servers.address import LARGEST_WINDOW
+from inspect_mrcr.runtime.servers.address import LARGEST_WINDOW
 from inspect_mrcr.runtime.timing import Period, Timing, Work, fit_overlapping
 from inspect_mrcr.toolbox.analysis.comparison import FLIP
 from inspect_mrcr.toolbox.analysis.run_scores import RunScores
@@ -28,7 +28,7 @@ USUAL_OUTPUT_FACTOR, USUAL_CACHE_SHARE = 5, 0.1
 @dataclass(frozen=True)
 class Pilot:
     runs: list[Run]
-    """Of one model, address and generation settings. Oldest first."""
+    """They have the same model, address and generation settings. Oldest first."""
 
     @cached_property
     def answered(self) -> list[Result]:
@@ -46,7 +46,7 @@ class Pilot:
 
     @cached_property
     def service_tier(self) -> str | None:
-        """The one that gave most of its answers."""
+        """The service tier that gave most of its answers."""
         answers = [usage for result in self.answered for usage in result.usage]
         tiers = [usage.service_tier for usage in answers if self.runs[-1].settings.is_model_of(usage)]
         return mode(tiers) if tiers else None
@@ -61,7 +61,7 @@ class Pilot:
 
     @cached_property
     def token_ratio(self) -> float | None:
-        """The model's count of a prompt, over the bins' count."""
+        """The model's count of a prompt's tokens, over ours."""
         counted = [result for result in self.answered if _prompt_tokens(result)]
         return sum(map(_prompt_tokens, counted)) / sum(result.prompt_tokens for result in counted) if counted else None
 
@@ -102,7 +102,7 @@ class Pilot:
     @cached_property
     def timing(self) -> Timing | None:
         """Only the first request of each chat is fitted, since the server may have cached it for the others."""
-        timed = [result for result in self.answered if result.seconds and not result.is_batched]
+        timed = [result for result in self.answered if result.seconds and not result.batched]
         if not timed:
             return None
         work = {place: _work(result) for place, result in enumerate(timed) if result.request in self._firsts}
@@ -111,7 +111,7 @@ class Pilot:
 
 @dataclass(frozen=True)
 class PilotedForecast(Forecast):
-    """A plan also reads its pilot's settings."""
+    """A forecast for `mrcr plan`, which also needs its pilot's settings."""
 
     pilot: Pilot | None
 
@@ -119,7 +119,7 @@ class PilotedForecast(Forecast):
 def forecast_for_more(
     run: Run, prices: PriceBook, wants_batches: bool | None = None, has_larger_window: bool = False
 ) -> Forecast:
-    """The run is its own pilot. Its rows are then given once for each request."""
+    """A forecast for more rows of a run, going by those that it has. Give it each row once for each epoch."""
     model, address = run.settings.model, run.settings.address
     if wants_batches is None:
         wants_batches = run.logs[-1].is_batched
@@ -178,7 +178,7 @@ def _work(result: Result) -> Work:
 
 
 def _period(result: Result) -> Period:
-    """Its wait for a free connection came first, and was not the server's time."""
+    """When the server had the request. Its wait for a free connection came before that."""
     seconds = result.seconds or 0
     start = start_of(result).timestamp() + max(0, result.seconds_with_waits - seconds)
     return start, start + seconds

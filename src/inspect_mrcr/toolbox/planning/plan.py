@@ -20,10 +20,10 @@ from inspect_mrcr.options.values import (
     parse_tokens,
     parse_whole,
 )
+from inspect_mrcr.providers.model_facts import address_variable
+from inspect_mrcr.providers.price_book import Prices, read_prices
+from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK
-from inspect_mrcr.runtime.providers.model_facts import address_variable
-from inspect_mrcr.runtime.providers.price_book import Prices, read_prices
-from inspect_mrcr.runtime.providers.table import provider_facts
 from inspect_mrcr.toolbox.ledger.names import by_whole_name, whole_name
 from inspect_mrcr.toolbox.ledger.places import Logs
 from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
@@ -56,26 +56,10 @@ def plan_sweep(
     batch_tokens: Typed = None,
     **selection: Unpack[DataOptions],
 ) -> SweepPlan:
-    """Size up a sweep. The selection's options are the task's, and `needles` may list several counts.
+    """Work out the size, cost and time of a sweep, without calling any model.
 
-    Args:
-        models: Inspect model names. By default they are the pilot's.
-        epochs: How many times each row is run.
-        windows: By model, in tokens. They override Inspect's model information.
-        prices: By model: dollars for a million input tokens, for a million output tokens, and optionally
-            for cache reads and writes. As text, tiers may follow: `2.5,15/272k:5,22.5`. They override list prices.
-        model_cost_config: The file that Inspect's flag of this name reads. `prices` override it.
-        model_base_url: The address of the user's own server.
-        pilot: The logs or saved table of a few rows. They give each model's address, settings, window and speed.
-        log_dir: Where the printed command logs to.
-        figure: The one whose precision counts. By default the area over the bins.
-        budget: Choose the rows that make it most precise for these dollars, at the top of the range for all models.
-        budget_tokens: The same, for these prompt tokens that each model must compute.
-        budget_time: The same, for a time such as `2h` or `45m`. It needs a pilot.
-        precision: Choose the cheapest rows that bring its interval within this, either way.
-        reasoning_allowance: The tokens of reasoning that the top of the range allows for a row, on average.
-        batch: Price and run it through the providers' batch APIs.
-        batch_tokens: The account's limit on enqueued tokens. It implies `batch`.
+    The arguments are the flags that `mrcr plan --help` explains, and `pilot` is `--from`. `windows` and `prices` are by
+    model, as in `prices={"openai/gpt-5.4": (2.5, 15)}`, and the empty name stands for every model.
     """
     repeats = parse_whole("epochs", epochs, 1, MAX_EPOCHS)
     queue_limit = parse_size("batch_tokens", batch_tokens)
@@ -100,7 +84,7 @@ def plan_sweep(
     prices = by_whole_name(prices or {}, names, ledger.runs)
     price_book = read_prices(prices, model_cost_config)
     if strays := [name for name in (*windows, *prices) if name and name not in names]:
-        raise MrcrError(f"{strays[0]} has a window or a price, but is not a --model. Add it, or mend its name.")
+        raise MrcrError(f"{strays[0]} has a window or a price, but is not a --model. Add it, or fix its name.")
     allowance = None if reasoning_allowance is None else parse_tokens("reasoning_allowance", reasoning_allowance)
 
     def forecast_for(model: str) -> PilotedForecast:

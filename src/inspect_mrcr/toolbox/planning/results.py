@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows
-from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.runtime.timing import FEWEST_TIMED_ROWS
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate
 from inspect_mrcr.toolbox.analysis.allocation import detectable_difference, half_width
@@ -38,7 +38,7 @@ class ModelPlan:
     borderline: int | None
     too_long: int | None
     prompt_tokens: int
-    """Over all epochs, for the rows that are within the window by the bins' count."""
+    """By our count and over all epochs, for the rows that fit the window."""
     least_cost: float | None
     """The bottom of its range, in dollars."""
     cache_read_tokens: int = 0
@@ -61,7 +61,7 @@ class SweepPlan:
     models: list[ModelPlan]
     command: str
     total_least_cost: float | None
-    """The bottom of the range for all the models, if each has a price."""
+    """For all the models together, if each has a price."""
     figure: str
     half_width: float
     """The most that its 95% interval reaches either way, for one needle count and independent rows."""
@@ -74,7 +74,7 @@ class SweepPlan:
     flip_rate: float | None
     """The share of rows that flipped between two runs of the pilot. `detectable_difference` rests on it."""
     report_command: str | None = None
-    """The report on the run at the plan's prices, if it was given any."""
+    """The command that reports on the run at the plan's prices, if it was given any."""
 
 
 def sweep_plan(

@@ -10,11 +10,11 @@ from pathlib import Path
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.files import refuse_to_replace, replacing
 from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.providers.caching import has_explicit_mode
+from inspect_mrcr.providers.dialects import Json
+from inspect_mrcr.providers.model_facts import may_reason, token_ratio
 from inspect_mrcr.rules.conversation import Message, merge_opening_turns
 from inspect_mrcr.rules.protocols import LabProtocol
-from inspect_mrcr.runtime.providers.caching import has_explicit_mode
-from inspect_mrcr.runtime.providers.dialects import Json
-from inspect_mrcr.runtime.providers.model_facts import may_reason, token_ratio
 
 # Anthropic demands a cap, and this is the one that Inspect sends it.
 ANTHROPIC_MAX_TOKENS = 32_000
@@ -30,7 +30,7 @@ class Generation:
 
 
 @dataclass(frozen=True)
-class BatchApi:
+class BatchFormat:
     provider: str
     line: Callable[[str, list[Message], Generation], Json]
     most_bytes: int
@@ -65,10 +65,10 @@ def _given(**settings: object) -> Json:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-BATCH_APIS = {
-    "openai-batch": BatchApi("openai", _openai, most_bytes=200 * 10**6, most_requests=50_000),
-    "anthropic-batch": BatchApi("anthropic", _anthropic, most_bytes=250 * 10**6, most_requests=100_000),
-    "gemini-batch": BatchApi("google", _gemini, most_bytes=2 * 10**9, most_requests=50_000),
+BATCH_FORMATS = {
+    "openai-batch": BatchFormat("openai", _openai, most_bytes=200 * 10**6, most_requests=50_000),
+    "anthropic-batch": BatchFormat("anthropic", _anthropic, most_bytes=250 * 10**6, most_requests=100_000),
+    "gemini-batch": BatchFormat("google", _gemini, most_bytes=2 * 10**9, most_requests=50_000),
 }
 
 
@@ -80,14 +80,18 @@ class RequestFile:
     tokens: int = 0
     """The most that the model may count."""
 
-    def has_room_for(self, size: int, tokens: int, api: BatchApi) -> bool:
+    def has_room_for(self, size: int, tokens: int, api: BatchFormat) -> bool:
         if api.most_tokens and self.tokens + tokens > api.most_tokens:
             return False
         return self.size + size <= api.most_bytes and self.requests < api.most_requests
 
 
 def write_requests(
-    path: Path, conversations: Iterable[tuple[Entry, list[Message]]], api: BatchApi, generation: Generation, force: bool
+    path: Path,
+    conversations: Iterable[tuple[Entry, list[Message]]],
+    api: BatchFormat,
+    generation: Generation,
+    force: bool,
 ) -> list[RequestFile]:
     """What doesn't fit in `path` goes on in `NAME-2.jsonl` and so on. All the files appear, or none does."""
     files: list[RequestFile] = []
@@ -109,7 +113,7 @@ def write_requests(
 
 
 def generation_for(
-    api: BatchApi, model: str, max_tokens: int | None, temperature: float | None, protocol: LabProtocol
+    api: BatchFormat, model: str, max_tokens: int | None, temperature: float | None, protocol: LabProtocol
 ) -> Generation:
     model = model.removeprefix(f"{api.provider}/")
     if api.provider == "anthropic":
@@ -122,7 +126,7 @@ def generation_for(
     return Generation(model, max_tokens or protocol.max_tokens, temperature)
 
 
-def how_to_submit(files: list[RequestFile], api: BatchApi) -> Iterator[str]:
+def how_to_submit(files: list[RequestFile], api: BatchFormat) -> Iterator[str]:
     if len(files) > 1:
         when = ", each after the last has finished" if api.most_tokens else ""
         yield f"One batch can't hold them all. Submit these files{when}:"

@@ -6,14 +6,15 @@ from inspect_ai.model import ModelCall, ModelOutput
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.providers.reported_usage import counted_prompt_tokens
+from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.rules.prompt_cuts import PromptCounts, PromptSize
-from inspect_mrcr.runtime.classify import Rejection, Reply, classify_response
-from inspect_mrcr.runtime.cut_checks import note_count
-from inspect_mrcr.runtime.faults import NO_REPLY, Fault
-from inspect_mrcr.runtime.providers.reported_usage import counted_prompt_tokens
-from inspect_mrcr.runtime.responses import output_with_ending, read_output
+from inspect_mrcr.runtime.received import output_with_ending
 from inspect_mrcr.runtime.retries import CLEARLY_LONGER
-from inspect_mrcr.toolbox.ledger.records import Key
+from inspect_mrcr.scoring.classify import Rejection, Reply, classify_response
+from inspect_mrcr.scoring.faults import NO_REPLY, Fault
+from inspect_mrcr.scoring.request_checks import note_count
+from inspect_mrcr.scoring.responses import read_output
 from inspect_mrcr.toolbox.replies.reply_files import FoundReply
 from inspect_mrcr.toolbox.replies.responses import Saved, converter_of
 
@@ -86,7 +87,7 @@ async def classified(saved: Saved, where: str, longer_was_answered: bool = False
             output = await convert(saved)
         except (ValueError, TypeError, AttributeError, KeyError, AssertionError) as error:
             raise MrcrError(
-                f"{where} is not a whole response ({type(error).__name__}). Name the reply's text with --reply-column."
+                f"{where} is not a complete response ({type(error).__name__}). Name its text with --reply-column."
             ) from error
         response = read_output(output, ModelCall(request={}, response=saved))
     else:  # it is empty, since `read_replies` refuses any other

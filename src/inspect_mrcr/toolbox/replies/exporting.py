@@ -18,7 +18,7 @@ from inspect_mrcr.data.loading import SelectedRows, rows_for
 from inspect_mrcr.options.task_options import DataOptions
 from inspect_mrcr.options.values import Typed, parse_choice, parse_size
 from inspect_mrcr.rules.conversation import Message, merge_opening_turns
-from inspect_mrcr.toolbox.replies.batch_files import BATCH_APIS, generation_for, how_to_submit, write_requests
+from inspect_mrcr.toolbox.replies.batch_files import BATCH_FORMATS, generation_for, how_to_submit, write_requests
 
 BATCH_TOKENS = 2 * 2**20
 _MESSAGES = [("messages", pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())])))]
@@ -92,16 +92,14 @@ def export_rows(
     force: bool = False,
     **selection: Unpack[DataOptions],
 ) -> int:
-    """Write `mrcr_dataset`'s rows to a `.jsonl` or `.parquet` file, and return how many there are.
+    """Write rows, or requests for a batch API, to a `.jsonl` or `.parquet` file, and return how many there are.
 
-    With `for_api` (`openai-batch`, `anthropic-batch` or `gemini-batch`), it writes requests to `model` for that API, in
-    as many files as its size limit needs. `max_tokens` and `temperature` go into those requests. With `batch_tokens`,
-    the account's limit on enqueued tokens, no file holds more than that.
+    The arguments are the flags that `mrcr export --help` explains, and `for_api` is `--for`.
     """
     path = Path(out).expanduser()
     if path.suffix not in (".jsonl", ".parquet") or path.is_dir():
         raise MrcrError(f"{path} is not the name of a file that can be written. End it in .jsonl or .parquet.")
-    api = BATCH_APIS[parse_choice("for", for_api, BATCH_APIS)] if for_api else None
+    api = BATCH_FORMATS[parse_choice("for", for_api, BATCH_FORMATS)] if for_api else None
     if api and (not model or flat or path.suffix != ".jsonl"):
         raise MrcrError("--for writes requests as JSON Lines. Give it a --model and a .jsonl file, and no --flat.")
     if not api and (model, max_tokens, temperature, batch_tokens) != (None, None, None, None):

@@ -1,11 +1,11 @@
-"""The result files of batch APIs and of other harnesses, each told by the fields of its lines."""
+"""The result files of batch APIs and of other harnesses. Each format is recognised by the fields of its lines."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from inspect_mrcr._util.tables import Cells
-from inspect_mrcr.runtime.classify import Rejection
+from inspect_mrcr.scoring.classify import Rejection
 from inspect_mrcr.toolbox.replies.responses import Saved, as_chat_completion, is_response
 
 
@@ -13,12 +13,12 @@ from inspect_mrcr.toolbox.replies.responses import Saved, as_chat_completion, is
 class Format:
     fits: Callable[[Cells], bool]
     responses: Callable[[Cells], list[Saved]]
-    """A line holds one for each epoch."""
+    """The responses in a line, one for each epoch."""
     id: str | None = None
     prefix: str | None = None
     gold: str | None = None
     question: str | None = None
-    """With the three above, the paths of what names the line's row."""
+    """This and the three above are the paths of the fields that say which row a line is about."""
     repeat: str | None = None
     """The field that counts epochs from 0, if each has a line."""
 

@@ -42,14 +42,14 @@ def mrcr_dataset(
 class _Row(dict[str, Any]):
     @property
     def id(self) -> NoReturn:
-        """The first thing that Inspect asks of a sample."""
+        """Inspect asks a sample for this first, so it is where the mistake can be named."""
         raise AttributeError(
             "mrcr_dataset() gives rows as dicts, for use outside Inspect. For a Task, use mrcr_samples() in its place."
         )
 
 
 class RowTable(Dataset):  # type: ignore[misc]
-    """It is easy to take for an Inspect dataset, so in a `Task` it names the right one."""
+    """A `datasets.Dataset` that gives a clear error if it is used as the dataset of an Inspect `Task`."""
 
     def __iter__(self) -> Iterator[Any]:
         for row in super().__iter__():

@@ -15,14 +15,14 @@ import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.console import notify, printable, progress
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.loading import SelectedRows, rows_for
+from inspect_mrcr.inspect_adapter.attempts import AttemptError
 from inspect_mrcr.log_schema import FORMAT, IMPORTED_PROVIDER, RESUME_KEY, ResumeRecord, by_row
 from inspect_mrcr.options.task_options import DataOptions
 from inspect_mrcr.options.values import Typed
+from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.runtime.answerers import answerer_in
-from inspect_mrcr.runtime.faults import Fault
-from inspect_mrcr.runtime.inspect_adapter.attempts import AttemptError
 from inspect_mrcr.runtime.retries import current_policy
-from inspect_mrcr.toolbox.ledger.records import Key
+from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.toolbox.replies.columns import Columns
 from inspect_mrcr.toolbox.replies.endings import Imported, note_counts, result_of_each_row
 from inspect_mrcr.toolbox.replies.matching import match_replies, refuse_wrong_places
@@ -44,24 +44,9 @@ def grade_replies(
     skip_unmatched: bool = False,
     **selection: Unpack[DataOptions],
 ) -> EvalLog:
-    """Grade and diagnose replies, and write a log for the viewer, the report and `compare_runs`.
+    """Grade replies that were made elsewhere, write them as an ordinary log, and return that log's header.
 
-    Args:
-        replies: One file or several: a batch's results, lm-eval's samples, NeMo Gym's rollouts, a table with `id`
-            and `reply`, or an Inspect log of another MRCR task.
-        name: What made them. The log's model is `imported/NAME`.
-        needles: As for the task, like the selection's options.
-        task: `mrcr` or `deepmind_mrcr_v2`.
-        log_dir: Where to write the log.
-        reply_column: The column of the reply. Any column may be a path, such as `a.b.0.c`.
-        id_column: That of the row's id, as `export_rows` gives it. Any of the next three can name the row instead.
-        index_column: That of its place in the source, from 0, as a number or an id such as `row-7`.
-        hash_column: That of its prefix.
-        gold_column: That of its right answer, which is also checked against ours.
-        skip_unmatched: Leave out replies that match no row, or several, in place of stopping.
-
-    Returns:
-        The log's header.
+    The arguments are those that `mrcr grade --help` explains.
     """
     if not (name and name.strip()):
         raise MrcrError("Give --name the name of what made the replies.")

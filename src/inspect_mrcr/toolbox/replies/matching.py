@@ -8,7 +8,7 @@ from inspect_ai.model import ModelOutput
 from inspect_mrcr._util.console import first_few, notify, printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
-from inspect_mrcr.toolbox.ledger.records import Key
+from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.toolbox.replies.endings import Imported
 from inspect_mrcr.toolbox.replies.reply_files import FoundReply
 
@@ -20,7 +20,7 @@ class _UnmatchedError(Exception):
 
 
 def match_replies(replies: list[FoundReply], entries: list[Entry], skip_unmatched: bool) -> dict[Key, list[FoundReply]]:
-    """A row and epoch may have several, since a failed try may stand beside the one that worked."""
+    """The replies to each row and epoch. There may be several, such as a failed try and one that worked."""
     index: dict[tuple[str, object], list[Entry]] = defaultdict(list)
     for entry in entries:
         names = [("id", entry.id), ("index", entry.index), ("prefix", entry.prefix), ("question", entry.question)]
@@ -57,7 +57,7 @@ def _about_own_ids(reply: FoundReply) -> str:
 
 
 def refuse_wrong_places(results: dict[Key, Imported], entries: list[Entry]) -> None:
-    """A number fits some row even if it counts from 1, or within a sample. The reply's own prefix shows that."""
+    """Checks `--index-column` by the replies' prefixes, since any number fits some row, even if it is off by one."""
     prefixes = {entry.id: entry.prefix for entry in entries}
     for (row, _), each in results.items():
         if each.reply.place is None or not isinstance(each.result, ModelOutput):
@@ -68,12 +68,12 @@ def refuse_wrong_places(results: dict[Key, Imported], entries: list[Entry]) -> N
         if other := next((entry for entry in entries if text.startswith(entry.prefix)), None):
             raise MrcrError(
                 f"{each.reply.where} has the place {each.reply.place}, but answers the row at {other.index}. "
-                "--index-column takes places in the whole set, counted from 0. Mend them, or name the rows otherwise."
+                "--index-column takes places in the whole set, counted from 0. Fix them, or name the rows otherwise."
             )
 
 
 def _spellings(entry: Entry) -> set[str]:
-    """Of the right answer: with or without its prefix, and whatever happened to its spacing on the way."""
+    """The forms of the right answer that a file may have: with or without its prefix, and with any spacing."""
     return {" ".join(text.split()) for text in (entry.answer, entry.answer.removeprefix(entry.prefix))}
 
 

@@ -15,10 +15,9 @@ from inspect_mrcr._util.tables import JSON_LINES, TABLE_SUFFIXES, Cells, Record,
 from inspect_mrcr.data.sources.source import number_cell
 from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.options.values import MAX_EPOCHS
-from inspect_mrcr.runtime.classify import Rejection
-from inspect_mrcr.runtime.evidence import ending_of
-from inspect_mrcr.runtime.faults import Fault
-from inspect_mrcr.runtime.responses import reply_text
+from inspect_mrcr.scoring.classify import Rejection
+from inspect_mrcr.scoring.faults import Fault
+from inspect_mrcr.scoring.responses import ending_of, reply_text
 from inspect_mrcr.toolbox.replies.columns import (
     ABSENT,
     USUAL,
@@ -109,7 +108,7 @@ def _from_known_format(records: Iterator[Record], known: Format, given: Columns)
         except (AttributeError, LookupError, TypeError):
             responses = []
         if not responses:
-            raise MrcrError(f"{where} is not in the form of the other lines. Mend or remove it.")
+            raise MrcrError(f"{where} is not in the form of the other lines. Fix or remove it.")
         for response in responses:
             if response and not (isinstance(response, Rejection) or is_response(response)):
                 raise _unknown_form(where, cells, response)
@@ -117,13 +116,13 @@ def _from_known_format(records: Iterator[Record], known: Format, given: Columns)
         question = questions[-1] if questions and not given.name_a_row else None
         first_epoch = 1 + (number_cell(cells, known.repeat or "") or 0)
         if first_epoch > MAX_EPOCHS:
-            raise MrcrError(f"{where}: {known.repeat} is above the limit of {MAX_EPOCHS} epochs. Mend it.")
+            raise MrcrError(f"{where}: {known.repeat} is above the limit of {MAX_EPOCHS} epochs. Fix it.")
         for epoch, response in enumerate(responses, first_epoch):
             yield replace(_naming(where, cells, columns), response=response, epoch=epoch, question=question)
 
 
 def _unknown_form(where: str, cells: Cells, body: object) -> MrcrError:
-    """The reply is most likely the body's longest text."""
+    """The error, with the path of the body's longest text, which is most likely the reply."""
     longest = max((text for _, text in texts_in(body, "")), key=len, default=None)
     paths = [path for name, cell in cells.items() for path, text in texts_in(cell, name) if text is longest]
     cure = "Name the reply's text with --reply-column. " + columns_found(list(cells))
@@ -150,7 +149,7 @@ def _from_own_table(path: Path, records: Iterator[Record], columns: Columns) -> 
             )
         epoch = 1 if cells.get("epoch") in (None, "") else number_cell(cells, "epoch")
         if not epoch or epoch > MAX_EPOCHS:
-            raise MrcrError(f"{where}: epoch is not a whole number from 1 to {MAX_EPOCHS}. Mend it.")
+            raise MrcrError(f"{where}: epoch is not a whole number from 1 to {MAX_EPOCHS}. Fix it.")
         found = replace(_naming(where, cells, columns), epoch=epoch, seconds=_seconds(cells))
         if isinstance(reply, dict):
             yield replace(found, response=reply)
@@ -206,7 +205,7 @@ def _tokens(where: str, cells: Cells, column: str) -> int | None:
     try:
         return None if text == "nan" else round(float(text))
     except (ValueError, OverflowError) as error:
-        raise MrcrError(f"{where}: {column} is not a number of tokens. Mend it, or leave it empty.") from error
+        raise MrcrError(f"{where}: {column} is not a number of tokens. Fix it, or leave it empty.") from error
 
 
 def _seconds(cells: Cells) -> float | None:

@@ -12,8 +12,8 @@ from inspect_ai.model import (
 )
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.runtime.classify import Rejection
-from inspect_mrcr.runtime.providers.dialects import Json, in_openai_form
+from inspect_mrcr.providers.dialects import Json, in_openai_form
+from inspect_mrcr.scoring.classify import Rejection
 
 Saved = Json | Rejection
 """An API's response, or its error."""

@@ -15,9 +15,9 @@ from inspect_mrcr.runtime.retries import CLEARLY_LONGER
 from inspect_mrcr.toolbox.finding_sets import find_set
 from inspect_mrcr.toolbox.ledger.places import tables_and_logs
 from inspect_mrcr.toolbox.ledger.records import LACKING, Status
-from inspect_mrcr.toolbox.ledger.regrading import disagreement
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.table_reader import cut_off_lines, read_unchecked
+from inspect_mrcr.toolbox.ledger.texts import disagreement
 from inspect_mrcr.toolbox.report.columns import selection_text
 
 MOST_NAMED = 10
@@ -25,7 +25,7 @@ MOST_NAMED = 10
 
 @dataclass(frozen=True)
 class TableCheck:
-    """Of one line and needle count of the table."""
+    """What was found for one run and needle count of the table."""
 
     line: str
     dataset: str
@@ -46,7 +46,7 @@ class TableCheck:
 
 
 def are_to_be_checked(files: Sequence[str], name: str | None) -> bool:
-    """Whether they are per-row tables. With a name, one that we gave no replies holds the user's own, to import."""
+    """Whether they are tables from `mrcr report --rows`. With a name, one without our replies is imported."""
     tables, others = tables_and_logs(files)
     ours = {"line", "rows_source", "explanation"} if name else {"line", "rows_source"}
     return not others and all(ours <= set(column_names(path, ours)) for path in tables)
@@ -85,7 +85,7 @@ def check_table(table: str | Path, *, data: str | Path | None = None, log_dir: s
 
 
 def _other_data(run: Run, rows: SelectedRows) -> Iterator[str]:
-    """A bin's size is its weight in a mean."""
+    """Compares the sizes of the bins, since those are their weights in a mean."""
     for bin, size in run.in_source.items():
         if size != (own := rows.source_counts.get(bin.label, 0)):
             yield f"{bin.label}: the table says that the set has {size:,} rows there, and your copy has {own:,}."
@@ -156,7 +156,7 @@ def checks_text(checks: list[TableCheck]) -> str:
     if any(check.disagreements for check in checks):
         lines.append("The table doesn't agree with its replies and your copy of the data.")
     elif any(check.omissions for check in checks):
-        lines.append("Every score agrees, but they are not the scores of a whole selection.")
+        lines.append("Every score agrees, but the rows are not just those that the run selected.")
     else:
         lines.append("Every score agrees, and no row is left out.")
     return "\n".join(map(printable, lines))

@@ -1,4 +1,4 @@
-"""Where each line's points went, as a sentence and as a grid."""
+"""Where each run's points went, as a sentence and as a grid."""
 
 from collections.abc import Iterator
 

@@ -2,47 +2,47 @@
 
 from collections.abc import Iterator
 
-from inspect_mrcr.toolbox.analysis.bill import Uncounted
-from inspect_mrcr.toolbox.analysis.losses import Loss, Losses, Struck
-from inspect_mrcr.toolbox.analysis.run_scores import OtherMean
+from inspect_mrcr.toolbox.analysis.losses import PROMPT_CUT, AffectedRun, Losses
+from inspect_mrcr.toolbox.analysis.run_scores import official_mean
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line
 from inspect_mrcr.toolbox.ledger.omissions import omissions_of_table
+from inspect_mrcr.toolbox.ledger.records import LACKING, LoggedMean, Status
+from inspect_mrcr.toolbox.ledger.spending import Uncounted
 from inspect_mrcr.toolbox.report.wording import listed, mixture_words, names_of, not_mrcr_remarks
 
 # A fault of the set-up that costs fewer of a model's rows than this can't move its score by much.
 SMALL_SHARE = 0.02
 _RESUME = "`mrcr resume LOGS` runs them."
-_CAUSES_AND_CURES = {
-    Loss.OVERFLOW: (
+_CAUSES_AND_CURES: dict[str, tuple[str, str]] = {
+    Status.OVERFLOW: (
         "Rows were too long for the window of {lines}, and {fate}",
         "On a larger window, `mrcr resume LOGS --overflow` runs them.",
     ),
-    Loss.PROMPT_CUT: (
+    PROMPT_CUT: (
         "The server probably cut the prompts of {lines}",
         "Raise its window, and run `mrcr resume LOGS --overflow`.",
     ),
-    Loss.NO_RESULT: ("Rows failed or have not run yet for {lines}", _RESUME),
-    Loss.NOT_OWN: ("Inspect's cache or another model answered in place of {lines}", _RESUME),
-    Loss.INVALIDATED: ("Results were invalidated for {lines}", _RESUME),
-    Loss.EXCLUDED: ("Rows were excluded from the log of {lines}", "They stay out."),
+    Status.FAILED: ("Rows failed or have not run yet for {lines}", _RESUME),
+    Status.NOT_OWN: ("Inspect's cache or another model answered in place of {lines}", _RESUME),
+    Status.INVALIDATED: ("Results were invalidated for {lines}", _RESUME),
+    Status.EXCLUDED: ("Rows were excluded from the log of {lines}", "They stay out."),
 }
-_LACKING = (Loss.NO_RESULT, Loss.NOT_OWN, Loss.INVALIDATED)
 
 
 def caveats(findings: Findings) -> Iterator[str]:
-    """Those that are not about losses."""
+    """All of them but those about lost rows, which `loss_caveats` gives."""
     table = findings.table
     lines = sorted(table.lines, key=lambda line: line.name)  # so that a study's tables word a shared caveat alike
     yield from filter(None, (line.run.gap for line in table.lines))
     yield from (omission for line in lines for omission in omissions_of_table(line.run))
     yield from (mixture_words(line.run, shares) for line, shares in findings.mixtures.items())
-    yield from (_other_mean_words(line, other) for line, other in findings.other_means.items())
+    yield from (_other_mean_words(line, other) for line, other in findings.differing_means.items())
     if table.has_near_identical_needles:
         advice = "That is why this shows" if table.metric == "right-needle" else "Add --metric right-needle to see"
         yield f"The needles are near-identical, so even a wrong one scores highly. {advice} the right-needle share."
     if table.headline.is_shared:
-        yield "Some bins were run only in part, so the headline covers just the rows in every model's range."
+        yield "Some bins were run only in part, so the ranking covers just the rows in every model's range."
     if any(line.headline.estimate.is_over_questions for line in table.lines):
         yield "There are too few chats to show how much chats differ, so the intervals may be too narrow."
     if with_tools := [line for line in lines if line.used_tools]:
@@ -59,36 +59,37 @@ def caveats(findings: Findings) -> Iterator[str]:
         yield remarks
 
 
-def _other_mean_words(line: Line, other: OtherMean) -> str:
-    if other.inspects.reducer in (None, "mean"):
+def _other_mean_words(line: Line, logged: LoggedMean) -> str:
+    if logged.reducer in (None, "mean"):
         cause = "This report reads each row's score as it is now, and some were edited, regraded or invalidated."
     else:
-        cause = f"This report averages each row's epochs, and its log has the reducer {other.inspects.reducer}."
-    return f"Inspect shows a mean of {other.inspects.value:.3f} for {line.name}, and ours is {other.ours:.3f}. {cause}"
+        cause = f"This report averages each row's epochs, and its log has the reducer {logged.reducer}."
+    ours = official_mean(line.run)
+    return f"Inspect shows a mean of {logged.value:.3f} for {line.name}, and ours is {ours:.3f}. {cause}"
 
 
 def loss_caveats(losses: Losses, overflow_is_zero: bool, include_small: bool) -> Iterator[str]:
-    for kind, struck in losses.items():
-        if isinstance(kind, Loss):
-            yield from _loss_words(kind, struck, overflow_is_zero)
-        elif shown := [each for each in struck if include_small or each.replies > SMALL_SHARE * each.asked]:
+    for kind, affected in losses.items():
+        if isinstance(kind, str):
+            yield from _loss_words(kind, affected, overflow_is_zero)
+        elif shown := [each for each in affected if include_small or each.replies > SMALL_SHARE * each.asked]:
             yield kind.words(_with_counts(shown))
 
 
-def _loss_words(loss: Loss, struck: list[Struck], overflow_is_zero: bool) -> Iterator[str]:
-    if loss in _LACKING:  # a run's gap says to find its other logs first
-        struck = [each for each in struck if not all(line.run.gap for line in each.lines)]
-    if not struck:
+def _loss_words(loss: str, affected: list[AffectedRun], overflow_is_zero: bool) -> Iterator[str]:
+    if loss in LACKING:  # a run's gap says to find its other logs first
+        affected = [each for each in affected if not all(line.run.gap for line in each.lines)]
+    if not affected:
         return
     cause, cure = _CAUSES_AND_CURES[loss]
-    if loss is not Loss.EXCLUDED and all(each.lines[0].run.settings.is_imported for each in struck):
+    if loss is not Status.EXCLUDED and all(each.lines[0].run.settings.is_imported for each in affected):
         cure = "Get new replies to those rows, and grade the file again."
     fate = "count as 0" if overflow_is_zero else "have no score"
-    yield f"{cause.format(lines=_with_counts(struck), fate=fate)}. {cure}"
+    yield f"{cause.format(lines=_with_counts(affected), fate=fate)}. {cure}"
 
 
-def _with_counts(struck: list[Struck]) -> str:
-    return listed([f"{each.lines[0].name} ({each.replies:,} of {each.asked:,})" for each in struck])
+def _with_counts(affected: list[AffectedRun]) -> str:
+    return listed([f"{each.lines[0].name} ({each.replies:,} of {each.asked:,})" for each in affected])
 
 
 def _cost_caveats(lines: list[Line]) -> Iterator[str]:

@@ -55,7 +55,11 @@ def asked_and_returned(findings: Findings) -> Chart:
     table = findings.table
     data: list[Datum] = []
     for line in table.lines:
-        pairs = Counter((row.asked, row.returned or 0) for row in line.whole.results if row.scores and row.asked)
+        pairs = Counter(
+            (row.asked_needle, row.returned_needle or 0)
+            for row in line.whole.results
+            if row.scores and row.asked_needle
+        )
         asks = Counter(asked for asked, _ in pairs.elements())
         data += [
             datum(table.lines, line)

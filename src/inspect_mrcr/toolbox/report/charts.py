@@ -21,11 +21,11 @@ Spec = dict[str, Any]
 
 
 def chart_specs(findings: Findings, marks: Marks) -> dict[str, Spec]:
-    """By the end of each one's file name, which users' papers depend on."""
+    """The charts, by the end of each one's file name. Users' papers depend on those names."""
     if not any(line.whole.rows_scored for line in findings.table.lines):
         return {}
     over_time = score_charts.score_over_time(findings)
-    # The other charts have a curve or a panel for each line, so they get only some of a long series.
+    # The other charts have a curve or a panel for each run, so they get only some of a long series.
     drawn = findings.lines_to_show(most_rivals=None, most_of_a_series=len(LINE_COLOURS) - 1)
     findings = replace(findings, table=replace(findings.table, lines=drawn))
     charts = {

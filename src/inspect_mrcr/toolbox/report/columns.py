@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from inspect_mrcr.options.values import as_typed
+from inspect_mrcr.providers.model_facts import advertised_window
 from inspect_mrcr.rules.outcomes import Outcome
-from inspect_mrcr.runtime.providers.model_facts import advertised_window
 from inspect_mrcr.toolbox.analysis.series import step_of
 from inspect_mrcr.toolbox.analysis.table import Line, Table
 from inspect_mrcr.toolbox.analysis.values import AggregateValue

@@ -9,10 +9,10 @@ from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, OPENAI_KINDS
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, edge_title
+from inspect_mrcr.toolbox.analysis.reference_scores import Published
 from inspect_mrcr.toolbox.analysis.run_scores import Fact
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line, Table
-from inspect_mrcr.toolbox.analysis.yardsticks import Published
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.report.causes import causes_grid
 from inspect_mrcr.toolbox.report.layout import Grid
@@ -40,8 +40,12 @@ def detail_grids(findings: Findings) -> list[Grid]:
 
 
 def _by_needle(table: Table) -> Grid:
-    asked = sorted({result.asked for line in table.lines for result in line.whole.results if result.asked})
-    return _split(table, "the needle that was asked for", lambda result: result.asked, {n: ordinal(n) for n in asked})
+    asked = sorted(
+        {result.asked_needle for line in table.lines for result in line.whole.results if result.asked_needle}
+    )
+    return _split(
+        table, "the needle that was asked for", lambda result: result.asked_needle, {n: ordinal(n) for n in asked}
+    )
 
 
 def _by_kind(table: Table) -> Grid:
@@ -56,7 +60,7 @@ def _split(table: Table, what: str, fact: Callable[[Result], Fact | None], title
     cells = []
     for line in table.lines:
         parts = line.scores.split_by(fact)
-        texts = {key: f"{part.estimate.mean:.2f} ({part.rows:,})" for key, part in parts.items()}
+        texts = {key: f"{estimate.mean:.2f} ({rows:,})" for key, (rows, estimate) in parts.items()}
         cells.append([line.name, *(texts.get(key, "") for key in titles)])
     title = f"{metric_title(table)} by {what}, over all lengths, with the number of rows"
     return Grid(title, ["Model", *titles.values()], cells)
@@ -75,7 +79,7 @@ def _effective_context(line: Line) -> str:
 
 
 def _quoted(table: Table) -> list[Aggregate]:
-    """The means and areas that labs quote, and the area as far as each line went."""
+    """The means and areas that labs quote, and the area as far as each run went."""
     areas = [aggregate for aggregate in table.aggregates if aggregate.kind == "area"]
     reached = ([area for area in areas if not line.values[area].is_blank] for line in table.lines)
     longest = {each[-1] for each in reached if each}

@@ -1,4 +1,4 @@
-"""What the charts share: each line's colour and marker, curves, panels and titles."""
+"""What the charts share: each run's colour and marker, curves, panels and titles."""
 
 import textwrap
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class Mark(NamedTuple):
 
 
 Marks = dict[str, Mark]
-"""By a line's name."""
+"""By a run's name."""
 
 
 def marks_of(study: Study) -> Marks:
@@ -96,7 +96,7 @@ def curves(marks: Marks, data: list[Datum], x: alt.X, y: alt.Y, fields: list[str
 
 
 def pixels_apart(lines: int) -> float:
-    """In a small panel."""
+    """How far apart the runs' points stand in a small panel."""
     return min(3, 12 / lines)
 
 
@@ -129,7 +129,7 @@ def panel_header(expression: str) -> alt.Header:
 
 
 def panels(chart: Chart, panel: alt.Facet | None = None, height: int = PANEL_HEIGHT) -> Chart:
-    """By default, one for each line."""
+    """By default, one for each run."""
     if panel is None:
         panel = alt.Facet("name:N", title=None, sort=BY_RANK, header=panel_header(_WRAPPED))
     faceted = chart.properties(width=PANEL_WIDTH, height=height).facet(panel, columns=PANELS_ACROSS)

@@ -6,6 +6,7 @@ from inspect_mrcr.rules.answerers import are_several
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, edge_title
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line, Table
+from inspect_mrcr.toolbox.analysis.trends import Trend
 from inspect_mrcr.toolbox.analysis.values import AggregateValue
 from inspect_mrcr.toolbox.report.layout import Grid
 from inspect_mrcr.toolbox.report.wording import (
@@ -24,7 +25,7 @@ from inspect_mrcr.toolbox.report.wording import (
 
 def by_length(findings: Findings, lines: list[Line]) -> Grid:
     table, costs = findings.table, findings.costs
-    quotes_100_rows = findings.answer.by_cost and costs.are_for_100_rows
+    quotes_100_rows = findings.conclusion.by_cost and costs.are_for_100_rows
     cells = []
     for line in lines:
         row = [_rank(table, line), line.name, *length_cells(table, line), interval(line.headline.estimate, places=2)]
@@ -101,3 +102,26 @@ def against_baseline(findings: Findings, lines: list[Line]) -> Grid:
     header = ["Model", "Difference", "95% interval", "Verdict", "Needle sent"]
     title = f"{table.headline.title} against {name}, on the rows that both scored:"
     return Grid(title, header, cells, unpaired_notes(contrasts))
+
+
+def series_grid(table: Table, trend: Trend, most_runs: int | None) -> Grid:
+    lines = trend.evenly_spaced(most_runs)
+    if trend.baseline not in trend.lines:
+        lines = [trend.baseline, *lines]
+    contrasts = {line: trend.against_baseline[line] for line in lines if line is not trend.baseline}
+    cells = []
+    for line in lines:
+        compared = contrast_cells(contrasts[line]) if line in contrasts else ["", "", "baseline"]
+        is_night = not trend.series.is_by_step and line in trend.lines
+        cells.append([line.run.date_name if is_night else line.name, *length_cells(table, line), *compared])
+    header = ["Run", *length_header(table), "Change", "95% interval", "Verdict"]
+    title = f"{metric_title(table)} of {trend.series.name} by the length of the chat, in tokens up to:"
+    notes = [*_series_notes(trend, lines, most_runs), *length_notes(table, lines), *unpaired_notes(contrasts)]
+    return Grid(title, header, cells, notes)
+
+
+def _series_notes(trend: Trend, lines: list[Line], most_runs: int | None) -> Iterator[str]:
+    if most_runs and most_runs < len(trend.lines):
+        yield f"These are {most_runs} of the {len(trend.lines)} runs."
+    yield f"The change is from {trend.baseline.name}, on the rows that both scored."
+    yield from model_notes(lines)

@@ -6,7 +6,8 @@ from inspect_mrcr._util.console import printable
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, edge_title
 from inspect_mrcr.toolbox.analysis.study import Study
 from inspect_mrcr.toolbox.analysis.table import Line, Table
-from inspect_mrcr.toolbox.analysis.values import AggregateValue, Blank
+from inspect_mrcr.toolbox.analysis.values import AggregateValue
+from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.report.methods import methods
 from inspect_mrcr.toolbox.report.wording import column_title, metric_title, model_notes, not_mrcr_remarks
 
@@ -75,7 +76,7 @@ def _cell(table: Table, line: Line, aggregate: Aggregate | None, places: int) ->
         return "--"
     value = line.values[aggregate]
     if value.is_blank:
-        return r"$\times$" if value.why_blank is Blank.TOO_LONG else "--"
+        return r"$\times$" if value.why_blank is Status.TOO_LONG else "--"
     text = _percent(value.estimate.mean, places)
     rivals = [other.values[aggregate].estimate.mean for other in table.lines if other.values[aggregate].can_be_ranked]
     if len(table.lines) > 1 and value.can_be_ranked and text == _percent(max(rivals), places):
@@ -102,7 +103,7 @@ def _caption(tables: list[Table]) -> Iterator[str]:
     values = [value for table in tables for value in _values_shown(table)]
     if any(value.is_marked for value in values):
         yield r"$^\dagger$Some rows are missing."
-    if any(value.why_blank is Blank.TOO_LONG for value in values):
+    if any(value.why_blank is Status.TOO_LONG for value in values):
         yield r"$\times$ marks lengths that did not fit."
     yield from map(_escape, model_notes([line for table in tables for line in table.lines]))
     yield _escape(methods(tables))

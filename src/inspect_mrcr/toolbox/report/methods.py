@@ -71,7 +71,7 @@ def _settings(tables: list[Table]) -> str:
     if tables[0].measurement.protocol.startswith("helm"):
         common.append(f"the protocol {tables[0].measurement.protocol}")
     if differing := _differing_settings(runs):
-        common.append(f"settings that differ by line ({', '.join(differing)})")
+        common.append(f"settings that differ between runs ({', '.join(differing)})")
     if common:
         return f"requesting {joined(common)}"
     if any(run.settings.is_imported for run in runs):

@@ -10,10 +10,10 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import clean_text
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import Typed, parse_choice, parse_edges, parse_size, refuse_unknown
-from inspect_mrcr.runtime.providers.price_book import PriceBook, Prices, read_prices
+from inspect_mrcr.providers.price_book import PriceBook, Prices, read_prices
+from inspect_mrcr.toolbox.analysis.reference_scores import built_in_figures, read_published
 from inspect_mrcr.toolbox.analysis.study import Study, study_of
 from inspect_mrcr.toolbox.analysis.table import ReportOptions, Table, build_tables
-from inspect_mrcr.toolbox.analysis.yardsticks import built_in_figures, read_published
 from inspect_mrcr.toolbox.ledger.names import by_whole_name
 from inspect_mrcr.toolbox.ledger.places import Logs, listed_places, tables_and_logs
 from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
@@ -31,15 +31,11 @@ _WHOLE_OR_BLANK = ("rank", "shared_rank", "effective_context", "advertised_windo
 
 class MoreOptions(TypedDict, total=False):
     overflow: str
-    """`unscored`, or `zero` to count a row that overflowed as 0."""
     rank_by: str | None
-    """A figure's name."""
     lengths: Typed
-    """Edges at which to cut the scores, such as `32k,40k,48k`."""
     windows: Mapping[str, Typed] | None
     prices: Prices | None
     model_cost_config: str | Path | None
-    """With the two above, as for `plan_sweep`."""
 
 
 def report_table(
@@ -50,14 +46,9 @@ def report_table(
     baseline: str | None = None,
     **more: Unpack[MoreOptions],
 ) -> "pd.DataFrame":
-    """A row for each line and figure, as `mrcr report --format csv` prints them.
+    """A row for each run and figure, as `mrcr report --format csv` prints them.
 
-    Args:
-        logs: Files, folders, bucket URLs or saved per-row tables.
-        metric: What `score` holds: `official`, `lenient`, `exact`, `right-needle` or `strict`.
-        threshold: The mean that a bin must reach to count as effective context.
-        baseline: The line from which paired differences are taken: any unambiguous part of its name, or its table.
-        **more: `overflow`, `rank_by`, `lengths`, `windows`, `prices` and `model_cost_config`.
+    The arguments are the flags that `mrcr report --help` explains. `windows` and `prices` are as for `plan_sweep`.
     """
     import pandas as pd
 
@@ -68,7 +59,7 @@ def report_table(
 def report_rows(
     logs: Logs, *, replies: bool = False, prices: Prices | None = None, model_cost_config: str | Path | None = None
 ) -> "pd.DataFrame":
-    """A row for each epoch of each row of each line, as `mrcr report --rows` prints them.
+    """A row for each epoch of each row of each run, as `mrcr report --rows` prints them.
 
     With `replies`, it has each row's `kind`, `question`, `prefix`, `answer`, `reply` and `explanation` too.
     """
@@ -93,17 +84,10 @@ def write_report(
     published: str | Path | None = None,
     **more: Unpack[MoreOptions],
 ) -> str:
-    """Return the report as text, and write its page and charts. The other arguments are `report_table`'s.
+    """Return the report as text, and write its page and charts.
 
-    Args:
-        format: `table`, `md`, `latex`, `csv` or `json`.
-        html: Where to write the page.
-        figures: A folder for the charts, as SVG, PNG and PDF.
-        metric: By default `official`, but people are shown `right-needle` where needles are near-identical.
-        show_all: Give people every table, and not just the answer.
-        rows: Return the per-row table, as CSV or JSON.
-        replies: Let the rows' texts out of the logs, into that table and the page. Alone, it implies `rows`.
-        published: A file of published figures, to add to the built-in ones.
+    The arguments are the flags that `mrcr report --help` explains, and `show_all` is `--all`. `windows` and `prices`
+    are as for `plan_sweep`.
     """
     format = parse_choice("format", format, [*FOR_PEOPLE, "latex", *FOR_PROGRAMS])
     rows = rows or (replies and not (html or show_all))
@@ -113,7 +97,9 @@ def write_report(
         try:
             from inspect_mrcr.toolbox.report import charts, page
         except ModuleNotFoundError as error:
-            raise MrcrError('Charts need the report extra: run `pip install ".[report]"` in the checkout.') from error
+            raise MrcrError(
+                "Charts need the report extra. Run `pip install altair jinja2 vl-convert-python`."
+            ) from error
     if html and Path(html).suffix.lower() not in (".html", ".htm"):  # `--html logs/*` would overwrite a log
         raise MrcrError(f"{html} is not the name of a page. Give --html one that ends in .html.")
     options = _options(metric or ("official" if format in FOR_PROGRAMS else None), threshold, baseline, more)
@@ -159,7 +145,7 @@ def _options(metric: str | None, threshold: float, baseline: str | None, more: M
 
 
 def _read(logs: Logs, options: ReportOptions) -> tuple[Ledger, ReportOptions]:
-    """The options come back with the models' whole names."""
+    """Reads the logs. In the options that it returns, models have their full names."""
     saved_baselines = tables_and_logs(options.baseline or []).tables
     given_tables = tables_and_logs(logs).tables
     ledger = read_ledger([*listed_places(logs), *(path for path in saved_baselines if path not in given_tables)])
@@ -172,7 +158,7 @@ def _read(logs: Logs, options: ReportOptions) -> tuple[Ledger, ReportOptions]:
             f"{strays[0]} has a window, but no log is of that model. They are: {', '.join(sorted(models))}."
         )
     if strays := sorted(prices.keys() - models - {""}):
-        notify(f"A price was given for {', '.join(strays)}, but no line is of that model.")
+        notify(f"A price was given for {', '.join(strays)}, but no run is of that model.")
     return ledger, replace(options, windows=windows, prices=PriceBook(prices))
 
 

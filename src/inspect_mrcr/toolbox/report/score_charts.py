@@ -42,7 +42,7 @@ def score_by_length(findings: Findings, marks: Marks, lines: Sequence[Line] = ()
     level = f" ({findings.chance:.2f})" if findings.chance else ""
     remarks = curve_remarks([findings], lines, level)
     chart = curves(marks, data, length_axis(data), score_axis(table), ["bin", "rows"], findings.chance)
-    scope = f", for {len(lines)} of the {len(table.lines)} lines" if lines else ""
+    scope = f", for {len(lines)} of the {len(table.lines)} runs" if lines else ""
     return titled(chart, table, f"{metric_title(table)} by length{scope}", " ".join(remarks))
 
 

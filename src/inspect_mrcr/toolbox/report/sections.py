@@ -11,10 +11,9 @@ from inspect_mrcr.toolbox.report.causes import cause_remarks
 from inspect_mrcr.toolbox.report.caveats import caveats, loss_caveats
 from inspect_mrcr.toolbox.report.columns import selection_text
 from inspect_mrcr.toolbox.report.details import detail_grids, published_grid
-from inspect_mrcr.toolbox.report.grids import against_baseline, by_length, by_range
+from inspect_mrcr.toolbox.report.grids import against_baseline, by_length, by_range, series_grid
 from inspect_mrcr.toolbox.report.layout import FOR_PEOPLE, Grid, Section
 from inspect_mrcr.toolbox.report.methods import methods
-from inspect_mrcr.toolbox.report.series import series_grid
 from inspect_mrcr.toolbox.report.wording import title_of
 
 MORE = "`--all` shows the rest, and `--html report.html` draws it."

@@ -6,22 +6,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from inspect_mrcr.log_schema import METRICS
+from inspect_mrcr.providers.table import name_at_provider
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET
-from inspect_mrcr.runtime.providers.table import name_at_provider
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, range_label
 from inspect_mrcr.toolbox.analysis.losses import Share
 from inspect_mrcr.toolbox.analysis.ranks import Contrast
 from inspect_mrcr.toolbox.analysis.series import step_of
 from inspect_mrcr.toolbox.analysis.statistics import Estimate
 from inspect_mrcr.toolbox.analysis.table import Line, Table
-from inspect_mrcr.toolbox.analysis.values import AggregateValue, Blank
+from inspect_mrcr.toolbox.analysis.values import AggregateValue
+from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
 MOST_NAMED = 4
 PARTIAL = "†"
 SET_NAMES = {CUSTOM_DATASET: "Custom set", DEMO_DATASET: "Demo set"}
-_BLANKS = {Blank.TOO_LONG: "too long", Blank.NO_RESULT: "no result", Blank.NOT_ASKED: ""}
+_BLANKS = {Status.TOO_LONG: "too long", Status.FAILED: "no result", Status.NOT_RUN: ""}
 
 
 def title_of(table: Table) -> str:
@@ -65,7 +66,7 @@ def not_mrcr_remarks(table: Table) -> Iterator[str]:
 
 
 def model_notes(lines: Sequence[Line]) -> list[str]:
-    """The models that the lines' names leave out."""
+    """Sentences that name the models which the runs' short names leave out."""
     unnamed: dict[str, list[str]] = defaultdict(list)
     for line in lines:
         if line.run.short_model not in line.name:
@@ -131,7 +132,7 @@ def contrast_cells(contrast: Contrast) -> list[str]:
 
 def unpaired_notes(contrasts: dict[Line, Contrast]) -> list[str]:
     if unpaired := [line.name for line, contrast in contrasts.items() if not contrast.is_paired]:
-        return [f"{subject(unpaired, 'has', 'have')} few of those rows, so whole scores are compared instead."]
+        return [f"{subject(unpaired, 'has', 'have')} few of those rows, so overall scores are compared instead."]
     return []
 
 
@@ -142,7 +143,7 @@ def money(dollars: float) -> str:
 
 
 def who_answered(runs: list[Run]) -> str:
-    """Of the runs whose responses say more than the name that was asked for. A server's paths stay out of papers."""
+    """Names who answered, where that is not just the model that was asked for. It leaves out a server's paths."""
     answered: dict[str, list[str]] = defaultdict(list)
     for run in runs:
         named = set(filter(None, (replace(answerer, loaded_model=None) for answerer in run.answerers)))

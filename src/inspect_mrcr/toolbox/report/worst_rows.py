@@ -33,7 +33,7 @@ class WorstRow(NamedTuple):
 
 
 def worst_rows(lines: list[Line]) -> dict[Line, list[WorstRow]]:
-    """Only of the lines that lost something, and whose replies are at hand."""
+    """For each run that lost points, and whose replies are at hand."""
     worst = {line: _worst_results(line) for line in lines}
     load_texts([(line.run, result) for line, results in worst.items() for result in results])
     rows = defaultdict(list)

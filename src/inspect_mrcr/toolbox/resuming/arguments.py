@@ -21,11 +21,11 @@ from inspect_mrcr._util.redaction import (
     is_incomplete,
     is_secret,
 )
+from inspect_mrcr.providers.price_book import PriceBook
+from inspect_mrcr.providers.table import account_of
 from inspect_mrcr.runtime.batches import refuse_batches_on
 from inspect_mrcr.runtime.demands import has_default_solver, registered_solvers, solver_file
-from inspect_mrcr.runtime.providers.price_book import PriceBook
-from inspect_mrcr.runtime.providers.servers.keys import ADDRESS_ACCOUNT, only_the_servers_key
-from inspect_mrcr.runtime.providers.table import account_of
+from inspect_mrcr.runtime.servers.address import ADDRESS_ACCOUNT, only_the_servers_key
 from inspect_mrcr.toolbox.ledger.settings import TRANSPORT_ARGS
 from inspect_mrcr.toolbox.resuming.widening import WIDENING
 
@@ -35,13 +35,14 @@ LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_l
 
 @dataclass(frozen=True)
 class Changes:
-    """What the user asked for."""
+    """What the user has asked a resume or a top-up to do differently."""
 
     model_args: dict[str, Any] = field(default_factory=dict)
     model_base_url: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
     task_args: dict[str, Any] = field(default_factory=dict)
     epochs: int | None = None
+    overflow: bool = False
     lift_limits: bool = False
     force: bool = False
     trust: bool = False
@@ -52,13 +53,13 @@ class Changes:
         if others := [name for name in self.task_args if name not in (*WIDENING, *SENDING, "data")]:
             raise MrcrError(
                 f"-T {others[0]} can't be given here: it would make another measurement, or is no option. "
-                f"-T {', '.join(WIDENING)} widen a line, and -T data says where its data has moved."
+                f"-T {', '.join(WIDENING)} add rows, and -T data says where its data has moved."
             )
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Making the model may need a key or load weights, so that waits until rows are sent."""
+    """A model that has not been made yet. Making it may need a key or load weights, so that waits."""
 
     name: str
     address: str | None
@@ -77,7 +78,7 @@ def model_spec(header: EvalLog, address: str | None, changes: Changes, facts: li
         logged = spec.model_args.get(name)
         if name not in TRANSPORT_ARGS and not is_secret(name, logged) and logged != value:
             raise MrcrError(
-                f"-M {name} may change what the model answers, so its rows can't join this line. Start a new run for "
+                f"-M {name} may change what the model answers, so its rows can't join this run. Start a new run for "
                 f"that. These can be changed: {', '.join(sorted(TRANSPORT_ARGS))}."
             )
     address = changes.model_base_url or address
@@ -120,7 +121,7 @@ def solver_arguments(header: EvalLog, folders: list[Path], changes: Changes, fac
     limits = {name: value for name in LIMITS if (value := getattr(spec.config, name)) is not None}
     if has_default_solver(header):
         if limits:  # with one request a row, a limit that stopped it once would only stop it again
-            facts.append(f"Lifted: {', '.join(limits)}")
+            facts.append(f"Limits that are dropped: {', '.join(limits)}")
         return {}
 
     solver = _solver_in_file(spec, folders, facts) or _registered_solvers(header, facts)

@@ -10,6 +10,9 @@ from inspect_ai.model import ModelUsage
 
 from inspect_mrcr._util.redaction import has_hidden_part
 from inspect_mrcr.data.run_record import shares_by_bin
+from inspect_mrcr.inspect_adapter.joined_log import SampleCopy
+from inspect_mrcr.inspect_adapter.log_archive import read_summaries
+from inspect_mrcr.inspect_adapter.running_eval import join_recomputed_tables, tag_unscored
 from inspect_mrcr.log_schema import (
     FORMAT,
     OUTCOME_SCORER,
@@ -18,13 +21,11 @@ from inspect_mrcr.log_schema import (
     SCORER,
     JoinRecord,
     ResumeRecord,
-    as_inspects_usage,
     by_row,
 )
-from inspect_mrcr.runtime.inspect_adapter.joined_log import SampleCopy
-from inspect_mrcr.runtime.inspect_adapter.live_log import join_recomputed_tables, tag_unscored
-from inspect_mrcr.runtime.inspect_adapter.log_archive import read_summaries
-from inspect_mrcr.toolbox.ledger.records import Key, Result, Status
+from inspect_mrcr.rules.bins import Key
+from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.samples import bare_name, replaced_sample
 from inspect_mrcr.toolbox.resuming.arguments import LIMITS
 from inspect_mrcr.toolbox.resuming.parts import Part
@@ -35,7 +36,7 @@ _SENDING_CONFIG = ("max_connections", "max_retries", "max_transient_retries", "b
 
 
 def joined_samples(part: Part) -> list[SampleCopy]:
-    """Metrics see only the samples, so each gets its share of the whole run. A regrade then finds the same figures."""
+    """The samples that count. Each gets its weight in the whole run, since metrics see only the samples."""
 
     @cache
     def summaries_in(location: str) -> dict[Key, dict[str, Any]]:
@@ -55,15 +56,15 @@ def joined_samples(part: Part) -> list[SampleCopy]:
             facts["top_up"] = True
         location = own_copies.get(_as_graded(result), result.log)
         summary = summaries_in(location)[key]
-        if result.is_batched != part.latest.is_batched:
-            facts["batched"] = result.is_batched
+        if result.batched != part.latest.is_batched:
+            facts["batched"] = result.batched
         new = {name: value for name, value in facts.items() if summary["metadata"].get(name) != value}
         samples.append(SampleCopy(location, summary | {"metadata": summary["metadata"] | new}, new))
     return samples
 
 
 def _as_graded(result: Result) -> object:
-    """Of two copies that are alike in this, the one in a log that is replaced is kept, with whatever else it has."""
+    """Copies of a sample with the same key are interchangeable, so the one in the run's own log is kept."""
     return result.key, result.request, result.outcome, tuple(result.scores.values())
 
 
@@ -88,15 +89,15 @@ def joined_header(part: Part, samples: list[SampleCopy]) -> EvalLog:
 
 
 def _keeps_address_hidden(part: Part) -> bool:
-    """An address from the environment is logged with its token hidden, and a resume has had to use all of it."""
+    """Whether the run's log hides a token in its address, which the resume's log must not give away."""
     address = part.run.settings.address or ""
     return has_hidden_part(address) and part.base.logged_settings.address in (None, address)
 
 
 def _widen_command(header: EvalLog, latest: EvalSpec, part: Part) -> None:
-    """`eval-retry` repeats the command that a header has, so that must now select all the rows.
+    """Makes the header's command select all the rows, since `eval-retry` repeats it.
 
-    It must not stay the first command: `eval-set` would retry the log on that command's rows alone, and delete it.
+    With the first command left there, `eval-set` would retry the log on that command's rows alone, and delete it.
     """
     spec = header.eval
     if _is_a_larger_sample(spec, part):
@@ -150,7 +151,7 @@ def _record(part: Part, latest: EvalLog) -> dict[str, Any]:
 
 
 def _use_latest_metrics(spec: EvalSpec, latest: EvalSpec) -> None:
-    """The run may have been started by a release that had fewer."""
+    """A resume may have had more metrics than the run's first log."""
     metrics = {bare_name(scorer.name): scorer.metrics for scorer in latest.scorers or []}
     for scorer in spec.scorers or []:
         scorer.metrics = metrics.get(bare_name(scorer.name), scorer.metrics)
@@ -211,7 +212,7 @@ def _add_usage(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
     by_model: dict[str, ModelUsage] = defaultdict(ModelUsage)
     for result in part.requests:
         for usage in result.counted_attempts:
-            by_model[usage.model] += as_inspects_usage(usage)
+            by_model[usage.model] += _as_inspects_usage(usage)
     by_role: dict[str, ModelUsage] = defaultdict(ModelUsage)
     for sample in samples:
         for role, used in sample.summary.get("role_usage", {}).items():
@@ -221,3 +222,15 @@ def _add_usage(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
 
 def _error(message: str) -> EvalError:
     return EvalError(message=message, traceback=message, traceback_ansi=message)
+
+
+def _as_inspects_usage(usage: Usage) -> ModelUsage:
+    return ModelUsage(
+        input_tokens=usage.fresh,
+        input_tokens_cache_read=usage.cache_read,
+        input_tokens_cache_write=usage.cache_write,
+        output_tokens=usage.output,
+        reasoning_tokens=usage.reasoning,
+        total_tokens=usage.prompt + usage.output,
+        total_cost=usage.logged_cost,
+    )

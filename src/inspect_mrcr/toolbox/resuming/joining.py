@@ -12,7 +12,7 @@ from inspect_ai.log import write_log_dir_manifest
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.runtime.inspect_adapter.joined_log import write_joined_log
+from inspect_mrcr.inspect_adapter.joined_log import write_joined_log
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.places import MENDED, folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
@@ -37,7 +37,7 @@ def join_logs(run: Run, locks: Locks) -> Run:
     except OSError as error:
         raise MrcrError(
             f"The logs of {run.name} could not be joined into one: {error.strerror or error}. No row is lost, and "
-            "`mrcr report` reads them all. Mend the cause, and `mrcr resume` joins them."
+            "`mrcr report` reads them all. Fix the cause, and `mrcr resume` joins them."
         ) from error
     return _read_again(run, sorted(set(locations) - deleted))
 

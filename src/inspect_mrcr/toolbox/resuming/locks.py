@@ -9,7 +9,7 @@ from filelock import Timeout
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.locks import if_it_was_killed, lock_at
+from inspect_mrcr._util.files import if_it_was_killed, lock_at
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.own_files import home_of

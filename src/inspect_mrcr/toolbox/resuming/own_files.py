@@ -13,14 +13,14 @@ RECOVERED, GRADED = "-recovered", "-graded"
 
 
 def own_logs(run: Run) -> list[Log]:
-    """Oldest first. A backup or a regrade is left out: it has another name, a longer one or a deeper folder."""
+    """The logs that Inspect or a resume wrote, oldest first. A copy has another name or a deeper folder."""
     copies = grouped(run.all_logs, lambda log: log.eval_id)
     originals = {stem_of(min(each, key=_likeness_to_a_copy).location) for each in copies}
     return [log for log in run.all_logs if stem_of(log.location) in originals]
 
 
 def starts_of(run: Run) -> list[Log]:
-    """The logs that resumes are joined to. If they are lost, the first resume stands in for them."""
+    """The logs that resumes are merged into. If they are lost, the first resume takes their place."""
     logs = own_logs(run)
     return [log for log in logs if not log.is_resume] or logs[:1]
 
@@ -35,7 +35,7 @@ def folders_of(run: Run) -> list[str]:
 
 
 def may_be_deleted(log: Log, beside: list[Log]) -> bool:
-    """Not if the user has given it a name, or it is in another folder than those logs."""
+    """Only if Inspect or we named the file, and it is in the same folder as those logs."""
     is_beside = folder_of(log.location) in {folder_of(other.location) for other in beside}
     is_our_copy = log.location.rpartition(".")[0] != stem_of(log.location)
     return is_beside and (_is_named_by_inspect(log) or is_our_copy)

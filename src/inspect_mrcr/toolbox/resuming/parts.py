@@ -5,9 +5,9 @@ from functools import cached_property
 
 from inspect_mrcr.log_schema import RunRecord, by_row
 from inspect_mrcr.options.selection import Selection
-from inspect_mrcr.rules.bins import Bin, bin_of_id
+from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
 from inspect_mrcr.toolbox.ledger.gathering import linked
-from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Status
+from inspect_mrcr.toolbox.ledger.records import Log, Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.own_files import may_be_deleted, own_logs, starts_of
 
@@ -19,9 +19,9 @@ class Part:
     run: Run
     bins: set[Bin]
     base: Log
-    """The log whose file and task it keeps."""
+    """The log that the others are merged into."""
     replaces: list[Log]
-    """With the base."""
+    """All the logs that are merged, including the base."""
 
     @cached_property
     def results(self) -> dict[Key, Result]:
@@ -29,7 +29,7 @@ class Part:
 
     @cached_property
     def requests(self) -> list[Result]:
-        """With those that failed or were replaced."""
+        """All that were sent, even those that failed or were replaced."""
         return [result for result in self.run.requests if result.bin in self.bins]
 
     @property
@@ -38,7 +38,7 @@ class Part:
 
     @cached_property
     def latest(self) -> Log:
-        """The one that says how its rows were last sent."""
+        """The log that says how the rows were last sent."""
         return max((log for log in self.replaces if not log.was_refused), key=lambda log: log.age, default=self.base)
 
     @property
@@ -88,6 +88,6 @@ def _bins(log: Log) -> set[Bin]:
 
 
 def _latest_try(logs: list[Log]) -> Log:
-    """Of the first log's task. It is the file that Inspect wrote, and not a recovered or graded copy of that."""
+    """The latest retry of the first log's task, as Inspect wrote it, and not a recovered or graded copy."""
     eval_id = next(log.eval_id for log in reversed(logs) if log.task_id == logs[0].task_id)
     return min((log for log in logs if log.eval_id == eval_id), key=lambda log: len(log.location))

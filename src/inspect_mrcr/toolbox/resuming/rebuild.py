@@ -21,9 +21,10 @@ from inspect_mrcr.log_schema import (
     by_row,
 )
 from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.runtime.batch_record import uncollected_batches
 from inspect_mrcr.runtime.watch import RunWatch
-from inspect_mrcr.toolbox.ledger.records import Key, Status, TopUp
+from inspect_mrcr.toolbox.ledger.records import Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import score_names
 from inspect_mrcr.toolbox.ledger.serving import known_answerers
@@ -62,10 +63,11 @@ class Rerun:
         return cast(RunWatch, self.task.early_stopping)
 
 
-def rebuild(run: Run, again: set[Key], changes: Changes) -> Rerun:
-    """`again` are the rows that have a result and are to be sent all the same."""
+def rebuild(run: Run, changes: Changes) -> Rerun:
     widening = {name: value for name, value in changes.task_args.items() if name in WIDENING}
-    done = _done(run) - again
+    done = _done(run)
+    if changes.overflow:
+        done -= run.keys_with(Status.OVERFLOW) | {key for key, result in run.results.items() if result.prompt_cut}
     wanted = run.asked | _every_epoch(run.asked_rows, changes.epochs or 0)
     must_draw = widening or run.has_unknown_rows
     if not (must_draw or wanted - done):

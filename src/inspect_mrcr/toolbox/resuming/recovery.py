@@ -1,25 +1,21 @@
-"""What logs hold that their summaries don't show: results that were never recorded, and ones that aren't results."""
+"""Finds results that were paid for and can't be read yet: after a kill, in a damaged log, or with no grade."""
 
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from inspect_ai import score
-from inspect_ai.event import ModelEvent
-from inspect_ai.log import read_eval_log, read_eval_log_sample, write_eval_log
+from inspect_ai.log import read_eval_log, write_eval_log
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import replacing
+from inspect_mrcr.inspect_adapter.joined_log import recover_killed
+from inspect_mrcr.inspect_adapter.log_archive import mend_archive
 from inspect_mrcr.outcome_scorer import mrcr_outcome
-from inspect_mrcr.rules.outcomes import Outcome
+from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.runtime.batch_record import FOLDER, read_records
-from inspect_mrcr.runtime.evidence import ending_of
-from inspect_mrcr.runtime.faults import Fault
-from inspect_mrcr.runtime.inspect_adapter.log_archive import mend_archive
-from inspect_mrcr.runtime.inspect_adapter.recovery import StillRunningError, recover_killed
-from inspect_mrcr.runtime.liveness import is_running
-from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.runtime.own_runs import is_running
 from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import runs_called
@@ -32,14 +28,13 @@ from inspect_mrcr.toolbox.ledger.places import (
     tables_and_logs,
 )
 from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
-from inspect_mrcr.toolbox.ledger.records import Key, Log, Result, Skipped, Status
+from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.ledger.samples import BULKY_FIELDS
 from inspect_mrcr.toolbox.resuming.own_files import GRADED, folders_of, home_of
 
 
 class LogRecovery:
-    """Writes logs of what was paid for and can't be read yet, beside the old ones or else in `scratch`."""
+    """Writes those results to new logs, beside the old ones or else in `scratch`."""
 
     def __init__(self, scratch: Path | None, force: bool = False) -> None:
         """With `force`, a run that was never closed is taken to be dead, unless it is seen to be alive."""
@@ -63,7 +58,7 @@ class LogRecovery:
             self.doubts.append(f"{skipped.location} may hold results, but {skipped.reason}")
             return None
         if logs[0].is_open:
-            self.doubts.append(f"{damaged} is cut off. Its whole rows were recovered, but it may have held more.")
+            self.doubts.append(f"{damaged} is cut off. Its complete rows were recovered, but it may have held more.")
         notify(f"{damaged} is damaged, so what it holds was copied to {mended.name}.")
         self.written.append(logs[0].location)  # as the ledger spells it, which on Windows is not as `Path` does
         return logs[0].location
@@ -85,14 +80,9 @@ class LogRecovery:
             return
         output = str(self._scratch / f"recovered-{Path(log.location).name}") if self._scratch else None
         try:
-            recovered = recover_killed(log.location, output)
-        except StillRunningError as error:
-            raise still_going from error
+            self.written += find_logs(recover_killed(log.location, output, still_going))
         except ValueError:  # Inspect reads every log in the folder first
             self.doubts.append(f"The last rows of {log.location} can't be recovered beside a damaged log. Move that.")
-            return
-        if recovered:
-            self.written += find_logs(recovered)
 
     def grade(self, run: Run) -> None:
         if self._scratch:  # a dry run counts ungraded replies as paid for, and needs no grades
@@ -162,20 +152,3 @@ def _was_taken_over(log: Log, run: Run) -> bool:
     """Whoever retried or resumed it has already decided that it was dead."""
     later = [other for other in run.logs if other.age > log.age and other.eval_id != log.eval_id]
     return any(log.task_id in (other.task_id, *other.continues) for other in later)
-
-
-def unproven_results(run: Run) -> set[Key]:
-    """What release 0.1 took for an answer or an overflow, and a regrade would not."""
-    doubtful = [result for result in run.results.values() if result.may_be_broken_off]
-    return {result.key for result in doubtful if _is_unproven(result, run.settings.model)}
-
-
-def _is_unproven(result: Result, model: str) -> bool:
-    if result.limit and result.diagnosis is Outcome.MISSING_PREFIX:
-        return True
-    sample = read_eval_log_sample(result.log, result.row, result.epoch, exclude_fields=BULKY_FIELDS)
-    call = None
-    if not sample.output.empty and sample.output.stop_reason == "unknown":
-        events = read_eval_log_sample(result.log, result.row, result.epoch).events
-        call = next((event.call for event in reversed(events) if isinstance(event, ModelEvent)), None)
-    return isinstance(ending_of(sample.output, call, model, str(sample.target)), Fault)

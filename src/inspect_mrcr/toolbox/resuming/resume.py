@@ -1,4 +1,4 @@
-"""`mrcr resume`: run just the rows that a line still lacks, and add them to its log."""
+"""`mrcr resume`: run just the rows that a run still lacks, and add them to its log."""
 
 import tempfile
 from collections.abc import Mapping
@@ -9,12 +9,11 @@ from typing import Any
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.options.values import MAX_EPOCHS, Typed, parse_whole
-from inspect_mrcr.runtime.faults import Fault
-from inspect_mrcr.runtime.providers.price_book import Prices, read_prices
-from inspect_mrcr.runtime.providers.table import provider_facts
+from inspect_mrcr.providers.price_book import Prices, read_prices
+from inspect_mrcr.providers.table import provider_facts
+from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.toolbox.analysis.losses import mixture_of
 from inspect_mrcr.toolbox.ledger.places import Logs
-from inspect_mrcr.toolbox.ledger.records import Key, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import may_have_replaced
 from inspect_mrcr.toolbox.planning.pilot import forecast_for_more
@@ -23,13 +22,14 @@ from inspect_mrcr.toolbox.resuming.arguments import Changes
 from inspect_mrcr.toolbox.resuming.joining import join_logs
 from inspect_mrcr.toolbox.resuming.locks import Locks, locked
 from inspect_mrcr.toolbox.resuming.rebuild import Rerun, rebuild
-from inspect_mrcr.toolbox.resuming.recovery import LogRecovery, recovered_runs, unproven_results
+from inspect_mrcr.toolbox.resuming.recovery import LogRecovery, recovered_runs
 from inspect_mrcr.toolbox.resuming.sending import Sent, send
 
 
 @dataclass(frozen=True)
-class ResumedLine:
+class ResumedRun:
     line: str
+    """The run's name."""
     needles: int
     requests: int
     """One for each row and epoch that had no result, and was in no batch."""
@@ -37,7 +37,7 @@ class ResumedLine:
     least_cost: float | None
     """The bottom of a range in dollars, if the model has a price."""
     lacking: int
-    """How many still have none."""
+    """How many rows still have no result."""
     log: str | None = None
     """The run's log, if it was written."""
     most_cost: float | None = None
@@ -61,27 +61,11 @@ def resume_runs(
     trust: bool = False,
     prices: Prices | None = None,
     model_cost_config: str | Path | None = None,
-) -> list[ResumedLine]:
-    """Finish each line of these logs, with its own task, data, model, settings and solver.
+) -> list[ResumedRun]:
+    """Run the rows that these logs lack, each with its own run's task, data, model, settings and solver.
 
-    Args:
-        logs: Files, folders or bucket URLs. A file stands for its whole line, with the logs beside it.
-        model_args: Inspect's `-M`, for arguments that only change how requests are sent.
-        model_base_url: The server's new address.
-        max_connections: As Inspect's flag.
-        max_retries: As Inspect's flag.
-        batch: As Inspect's flag.
-        overflow: Also run the rows that overflowed, or whose prompt may have been cut.
-        task_args: `per_bin`, `bins`, `max_row_tokens` or `max_words`, to widen a line, or `data`, if it has moved.
-        epochs: Widen each line to this many.
-        lift_limits: Drop a solver's token, cost, message and time limits.
-        line: Only the lines with this in their name.
-        dry_run: Send and write nothing.
-        force: Send rows although a damaged or absent log, a lost batch, or a run that may be alive elsewhere could
-            already have them, and count the replies of another model than the run's.
-        trust: Use the solver, the address and the model's arguments of a log that you have not run before.
-        prices: As for `plan_sweep`.
-        model_cost_config: As for `plan_sweep`.
+    The arguments are the flags that `mrcr resume --help` explains. `model_args` is `-M`, `task_args` is `-T`, and
+    `prices` is as for `plan_sweep`.
     """
     sending = {"max_connections": max_connections, "max_retries": max_retries, "batch": batch}
     changes = Changes(
@@ -90,6 +74,7 @@ def resume_runs(
         config={name: value for name, value in sending.items() if value is not None},
         task_args=dict(task_args or {}),
         epochs=None if epochs is None else parse_whole("epochs", epochs, 1, MAX_EPOCHS),
+        overflow=overflow,
         lift_limits=lift_limits,
         force=force,
         trust=trust,
@@ -101,9 +86,9 @@ def resume_runs(
         runs = recovered_runs(logs, recovery, line)
         notify(*(f"{run.name} was imported, so it is left alone." for run in runs if run.settings.is_imported))
         # Every run is rebuilt before any is sent, so that a refusal costs nothing.
-        reruns = [rebuild(run, _to_send_again(run, overflow), changes) for run in runs if not run.settings.is_imported]
+        reruns = [rebuild(run, changes) for run in runs if not run.settings.is_imported]
         reruns = [_unless_replaced(rerun, runs) for rerun in reruns]
-        resumed = [_announce(rerun, changes, overflow) for rerun in reruns]
+        resumed = [_announce(rerun, changes) for rerun in reruns]
         _refuse_one_address_for_two_servers(reruns, model_base_url)
         recovery.doubts += [_left_in_batches(rerun) for rerun in reruns if rerun.in_batches and not rerun.is_batched]
         notify(*recovery.doubts)
@@ -119,8 +104,8 @@ def resume_runs(
         return _finish(reruns, resumed, locks)
 
 
-def _finish(reruns: list[Rerun], announced: list[ResumedLine], locks: Locks) -> list[ResumedLine]:
-    """One line that can't be finished doesn't hold up the others, and a server that is down is waited for once."""
+def _finish(reruns: list[Rerun], announced: list[ResumedRun], locks: Locks) -> list[ResumedRun]:
+    """Sends each run's rows. A run that fails doesn't stop the others, and a dead server is waited for only once."""
     resumed, errors = list(announced), []
     outages: dict[tuple[str, str | None], Fault | None] = {}
     for place, rerun in enumerate(reruns):
@@ -151,7 +136,7 @@ def _finish(reruns: list[Rerun], announced: list[ResumedLine], locks: Locks) -> 
 
 
 def _unless_replaced(rerun: Rerun, runs: list[Run]) -> Rerun:
-    """People serve one model after another at an address of their own, so only the last there is resumed unasked."""
+    """Leaves a run unsent if another has used its address since, as the server may now hold that model."""
     run = rerun.run
     if not (rerun.missing and (run.settings.address or provider_facts(run.settings.model).is_self_hosted)):
         return rerun
@@ -167,25 +152,18 @@ def _unless_replaced(rerun: Rerun, runs: list[Run]) -> Rerun:
     return rerun
 
 
-def _to_send_again(run: Run, overflow: bool) -> set[Key]:
-    again = unproven_results(run)
-    if overflow:
-        again |= run.keys_with(Status.OVERFLOW) | {key for key, result in run.results.items() if result.prompt_cut}
-    return again
-
-
-def _announce(rerun: Rerun, changes: Changes, overflow: bool) -> ResumedLine:
+def _announce(rerun: Rerun, changes: Changes) -> ResumedRun:
     run, to_collect = rerun.run, rerun.in_batches if rerun.is_batched else set()
     entries = [entry for key, entry in rerun.entries.items() if key not in to_collect]
     requests, prompt_tokens = len(entries), sum(entry.prompt_tokens for entry in entries)
-    cost = forecast_for_more(run, changes.prices, rerun.is_batched, has_larger_window=overflow).cost(entries)
+    cost = forecast_for_more(run, changes.prices, rerun.is_batched, has_larger_window=changes.overflow).cost(entries)
     needles = run.settings.measurement.needles
     size = f"{requests:,} to send, with {prompt_tokens:,} prompt tokens" if requests else "nothing to send"
     priced = f", for {cost.in_dollars}" if cost and requests else ""
     collected = f"{len(to_collect):,} to collect from batches that were sent, and " if to_collect else ""
     notify(f"{run.name}, {needles} needles: {collected}{size}{priced}.", *(f"  {fact}" for fact in rerun.facts))
     least, most = (cost.least, cost.most) if cost else (None, None)
-    return ResumedLine(run.name, needles, requests, prompt_tokens, least, lacking=len(rerun.missing), most_cost=most)
+    return ResumedRun(run.name, needles, requests, prompt_tokens, least, lacking=len(rerun.missing), most_cost=most)
 
 
 def _left_in_batches(rerun: Rerun) -> str:

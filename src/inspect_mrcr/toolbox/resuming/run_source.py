@@ -9,16 +9,17 @@ from inspect_ai.log import EvalLog, EvalSpec, read_eval_log
 from inspect_mrcr._util.console import printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.loading import SelectedRows, rows_for
-from inspect_mrcr.log_schema import FOLDERS_KEY, TASK_VERSION
+from inspect_mrcr.earlier_releases import folders_in
+from inspect_mrcr.log_schema import TASK_VERSION
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
-from inspect_mrcr.runtime.own_runs import own_run
+from inspect_mrcr.runtime.demands import demands_of
+from inspect_mrcr.runtime.own_runs import is_trusted, own_run
 from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import whole_address
 from inspect_mrcr.toolbox.resuming.arguments import Changes
-from inspect_mrcr.toolbox.resuming.trust import why_untrusted
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,15 @@ class RunSource:
     folders: list[Path]
     """What a relative path in the log may be relative to."""
     untrusted: list[str]
-    """Why only a dry run has got this far, if that is so."""
+    """What the log asks for that needs `--trust`. Only a dry run gets this far with any."""
 
 
 def load_source(run: Run, changes: Changes, new_bins: set[Bin] | None) -> RunSource:
-    """All the rows of the run's bins and of the new ones, for which None stands for every bin."""
+    """Loads all the rows of the run's bins and of `new_bins`, or of every bin if that is None."""
     header = latest_header(run.logs[-1])
     _refuse_foreign(header, run.name)
     address, folders = whole_address(run), likely_folders_of(run, header.eval)
-    untrusted = why_untrusted(run.name, header, address, folders, changes)
+    untrusted = _why_untrusted(run.name, header, address, folders, changes)
     if untrusted and not changes.is_dry_run:
         raise MrcrError("\n".join(map(printable, untrusted)))
     options = _source_options(run, header.eval, changes, new_bins)
@@ -69,7 +70,7 @@ def _refuse_foreign(header: EvalLog, name: str) -> None:
     else:
         return
     raise MrcrError(
-        f"{name} can't be rebuilt: {cause}. Finish it with `inspect eval-retry`, and use --line for others."
+        f"{name} can't be resumed: {cause}. Finish it with `inspect eval-retry`, and use --line for others."
     )
 
 
@@ -77,14 +78,14 @@ def likely_folders_of(run: Run, spec: EvalSpec) -> list[Path]:
     """What a relative path in the log may be relative to. Only the user's own runs are known, and logs are moved."""
     task_ids = [run.logs[0].task_id, *sorted(run.task_ids)]
     known = [folder for task_id in task_ids for folder in own_run(task_id).folders]
-    known += (spec.metadata or {}).get(FOLDERS_KEY, [])
+    known += folders_in(spec.metadata)
     location = run.logs[0].location
     above_log = [] if "://" in location else Path(location).parents
     return list(dict.fromkeys([*map(Path, known), Path.cwd(), *above_log]))
 
 
 def with_relative_data(task_args: dict[str, Any], folders: list[Path]) -> dict[str, Any]:
-    """A resume gives its task the data's full path, which the run's log can do without."""
+    """Makes `data` relative again. A resume gives its task the full path, which the log shouldn't keep."""
     path = Path(str(task_args.get("data")))
     for relative in (path.relative_to(folder) for folder in folders if path.is_relative_to(folder)):
         if _found_in(folders, relative) == path:
@@ -137,3 +138,22 @@ def _load(run: Run, options: dict[str, Any]) -> SelectedRows:
     if absent := run.asked_rows - {entry.id for entry in rows.entries}:
         raise MrcrError(f"{options['data']} lacks rows of {run.name}, such as {min(absent)}. {cure}")
     return rows
+
+
+def _why_untrusted(name: str, header: EvalLog, address: str | None, folders: list[Path], changes: Changes) -> list[str]:
+    """The lines that say what the log wants and how to allow it. There are none if it may be run."""
+    if changes.trust:
+        return []
+    typed = {f"-M {argument}" for argument in changes.model_args}
+    if changes.model_base_url:
+        typed.add("--model-base-url")
+    demands = [demand for demand in demands_of(header, address, folders) if demand.given_by not in typed]
+    demands = [demand for demand in demands if not demand.is_in_environment]
+    wanted = dict.fromkeys(demand.words for demand in demands if not any(map(is_trusted, demand.keys)))
+    if not wanted:
+        return []
+    return [
+        f"The log of {name} asks for something that you have not run before. It would:",
+        *(f"  {words}" for words in wanted),
+        "If it is your log, or you trust whoever wrote it, add --trust.",
+    ]

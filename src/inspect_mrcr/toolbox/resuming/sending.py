@@ -11,10 +11,10 @@ from inspect_ai.log import EvalLog, EvalSpec
 from inspect_ai.util import DisplayType
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.inspect_adapter.running_eval import side_by_side
 from inspect_mrcr.log_schema import RESUME_KEY
-from inspect_mrcr.runtime.faults import Fault
-from inspect_mrcr.runtime.inspect_adapter.side_by_side import side_by_side
-from inspect_mrcr.runtime.liveness import mark_as_dead
+from inspect_mrcr.runtime.own_runs import mark_as_dead
+from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.places import find_logs
 from inspect_mrcr.toolbox.ledger.records import Log
@@ -39,7 +39,7 @@ def can_go_together(one: Run, other: Run) -> bool:
 
 
 def send(reruns: Sequence[Rerun], display: DisplayType | None = None) -> list[Sent]:
-    """Several run at the same time. Their runs must be able to go together, with the same `eval_arguments`."""
+    """Runs them, all at the same time. Several must pass `can_go_together`, and have the same `eval_arguments`."""
     folders = [home_of(rerun.run) for rerun in reruns]
     before = set(find_logs(folders, recursive=False))
     headers = logs_of(partial(_evaluate, reruns, display))

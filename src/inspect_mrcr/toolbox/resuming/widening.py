@@ -1,4 +1,4 @@
-"""A run's selections, widened. Each bin keeps its own, since parts of a run may have chosen their rows differently."""
+"""Adds rows to a run's selections. Each bin keeps its own, since a run's parts may have been chosen differently."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace

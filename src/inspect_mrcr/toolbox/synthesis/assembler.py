@@ -170,7 +170,7 @@ class Assembler:
     def _haystack(
         self, keys: set[str], used: int, tokens: int, least: int, most: int, rng: random.Random
     ) -> list[Writing] | None:
-        """Other texts, to bring the row near `tokens`, above `least` and up to `most`. None if they can't."""
+        """Other texts, to bring the row near `tokens`, above `least` and up to `most`. None if that can't be done."""
         chosen: list[Writing] = []
         repeats = len(keys) > 1
         for group in self._groups(keys, tokens - used, rng):

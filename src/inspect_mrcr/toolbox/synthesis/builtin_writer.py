@@ -23,7 +23,7 @@ def all_keys() -> list[str]:
 
 @dataclass(frozen=True)
 class BuiltInWriter:
-    """Its texts are short enough that so many groups of needles fit the shortest row."""
+    """Keeps its texts short enough for `groups` groups of needles to fit the shortest row."""
 
     needles: int
     shortest_row: int

@@ -1,6 +1,7 @@
 """`mrcr generate`: gather the material, assemble rows, and stream them to a Parquet file."""
 
 import json
+import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from inspect_mrcr._util.console import counts_grid, printable, progress, shell_command
+from inspect_mrcr._util.console import counts_grid, notify, printable, progress, shell_command
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import refuse_to_replace, replacing, writing_errors
 from inspect_mrcr._util.grouping import in_batches
@@ -17,12 +18,12 @@ from inspect_mrcr._util.redaction import clean_text
 from inspect_mrcr.data.provenance import RECIPE_KEY, SET_FORMAT
 from inspect_mrcr.options.values import Typed, parse_spans, parse_whole, parse_whole_bins
 from inspect_mrcr.rules.bins import Bin, K, M, bins_between, count_by_bin
-from inspect_mrcr.toolbox.synthesis.assembler import plan_rows
-from inspect_mrcr.toolbox.synthesis.builtin_writer import WRITER_EDITION
-from inspect_mrcr.toolbox.synthesis.gathering import Gatherer
+from inspect_mrcr.toolbox.synthesis.assembler import Assembler, RowPlan, TooLittleMaterialError, plan_rows
+from inspect_mrcr.toolbox.synthesis.builtin_writer import WRITER_EDITION, BuiltInWriter
 from inspect_mrcr.toolbox.synthesis.material import Material
-from inspect_mrcr.toolbox.synthesis.model_writer import ModelWriter
+from inspect_mrcr.toolbox.synthesis.model_writer import ModelWriter, slots_for
 from inspect_mrcr.toolbox.synthesis.other_sets import Exclusion, is_set, texts_to_exclude, writings_of_set
+from inspect_mrcr.toolbox.synthesis.shared_chats import SharedChatAssembler, fewest_groups
 from inspect_mrcr.toolbox.synthesis.text_files import TextReader, read_passages
 from inspect_mrcr.toolbox.synthesis.user_writings import read_writings
 
@@ -34,6 +35,8 @@ SCHEMA = pa.schema(
     + [(name, pa.int64()) for name in ("n_needles", "desired_msg_index", "total_messages", "n_chars")]
     + [("date_added", pa.string())]
 )
+# A guess at a model's writing, made before any is seen, and how often a shortfall is made up.
+TOKENS_PER_CALL, TOP_UPS = 300, 3
 
 
 @dataclass(frozen=True)
@@ -67,27 +70,10 @@ def generate_set(
     force: bool = False,
     confirm: Callable[[int], bool] | None = None,
 ) -> GeneratedSet:
-    """Write a fresh set in OpenAI's format. With neither `writings` nor `model`, the built-in writer is used.
+    """Write a new set in OpenAI's format to a Parquet file.
 
-    Args:
-        out: The Parquet file to write.
-        needles: Look-alikes in each row, from 2 to 64.
-        bins: The bins to fill, spelt as for the task.
-        per_bin: Rows in each bin, up to 10,000.
-        seed: The same inputs and seed give the same bytes.
-        questions_per_chat: This many of a bin's rows share a chat, and differ only in their last message.
-        writings: A CSV, TSV, .xlsx or JSON Lines table, a folder with a subfolder for each key,
-            or an MRCR set (`official`, or a Parquet file).
-        documents: A .txt, .md, .docx or .pdf file, or a folder of them, to use as the haystack.
-        exclude: No text of these sets is used. `official` stands for OpenAI's.
-        key_column: The column of that table that says what each text is. Texts with one key are look-alikes.
-        text_column: The column of the texts.
-        model: An Inspect model to write new texts. They are kept in `OUT.writings.jsonl`.
-        model_base_url: That model's address.
-        max_tokens: A cap on each of its writings.
-        max_connections: How many calls to make at once.
-        force: Replace `out` if it exists.
-        confirm: Given the number of calls before they are made. It stops them by returning False.
+    The arguments are the flags that `mrcr generate --help` explains. `confirm` is given the number of calls to a model
+    before they are made, and stops them by returning False.
     """
     path = Path(out).expanduser()
     count = parse_whole("needles", needles, 2, MAX_NEEDLES)
@@ -170,3 +156,69 @@ def generated_text(made: GeneratedSet) -> str:
     command = shell_command(["inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={made.path}", "--model", "MODEL"])
     holds = f"{made.distinct_texts:,} distinct texts and {made.distinct_answers:,} distinct answers"
     return f"{counts_grid(made.rows)}\n\nWrote a custom set with {holds}. To run it:\n{printable(command)}"
+
+
+@dataclass(frozen=True)
+class Gatherer:
+    """Gathers a set's texts from the source that the user chose, and makes the assembler for them."""
+
+    needles: int
+    plans: list[RowPlan]
+    seed: int
+    questions: int
+    passages: list[tuple[str, str]]
+    reader: TextReader
+    exclusion: Exclusion
+
+    @property
+    def _tokens_wanted(self) -> int:
+        """Among documents, writings are only the needles and a few other keys."""
+        return 0 if self.passages else self.plans[-1].tokens
+
+    def from_texts(
+        self, texts: Iterable[tuple[str, str]], write_needle: Callable[[str, random.Random], str] | None = None
+    ) -> Assembler:
+        self.exclusion.left_out = 0
+        material = Material.of(self.exclusion.allowed(texts), self.exclusion.allowed(self.passages))
+        material.write_needle = write_needle
+        self.reader.report()
+        try:
+            if self.passages and not material.passages:
+                raise TooLittleMaterialError("No passage of the documents is left. Give other --documents.")
+            if self.questions > 1:
+                rows_per_bin = sum(plan.bin == self.plans[0].bin for plan in self.plans)
+                return SharedChatAssembler(
+                    material, self.needles, self.plans, self.seed, min(self.questions, rows_per_bin)
+                )
+            return Assembler(material, self.needles, self.plans, self.seed)
+        except TooLittleMaterialError as error:
+            if not self.exclusion.left_out:
+                raise
+            message = f"--exclude took out {self.exclusion.left_out:,} texts. {error.message}"
+            raise TooLittleMaterialError(message, error.missing_tokens) from error
+
+    def from_built_in_writer(self) -> Assembler:
+        groups = fewest_groups(self.questions, self.needles)
+        writer = BuiltInWriter(self.needles, self.plans[0].tokens, groups, self.exclusion.forbids)
+        return self.from_texts(writer.writings(self._tokens_wanted, self.seed), writer.write)
+
+    def from_model(self, writer: ModelWriter) -> Assembler:
+        if self.passages:  # too few documents must be refused before anything is paid for
+            self.from_built_in_writer()
+        tokens = self._tokens_wanted
+        per_key = self.needles + 1 + self.needles // 8  # so that a dropped text seldom costs a key
+        calls, top_ups = max(tokens // TOKENS_PER_CALL + per_key, 4 * per_key), 0
+        while True:
+            slots = slots_for(calls, per_key)
+            texts = writer.write(slots)
+            try:
+                return self.from_texts(texts)
+            except TooLittleMaterialError as error:
+                if top_ups == TOP_UPS or len(texts) < len(slots) / 4:
+                    raise MrcrError(
+                        f"Only {len(texts)} of {len(slots)} writings were usable, which is too little. {error.message} "
+                        f"If many were cut off, raise --max-tokens. The writings are kept in {writer.journal}."
+                    ) from error
+                notify("The writings came out too few or too short, so more are needed.")
+                share_missing = error.missing_tokens / (tokens - error.missing_tokens) if error.missing_tokens else 1
+                calls, top_ups = len(slots) + int(len(slots) * share_missing * 1.1) + 1, top_ups + 1

@@ -15,15 +15,14 @@ from inspect_ai.model import GenerateConfig, Model, get_model
 
 from inspect_mrcr._util.console import notify, progress
 from inspect_mrcr._util.errors import MrcrError, check_format
-from inspect_mrcr._util.files import cache_folder, text_sha256, writing_errors
-from inspect_mrcr._util.locks import if_it_was_killed, lock_at
+from inspect_mrcr._util.files import cache_folder, if_it_was_killed, lock_at, text_sha256, writing_errors
 from inspect_mrcr._util.tables import read_records
 from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.rules.conversation import ASK
 from inspect_mrcr.rules.outcomes import Ending
-from inspect_mrcr.runtime.faults import BROKEN_OFF
 from inspect_mrcr.runtime.request_history import RequestHistory
 from inspect_mrcr.runtime.retries import RetryPolicy, applying
+from inspect_mrcr.scoring.faults import BROKEN_OFF
 from inspect_mrcr.toolbox.synthesis.builtin_writer import all_keys
 from inspect_mrcr.toolbox.synthesis.material import fingerprint
 
@@ -37,7 +36,7 @@ Slot = tuple[str, int]
 
 
 def slots_for(calls: int, per_key: int) -> list[Slot]:
-    """At least this many, in whole keys. More calls only ever add to the list."""
+    """At least this many slots, with all those of each key. A larger number only adds to the list."""
     keys = all_keys()
     return [
         (keys[group % len(keys)], group // len(keys) * per_key + nth)
@@ -113,7 +112,7 @@ class ModelWriter:
         return records
 
     def _mend_last_line(self) -> None:
-        """A kill may have cut it short."""
+        """Removes the journal's last line if a kill has cut it short."""
         with self.journal.open("rb+") as file:
             if last := file.read().rpartition(b"\n")[2]:
                 try:
@@ -154,7 +153,7 @@ class ModelWriter:
             cause = failures[0].__cause__ or failures[0]
             raise MrcrError(
                 f"A call to {self.model} failed: {str(cause)[:600]}\nWhat was written is kept in {self.journal}. "
-                "Mend the cause, and run the same command again to resume."
+                "Fix the cause, and run the same command again to resume."
             )
 
     async def _call(self, model: Model, slot: Slot) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class Exclusion:
         self.left_out = 0
 
     def forbids(self, text: str) -> bool:
-        """Whether it is one of them or holds one, whatever its case, spacing and punctuation."""
+        """Whether the text is an excluded one or holds one, whatever its case, spacing and punctuation."""
         if not self._by_opening:
             return False
         words = _words(text)

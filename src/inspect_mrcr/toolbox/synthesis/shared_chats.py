@@ -18,7 +18,7 @@ HAYSTACK_SHARE = 0.3
 
 
 def fewest_groups(questions: int, needles: int) -> int:
-    """Each question asks for another text, so a group of look-alikes can serve as many as it has."""
+    """How many groups of look-alikes a chat needs, since no two of its questions ask for the same text."""
     return -(-questions // needles)
 
 

@@ -79,7 +79,7 @@ def _table(path: Path, reader: TextReader, key_column: str, text_column: str) ->
         try:
             "".join((key, text)).encode()
         except (TypeError, UnicodeError) as error:
-            raise MrcrError(f"{where}: its key or its text is missing, or is not text. Mend or remove it.") from error
+            raise MrcrError(f"{where}: its key or its text is missing, or is not text. Fix or remove it.") from error
         if path.suffix.lower() not in JSON_LINES:
             yield _Found(key, reader.plain_newlines(text, path), where)
         elif not cells.get("dropped"):  # as in the file that `--model` keeps

@@ -1,0 +1,83 @@
+"""What we assume of a log on disk: an `.eval` file is a zip archive, and a finished one has `summaries.json`."""
+
+import json
+import re
+import shutil
+import struct
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile, ZipInfo
+
+from inspect_ai.log import read_eval_log_sample, read_eval_log_sample_summaries
+
+# The fields of a sample that hold its conversation, and are slow to read.
+BULKY_FIELDS = {"messages", "events", "events_data", "attachments", "store"}
+# A zip member's own header: signature, method, checksum, both sizes, and the lengths of its name and extra field.
+_MEMBER_HEADER = struct.Struct("<4s4xH4xIIIHH")
+_SIZES_ARE_IN_EXTRA = 0xFFFFFFFF
+
+
+def read_summaries(location: str) -> list[dict[str, Any]]:
+    """Each sample's summary, as JSON. Inspect's own reader validates them, which would be most of a report's time."""
+    with suppress(OSError, BadZipFile, KeyError), ZipFile(location) as archive:
+        summaries: list[dict[str, Any]] = json.loads(archive.read("summaries.json"))
+        return summaries
+    written = {(str(summary.id), summary.epoch): summary for summary in read_eval_log_sample_summaries(location)}
+    for row, epoch in _samples_after_last_summary(location):
+        written[row, epoch] = read_eval_log_sample(location, row, epoch).summary()
+    return [summary.model_dump() for summary in written.values()]
+
+
+def was_cancelled(summary: dict[str, Any]) -> bool:
+    """As by Ctrl-C. The recovery of a killed run marks its unfinished samples in the same way."""
+    return str(summary.get("error")).startswith("CancelledError")
+
+
+def _samples_after_last_summary(location: str) -> list[tuple[str, int]]:
+    """Samples are written some at a time, and then their summaries. A mended log may end between the two."""
+    samples: list[tuple[str, int]] = []
+    with suppress(OSError, BadZipFile), ZipFile(location) as archive:
+        for member in sorted(archive.infolist(), key=lambda member: member.header_offset):
+            if member.filename.startswith("_journal/summaries/"):
+                samples.clear()
+            elif sample := re.fullmatch(r"samples/(.+)_epoch_(\d+)\.json", member.filename):
+                samples.append((sample[1], int(sample[2])))
+    return samples
+
+
+def mend_archive(damaged: Path, mended: Path) -> None:
+    """Copy the whole members of an archive that has lost its end, and give them a new directory."""
+    size = damaged.stat().st_size
+    members: dict[str, ZipInfo] = {}
+    shutil.copyfile(damaged, mended)
+    with mended.open("r+b") as file:
+        end = 0
+        while (member := read_member(file)) and file.tell() <= size:
+            members[member.filename] = member
+            end = file.tell()
+        file.seek(end)
+        file.truncate()
+        with ZipFile(file, "w") as archive:
+            archive.filelist = list(members.values())
+
+
+def read_member(file: IO[bytes]) -> ZipInfo | None:
+    """Leaves the file at the member's end."""
+    offset = file.tell()
+    try:
+        signature, method, checksum, packed, size, name_length, extra_length = _MEMBER_HEADER.unpack(
+            file.read(_MEMBER_HEADER.size)
+        )
+        member = ZipInfo(file.read(name_length).decode())
+        extra = file.read(extra_length)
+        if packed == _SIZES_ARE_IN_EXTRA:
+            size, packed = struct.unpack_from("<QQ", extra, 4)
+    except (struct.error, UnicodeError):
+        return None
+    if signature != b"PK\3\4":
+        return None
+    member.header_offset, member.compress_type, member.CRC = offset, method, checksum
+    member.compress_size, member.file_size = packed, size
+    file.seek(packed, 1)
+    return member

@@ -1,0 +1,123 @@
+"""What is known of a model without asking it, and the tokens that it counted."""
+
+import os
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from inspect_mrcr._util.redaction import clean_address
+from inspect_mrcr.providers.prices import provider_at
+from inspect_mrcr.providers.table import provider_facts, provider_of
+
+if TYPE_CHECKING:
+    from inspect_ai.model import Model, ModelInfo
+
+# The first pattern that fits a model's name wins. The figures for Claude are from public reports.
+_TOKEN_RATIOS = (
+    (r"claude-(?:[a-z]+-)?(?:3|4(?![-.][7-9](?!\d)))", (1.0, 1.95)),
+    ("claude", (1.3, 1.95)),
+    (r"^(?:gpt-(?:4o|4\.|[5-9]|oss)|o\d)", (1.0, 1.05)),
+    ("", (0.9, 1.15)),
+)
+_NEVER_REASONS = r"gpt-[34]|claude-3-(?!7)"
+# Nobody else has these weights, so another address is a gateway to OpenAI.
+_ONLY_HOSTED = r"openai/(?:gpt-\d|o\d)"
+_THIS_MACHINE = re.compile(r"(?<=//)(?:localhost|0\.0\.0\.0|\[::1\])(?=[:/]|$)")
+
+
+def address_from_environment(model: "Model") -> str | None:
+    """The address that a variable such as OPENAI_BASE_URL gave the model, unless it may hold a key."""
+    address = (model.api.base_url or address_variable(str(model)) or "").rstrip("/")
+    if model.explicit_base_url or not address or re.search("[@?#]", address):
+        return None
+    return address if address in addresses_in_environment() else None
+
+
+def addresses_in_environment() -> list[str]:
+    return [value.rstrip("/") for name, value in os.environ.items() if name.endswith("_BASE_URL")]
+
+
+def model_address(model: "Model") -> str | None:
+    """The address that the model's requests go to. A `vllm/` model doesn't have it set until its first request."""
+    return model.api.base_url or named_address(model)
+
+
+def named_address(model: "Model") -> str | None:
+    """The address that the user gave, by a flag, a port or a variable."""
+    port = model.model_args.get("port")
+    at_port = f"http://localhost:{port}/v1" if port else None
+    return model.explicit_base_url or at_port or address_variable(str(model))
+
+
+def chosen_address(model: "Model") -> str | None:
+    """The address that the user gave, even through a variable that only the provider's client reads."""
+    return named_address(model) or address_from_environment(model)
+
+
+def own_server(model: "Model") -> str | None:
+    """The host, port and path of a server that the user runs, with no key. A hosted model has none."""
+    provider, address = provider_facts(str(model)), chosen_address(model)
+    if not (address and (provider.is_self_hosted or provider.takes_any_server)):
+        return None
+    if re.match(_ONLY_HOSTED, str(model)) or is_hosted_address(address):
+        return None
+    parts = urlsplit(same_for_one_server(clean_address(address)))
+    return parts.netloc.rpartition("@")[2] + parts.path
+
+
+def is_hosted_address(address: str) -> bool:
+    return address.startswith("https://") and bool(provider_at(address))
+
+
+def server_name(model: "Model") -> str:
+    """A name that is the same for all the models of one server, or that one provider runs in this process."""
+    return same_for_one_server(model_address(model) or provider_of(str(model)))
+
+
+def same_for_one_server(address: str) -> str:
+    """One spelling for the several ways to write an address."""
+    return _THIS_MACHINE.sub("127.0.0.1", address.lower()).rstrip("/").removesuffix("/v1")
+
+
+def address_variable(model: str) -> str | None:
+    """The address that a run would take from a variable such as OPENAI_BASE_URL."""
+    return os.environ.get(f"{provider_of(model).upper()}_BASE_URL")
+
+
+def token_ratio(model: str) -> tuple[float, float]:
+    """The least and the most prompt tokens that the model counts for one of `o200k_base`, with its chat's framing."""
+    name = model.rpartition("/")[2].lower()
+    return next(ratio for pattern, ratio in _TOKEN_RATIOS if re.search(pattern, name))
+
+
+def advertised_window(model: str) -> int | None:
+    info = _info(model)
+    return info.input_tokens if info else None
+
+
+def may_reason(model: str) -> bool:
+    """Inspect's table says nothing of many models that reason, so only a known no counts."""
+    info = _info(model)
+    if info and info.reasoning is not None:
+        return info.reasoning
+    return not re.match(_NEVER_REASONS, model.rpartition("/")[2].lower())
+
+
+@cache
+def _info(model: str) -> "ModelInfo | None":
+    try:
+        from inspect_ai.model import get_model_info
+    except ImportError:  # a report must work with any Inspect that can read the logs
+        return None
+    # Without its provider, because on a miss Inspect would start that provider, and some load weights.
+    name = model.rpartition("/")[2]
+    info = get_model_info(name)
+    # Inspect matches loosely (`gpt` gives GPT-4), so every part of the match's name must be in the model's.
+    if info and info.model and _parts(info.model) <= _parts(name):
+        return info
+    return None
+
+
+def _parts(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+|[1-9]\d*", name.lower())) - {"instruct", "preview"}
