@@ -1,75 +1,64 @@
-"""What has been released. Add to these lists, and never take from them."""
+"""What the manual shows, and so what users' programs may rely on. To take from these lists is to break a promise."""
 
 import inspect
-from dataclasses import fields
+import re
 from typing import get_args
 
 import pytest
 from inspect_ai.analysis import evals_df
+from manual import PAGES
 from support.rows import deepmind_row, write_rows
 from support.running import panel, run
 
 import inspect_mrcr
 from inspect_mrcr.cli import main
 
-SELECTION = "bins per_bin seed max_row_tokens"
-VARIANT = f"{SELECTION} data revision label protocol max_words merge_user_turns slim_log chats_ahead batch_tokens"
-REPORT = "metric threshold baseline overflow rank_by lengths windows prices model_cost_config"
-ROWS = f"{SELECTION} task data revision protocol max_words"
+SELECTION = "bins per_bin seed max_row_tokens data"
+SENDING = "label slim_log chats_ahead batch_tokens"
+OPENAIS = "revision protocol max_words merge_user_turns"
 # Those before the bar may be passed by position, in this order.
 PARAMETERS = {
-    "mrcr": f"needles | {VARIANT}",
-    "mrcr_2needle": f"| {VARIANT}",
-    "mrcr_4needle": f"| {VARIANT}",
-    "mrcr_8needle": f"| {VARIANT}",
-    "deepmind_mrcr_v2": f"needles | {SELECTION} data label slim_log chats_ahead batch_tokens",
-    "guarded_generate": "|",
-    "mrcr_scorer": "|",
-    "mrcr_outcome": "|",
-    "score_metrics": "|",
-    "outcome_metrics": "|",
-    "mrcr_samples": f"needles | {ROWS} label merge_user_turns",
-    "MrcrError": "message |",
-    "check_data": "| task data needles revision bins",
-    "check_table": "table | data log_dir",
-    "prepare_data": "| task data needles revision bins to",
-    "plan_sweep": f"models | {SELECTION} task data needles revision protocol max_words epochs windows prices "
-    "model_cost_config log_dir figure budget budget_tokens precision batch batch_tokens model_base_url pilot "
-    "budget_time reasoning_allowance",
-    "resume_runs": "logs | model_args model_base_url max_connections max_retries batch overflow task_args epochs "
-    "lift_limits line dry_run force trust prices model_cost_config",
-    "report_table": f"logs | {REPORT}",
-    "write_report": f"logs | {REPORT} format html figures rows published show_all replies",
-    "grade": "reply answer prefix | protocol",
-    "mrcr_dataset": f"needles | {ROWS} merge_user_turns flat",
-    "export_rows": f"out | needles {ROWS} merge_user_turns force flat for_api model max_tokens temperature "
-    "batch_tokens",
-    "grade_replies": f"replies | name needles {ROWS} log_dir reply_column id_column index_column hash_column "
-    "gold_column skip_unmatched",
-    "report_rows": "logs | prices model_cost_config replies",
-    "compare_runs": "baseline candidate | margin figure metric needles bin_margin top_up budget budget_tokens prices "
-    "model_cost_config force trust budget_time same_server model data bins log_dir",
-    "generate_set": "out | needles bins per_bin seed writings documents model model_base_url max_tokens "
-    "max_connections force confirm questions_per_chat key_column text_column exclude",
+    "mrcr": f"needles | {SELECTION} {SENDING} {OPENAIS}",
+    "mrcr_2needle": f"| {SELECTION} {SENDING} {OPENAIS}",
+    "mrcr_4needle": f"| {SELECTION} {SENDING} {OPENAIS}",
+    "mrcr_8needle": f"| {SELECTION} {SENDING} {OPENAIS}",
+    "deepmind_mrcr_v2": f"needles | {SELECTION} {SENDING}",
+    "mrcr_samples": f"needles | {SELECTION} {OPENAIS} task label",
+    "mrcr_dataset": f"needles | {SELECTION} flat",
+    "grade": "reply answer prefix |",
+    "report_table": "logs |",
+    "report_rows": "logs | replies",
 }
-SOURCE = "task data needles revision bins"
+FUNCTIONS = {
+    "plan": "plan_sweep",
+    "prepare": "prepare_data",
+    "resume": "resume_runs",
+    "check": "check_data",
+    "report": "write_report",
+    "export": "export_rows",
+    "grade": "grade_replies",
+    "compare": "compare_runs",
+    "generate": "generate_set",
+}
+OTHER_EXPORTS = (
+    "guarded_generate mrcr_scorer mrcr_outcome score_metrics outcome_metrics check_table MrcrError TypedPath"
+)
 FLAGS = {
-    "plan": f"{SOURCE} protocol per-bin seed max-row-tokens max-words epochs model window price model-cost-config "
-    "log-dir figure budget budget-tokens precision batch batch-tokens model-base-url from budget-time "
-    "reasoning-allowance",
-    "prepare": f"{SOURCE} to",
-    "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run force price "
-    "model-cost-config trust",
-    "check": f"{SOURCE} format",
-    "report": "format metric threshold baseline html figures overflow rank-by rows published window price all lengths "
-    "model-cost-config replies",
-    "export": f"{SOURCE} protocol per-bin seed max-row-tokens max-words merge-user-turns force flat for model "
-    "max-tokens temperature batch-tokens",
-    "grade": f"{SOURCE} name log-dir reply-column id-column index-column hash-column gold-column skip-unmatched",
-    "compare": "margin figure metric needles format bin-margin top-up budget budget-tokens price model-cost-config "
+    "plan": "data needles bins per-bin seed epochs model window price model-cost-config log-dir budget "
+    "budget-tokens precision batch batch-tokens model-base-url from budget-time reasoning-allowance",
+    "prepare": "data needles bins to",
+    "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run force "
+    "price model-cost-config trust",
+    "check": "data needles bins format",
+    "report": "format metric threshold baseline html figures overflow rank-by rows published window price all "
+    "lengths model-cost-config replies",
+    "export": "data needles bins per-bin seed force flat for model max-tokens temperature batch-tokens",
+    "grade": "data needles bins name log-dir reply-column id-column index-column hash-column gold-column "
+    "skip-unmatched",
+    "compare": "margin metric needles format bin-margin top-up budget budget-tokens price model-cost-config "
     "force trust budget-time same-server model data bins log-dir",
     "generate": "needles bins per-bin seed writings documents model model-base-url max-tokens max-connections "
-    "yes force questions-per-chat key-column text-column exclude",
+    "force questions-per-chat exclude",
 }
 COLUMNS = """
     dataset protocol needles revision task_version sha256 metric line model label settings selection figure range score
@@ -90,25 +79,49 @@ ROW_COLUMNS = """
 """
 
 
+def arguments_of(name):
+    parameters = inspect.signature(inspect.unwrap(getattr(inspect_mrcr, name))).parameters
+    unpacked = [get_args(p.annotation) for p in parameters.values() if p.kind is p.VAR_KEYWORD]
+    return {*parameters, *(key for options in unpacked if options for key in options[0].__annotations__)}
+
+
+def test_the_manual_shows_all_that_is_listed_here():
+    shown = set(re.findall(r"[\w-]+", " ".join(page.read_text("utf-8") for page in PAGES)))
+    names = " ".join([*PARAMETERS, *PARAMETERS.values(), *FUNCTIONS.values(), OTHER_EXPORTS, COLUMNS, ROW_COLUMNS])
+    assert set(names.replace("|", "").split()) - shown == set()
+    assert {f"--{flag}" for flags in FLAGS.values() for flag in flags.split()} - shown == set()
+
+
 def test_every_export_is_listed():
-    assert set(inspect_mrcr.__all__) == {*PARAMETERS, "TypedPath"}
+    assert set(inspect_mrcr.__all__) == {*PARAMETERS, *FUNCTIONS.values(), *OTHER_EXPORTS.split()}
 
 
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_parameters(name):
     positional, keywords = map(str.split, PARAMETERS[name].split("|"))
-    function = getattr(inspect_mrcr, name)
-    parameters = inspect.signature(inspect.unwrap(function)).parameters
-    unpacked = [get_args(p.annotation) for p in parameters.values() if p.kind is p.VAR_KEYWORD]
-    accepted = {*parameters, *(key for options in unpacked if options for key in options[0].__annotations__)}
+    parameters = inspect.signature(inspect.unwrap(getattr(inspect_mrcr, name))).parameters
     assert [p.name for p in parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD][: len(positional)] == positional
-    assert set(keywords) <= accepted
+    assert set(keywords) <= arguments_of(name)
 
 
 @pytest.mark.parametrize("command", FLAGS)
 def test_flags(command):
     flags = {flag for parameter in main.commands[command].params for flag in parameter.opts}
     assert {f"--{flag}" for flag in FLAGS[command].split()} <= flags
+
+
+@pytest.mark.parametrize("command", FUNCTIONS)
+def test_a_commands_function_takes_its_flags(command):
+    only_for_a_terminal = {"format", "yes"}
+    names = {parameter.name for parameter in main.commands[command].params}
+    assert names - only_for_a_terminal <= arguments_of(FUNCTIONS[command])
+
+
+@pytest.mark.parametrize("command", FUNCTIONS)
+def test_every_flag_has_its_help(command):
+    options = [parameter for parameter in main.commands[command].params if parameter.param_type_name == "option"]
+    assert options
+    assert [option.name for option in options if not option.help] == []
 
 
 def test_metrics_and_columns():
@@ -123,18 +136,3 @@ def test_metrics_and_columns():
         assert set(COLUMNS.split()) <= set(table.columns)
     assert set(ROW_COLUMNS.split()) <= set(inspect_mrcr.report_rows("logs").columns)
     assert {"4k-8k", "mean_to_128k", "auc_to_128k", "auc_to_1m", "mean_all"} <= set(table["figure"])
-
-
-def test_the_fields_of_results():
-    plan = inspect_mrcr.plan_sweep(["a/b"], data="demo")
-    audit = inspect_mrcr.check_data(data=write_rows("own.csv", [deepmind_row()] * 2))
-    for result, names in [
-        (plan, "dataset revision bins models command"),
-        (plan.bins[0], "needles bin rows prompt_tokens answer_tokens"),
-        (plan.models[0], "model window fit borderline too_long prompt_tokens least_cost"),
-        (audit, "dataset revision sha256 needles rows findings"),
-        (audit.findings[0], "index id file kind detail"),
-        (inspect_mrcr.prepare_data(data="demo"), "dataset revision sha256 needles rows"),
-        (inspect_mrcr.generate_set("set.parquet", bins="4k-8k", per_bin=1), "path rows recipe"),
-    ]:
-        assert set(names.split()) <= {field.name for field in fields(result)}

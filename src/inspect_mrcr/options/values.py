@@ -34,7 +34,7 @@ def parse_list(value: object) -> list[str]:
     return list(dict.fromkeys(item.strip() for item in as_typed(value).split(",") if item.strip()))
 
 
-def is_unset(value: Typed) -> bool:
+def _is_unset(value: Typed) -> bool:
     return value is None or as_typed(value).strip().lower() in ("none", "all")
 
 
@@ -50,7 +50,7 @@ def _count(text: str) -> int | None:
 
 def parse_size(name: str, value: Typed) -> int | None:
     """A positive number of tokens or words, or None for no limit."""
-    if is_unset(value):
+    if _is_unset(value):
         return None
     text = as_typed(value)
     if isinstance(value, float) and value >= K and value.is_integer():  # 1e6, from Python
@@ -130,7 +130,7 @@ def parse_needles(value: Typed) -> int | None:
 
 def parse_spans(value: Typed) -> list[Span] | None:
     """Ranges of lengths such as `4k-8k,100k-400k`, or None for all lengths."""
-    if is_unset(value):
+    if _is_unset(value):
         return None
     spans = []
     for typed in as_typed(value).split(","):
@@ -149,7 +149,7 @@ def parse_spans(value: Typed) -> list[Span] | None:
 
 def parse_edges(value: Typed) -> tuple[int, ...]:
     """Lengths at which to cut, such as `32k,40k,48k`. Ranges, as in `32k-40k,40k-48k`, give their ends."""
-    if is_unset(value):
+    if _is_unset(value):
         return ()
     counts = [_count(typed) for typed in re.findall(r"[^,;\s–-]+", as_typed(value))]
     # An edge such as the 32 of `32,40k` has lost its k.
@@ -176,7 +176,7 @@ def parse_whole_bins(name: str, value: Typed) -> tuple[Bin, ...]:
 
 def parse_per_bin(value: Typed, bins: tuple[Bin, ...] | None) -> int | dict[Bin, int] | None:
     """One count, a count for each of `bins` in order, or counts by name: `4k-32k:20,32k-64k:5`."""
-    if is_unset(value):
+    if _is_unset(value):
         return None
     items = [item.rpartition(":") for item in as_typed(value).split(",")]
     counts = [parse_whole("per_bin", count, least=1) for _, _, count in items]

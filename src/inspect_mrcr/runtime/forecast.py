@@ -1,9 +1,9 @@
-"""What some rows would take of one model: tokens, dollars and time. Runs, plans and resumes all ask this."""
+"""What some rows would take of one model, in tokens and dollars. Runs, plans and resumes all ask this."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.data.indexing import Entry
@@ -11,14 +11,12 @@ from inspect_mrcr.providers.caching import Caching, caching_of, has_explicit_mod
 from inspect_mrcr.providers.model_facts import advertised_window, may_reason, token_ratio
 from inspect_mrcr.providers.prices import Price
 from inspect_mrcr.providers.table import provider_facts
-from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.timing import Timing, Work
 
 # With no pilot, a model that can reason is allowed this many tokens of it for each row, on average.
 REASONING_ALLOWANCE = 8000
-# The error that is allowed for in a pilot's token ratio, and between Gemini's tokenizer and another lab's.
-PILOT_RATIO_DOUBT, TOKENIZER_SPREAD = 0.02, 0.1
+# How far Gemini's tokenizer, by which DeepMind's rows are measured, may differ from another lab's.
+TOKENIZER_SPREAD = 0.1
 # A repeat of a chat ends in up to this many tokens that are not cached: the last turn and the question.
 UNCACHED_TAIL = 1000
 
@@ -41,27 +39,11 @@ class Range(NamedTuple):
         return f"${self.least:,.2f} to ${self.most:,.2f}"
 
 
-class Measured(Protocol):
-    """What a pilot, which is a few finished rows, shows of a model."""
-
-    @property
-    def token_ratio(self) -> float | None: ...
-
-    @property
-    def cached_share(self) -> float | None: ...
-
-    @property
-    def timing(self) -> Timing | None: ...
-
-    def output_in(self, bin: Bin) -> Range | None: ...
-
-
 @dataclass(frozen=True)
 class Forecast:
     model: str
     address: str | None
     price: Price | None
-    pilot: Measured | None
     is_deepminds: bool
     """In DeepMind's set each row is one message, and its length is in Gemini's tokens."""
     served_window: int | None = None
@@ -81,8 +63,6 @@ class Forecast:
     @cached_property
     def ratio(self) -> Range:
         """The model's count of a prompt's tokens, over ours."""
-        if self.pilot and self.pilot.token_ratio:
-            return Range.around(self.pilot.token_ratio, PILOT_RATIO_DOUBT)
         least, most = token_ratio(self.model)
         spread = TOKENIZER_SPREAD if self.is_deepminds else 0
         return Range.between(least * (1 - spread), most * (1 + spread))
@@ -94,9 +74,6 @@ class Forecast:
         return REASONING_ALLOWANCE if may_reason(self.model) else 0
 
     def output(self, entry: Entry) -> Range:
-        measured = self.pilot.output_in(entry.bin) if self.pilot else None
-        if measured:
-            return measured._replace(most=max(measured.most, self.reasoning_allowance or 0))
         # A wrong needle may be half or twice as long as the right one.
         least, most = self.ratio.least * entry.answer_tokens / 2, self.ratio.most * entry.answer_tokens * 2
         return Range.between(least, most + self.reasoning)
@@ -130,18 +107,6 @@ class Forecast:
             expected=total(self.price, "expected", self.ratio.expected),
             most=max(total(price, "most", self.ratio.least) for price in prices),
         )
-
-    def seconds(self, entries: list[Entry]) -> float | None:
-        if not (self.pilot and self.pilot.timing) or self.is_batched:
-            return None
-        total = 0.0
-        for entry, requests in self._chats(entries, self.ratio.expected):
-            measured = self.pilot.output_in(entry.bin)
-            output = measured.expected if measured else entry.answer_tokens
-            cached = 0 if self._caching(entry, requests) is Caching.NONE else entry.prompt_tokens
-            total += self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output))
-            total += (requests - 1) * self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output, cached))
-        return total
 
     def _chats(self, entries: list[Entry], ratio: float) -> list[tuple[Entry, int]]:
         """A row of each chat that fits the window at this ratio, and how often that chat is sent."""
@@ -177,7 +142,4 @@ class Forecast:
     def _cached_share(self, caching: Caching, prompt: float) -> Range:
         """The share of a repeat that is read from the cache, in the cheapest, expected and costliest case."""
         surely = 0 if caching is Caching.LIKELY else max(0, 1 - UNCACHED_TAIL / prompt)
-        seen = self.pilot.cached_share if self.pilot else None
-        if seen is None:
-            return Range(1, max(0, 1 - UNCACHED_TAIL / 2 / prompt), surely)
-        return Range(1, seen, min(seen, surely))
+        return Range(1, max(0, 1 - UNCACHED_TAIL / 2 / prompt), surely)

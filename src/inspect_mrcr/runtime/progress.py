@@ -104,7 +104,7 @@ def cost_of(requests: list[Entry], model: Model, is_deepminds: bool, window: int
     info = get_model_info(model)
     given = inspects_price(info.cost.model_dump()) if info and info.cost else None
     price = PriceBook({"": given} if given else {}).price_of(str(model), address)
-    return Forecast(str(model), address, price, None, is_deepminds, window, wants_batches=batch).cost(requests)
+    return Forecast(str(model), address, price, is_deepminds, window, wants_batches=batch).cost(requests)
 
 
 def size_words(requests: list[Entry], cost: Range | None) -> str:

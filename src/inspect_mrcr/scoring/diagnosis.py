@@ -42,7 +42,7 @@ def assess(
         lines.append("The model or a filter refused.")
     elif loop := _own_loop(reply or reasoning, answer, conversation):
         outcome = Outcome.LOOP
-        lines.append(f"The {'reply' if reply else 'reasoning'} ends in a loop: {show_whitespace(loop)}")
+        lines.append(f"The {'reply' if reply else 'reasoning'} ends in a loop: {_show_whitespace(loop)}")
     elif ending is Ending.LOOP and not is_exact:
         outcome = Outcome.LOOP
         lines.append("The server stopped the reply, which had run into a loop.")
@@ -54,7 +54,7 @@ def assess(
         lines.append("The model stopped without writing anything.")
     elif not opens_with_prefix:
         outcome = Outcome.MISSING_PREFIX
-        lines.append(f"The reply starts with {show_whitespace(reply)}, not with the prefix.")
+        lines.append(f"The reply starts with {_show_whitespace(reply)}, not with the prefix.")
 
     prefix_only_at_start = reply.rfind(prefix) == 0  # then the lenient ratio is the official one
     found = ScoreMetadata.of(outcome)
@@ -123,7 +123,7 @@ def _what_it_copied(
     return outcome, returned, lines
 
 
-def show_whitespace(text: str) -> str:
+def _show_whitespace(text: str) -> str:
     """A short, quoted piece of text in which every character can be seen."""
     shown = text[:DIFFERENCE_WIDTH].translate(str.maketrans(" \n\t", "·↵→"))
     shown = "".join(char if char.isprintable() else f"<U+{ord(char):04X}>" for char in shown)
@@ -133,7 +133,7 @@ def show_whitespace(text: str) -> str:
 def _differences(original: Turn, copy: str) -> list[str]:
     before, after = (re.findall(r"\S+\s*|\s+", text)[:WORDS_COMPARED] for text in (original.text, copy))
     changes = [
-        _CHANGES[tag].format(old=show_whitespace("".join(before[i:j])), new=show_whitespace("".join(after[k:m])))
+        _CHANGES[tag].format(old=_show_whitespace("".join(before[i:j])), new=_show_whitespace("".join(after[k:m])))
         for tag, i, j, k, m in SequenceMatcher(None, before, after).get_opcodes()
         if tag != "equal"
     ]

@@ -59,7 +59,7 @@ def check_data(
     with progress("Checking rows", len(entries)) as advance:
         for entry in entries:
             messages = store.messages(entry)
-            problems = list(row_problems(messages, entry.answer, entry.prefix, entry.needles, entry.declared))
+            problems = list(_row_problems(messages, entry.answer, entry.prefix, entry.needles, entry.declared))
             if (first := first_with.setdefault(hash(tuple(messages)), entry.id)) != entry.id:
                 problems.append(("duplicate_row", f"its prompt is that of {first}"))
             findings += [RowFault(entry.index, entry.id, entry.file, *problem) for problem in problems]
@@ -70,7 +70,7 @@ def check_data(
     return Audit(provenance.dataset, provenance.revision, provenance.sha256, counts, rows, findings)
 
 
-def row_problems(
+def _row_problems(
     messages: Sequence[Message], answer: str, prefix: str, needles: int, declared: Mapping[str, Any]
 ) -> Iterator[tuple[str, str]]:
     """Each problem's kind, and its detail. `declared` is the row's other columns, None where absent."""

@@ -10,7 +10,7 @@ from inspect_mrcr._util.files import file_sha256, replacing, writing_errors
 from inspect_mrcr._util.tables import TABLE_SUFFIXES
 from inspect_mrcr.data.loading import SelectedRows, rows_for
 from inspect_mrcr.data.provenance import Prepared, write_prepared
-from inspect_mrcr.data.sources.source import Counts, Origin
+from inspect_mrcr.data.sources.source import Counts
 from inspect_mrcr.options.task_options import Data
 from inspect_mrcr.options.values import Typed
 
@@ -43,11 +43,11 @@ def prepare_data(
         rows.store.messages(entry)
     provenance = rows.store.provenance
     if to is not None:
-        write_folder(rows, Path(to).expanduser(), provenance.origin)
+        _write_folder(rows, Path(to).expanduser())
     return PreparedData(provenance.dataset, provenance.revision, provenance.sha256, rows.needles, rows.source_counts)
 
 
-def write_folder(rows: SelectedRows, folder: Path, origin: Origin) -> None:
+def _write_folder(rows: SelectedRows, folder: Path) -> None:
     """Copy the source's files as they are, each with its token counts and origin beside it."""
     store, hashes = rows.store, rows.store.provenance.files
     files = store.source.files()
@@ -63,7 +63,7 @@ def write_folder(rows: SelectedRows, folder: Path, origin: Origin) -> None:
         entries = [entry for entry in store.entries if entry.file == path.name]
         counts = [Counts(e.length, e.prompt_tokens, e.answer_tokens, e.words) for e in entries]
         needs = [] if store.source.bands else list(hashes.values())
-        write_prepared(copy, expected[copy], Prepared(origin, counts, needs))
+        write_prepared(copy, expected[copy], Prepared(store.provenance.origin, counts, needs))
         if not copy.exists():
             with writing_errors(copy), replacing(copy) as scratch:
                 shutil.copyfile(path, scratch)

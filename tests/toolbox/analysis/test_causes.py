@@ -63,7 +63,7 @@ def test_trouble_with_late_needles_is_no_decline_with_depth():
         result.depth = (result.asked_needle + place // 8 / 4) / 11
     parts = findings(run).table.lines[0].scores.split_by(needle_and_depth)
     assert len(parts) > 8
-    assert {(asked, part.estimate.mean) for (asked, _), part in parts.items()} == {(n, n < 5) for n in range(1, 9)}
+    assert {(asked, estimate.mean) for (asked, _), (_, estimate) in parts.items()} == {(n, n < 5) for n in range(1, 9)}
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_trouble_with_late_needles_is_no_decline_with_depth():
         ([1, None], {}, [Status.FAILED]),
         ([1], {"prompt_cut": True}, [PROMPT_CUT]),
         ([0], {"diagnosis": Outcome.OUTPUT_CUT}, [CUT_REPLIES]),
-        ([0], {"diagnosis": Outcome.MISSING_PREFIX, "returned_needle": 1}, [UNKNOWN_OPENINGS]),
+        ([0], {"diagnosis": Outcome.MISSING_PREFIX, "scores": {"official": 0, "right-needle": 1}}, [UNKNOWN_OPENINGS]),
     ],
 )
 def test_the_kinds_of_loss(rows, facts, kinds):

@@ -99,4 +99,4 @@ def test_a_log_from_before_the_meter_is_billed_for_its_broken_off_attempts_at_it
     sample.metadata["attempts"] = {"answered": 1, "broken_off": 1, "broken_off_usage": broken_off, "unknown": 2}
     write_eval_log(log, log.location)
     assert dollars() == pytest.approx(1.05 + 1.1)
-    assert Bill(read_ledger("logs").runs[0], PriceBook()).uncounted.attempts == 2
+    assert Bill(read_ledger("logs").runs[0], PriceBook()).uncounted_attempts == 2

@@ -144,11 +144,11 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
     unanswered = unanswered_bins(baseline, candidate, figure_name)
     rows = [row for bin in bins for row in pairs.get(bin, [])]
     maybe_cut = {row.id for row in rows} & (baseline.rows_maybe_cut | candidate.rows_maybe_cut)
-    guessing = guessing_score(baseline.settings.measurement.needles, metric)
+    guessing = _guessing_score(baseline.settings.measurement.needles, metric)
     obstacle = None
     is_held_back = bool(lacking or unanswered or maybe_cut)
     if not (is_held_back or verdict is Verdict.FAIL):
-        obstacle = low_baseline(old.estimate(aggregate), guessing, gate.margin, would_pass=verdict is Verdict.PASS)
+        obstacle = _low_baseline(old.estimate(aggregate), guessing, gate.margin, would_pass=verdict is Verdict.PASS)
         obstacle = obstacle or smaller_window(baseline, candidate, bins)
         is_held_back = bool(obstacle)
     if is_held_back and verdict is Verdict.PASS:
@@ -310,12 +310,12 @@ def _rows_needed(gate: Gate, observed: Observed) -> dict[Bin, int]:
     return {}
 
 
-def guessing_score(needles: int, metric: str) -> float:
+def _guessing_score(needles: int, metric: str) -> float:
     """By a ratio, a wrong needle earns a little too."""
     return 1 / needles if metric in RIGHT_OR_WRONG else CHANCE.get(needles, 1 / needles)
 
 
-def low_baseline(score: Estimate, guessing: float, margin: float, would_pass: bool) -> Obstacle | None:
+def _low_baseline(score: Estimate, guessing: float, margin: float, would_pass: bool) -> Obstacle | None:
     """Whether the baseline scores too little for a loss to show.
 
     A pass needs it to be surely good enough. Short of a pass, a top-up stops only if it is surely too low.

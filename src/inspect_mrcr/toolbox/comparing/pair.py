@@ -12,7 +12,6 @@ from inspect_mrcr.data.selection import fits, in_drawing_order
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.options.task_options import CHATS_AHEAD
 from inspect_mrcr.rules.bins import Bin, bin_of_id, count_by_bin
-from inspect_mrcr.runtime.forecast import PILOT_RATIO_DOUBT
 from inspect_mrcr.toolbox.analysis.aggregates import parse_aggregate, range_label
 from inspect_mrcr.toolbox.analysis.allocation import PerBin, next_step
 from inspect_mrcr.toolbox.analysis.comparison import (
@@ -28,6 +27,7 @@ from inspect_mrcr.toolbox.analysis.gate import Gate
 from inspect_mrcr.toolbox.comparing.budget import Budget
 from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LACKING, Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.planning.pilot import PILOT_RATIO_DOUBT
 from inspect_mrcr.toolbox.resuming.arguments import Changes
 from inspect_mrcr.toolbox.resuming.rebuild import Rerun, missing_of, rerun_of
 from inspect_mrcr.toolbox.resuming.run_source import RunSource, load_source
@@ -156,7 +156,7 @@ class Pair:
         used = self._paired() | unpairable_rows(baseline, candidate)
         unused = [entry for entry in self._pool if entry.id not in used and entry.bin in weights]
         unused.sort(key=self._urgency(owed | longest))
-        groups_of = parts_of_chats if baseline.settings.measurement.is_deepminds else whole_chats
+        groups_of = _parts_of_chats if baseline.settings.measurement.is_deepminds else _whole_chats
         groups = {bin: groups_of([entry for entry in unused if entry.bin == bin]) for bin in weights}
         waiting = {bin: [entry.id for group in groups[bin] for entry in group] for bin in weights}
 
@@ -214,13 +214,13 @@ def _selected_bins(run: Run, is_live: bool) -> set[Bin]:
     return run.selected_bins if is_live else {result.bin for result in run.results.values()}
 
 
-def whole_chats(rows: list[Entry]) -> list[RowGroup]:
+def _whole_chats(rows: list[Entry]) -> list[RowGroup]:
     """In the order of their first rows."""
     return grouped(rows, lambda entry: entry.chat)
 
 
-def parts_of_chats(rows: list[Entry]) -> list[RowGroup]:
+def _parts_of_chats(rows: list[Entry]) -> list[RowGroup]:
     """A bin of DeepMind's set may be one chat, so its chats are bought a few questions at a time, in turn."""
     size = PART_OF_A_CHAT
-    parts = [[chat[start : start + size] for start in range(0, len(chat), size)] for chat in whole_chats(rows)]
+    parts = [[chat[start : start + size] for start in range(0, len(chat), size)] for chat in _whole_chats(rows)]
     return [group for turn in zip_longest(*parts) for group in turn if group]

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.providers.prices import Price
@@ -61,17 +60,6 @@ def start_of(result: Result) -> datetime:
     return datetime.fromisoformat(result.started) if result.started else datetime.now(UTC).replace(hour=12)
 
 
-class Uncounted(NamedTuple):
-    """What a run may have paid for that is not in its cost."""
-
-    attempts: int
-    """Timed out or broken off, with no token count."""
-    replies: int
-    """With no token count."""
-    has_open_log: bool
-    """The run was killed, so requests may have been under way."""
-
-
 class Bill:
     """What a run cost."""
 
@@ -106,10 +94,11 @@ class Bill:
         return any(map(math.isnan, self._by_row.values()))
 
     @property
-    def uncounted(self) -> Uncounted:
+    def uncounted_attempts(self) -> int:
+        """Those that timed out or were broken off with no token count, and so may have cost more than is known."""
         failed = [usage for result in self._requests for usage in result.attempts if not usage.is_answer]
-        return Uncounted(
-            attempts=sum(usage.requests for usage in failed if not usage.is_counted),
-            replies=sum(result.status is Status.SCORED and not result.usage for result in self._requests),
-            has_open_log=any(log.was_killed for log in self._run.logs),
-        )
+        return sum(usage.requests for usage in failed if not usage.is_counted)
+
+    @property
+    def uncounted_replies(self) -> int:
+        return sum(result.status is Status.SCORED and not result.usage for result in self._requests)

@@ -10,10 +10,10 @@ from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.data.selection import select
 from inspect_mrcr.rules.bins import Bin
-from inspect_mrcr.runtime.forecast import Forecast
 from inspect_mrcr.runtime.timing import FEWEST_TIMED_ROWS
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, parse_aggregate, range_label
 from inspect_mrcr.toolbox.analysis.allocation import Allocation, PerBin, half_width
+from inspect_mrcr.toolbox.planning.pilot import PilotedForecast
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def weights_of(rows: SelectedRows, aggregate: Aggregate) -> dict[Bin, float]:
 def choose_rows(
     budgets: Mapping[str, float | None],
     precision: float | None,
-    forecasts: Sequence[Forecast],
+    forecasts: Sequence[PilotedForecast],
     sets: list[SelectedRows],
     aggregate: Aggregate,
 ) -> PerBin | None:
@@ -63,7 +63,7 @@ def choose_rows(
     return None
 
 
-def _currency(unit: str | None, forecasts: Sequence[Forecast]) -> Currency:
+def _currency(unit: str | None, forecasts: Sequence[PilotedForecast]) -> Currency:
     """With no unit, it is dollars if every model has a price, and otherwise the tokens that must be computed."""
     if unit == "time":
         if not all(forecast.pilot and forecast.pilot.timing and not forecast.is_batched for forecast in forecasts):

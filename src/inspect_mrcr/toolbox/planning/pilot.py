@@ -8,6 +8,8 @@ from itertools import combinations
 from statistics import fmean, mode, stdev
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.providers.caching import Caching
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.providers.prices import Price, Tier
 from inspect_mrcr.rules.bins import Bin
@@ -21,6 +23,8 @@ from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import start_of
 
 FEWEST_MEASURED_ROWS, FEWEST_PAIRS = 3, 10
+# The error that is allowed for in a pilot's token ratio.
+PILOT_RATIO_DOUBT = 0.02
 # Output and cached tokens usually cost about this much, beside fresh input.
 USUAL_OUTPUT_FACTOR, USUAL_CACHE_SHARE = 5, 0.1
 
@@ -111,14 +115,42 @@ class Pilot:
 
 @dataclass(frozen=True)
 class PilotedForecast(Forecast):
-    """A forecast for `mrcr plan`, which also needs its pilot's settings."""
+    """Uses what a pilot has measured, where it can, in place of assumptions. Only a pilot gives a time."""
 
-    pilot: Pilot | None
+    pilot: Pilot | None = None
+
+    @cached_property
+    def ratio(self) -> Range:
+        if self.pilot and self.pilot.token_ratio:
+            return Range.around(self.pilot.token_ratio, PILOT_RATIO_DOUBT)
+        return super().ratio
+
+    def output(self, entry: Entry) -> Range:
+        if measured := self.pilot and self.pilot.output_in(entry.bin):
+            return measured._replace(most=max(measured.most, self.reasoning_allowance or 0))
+        return super().output(entry)
+
+    def _cached_share(self, caching: Caching, prompt: float) -> Range:
+        assumed = super()._cached_share(caching, prompt)
+        seen = self.pilot.cached_share if self.pilot else None
+        return assumed if seen is None else Range(1, seen, min(seen, assumed.most))
+
+    def seconds(self, entries: list[Entry]) -> float | None:
+        if not (self.pilot and self.pilot.timing) or self.is_batched:
+            return None
+        total = 0.0
+        for entry, requests in self._chats(entries, self.ratio.expected):
+            measured = self.pilot.output_in(entry.bin)
+            output = measured.expected if measured else entry.answer_tokens
+            cached = 0 if self._caching(entry, requests) is Caching.NONE else entry.prompt_tokens
+            total += self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output))
+            total += (requests - 1) * self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output, cached))
+        return total
 
 
 def forecast_for_more(
     run: Run, prices: PriceBook, wants_batches: bool | None = None, has_larger_window: bool = False
-) -> Forecast:
+) -> PilotedForecast:
     """A forecast for more rows of a run, going by those that it has. Give it each row once for each epoch."""
     model, address = run.settings.model, run.settings.address
     if wants_batches is None:
@@ -127,7 +159,7 @@ def forecast_for_more(
     price = prices.price_of(model, address, service_tier=pilot.service_tier) or pilot.billed_price
     window = LARGEST_WINDOW if has_larger_window else pilot.window
     is_deepminds = run.settings.measurement.is_deepminds
-    return Forecast(model, address, price, pilot, is_deepminds, window, wants_batches=wants_batches)
+    return PilotedForecast(model, address, price, is_deepminds, window, wants_batches=wants_batches, pilot=pilot)
 
 
 def pilots_by_model(runs: list[Run]) -> dict[str, Pilot]:

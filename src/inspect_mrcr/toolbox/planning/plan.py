@@ -95,7 +95,7 @@ def plan_sweep(
         price = price or (own.billed_price if own else None)
         window = parse_size("window", windows.get(model) or windows.get("")) or (own.window if own else None)
         is_deepminds = task == DEEPMIND_TASK
-        return PilotedForecast(model, address, price, own, is_deepminds, window, repeats, wants_batches, allowance)
+        return PilotedForecast(model, address, price, is_deepminds, window, repeats, wants_batches, allowance, own)
 
     forecasts = list(map(forecast_for, names))
     # With no model, the command names a placeholder.

@@ -8,7 +8,6 @@ from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line
 from inspect_mrcr.toolbox.ledger.omissions import omissions_of_table
 from inspect_mrcr.toolbox.ledger.records import LACKING, LoggedMean, Status
-from inspect_mrcr.toolbox.ledger.spending import Uncounted
 from inspect_mrcr.toolbox.report.wording import listed, mixture_words, names_of, not_mrcr_remarks
 
 # A fault of the set-up that costs fewer of a model's rows than this can't move its score by much.
@@ -105,15 +104,14 @@ def _cost_caveats(lines: list[Line]) -> Iterator[str]:
                 f"{line.name} was answered at the service tier {listed(tiers)}, which has no list price, so its cost "
                 "is at the standard rates. Give the right ones with --price."
             )
-    if incomplete := [line for line in priced if any(line.bill.uncounted)]:
-        kinds = list(_uncounted_words([line.bill.uncounted for line in incomplete]))
-        yield f"The cost of {names_of(incomplete)} leaves out {listed(kinds)}."
+    if incomplete := [line for line in priced if any(_uncounted_words([line]))]:
+        yield f"The cost of {names_of(incomplete)} leaves out {listed(list(_uncounted_words(incomplete)))}."
 
 
-def _uncounted_words(uncounted: list[Uncounted]) -> Iterator[str]:
-    if attempts := sum(each.attempts for each in uncounted):
+def _uncounted_words(lines: list[Line]) -> Iterator[str]:
+    if attempts := sum(line.bill.uncounted_attempts for line in lines):
         yield f"attempts that timed out or broke off with no token count ({attempts:,})"
-    if replies := sum(each.replies for each in uncounted):
+    if replies := sum(line.bill.uncounted_replies for line in lines):
         yield f"replies that came with no token count ({replies:,})"
-    if any(each.has_open_log for each in uncounted):
+    if any(log.was_killed for line in lines for log in line.run.logs):
         yield "any replies that were lost when its run was killed"

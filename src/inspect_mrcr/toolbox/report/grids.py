@@ -28,30 +28,34 @@ def by_length(findings: Findings, lines: list[Line]) -> Grid:
     quotes_100_rows = findings.conclusion.by_cost and costs.are_for_100_rows
     cells = []
     for line in lines:
-        row = [_rank(table, line), line.name, *length_cells(table, line), interval(line.headline.estimate, places=2)]
+        row = [_rank(table, line), line.name, *_length_cells(table, line), interval(line.headline.estimate, places=2)]
         row += [money(line.bill.dollars()), money(costs.dollars.get(line, 0)) if quotes_100_rows else ""]
         cells.append(row)
-    header = ["#", "Model", *length_header(table), "95% interval", "Cost", "100 rows"]
-    title = metric_title(table) + (" by the length of the chat, in tokens up to:" if _bins(table) else "")
-    return Grid(title, header, cells, [*_notes(table, lines), *length_notes(table, lines)], keys=2)
+    header = ["#", "Model", *_length_header(table), "95% interval", "Cost", "100 rows"]
+    title = metric_title(table) + _by_length_words(table)
+    return Grid(title, header, cells, [*_notes(table, lines), *_length_notes(table, lines)], keys=2)
 
 
 def _bins(table: Table) -> list[Aggregate]:
     return [aggregate for aggregate in table.bin_aggregates if aggregate != table.headline]
 
 
-def length_header(table: Table) -> list[str]:
+def _by_length_words(table: Table) -> str:
+    return " by the length of the chat, in tokens up to:" if _bins(table) else ""
+
+
+def _length_header(table: Table) -> list[str]:
     """The bins, and then the headline."""
     edges = [edge_title(bin.top) for aggregate in _bins(table) for bin in aggregate.bins or ()]
     return [*edges, column_title(table.headline)]
 
 
-def length_cells(table: Table, line: Line) -> list[str]:
+def _length_cells(table: Table, line: Line) -> list[str]:
     scores = [score_or_reason(line.values[aggregate], places=2) for aggregate in _bins(table)]
     return [*scores, score_or_reason(line.headline)]
 
 
-def length_notes(table: Table, lines: list[Line]) -> Iterator[str]:
+def _length_notes(table: Table, lines: list[Line]) -> Iterator[str]:
     if table.headline.kind == "area":
         yield "AUC is the area under the curve of these scores, so long chats count the most."
     # A mixture is among the warnings.
@@ -113,10 +117,10 @@ def series_grid(table: Table, trend: Trend, most_runs: int | None) -> Grid:
     for line in lines:
         compared = contrast_cells(contrasts[line]) if line in contrasts else ["", "", "baseline"]
         is_night = not trend.series.is_by_step and line in trend.lines
-        cells.append([line.run.date_name if is_night else line.name, *length_cells(table, line), *compared])
-    header = ["Run", *length_header(table), "Change", "95% interval", "Verdict"]
-    title = f"{metric_title(table)} of {trend.series.name} by the length of the chat, in tokens up to:"
-    notes = [*_series_notes(trend, lines, most_runs), *length_notes(table, lines), *unpaired_notes(contrasts)]
+        cells.append([line.run.date_name if is_night else line.name, *_length_cells(table, line), *compared])
+    header = ["Run", *_length_header(table), "Change", "95% interval", "Verdict"]
+    title = f"{metric_title(table)} of {trend.series.name}{_by_length_words(table)}"
+    notes = [*_series_notes(trend, lines, most_runs), *_length_notes(table, lines), *unpaired_notes(contrasts)]
     return Grid(title, header, cells, notes)
 
 

@@ -41,7 +41,7 @@ def score_by_length(findings: Findings, marks: Marks, lines: Sequence[Line] = ()
         return None
     level = f" ({findings.chance:.2f})" if findings.chance else ""
     remarks = curve_remarks([findings], lines, level)
-    chart = curves(marks, data, length_axis(data), score_axis(table), ["bin", "rows"], findings.chance)
+    chart = curves(marks, data, length_axis(data), _score_axis(table), ["bin", "rows"], findings.chance)
     scope = f", for {len(lines)} of the {len(table.lines)} runs" if lines else ""
     return titled(chart, table, f"{metric_title(table)} by length{scope}", " ".join(remarks))
 
@@ -118,7 +118,7 @@ def score_over_time(findings: Findings) -> Chart:
         ]
         if not data:
             continue
-        x, y = _series_axis(trend), score_axis(table)
+        x, y = _series_axis(trend), _score_axis(table)
         if is_crowded:
             layers = [alt.Chart().mark_line(strokeWidth=1).encode(x=x, y=y, color=colour)]
         else:
@@ -150,7 +150,7 @@ def score_against_cost(findings: Findings, marks: Marks) -> Chart:
     title = "Cost of 100 rows" if costs.are_for_100_rows else "Cost of the run"
     colour, shape = drawing.line_marks(marks, data)
     x = _dollar_axis([point["dollars"] for point in data], title)
-    base = alt.Chart(inline(data)).encode(x=x, y=score_axis(table, table.headline.title), color=colour)
+    base = alt.Chart(inline(data)).encode(x=x, y=_score_axis(table, table.headline.title), color=colour)
     bars = base.mark_rule(opacity=0.5).encode(y=alt.Y("low:Q", title=table.headline.title), y2="high:Q")
     points = base.mark_point(filled=True, size=80, opacity=1).encode(shape=shape, tooltip=drawing.tooltip([]))
     chart = (bars + points).properties(width=drawing.WIDTH, height=drawing.HEIGHT)
@@ -169,7 +169,7 @@ def score_by_depth(findings: Findings, marks: Marks) -> Chart:
         return None
     x = alt.X("depth:Q", title="Text before the needle", scale=SCORE_SCALE, axis=alt.Axis(format="%", tickCount=5))
     apart = drawing.pixels_apart(len(table.lines))
-    layers = drawing.curve_layers(drawing.line_marks(marks, data), data, x, score_axis(table), ["rows"], apart)
+    layers = drawing.curve_layers(drawing.line_marks(marks, data), data, x, _score_axis(table), ["rows"], apart)
     needle = alt.Facet("asked:O", title=None, header=drawing.panel_header("'Asked for needle ' + datum.value"))
     chart = drawing.panels(alt.layer(*layers, data=inline(data)), needle)
     remark = f"Rows of all lengths, in fifths. Late needles lie deep, so compare depths only within a panel. {BARS}"
@@ -196,7 +196,7 @@ def _scored(lines: Sequence[Line], line: Line, value: AggregateValue) -> Datum:
     return datum(lines, line) | ends(value.estimate) | {"rows": value.rows_scored, "partial": value.partial}
 
 
-def score_axis(table: Table, title: str | None = None) -> alt.Y:
+def _score_axis(table: Table, title: str | None = None) -> alt.Y:
     return alt.Y("score:Q", title=title or metric_title(table), scale=SCORE_SCALE)
 
 
