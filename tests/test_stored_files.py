@@ -102,6 +102,7 @@ def test_an_earlier_releases_top_up_log_alone_is_partial_too():
 
 def test_tables_from_earlier_releases_can_be_reported_on():
     assert names_in([STORED / "rows.csv", STORED / "run.eval"]) == ["stored"]
+    assert report_rows(STORED / "rows.csv")["seconds_with_waits"].isna().all()  # unknown, and not 0
     assert report_table(STORED / "rows.csv")["score"].equals(report_table(STORED / "run.eval")["score"])
     for table in ("rows.csv", "top-up-rows.csv", "resumed-rows.json", "nights-rows.csv", "chain-rows.csv"):
         assert r"\label" in write_report(STORED / table, format="latex")

@@ -105,7 +105,7 @@ def _came_from_cache(summary: dict[str, Any], location: str, header: EvalLog) ->
 def _was_broken_off(summary: dict[str, Any], found: dict[str, Any], location: str, header: EvalLog) -> bool:
     """Release 0.1 scored a reply that the server broke off, and took some of its faults for overflows."""
     is_from_first_release = "outcome" in found and "needle_visible" not in found
-    if not is_from_first_release or found["exact_match"]:
+    if not is_from_first_release or found.get("exact_match"):
         return False
     if summary.get("limit") and found["outcome"] == Outcome.MISSING_PREFIX:
         return True

@@ -71,6 +71,7 @@ def _record(run: Run, result: Result, prices: PriceBook, rows_in_line: int) -> d
         "outcome": result.outcome,
         **{column: result.scores.get(metric, math.nan) for metric, column in SCORE_COLUMNS.items()},
         **result.columns,
+        "seconds_with_waits": result.seconds_with_waits or None,
         "input_tokens": sum(usage.prompt for usage in result.usage),
         "cached_tokens": sum(usage.cache_read for usage in result.usage),
         "output_tokens": sum(usage.output for usage in result.usage),
