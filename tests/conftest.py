@@ -71,6 +71,12 @@ def retries_do_not_wait(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def with_no_cached_models(monkeypatch):
+    """Inspect keeps a model by its name, and with it the address that an earlier test's environment had."""
+    monkeypatch.setattr("inspect_ai.model._model._models", {})
+
+
+@pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PWD", str(tmp_path))

@@ -12,7 +12,7 @@ from inspect_ai.log import ProvenanceData, TagsEdit, edit_eval_log, list_eval_lo
 from inspect_ai.scorer import includes
 from support.api_bodies import Reply
 from support.processes import python
-from support.rows import band_name, deepmind_row, row_of, rows_in_bins, write_rows
+from support.rows import band_name, deepmind_row, file_of, row_of, rows_in_bins, write_rows
 from support.running import (
     PLENTY,
     ROOT,
@@ -345,3 +345,20 @@ def test_a_repeat_from_a_resumed_runs_config_is_a_run_of_its_own(server):
     relabelled = run(mrcr(data="rows.jsonl", label="mine"), **server.model(), metadata=metadata, log_dir="other")
     assert "Delete `metadata`" in relabelled.error.message
     assert server.requests == []
+
+
+@pytest.mark.parametrize("is_absolute", [True, False])
+def test_a_widened_log_keeps_its_data_as_it_was_typed(tmp_path, monkeypatch, is_absolute):
+    """`eval-retry` looks for a relative path in the folder that it is run in, and not in one above the log."""
+    for folder in ("sets", "work"):
+        Path(folder).mkdir()
+    Path(file_of(2)).rename("sets/rows.jsonl")
+    monkeypatch.chdir("work")
+    monkeypatch.setenv("PWD", str(tmp_path / "work"))
+    typed = str(tmp_path / "sets/rows.jsonl") if is_absolute else "../sets/rows.jsonl"
+    run(mrcr(data=typed, per_bin=1))
+    for epochs in (2, 3):
+        resume_runs("logs", epochs=epochs)
+        assert only_log().eval.task_args["data"] == typed
+    [retried] = eval_retry(only_log().location)
+    assert retried.status == "success"

@@ -50,7 +50,7 @@ class Texts(NamedTuple):
     explanation: str | None = None
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class RowFacts:
     """The fields of a `Result` that are also columns of the per-row table, under the same names."""
 
@@ -75,7 +75,7 @@ class RowFacts:
         return {name: getattr(self, name) for name in RowFacts.__annotations__}
 
 
-@dataclass
+@dataclass(slots=True)
 class Result(RowFacts):
     """What one run has for one epoch of one row."""
 

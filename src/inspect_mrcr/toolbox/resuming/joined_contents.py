@@ -29,7 +29,7 @@ from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.samples import bare_name, replaced_sample
 from inspect_mrcr.toolbox.resuming.arguments import LIMITS
 from inspect_mrcr.toolbox.resuming.parts import Part
-from inspect_mrcr.toolbox.resuming.run_source import latest_header, likely_folders_of, with_relative_data
+from inspect_mrcr.toolbox.resuming.run_source import latest_header, likely_folders_of, with_data_as_typed
 
 # A resume may change these, and `eval-set` doesn't know a task by them.
 _SENDING_CONFIG = ("max_connections", "max_retries", "max_transient_retries", "batch")
@@ -71,7 +71,7 @@ def _as_graded(result: Result) -> object:
 def joined_header(part: Part, samples: list[SampleCopy]) -> EvalLog:
     header, latest = read_eval_log(part.base.location, header_only=True), latest_header(part.latest)
     spec = header.eval
-    latest.eval.task_args = with_relative_data(latest.eval.task_args, likely_folders_of(part.run, spec))
+    latest.eval.task_args = with_data_as_typed(latest.eval.task_args, part.base, likely_folders_of(part.run, spec))
     if not _keeps_address_hidden(part):
         spec.model_base_url = latest.eval.model_base_url
     for name in _SENDING_CONFIG:

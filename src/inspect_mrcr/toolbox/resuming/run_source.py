@@ -84,12 +84,14 @@ def likely_folders_of(run: Run, spec: EvalSpec) -> list[Path]:
     return list(dict.fromkeys([*map(Path, known), Path.cwd(), *above_log]))
 
 
-def with_relative_data(task_args: dict[str, Any], folders: list[Path]) -> dict[str, Any]:
-    """Makes `data` relative again. A resume gives its task the full path, which the log shouldn't keep."""
+def with_data_as_typed(task_args: dict[str, Any], earlier: Log, folders: list[Path]) -> dict[str, Any]:
+    """A resume gives its task the data's full path. The run's log gets what the user typed, unless it has moved."""
     path = Path(str(task_args.get("data")))
-    for relative in (path.relative_to(folder) for folder in folders if path.is_relative_to(folder)):
-        if _found_in(folders, relative) == path:
-            return task_args | {"data": relative.as_posix()}
+    typed = str(earlier.joined.task_args.get("data")) if earlier.joined else earlier.typed_data
+    if _found_in(folders, Path(typed).expanduser()) == path:
+        return task_args | {"data": typed}
+    if path.is_relative_to(Path.cwd()):
+        return task_args | {"data": path.relative_to(Path.cwd()).as_posix()}
     return task_args
 
 
