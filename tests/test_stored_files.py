@@ -58,6 +58,14 @@ def test_a_regraded_log_of_the_first_release_still_knows_which_rows_it_selected(
     assert panel(log)["unscored"] == 3
 
 
+def test_a_regrade_keeps_the_larger_selection_that_a_resume_gave_an_old_sample():
+    path = shutil.copy(STORED / "run.eval", ".")
+    resume_runs(path, task_args={"bins": "4k-16k"})
+    scorers = [mrcr_scorer(), mrcr_outcome()]
+    regraded = score(read_eval_log(path), scorers, action="overwrite", model="mrcr/oracle")
+    assert [sample.metadata["rows_selected"] for sample in regraded.samples] == [{"4k-8k": 4, "8k-16k": 4}] * 8
+
+
 def test_a_stored_table_with_replies_gives_them_back_and_is_checked():
     [check] = check_table(STORED / "replies-rows.csv")
     assert check.holds

@@ -51,10 +51,10 @@ def upgrade_table_row(cells: dict[str, Any]) -> None:
 def upgrade_state(state: "TaskState", events: Sequence["Event"]) -> None:
     """For a sample that is being regraded. Up to 0.3, these two facts were in its store."""
     if selected := state.store.get("mrcr:selected"):
-        state.metadata["rows_selected"] = selected
+        state.metadata.setdefault("rows_selected", selected)  # a resume may have given it a larger selection
     if usual := state.store.get(USUAL_COUNT_KEY):
         for output in (event.output for event in events if event.event == "model"):
-            output.metadata = {**(output.metadata or {}), USUAL_COUNT_KEY: usual}
+            output.metadata = {USUAL_COUNT_KEY: usual, **(output.metadata or {})}
 
 
 def rows_selected_of(score: "SampleScore") -> dict[str, int] | None:
