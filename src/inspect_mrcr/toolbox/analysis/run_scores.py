@@ -205,15 +205,12 @@ class Differences:
         return estimate_difference([(weight, self.spreads[bin]) for bin, weight in weights.items()])
 
 
-def differing_mean(run: Run) -> LoggedMean | None:
-    """The mean that Inspect shows for the run, if one log has all of it and ours is another."""
+def differing_mean(run: Run) -> tuple[LoggedMean, float] | None:
+    """The mean that Inspect shows for the run, and ours, if one log has all of it and the two differ."""
     locations = {run.results[key].log for key in run.asked} - {""}
     log = next((log for log in run.logs if {log.location} == locations), None)
     if not (log and log.logged_mean and run.keys_with(Status.SCORED)):
         return None
-    is_the_same = math.isclose(official_mean(run), log.logged_mean.value, abs_tol=LEAST_SHOWN)
-    return None if is_the_same else log.logged_mean
-
-
-def official_mean(run: Run) -> float:
-    return RunScores.of(run, "official").estimate(MEAN_ALL).mean
+    ours = RunScores.of(run, "official").estimate(MEAN_ALL).mean
+    is_the_same = math.isclose(ours, log.logged_mean.value, abs_tol=LEAST_SHOWN)
+    return None if is_the_same else (log.logged_mean, ours)

@@ -28,8 +28,8 @@ class Findings:
     lost_points: dict[Line, LostPoints]
     losses: Losses
     mixtures: dict[Line, list[Share]]
-    differing_means: dict[Line, LoggedMean]
-    """Inspect's own mean, for the runs where it differs from ours."""
+    differing_means: dict[Line, tuple[LoggedMean, float]]
+    """Inspect's mean and ours, for the runs where they differ."""
     chance: float | None
     """What a needle picked at random scores, if that is known."""
     ceiling: Ceiling | None

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from inspect_mrcr.toolbox.analysis.losses import PROMPT_CUT, AffectedRun, Losses
-from inspect_mrcr.toolbox.analysis.run_scores import official_mean
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line
 from inspect_mrcr.toolbox.ledger.omissions import omissions_of_table
@@ -36,7 +35,7 @@ def caveats(findings: Findings) -> Iterator[str]:
     yield from filter(None, (line.run.gap for line in table.lines))
     yield from (omission for line in lines for omission in omissions_of_table(line.run))
     yield from (mixture_words(line.run, shares) for line, shares in findings.mixtures.items())
-    yield from (_other_mean_words(line, other) for line, other in findings.differing_means.items())
+    yield from (_other_mean_words(line, *means) for line, means in findings.differing_means.items())
     if table.has_near_identical_needles:
         advice = "That is why this shows" if table.metric == "right-needle" else "Add --metric right-needle to see"
         yield f"The needles are near-identical, so even a wrong one scores highly. {advice} the right-needle share."
@@ -58,12 +57,11 @@ def caveats(findings: Findings) -> Iterator[str]:
         yield remarks
 
 
-def _other_mean_words(line: Line, logged: LoggedMean) -> str:
+def _other_mean_words(line: Line, logged: LoggedMean, ours: float) -> str:
     if logged.reducer in (None, "mean"):
         cause = "This report reads each row's score as it is now, and some were edited, regraded or invalidated."
     else:
         cause = f"This report averages each row's epochs, and its log has the reducer {logged.reducer}."
-    ours = official_mean(line.run)
     return f"Inspect shows a mean of {logged.value:.3f} for {line.name}, and ours is {ours:.3f}. {cause}"
 
 
