@@ -222,3 +222,26 @@ def test_a_table_that_was_saved_with_secrets_gives_none_away_and_keeps_its_runs_
     assert len(names_in(table)) == 2
     for options in ({"rows": True}, {"format": "csv"}, {"format": "latex"}, {"format": "md", "show_all": True}):
         assert not re.search("made-up|/srv", write_report(table, **options))
+
+
+def test_a_joined_log_opens_and_is_finished_in_the_form_that_it_began_with(server):
+    """Of its three rows, one was right, one was broken off and then wrong, and one failed twice. It ran on `vllm/`."""
+    shutil.copytree(STORED / "joined", "logs")
+    assert outcomes() == outcomes(STORED / "joined-rows.csv") == ["right_needle", "wrong_needle", "error"]
+    assert dollars(prices={"": "1000,0"}) == pytest.approx(44.337)
+    assert resume_runs("logs", model_base_url=f"{server.url}/v1")[0].lacking == 0
+    [request] = server.requests
+    assert [message["role"] for message in request.messages[:2]] == ["user", "assistant"]
+    assert names_in(["logs", STORED / "joined-rows.csv"]) == ["m"]
+
+
+def test_a_joined_top_up_is_finished():
+    shutil.copytree(STORED / "joined-top-up", ".", dirs_exist_ok=True)
+    assert compare_runs("baseline", "candidate").by_needles[0].rows == 2
+    assert compare_runs("baseline", "candidate", margin=0.6, **PLENTY).verdict == "pass"
+
+
+def test_the_log_of_a_users_own_task_keeps_its_scores_and_its_mark():
+    rows = report_rows(STORED / "own-task")
+    assert rows["official"].tolist() == pytest.approx([1, 0.003945], abs=1e-6)
+    assert rows["prompt_cut"].tolist() == [False, True]
