@@ -53,6 +53,8 @@ def pytest_configure(config):
         OPENROUTER_API_KEY="test",
         TOGETHER_API_KEY="test",
         GROQ_API_KEY="test",
+        FIREWORKS_API_KEY="test",
+        MISTRAL_API_KEY="test",
         AZUREAI_API_KEY="test",
         XAI_API_KEY="test",
         LITELLM_API_KEY="test",

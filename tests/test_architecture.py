@@ -12,15 +12,19 @@ from support.running import ROOT
 
 import inspect_mrcr
 
-LAYERS = ["_registry", "cli", "toolbox", "tasks", "runtime", "dataset", "outcome_scorer", "scorer", "metrics"]
-LAYERS += ["earlier_releases", "scoring", "inspect_adapter", "providers", "data", "log_schema", "options", "rules"]
+LAYERS = ["_registry", "cli", "toolbox", "tasks", "reference_models", "guard", "trust", "dataset", "outcome_scorer"]
+LAYERS += ["scorer", "metrics", "earlier_releases", "scoring", "providers", "data", "log_schema", "options", "rules"]
 LAYERS += ["_util"]
-PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "math", "re", "statistics", "typing"}
+PURE = {"collections", "dataclasses", "difflib", "enum", "functools", "math", "re", "statistics", "typing", "zlib"}
 FILES = sorted(PACKAGE.rglob("*.py"))
 
 
 def layer_of(path):
-    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    return layer_named(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+
+
+def layer_named(name):
+    return "guard" if name == "batches" else name  # a run opens its batches, and they send through its guard
 
 
 def imported_by(folder):
@@ -31,7 +35,7 @@ def imported_by(folder):
 
 def test_a_layer_imports_only_itself_and_those_below():
     imports = [(layer_of(path), name) for path in FILES if layer_of(path) != "__init__" for name in imports_of(path)]
-    inner = {(layer, name[1]) for layer, name in imports if name[0] == "inspect_mrcr" and name[1:]}
+    inner = {(layer, layer_named(name[1])) for layer, name in imports if name[0] == "inspect_mrcr" and name[1:]}
     assert ("data", "options") in inner
     assert [(a, b) for a, b in inner if LAYERS.index(b) < LAYERS.index(a)] == []
 
@@ -48,9 +52,7 @@ def test_a_report_reads_no_dataset(folder):
 
 
 def test_only_tasks_knows_of_a_live_run():
-    live = {path for path in FILES if layer_of(path) == "runtime"}
-    live |= {PACKAGE / "inspect_adapter" / name for name in ("attempts.py", "patches.py", "running_eval.py")}
-    assert live <= set(FILES)
+    live = {path for path in FILES if layer_of(path) == "guard"}
     benchmark = ["tasks.py", "dataset.py", "scorer.py", "outcome_scorer.py", "metrics.py"]
     assert [name for name in benchmark if live & files_reached_from(name)] == ["tasks.py"]
 

@@ -136,7 +136,6 @@ def test_a_conversation_that_was_never_loaded_gets_an_error_and_no_score(make_ta
     assert log.status == "error"
     assert scores(log) == []
     assert "mrcr_samples()" in log.samples[0].error.message
-    assert "task_with(" in log.samples[0].error.message
 
 
 def test_mrcr_dataset_in_a_task_names_mrcr_samples_before_any_request(server):

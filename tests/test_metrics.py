@@ -22,7 +22,7 @@ from inspect_mrcr.metrics import (
     mean_of_all,
     overall,
     side_grades,
-    stderr_by_transcript,
+    stderr_of_mean,
     unscored_rows,
 )
 from inspect_mrcr.outcome_scorer import coverage, outcome_shares
@@ -35,7 +35,7 @@ ROWS = [
 
 
 def metrics_of_rows():
-    in_header = [overall(), mean_of_all(), stderr_by_transcript(), unscored_rows(), area()]
+    in_header = [overall(), mean_of_all(), stderr_of_mean(), unscored_rows(), area()]
     return [*in_header, area_to_128k(), bin_means(), bin_counts()]
 
 
@@ -45,7 +45,7 @@ def test_epochs_that_agree_change_nothing():
 
 def test_a_rows_epochs_are_averaged_first_and_it_weighs_as_much_as_the_rows_that_it_stands_for():
     found = run_metrics(metrics_of_rows(), [[1.0, 1.0], [1.0, 0.0], [0.5, 0.0]], metadata=ROWS)
-    del found["stderr"]
+    del found["mean_stderr"]
     assert found == pytest.approx(
         {
             "overall": (1 + 0.5 + 4 * 0.25) / 7,
@@ -83,18 +83,19 @@ def test_panel_is_in_length_order_and_has_no_empty_bins(server):
     log = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([2, 0, 1, 0, 0, 1]))), **server.model())
     assert list(panel(log).items()) == [
         ("overall", 0.75),
-        ("mean", 0.75),
         ("stderr", pytest.approx(0.25)),
+        ("mean", 0.75),
         ("unscored", 0),
         ("auc", pytest.approx((12 + 124) / 248)),
+        ("mean_stderr", pytest.approx(0.25)),
         ("4k-8k", 1),
         ("16k-32k", 1),
         ("128k-256k", 0),
-        ("exact_match", 0.75),
-        ("lenient", pytest.approx(0.75, abs=0.01)),
         ("rows_4k-8k", 2),
         ("rows_16k-32k", 1),
         ("rows_128k-256k", 1),
+        ("exact_match", 0.75),
+        ("lenient", pytest.approx(0.75, abs=0.01)),
         ("rows_scored", 4),
         ("rows_selected", 4),
         ("missing_prefix", 0.25),
@@ -117,7 +118,7 @@ def test_panel_with_epochs(server):
     found = panel(run(mrcr(data=data), **server.model(), epochs=3))
     means = [1, 2 / 3, 1 / 3]
     assert found["mean"] == found["exact_match"] == pytest.approx(fmean(means))
-    assert found["stderr"] == pytest.approx(stdev(means) / 3**0.5)
+    assert found["mean_stderr"] == pytest.approx(stdev(means) / 3**0.5)
     assert found["4k-8k"] == 0.5
     assert found["8k-16k"] == 1
     assert found["rows_4k-8k"] == 2
@@ -143,7 +144,7 @@ def test_the_areas_are_the_reports(server):
 def test_there_is_no_area_over_a_bin_that_overflowed(server):
     server.script = lambda request: TOO_LONG if row_of(request) == 0 else request.answer
     log = run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([1, 1, 1]))), **server.model())
-    assert list(panel(log))[:5] == ["overall", "mean", "stderr", "unscored", "4k-8k"]
+    assert list(panel(log))[:5] == ["overall", "stderr", "mean", "unscored", "mean_stderr"]
 
 
 def test_a_task_that_ran_with_one_epoch_still_counts_every_epoch_later(server):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from inspect_ai import score
+from inspect_ai.analysis import evals_df
 from inspect_ai.log import read_eval_log, recompute_metrics, write_eval_log
 from support.running import PLENTY, STORED, dollars, ids, names_in, outcomes, panel, run, scores, standing
 from support.servers import BAD_LUCK
@@ -230,6 +231,7 @@ def test_a_joined_log_opens_and_is_finished_in_the_form_that_it_began_with(serve
     assert outcomes() == outcomes(STORED / "joined-rows.csv") == ["right_needle", "wrong_needle", "error"]
     assert dollars(prices={"": "1000,0"}) == pytest.approx(44.337)
     assert resume_runs("logs", model_base_url=f"{server.url}/v1")[0].lacking == 0
+    assert evals_df("logs")["tags"].tolist() == [""]  # its count of unscored rows no longer holds
     [request] = server.requests
     assert [message["role"] for message in request.messages[:2]] == ["user", "assistant"]
     assert names_in(["logs", STORED / "joined-rows.csv"]) == ["m"]

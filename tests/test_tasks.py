@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from inspect_ai import eval, eval_set, task, task_with
-from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
+from inspect_ai.log import list_eval_logs, read_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, system_message
 from support.processes import shell
@@ -115,7 +115,7 @@ def test_the_root_file_reads_a_relative_path_where_it_was_typed_and_its_log_regr
     log = read_eval_log(info)
     assert len(log.samples) == 1
     assert panel(log)["mean"] == 1
-    assert log.eval.packages["inspect-mrcr"] == version("inspect-mrcr")
+    assert log.eval.metadata["mrcr"]["package_version"] == version("inspect-mrcr")
     assert log.eval.metadata["mrcr"]["selection"]["max_row_tokens"] == 128_000
 
     status, output = shell("inspect", "score", info.name, "--action", "overwrite", "--output-file", "again.eval")
@@ -145,13 +145,11 @@ def test_a_wrong_guess_at_where_a_path_was_typed_stops_the_run(server, monkeypat
     assert server.requests == []
 
 
-@pytest.mark.parametrize("command", [["eval", ROOT / "mrcr.py"], ["eval-set", "inspect_mrcr/mrcr_4needle"]])
-def test_a_command_with_no_model_ends_in_one_sentence_and_leaves_no_log(command):
-    status, output = shell("inspect", *command, "-T", "data=demo", "--log-dir", "logs")
-    assert status != 0
-    assert output.splitlines()[-1].startswith("Error: No model was given")
-    assert "Traceback" not in output
-    assert list(Path("logs").glob("*.eval")) == []
+def test_a_run_with_no_model_ends_in_one_sentence_and_is_in_no_report():
+    [log] = eval(mrcr(data="demo"), model=None, log_dir="logs")
+    assert "No model was given" in log.error.message
+    run(task_of(1))
+    assert names_in(column="model") == ["mrcr/oracle"]
 
 
 def test_a_task_that_has_its_own_model_needs_no_other():
@@ -160,13 +158,6 @@ def test_a_task_that_has_its_own_model_needs_no_other():
         return task_with(mrcr(data="demo"), model="mrcr/oracle")
 
     assert eval(with_a_model, limit=1)[0].status == "success"
-
-
-def test_an_earlier_log_with_no_model_is_in_no_report():
-    log = read_eval_log(run(task_of(1)).location)
-    log.eval.model, log.eval.task_id, log.results = "none/none", "other", None
-    write_eval_log(log, "logs/none.eval")
-    assert names_in(column="model") == ["mrcr/oracle"]
 
 
 def test_another_tasks_option_is_refused_with_a_way_that_works():
@@ -183,12 +174,17 @@ def test_another_tasks_option_is_refused_with_a_way_that_works():
     assert shell(*sweep, "other.py", "-T", "fewshot=5", "--log-dir", "logs/other")[0] == 0
 
 
-@pytest.mark.parametrize("address_is_a_flag", [True, False])
-def test_eval_set_does_not_take_another_server_for_the_first(server, monkeypatch, address_is_a_flag):
+@task
+def changed_mrcr(data):
+    return task_with(mrcr(data=data), solver=[system_message("Be exact."), guarded_generate()])
+
+
+@pytest.mark.parametrize(("built_by", "address_is_a_flag"), [(mrcr, True), (mrcr, False), (changed_mrcr, True)])
+def test_eval_set_does_not_take_another_server_for_the_first(server, monkeypatch, built_by, address_is_a_flag):
     def sweep(url, **options):
         monkeypatch.setenv("LOCAL_BASE_URL", f"{url}/v1")
         model = get_model("openai-api/local/m", base_url=f"{url}/v1" if address_is_a_flag else None, memoize=False)
-        return eval_set(mrcr, "logs", task_args={"data": file_of(1)}, model=model, **options)[0]
+        return eval_set(built_by, "logs", task_args={"data": file_of(1)}, model=model, **options)[0]
 
     assert sweep(server.url)
     assert sweep(server.url.replace("127.0.0.1", "localhost"))
@@ -213,7 +209,7 @@ def test_eval_set_does_not_take_another_server_for_the_first(server, monkeypatch
 )
 def test_only_a_server_of_the_users_own_is_part_of_a_tasks_identity(model, address, server, monkeypatch):
     built = get_model(model, base_url=address, memoize=False)
-    monkeypatch.setattr("inspect_mrcr.runtime.safeguards.model_being_evaluated", lambda: built)
+    monkeypatch.setattr("inspect_mrcr.providers.model_facts.get_model", lambda: built)
     log = run(mrcr(data="demo"), limit=1)  # the oracle answers, so that nothing is sent there
     identity = {"rows": "Rows", "merge_user_turns": False} | ({"server": server} if server else {})
     assert log.plan.steps[0].params_passed == identity

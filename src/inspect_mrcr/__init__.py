@@ -5,17 +5,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from inspect_mrcr.inspect_adapter.versions import changes_explained
-
 # This is the one list of exports. Each is imported only when it is used, so `grade` doesn't wait for Inspect.
 if TYPE_CHECKING:
     from inspect_mrcr._util.errors import MrcrError as MrcrError
     from inspect_mrcr.dataset import mrcr_samples as mrcr_samples
-    from inspect_mrcr.inspect_adapter.typed_paths import TypedPath as TypedPath
+    from inspect_mrcr.guard.solver import guarded_generate as guarded_generate
     from inspect_mrcr.metrics import score_metrics as score_metrics
+    from inspect_mrcr.options.typed_paths import TypedPath as TypedPath
     from inspect_mrcr.outcome_scorer import mrcr_outcome as mrcr_outcome
     from inspect_mrcr.outcome_scorer import outcome_metrics as outcome_metrics
-    from inspect_mrcr.runtime.safeguards import guarded_generate as guarded_generate
     from inspect_mrcr.scorer import mrcr_scorer as mrcr_scorer
     from inspect_mrcr.tasks import deepmind_mrcr_v2 as deepmind_mrcr_v2
     from inspect_mrcr.tasks import mrcr as mrcr
@@ -51,8 +49,7 @@ __all__ = sorted(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with changes_explained():
-        return getattr(import_module(_MODULES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

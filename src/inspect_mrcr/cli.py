@@ -15,7 +15,6 @@ from dotenv import find_dotenv, load_dotenv
 import inspect_mrcr
 from inspect_mrcr._util.console import use_utf8_output
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.inspect_adapter.versions import changes_explained
 from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import parse_list, parse_switch, parse_yaml
 
@@ -28,8 +27,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         use_utf8_output()
         try:
-            with changes_explained():
-                return super().invoke(ctx)
+            return super().invoke(ctx)
         except (click.exceptions.Exit, click.UsageError):
             raise
         except (Exception, KeyboardInterrupt) as error:

@@ -1,6 +1,7 @@
 """Rows as Inspect samples. A row's messages are sent as the set has them, and its answer is the target."""
 
-from typing import Any, Unpack
+from collections.abc import Callable
+from typing import Any, Unpack, overload
 
 from inspect_ai.dataset import Dataset, MemoryDataset, Sample
 from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser
@@ -9,8 +10,7 @@ from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows, rows_to_run
 from inspect_mrcr.data.run_record import record_in_samples, run_record, with_shares
 from inspect_mrcr.data.selection import with_leaders_ahead
-from inspect_mrcr.inspect_adapter.task_parts import AnnotatedDataset
-from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, SampleMetadata
+from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RunRecord, SampleMetadata
 from inspect_mrcr.options.task_options import DataOptions, parse_run_options
 from inspect_mrcr.options.values import Typed
 from inspect_mrcr.rules.conversation import merge_opening_turns
@@ -42,7 +42,7 @@ def mrcr_samples(
         _sample(rows, entry, chat_messages(rows, entry, options.merge_user_turns), carried)
         for entry in with_leaders_ahead(rows.entries, options.chats_ahead)
     ]
-    return AnnotatedDataset(samples, record.dataset, annotate=lambda taken: with_shares(taken, record))
+    return _Selection(samples, record, record.dataset)
 
 
 def question_samples(rows: SelectedRows, chats_ahead: int) -> Dataset:
@@ -82,3 +82,25 @@ def _sample(rows: SelectedRows, entry: Entry, prompt: str | list[ChatMessage], m
     if entry.transcript:
         metadata.transcript = entry.transcript
     return Sample(id=entry.id, input=prompt, target=entry.answer, metadata=metadata.logged() | more)
+
+
+class _Selection(MemoryDataset):
+    """Works out its samples' weights again whenever Inspect takes a part of it, as for `--limit` or `--sample-id`."""
+
+    def __init__(self, samples: list[Sample], record: RunRecord, name: str | None, shuffled: bool = False) -> None:
+        super().__init__(with_shares(samples, record), name, shuffled=shuffled)
+        self._record = record
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Dataset: ...
+
+    def __getitem__(self, index: int | slice) -> Sample | Dataset:
+        if isinstance(index, slice):
+            return _Selection(self.samples[index], self._record, self.name, self.shuffled)
+        return self.samples[index]
+
+    def filter(self, predicate: Callable[[Sample], bool], name: str | None = None) -> MemoryDataset:
+        return _Selection(list(filter(predicate, self.samples)), self._record, name or self.name, self.shuffled)

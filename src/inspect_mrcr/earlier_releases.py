@@ -1,22 +1,25 @@
 """Brings what earlier releases stored up to today's form, as it is read. No other file needs to know their ways."""
 
+import json
 import math
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from inspect_ai.log import EvalLog, read_eval_log_sample
 from inspect_ai.model import ModelUsage
 
-from inspect_mrcr.inspect_adapter.log_archive import BULKY_FIELDS
-from inspect_mrcr.log_schema import NOT_OWN, USUAL_COUNT_KEY, fact_in
+from inspect_mrcr._util.log_archive import BULKY_FIELDS
+from inspect_mrcr.log_schema import NOT_OWN, WINDOW_KEY, fact_in
 from inspect_mrcr.providers.reported_usage import totals_in, usage_from_totals, with_counts
-from inspect_mrcr.providers.table import ServerKind, is_deployment
+from inspect_mrcr.providers.table import JOINED_BY_INSPECT, ServerKind, is_deployment, provider_of
 from inspect_mrcr.rules.answerers import WEIGHT_VERSION
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.scoring.endings import ending_of, note_on
 from inspect_mrcr.scoring.faults import Fault
-from inspect_mrcr.scoring.responses import ending_of
 
 if TYPE_CHECKING:  # reports use this file, and must work with any Inspect that can read their logs
     from inspect_ai.event import Event
@@ -46,15 +49,26 @@ def upgrade_table_row(cells: dict[str, Any]) -> None:
     _drop_names_that_the_user_chose(cells, str(cells.get("model")))
     if "asked_needle" in cells and cells["asked_needle"] == cells.get("returned_needle"):
         cells["right_needle"] = 1
+    versions, protocol = str(cells.get("package_version", "")), str(cells.get("protocol"))
+    if joined_turns_unasked(str(cells.get("model")), protocol, versions):
+        with suppress(KeyError, TypeError, ValueError):  # its settings may be missing or damaged
+            cells["settings"] = json.dumps(json.loads(cells["settings"]) | {"merge_user_turns": True})
+
+
+def joined_turns_unasked(model: str, protocol: str, versions: str) -> bool:
+    """Up to 0.5, Inspect joined the opening user messages for some providers, and nothing recorded that."""
+    is_early = all(re.match(r"0\.[1-5]\.", version) for version in versions.split())
+    return is_early and provider_of(model) in JOINED_BY_INSPECT and protocol != "deepmind"
 
 
 def upgrade_state(state: "TaskState", events: Sequence["Event"]) -> None:
-    """For a sample that is being regraded. Up to 0.3, these two facts were in its store."""
+    """For a regrade. Up to 0.3, the selection was in its store, and up to 0.5 no output had the window."""
     if selected := state.store.get("mrcr:selected"):
         state.metadata.setdefault("rows_selected", selected)  # a resume may have given it a larger selection
-    if usual := state.store.get(USUAL_COUNT_KEY):
-        for output in (event.output for event in events if event.event == "model"):
-            output.metadata = {USUAL_COUNT_KEY: usual, **(output.metadata or {})}
+    is_early = "joined_turns" not in state.metadata and state.metadata.get("server") not in (None, ServerKind.LITELLM)
+    for event in events if is_early else []:
+        if event.event == "model":
+            note_on(event.output, WINDOW_KEY, state.metadata.get("window"))
 
 
 def rows_selected_of(score: "SampleScore") -> dict[str, int] | None:
@@ -65,6 +79,11 @@ def rows_selected_of(score: "SampleScore") -> dict[str, int] | None:
 def folders_in(log_metadata: dict[str, Any] | None) -> list[str]:
     """Up to 0.4, the folders that a run was started in were in its log, and not in the user's own records."""
     return list((log_metadata or {}).get("mrcr_folders", []))
+
+
+def without_count_of_unscored(tags: list[str] | None) -> list[str] | None:
+    """Up to 0.5, a log was tagged with its number of unscored rows, which is wrong once rows are added."""
+    return [tag for tag in tags or [] if not re.fullmatch(r"\d+ unscored", tag)] or None
 
 
 def _drop_names_that_the_user_chose(facts: dict[str, Any], model: str) -> None:

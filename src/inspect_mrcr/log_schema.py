@@ -36,13 +36,14 @@ QUESTION_ONLY_KEY = "mrcr_question_only"
 # The second is there while one of our tasks runs the row. The scorer may then raise an error, so that a row with no
 # answer is sent again. In a regrade, an error would stop all the other rows.
 RETRY_KEY = "mrcr_may_retry"
+# The third says that a cap which nobody chose cut the reply. A regrade could not tell that without the model.
+UNCHOSEN_CAP_KEY = "mrcr_unchosen_cap"
 
-# Keys of a model output's metadata: how the request ended, and whether the server may have dropped part of the prompt.
+# Keys of a model output's metadata: how the request ended, and whether Ollama has dropped part of the prompt.
 ENDING_KEY = "mrcr_ending"
 MAYBE_CUT_KEY = "mrcr_maybe_cut"
-# The tokens that this server would usually count for such a prompt, and the `Cut` that its real count shows.
-USUAL_COUNT_KEY = "mrcr:usual_count"
-CUT_KEY = "mrcr_cut"
+# The window that the server said it had.
+WINDOW_KEY = "mrcr_window"
 # The cap on the output that we sent, if the user set none.
 DEFAULT_CAP_KEY = "mrcr_default_cap"
 # If another model than the run's answered, a sentence that names both.
@@ -147,6 +148,8 @@ class ResumeRecord(_Logged):
     """The epochs that the whole run has asked for, by row."""
     expects: list[Answerer] = []
     """Who answered the earlier logs. It is empty under `--force`, when any model's replies count."""
+    joins_turns: bool | None = None
+    """Whether the earlier logs' rows had their opening user messages joined. None if no row was answered."""
     joined: JoinRecord | None = None
 
 
@@ -196,6 +199,8 @@ class SampleMetadata(_Logged):
     """A `ServerKind`, if the server said what it is."""
     window: int | None = None
     """In tokens, as the server said."""
+    joined_turns: bool | None = None
+    """Whether the two opening user messages were sent as one."""
     answered_by: str | None = None
     upstream_host: str | None = None
     loaded_model: str | None = None

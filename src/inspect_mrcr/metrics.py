@@ -3,24 +3,28 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from inspect_ai.scorer import Metric, SampleScore, Value, metric
 
 from inspect_mrcr.earlier_releases import rows_selected_of
 from inspect_mrcr.log_schema import PANEL_MEANS, fact_in
-from inspect_mrcr.rules.bins import Bin, K, area_weights, bin_labelled, bins_between
+from inspect_mrcr.rules.bins import Bin, K, area_weights, bin_labelled, bin_of_id, bins_between
 
 # Inspect leaves out a value of None, but shows an empty result as NaN under the metric's internal name.
 NOTHING: dict[str, Any] = {"nothing": None}
+# A running row sets this, so it is there for Inspect's live figure, and never for the results in a log.
+rows_lost_so_far: ContextVar[set[str] | None] = ContextVar("mrcr_rows_lost_so_far", default=None)
 
 
 def score_metrics() -> list[Metric]:
     """The metrics of `mrcr_scorer`."""
     # Inspect lists logs by the first. The viewer's header shows the first five, and about eight letters of each name.
-    in_header = [overall(), mean_of_all(), stderr_by_transcript(), unscored_rows(), area()]
-    return [*in_header, bin_means(), area_to_128k(), side_grades(), bin_counts()]
+    # Inspect takes `stderr` to be that of the first.
+    in_header = [overall(), stderr_of_overall(), mean_of_all(), unscored_rows(), area()]
+    return [*in_header, stderr_of_mean(), bin_means(), area_to_128k(), side_grades(), bin_counts()]
 
 
 def _by_bin(scores: Iterable[SampleScore]) -> dict[Bin, list[SampleScore]]:
@@ -76,10 +80,50 @@ def weight_of(score: SampleScore) -> float:
     return weight if isinstance(weight, int | float) and weight > 0 else 1
 
 
-def _weighted_mean(scores: list[SampleScore]) -> float:
-    if not scores:
-        return math.nan
-    return fmean([score.score.as_float() for score in scores], [weight_of(score) for score in scores])
+def _lost_rows(scores: list[SampleScore]) -> Counter[Bin]:
+    """The selected rows that have no score, by bin. While a run is going, only those that have ended."""
+    if (lost := rows_lost_so_far.get()) is None:
+        return selected_rows(scores) - rows_by_bin(scores)
+    return Counter(map(bin_of_id, lost - {str(score.sample_id) for score in scores}))
+
+
+class _Term(NamedTuple):
+    value: float
+    weight: float
+    cluster: object
+    """Rows that share a transcript are not independent."""
+
+
+def _scored_terms(scores: list[SampleScore]) -> list[_Term]:
+    terms = []
+    for each in scores:
+        cluster = fact_in(each.sample_metadata, "transcript", str) or each.sample_id
+        terms.append(_Term(each.score.as_float(), weight_of(each), cluster))
+    return terms
+
+
+def _all_terms(scores: list[SampleScore]) -> list[_Term]:
+    """With a 0 for each row that has no score. There are none such if the samples don't list the selected rows."""
+    terms, selected = _scored_terms(scores), selected_rows(scores)
+    represented = _represented_rows(scores, selected)
+    for bin, count in (_lost_rows(scores) & selected).items():
+        terms += [_Term(0, represented[bin] / selected[bin], (bin, place)) for place in range(count)]
+    return terms
+
+
+def _mean(terms: list[_Term]) -> float:
+    return fmean([term.value for term in terms], [term.weight for term in terms]) if terms else math.nan
+
+
+def _stderr(terms: list[_Term]) -> float:
+    mean = _mean(terms)
+    residuals: dict[object, float] = defaultdict(float)
+    for term in terms:
+        residuals[term.cluster] += term.weight * (term.value - mean)
+    if len(residuals) < 2:
+        return 0.0 if terms else math.nan
+    variance = sum(residual**2 for residual in residuals.values()) * len(residuals) / (len(residuals) - 1)
+    return math.sqrt(variance) / sum(term.weight for term in terms)
 
 
 # These return dicts because a bare value would be named after the package.
@@ -88,19 +132,19 @@ def overall() -> Metric:
     """The mean of all the selected rows, in which one with no score counts as 0. So it is safe to sort models by."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        return {"overall": _weighted_mean(scores) * _share_scored(scores) if scores else 0.0}
+        return {"overall": _mean(_all_terms(scores)) if scores else 0.0}
 
     return compute
 
 
-def _share_scored(scores: list[SampleScore]) -> float:
-    """The share of the selected rows that have a score, by weight. It is 1 if the samples don't list those rows."""
-    selected = selected_rows(scores)
-    if not (lost := selected - rows_by_bin(scores)):
-        return 1
-    represented = _represented_rows(scores, selected)
-    lost_weight = sum(represented[bin] * lost[bin] / selected[bin] for bin in lost)
-    return 1 - lost_weight / represented.total()
+@metric(name="stderr")
+def stderr_of_overall() -> Metric:
+    """The standard error of `overall`."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        return {"stderr": _stderr(_all_terms(scores))}
+
+    return compute
 
 
 @metric(name="mean")
@@ -108,25 +152,17 @@ def mean_of_all() -> Metric:
     """The mean of the scored rows, which the report calls `mean_all`."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        return {"mean": _weighted_mean(scores)}
+        return {"mean": _mean(_scored_terms(scores))}
 
     return compute
 
 
-@metric(name="stderr")
-def stderr_by_transcript() -> Metric:
-    """The standard error of that mean, clustered where rows share a transcript."""
+@metric
+def stderr_of_mean() -> Metric:
+    """The standard error of `mean`."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        mean = _weighted_mean(scores)
-        residuals: dict[object, float] = defaultdict(float)
-        for score in scores:
-            cluster = fact_in(score.sample_metadata, "transcript", str) or score.sample_id
-            residuals[cluster] += weight_of(score) * (score.score.as_float() - mean)
-        if len(residuals) < 2:
-            return {"stderr": 0.0 if scores else math.nan}
-        variance = sum(residual**2 for residual in residuals.values()) * len(residuals) / (len(residuals) - 1)
-        return {"stderr": math.sqrt(variance) / sum(map(weight_of, scores))}
+        return {"mean_stderr": _stderr(_scored_terms(scores))}
 
     return compute
 
@@ -136,8 +172,7 @@ def unscored_rows() -> Metric:
     """The selected rows that are not in `mean`, since they overflowed or failed."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        selected = selected_rows(scores)
-        return {"unscored": (selected - rows_by_bin(scores)).total()} if selected else NOTHING
+        return {"unscored": _lost_rows(scores).total()} if selected_rows(scores) else NOTHING
 
     return compute
 

@@ -14,11 +14,10 @@ from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RETRY_KEY, ScoreMetadata,
 from inspect_mrcr.metrics import score_metrics
 from inspect_mrcr.rules.grades import GRADES, Grade
 from inspect_mrcr.rules.outcomes import Ending, Outcome
-from inspect_mrcr.rules.prompt_cuts import Cut
-from inspect_mrcr.scoring.classify import QUOTED_LENGTH
 from inspect_mrcr.scoring.diagnosis import assess
+from inspect_mrcr.scoring.endings import QUOTED_LENGTH
 from inspect_mrcr.scoring.evidence import NoAnswer, find_answer, row_conversation
-from inspect_mrcr.scoring.request_checks import check_for_cut, check_request
+from inspect_mrcr.scoring.request_checks import check_request, sign_of_a_cut
 
 # Enough to recognise a reply by. The sample's output has all of it.
 ANSWER_LENGTH = 200
@@ -58,18 +57,18 @@ async def score_sample(state: TaskState, target: Target) -> Score:
     conversation = row_conversation(state)
     if state.metadata.get(QUESTION_ONLY_KEY) and not conversation.turns:
         raise MrcrError(_NEVER_LOADED)
-    cut, signs_of_cut = check_for_cut(state, answer, prefix, conversation)
-    if cut is Cut.CLEAR:
-        return _overflow(f"The server answered after dropping a part of it. {signs_of_cut}")
+    cut = sign_of_a_cut(state, answer, conversation)
+    if cut and answer.request:  # whatever made an imported reply may have shortened its prompt on purpose
+        return _overflow(f"The server seems to have answered after dropping a part of it. {cut}")
 
     # In a thread, because difflib takes half a minute over a model's 2 MB loop.
     ratio, found, explanation = await anyio.to_thread.run_sync(
         assess, answer.text, answer.reasoning, answer.ending, gold, prefix, conversation, grade
     )
-    found.prompt_cut = None if cut is None else cut is Cut.DOUBTFUL
+    found.prompt_cut = None if cut is None else bool(cut)
     explanation += check_request(answer, prefix, conversation, found)
-    if found.prompt_cut:
-        explanation.append(signs_of_cut)
+    if cut:
+        explanation.append(cut)
     return Score(
         value=ratio,
         answer=answer.text if len(answer.text) <= ANSWER_LENGTH else f"{answer.text[:ANSWER_LENGTH]}…",

@@ -10,23 +10,26 @@ inspect eval inspect_mrcr/deepmind_mrcr_v2 -T needles=8 --model google/gemini-3.
 
 import inspect
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal, Unpack
 
-from inspect_ai import Task, task
+from inspect_ai import Task, task, task_with
 from inspect_ai.model import GenerateConfig
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from inspect_mrcr.data.loading import SelectedRows, rows_to_run
 from inspect_mrcr.data.run_record import run_record
 from inspect_mrcr.dataset import chat_messages, question_samples
-from inspect_mrcr.inspect_adapter.typed_paths import guess_path
+from inspect_mrcr.guard.live_run import finish_row, start_row
+from inspect_mrcr.guard.solver import guarded_generate
+from inspect_mrcr.guard.watch import RunWatch
+from inspect_mrcr.guard.wrapper import MAX_RETRIES
 from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RECORD_KEY, TASK_VERSION
 from inspect_mrcr.options.task_options import CHATS_AHEAD, Data, RunOptions, TaskOptions, parse_run_options
+from inspect_mrcr.options.typed_paths import guess_path
 from inspect_mrcr.options.values import Typed, refuse_unknown
 from inspect_mrcr.outcome_scorer import mrcr_outcome, viewer_config
+from inspect_mrcr.providers.model_facts import server_identity
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
-from inspect_mrcr.runtime.safeguards import guarded_generate, server_identity, start_row, with_safeguards
 from inspect_mrcr.scorer import mrcr_scorer
 
 
@@ -35,19 +38,28 @@ def _mrcr_task(name: str, options: RunOptions, data: Data, **selection: Any) -> 
     guess = guess_path(data)
     rows = rows_to_run(name, data=guess.found if guess else data, **selection)
     protocol = rows.options.protocol
-    benchmark = Task(
+    shares_chats = any(entry.transcript for entry in rows.entries)
+    mrcr_task = Task(
         dataset=question_samples(rows, options.chats_ahead),
         setup=load_conversation(rows, options.merge_user_turns, **server_identity()),
         solver=guarded_generate(),  # `generate()`, with short errors
         scorer=[mrcr_scorer(), mrcr_outcome()],
-        config=GenerateConfig(temperature=protocol.temperature, max_tokens=protocol.max_tokens),
+        cleanup=finish_row,
+        config=GenerateConfig(
+            temperature=protocol.temperature,
+            max_tokens=protocol.max_tokens,
+            max_retries=MAX_RETRIES,
+            cache_prompt=None if shares_chats else False,  # providers charge for writing their cache
+        ),
+        # A failed row doesn't stop the others, but marks the log as unfinished.
+        fail_on_error=True,
+        continue_on_fail=True,
         version=TASK_VERSION,
         metadata={RECORD_KEY: run_record(rows, options).logged()},
         display_name=_display_name(rows),
         viewer=viewer_config(),
     )
-    prompt_of = partial(chat_messages, rows, merge_user_turns=options.merge_user_turns)
-    return with_safeguards(benchmark, rows, options, guess, prompt_of)
+    return task_with(mrcr_task, early_stopping=RunWatch(mrcr_task, rows, options, guess))
 
 
 @solver
@@ -62,7 +74,7 @@ def load_conversation(rows: SelectedRows, merge_user_turns: bool, **identity: st
         entry = entries[str(state.sample_id)]
         messages = chat_messages(rows, entry, merge_user_turns)
         state.metadata.pop(QUESTION_ONLY_KEY, None)
-        start_row(state, entry, messages)
+        start_row(state, messages)
         state.messages = messages  # last, since it may raise a message limit
         return state
 
@@ -103,7 +115,7 @@ def mrcr(
         label: A name for this run's line in reports.
         protocol: `helm` for HELM's revision, output cap and word filter.
         max_words: Leave out rows whose prompt has more words.
-        merge_user_turns: Join the two opening user messages, for strict chat templates.
+        merge_user_turns: Join the two opening user messages, even if the server would take them as they are.
         slim_log: Keep each prompt in the log once and not twice.
         chats_ahead: Where rows share chats, how many are sent to the cache before their turn.
         batch_tokens: With `--batch`, the most prompt tokens to have enqueued at once.

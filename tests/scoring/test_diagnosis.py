@@ -6,8 +6,8 @@ import pytest
 from support.rows import make_row, prose
 from support.running import assessed
 
+from inspect_mrcr.rules.loops import final_loop
 from inspect_mrcr.rules.outcomes import Ending, Outcome
-from inspect_mrcr.scoring.diagnosis import final_loop
 
 THIRD_OF_FOUR = make_row(0, 4, asked=3)
 

@@ -3,14 +3,16 @@
 import re
 import shlex
 
+import aiohttp
 import pytest
+from mistralai.client.basesdk import BaseSDK
 from support.api_bodies import Failure, Reply
 from support.rows import row_of, task_of
-from support.running import mrcr_command, results, run
+from support.running import mrcr_command, results, run, scores
 from support.servers import BAD_LUCK, HANG, TOO_LONG, Raw, stream_of
 
 from inspect_mrcr import report_rows
-from inspect_mrcr.runtime.set_up_warnings import REASONING_FILLS_THE_CAP
+from inspect_mrcr.guard.warnings import REASONING_FILLS_THE_CAP
 
 
 def apply_cure(message, monkeypatch):
@@ -35,7 +37,9 @@ def test_a_key_with_no_quota_for_the_model_stops_the_run_at_once(server):
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize("model", ["ollama/m", "openai-api/local/m", "anthropic/claude-sonnet-4-5"])
+@pytest.mark.parametrize(
+    "model", ["ollama/m", "openai-api/local/m", "anthropic/claude-sonnet-4-5", "azureai/m", "mistral/m"]
+)
 def test_the_cure_for_a_timeout(server, monkeypatch, model):
     monkeypatch.setenv("INSPECT_HTTP_REQUEST_TIMEOUT", "0.1")
     server.script = lambda request: HANG
@@ -87,13 +91,64 @@ def test_the_user_is_sent_to_resume_only_if_that_can_apply_the_cure(server, fail
 
 def test_a_refusal_is_bought_once(server):
     responses = [
-        Failure(400, "Your request was blocked by our moderators.", {"type": "invalid_request_error"}),
-        Failure(403, "Blocked by safety settings"),
+        Failure(400, "No.", {"code": "content_policy_violation"}),
+        Failure(403, "This model requires moderation. Your input was flagged for violence"),
         *(Reply("", stop=reason) for reason in ("RECITATION", "ESCALATION", "MODEL_ARMOR", "content_filter: OTHER")),
     ]
     server.script = lambda request: responses[row_of(request)]
     assert results(run(task_of(len(responses)), **server.model())) == ["refused"] * len(responses)
     assert len(server.requests) == len(responses)
+
+
+@pytest.mark.parametrize("client", ["compatible", "anthropic", "google", "azureai", "mistral"])
+def test_words_on_a_proxys_page_are_no_refusal(server, client):
+    words = "This request was blocked by your company's content filtering policy."
+    page = f"<html><body>{words} Content Exists Risk</body></html>".encode()
+    responses = [Raw(page, status, {"content-type": "text/html"}) for status in (403, 400)]
+    responses += [Failure(403, words, {"type": "invalid_request_error"})]
+    if client == "google":  # its client puts a page's text in a field of its own making
+        responses = [Raw(page.replace(b"Content Exists Risk", b""), 403, {"content-type": "text/html"})]
+    server.script = lambda request: responses[row_of(request)]
+    log = run(task_of(len(responses)), **server.model(client))
+    assert log.status == "error"
+    assert "blocked by your company" in results(log)[0]
+    assert scores(log) == []
+
+
+@pytest.mark.parametrize("client", ["azureai", "mistral"])
+def test_a_filters_code_is_read_from_any_clients_error(server, client):
+    server.script = lambda request: Failure(400, "No.", {"code": "content_filter"})
+    assert results(run(task_of(1), **server.model(client))) == ["refused"]
+
+
+def test_mistral_is_given_the_top_p_that_it_needs_at_temperature_0(server):
+    def top_p(request):
+        return request.body["completion_args"].get("top_p")
+
+    refusal = Raw({"object": "error", "message": "top_p must be 1 when using greedy sampling.", "code": "3054"}, 400)
+    server.script = lambda request: request.answer if top_p(request) == 1 else refusal
+    assert results(run(task_of(2), **server.model("mistral"), max_connections=1)) == ["right_needle"] * 2
+    assert list(map(top_p, server.requests)) == [None, 1, 1]
+    assert "without --top-p" in run(task_of(1), **server.model("mistral"), top_p=0.9).error.message
+
+
+def test_mistrals_and_azures_clients_wait_half_an_hour(server, monkeypatch):
+    waits = []
+
+    def noting(owner, name, wait_in):
+        usual = getattr(owner, name)
+
+        def method(*args, **kwargs):
+            waits.append(wait_in(*args, **kwargs))
+            return usual(*args, **kwargs)
+
+        monkeypatch.setattr(owner, name, method)
+
+    noting(aiohttp.ClientSession, "request", lambda *args, timeout, **kwargs: timeout.sock_read)
+    run(task_of(1), **server.model("azureai"))
+    noting(BaseSDK, "_build_request_async", lambda *args, timeout_ms, **kwargs: timeout_ms / 1000)
+    run(task_of(1), **server.model("mistral"))
+    assert waits == [1800, 1800]
 
 
 def test_thinking_that_uses_up_the_cap_is_a_cut_reply_and_is_warned_of_early(server, warnings):

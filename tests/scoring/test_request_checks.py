@@ -3,14 +3,12 @@
 import json
 
 import pytest
-from inspect_ai import score
 from support.api_bodies import Reply
 from support.rows import make_row, row_of, rows_in_bins, write_rows
 from support.running import panel, report_text, run, scores
 
-from inspect_mrcr import mrcr, mrcr_scorer
+from inspect_mrcr import mrcr
 from inspect_mrcr.rules.outcomes import CUT_REPLIES, EMPTY_REPLIES, REFUSALS, STRAY_OPENINGS
-from inspect_mrcr.runtime.set_up_warnings import PROMPTS_ARE_CUT
 
 
 def graded(server, cases, client="compatible", **options):
@@ -48,15 +46,6 @@ def test_a_newline_after_the_reasoning_is_warned_of_once(server, warnings):
     assert STRAY_OPENINGS.words("m (4 of 4)") in report_text()
 
 
-def test_short_rows_show_how_the_server_counts_so_that_a_small_cut_is_seen(server):
-    shares = [1, 1, 1, 0.97, 0.85]
-    rows = [make_row(n, others=others) for n, others in enumerate((20, 22, 24, 90, 95))]
-    server.script = lambda r: Reply(r.prefix, prompt_tokens=int(r.size / 2 * shares[row_of(r)]))
-    log = run(mrcr(data=write_rows("rows.jsonl", rows)), **server.model(), max_samples=1)
-    for found in (log, score(log, mrcr_scorer(), action="overwrite", model="mrcr/oracle")):
-        assert [s.metadata["prompt_cut"] for s in scores(found)] == [False] * 4 + [True]
-
-
 def test_empty_and_refused_replies_are_warned_of_once_and_named_in_the_report(server, warnings):
     replies = [
         *[lambda r: Reply(None, extra={"reasoning_content": r.answer})] * 2,
@@ -82,17 +71,3 @@ def test_each_clients_endings_reach_the_outcome(server, client, warnings):
     found = graded(server, [(make_row(n), reply) for n, (reply, _) in enumerate(replies)], client)
     assert [score.metadata["outcome"] for score in found] == [outcome for _, outcome in replies]
     assert sorted(warnings) == sorted(problem.words() for problem in (CUT_REPLIES, EMPTY_REPLIES, REFUSALS))
-
-
-@pytest.mark.parametrize("client", ["openai", "anthropic"])
-def test_a_cut_prompt_is_told_from_a_cached_one(server, client, warnings):
-    replies = [
-        lambda r: Reply(r.answer, prompt_tokens=10_500, cached_tokens=10_400),
-        lambda r: Reply(r.answer, prompt_tokens=0, reports_usage=False),
-        lambda r: Reply(r.answer[:-5], prompt_tokens=4096),
-        lambda r: Reply(r.answer, prompt_tokens=4096),  # the needle is near the start, so the start was seen
-    ]
-    cases = [(make_row(n, tokens=10_000), reply) for n, reply in enumerate(replies)]
-    found = graded(server, cases, client, max_samples=1)
-    assert [score.metadata["prompt_cut"] for score in found] == [False, None, True, False]
-    assert warnings == [PROMPTS_ARE_CUT]

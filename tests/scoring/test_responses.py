@@ -56,9 +56,9 @@ def test_chat_completions(server, client, options):
     assert [words in result for result, (_, words) in zip(found, cases, strict=True)] == [True] * len(cases), found
 
 
-def test_a_200_with_no_reply_is_named(server):
+def test_a_200_with_no_reply_fails_with_the_servers_words(server):
     [found] = results_of(server, [lambda r: Raw({"error": {"message": "Oops"}})])
-    assert "200 with no reply" in found
+    assert "The provider said: Oops" in found
 
 
 @pytest.mark.parametrize(

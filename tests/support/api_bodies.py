@@ -45,6 +45,20 @@ def chat_completion(reply):
     return completion | ({"usage": usage} if reply.reports_usage else {})
 
 
+def chat_stream(reply):
+    whole = chat_completion(reply)
+    [choice] = whole["choices"]
+    chunk = whole | {"object": "chat.completion.chunk", "choices": [{"delta": choice.pop("message")} | choice]}
+    return f"data: {json.dumps(chunk)}\n\n".encode()
+
+
+def mistral_conversation(reply):
+    """It has no finish reason."""
+    message = {"object": "entry", "type": "message.output", "role": "assistant", "content": reply.text}
+    usage = {name: count for name, count in chat_completion(reply)["usage"].items() if "details" not in name}
+    return {"object": "conversation.response", "conversation_id": "c", "outputs": [message], "usage": usage}
+
+
 def openai_response(reply):
     def message(text, phase):
         content = [{"type": "output_text", "text": text, "annotations": []}]

@@ -84,6 +84,7 @@ class Request:
         turns = (
             body.get("messages")
             or body.get("input")
+            or body.get("inputs")  # Mistral's
             or [{"role": turn["role"], "content": turn["parts"]} for turn in body["contents"]]
         )  # Google's
         self.messages = [
@@ -141,6 +142,8 @@ class ModelServer(Loopback, batch_api.BatchApi):
             "anthropic": ("anthropic/claude-sonnet-4-5", "", {}),
             "together": (f"together/lab/{name}", "/v1", {}),
             "cloudflare": (f"cloudflare/lab/{name}", "/v1", {}),
+            "fireworks": (f"fireworks/{name}", "/v1", {}),
+            "mistral": ("mistral/mistral-large-latest", "", {}),
             "groq": (f"groq/{name}", "", {}),
             "azureai": (f"azureai/{name}", "", {}),
             "litellm": (f"litellm-proxy/{name}", "/v1", {"require_model_info": False}),
@@ -221,6 +224,10 @@ class _ModelHandler(Handler):
             self.send(200, api_bodies.openai_response(reply))
         elif ":generateContent" in self.path:
             self.send(200, api_bodies.gemini_response(reply))
+        elif "/conversations" in self.path:
+            self.send(200, api_bodies.mistral_conversation(reply))
+        elif body.get("stream"):
+            self.send(200, api_bodies.chat_stream(reply), EVENT_STREAM)
         else:
             self.send(200, api_bodies.chat_completion(reply))
 

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from inspect_ai.model import ModelOutput, model_output_from_openai, model_output_from_openai_responses
+
 Json = dict[str, Any]
 FINISHED = {
     "stop", "stop_sequence", "stop_word", "stopped", "end", "end_turn", "eos", "eos_token", "complete", "completed",
@@ -29,18 +31,26 @@ def hidden_finish_reason(choice: Json) -> str | None:
     return native if is_guess else None
 
 
-def holds_output(part: Json) -> bool:
-    """Whether a body, or a chunk of a stream, shows that the model has started on the request."""
-    is_output_event = str(part.get("type")).startswith("response.output")
-    return bool(part.get("choices") or part.get("output") or is_output_event or usage_in(part))
+# The client builds its objects without validating them, so that a server's own finish reason gets through.
+async def chat_output(body: Json) -> ModelOutput:
+    from openai.types.chat import ChatCompletion
+
+    # The older completions endpoint has `text` in place of a message.
+    choices = [{"message": {"role": "assistant", "content": choice.get("text")}} | choice for choice in body["choices"]]
+    completion: Json = in_openai_form({"model": "", **body, "choices": choices})
+    return await model_output_from_openai(ChatCompletion.construct(**completion))
 
 
-def usage_in(part: Json) -> Json:
-    """Anthropic's events have it in their message, and those of the Responses API in their response."""
-    for holder in (part, part.get("message"), part.get("response")):
-        if isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict):
-            return {name: value for name, value in usage.items() if value}
-    return {}
+async def responses_output(body: Json) -> ModelOutput:
+    from openai.types.responses import Response
+
+    # NeMo Gym passes on the usage of the chat completion behind it.
+    if (usage := body.get("usage")) and "prompt_tokens" in usage:
+        renamed = {
+            name.replace("prompt_", "input_").replace("completion_", "output_"): count for name, count in usage.items()
+        }
+        body = body | {"usage": renamed}
+    return await model_output_from_openai_responses(Response.construct(**body))
 
 
 def in_openai_form(body: Any, is_chunk: bool = False) -> Any:

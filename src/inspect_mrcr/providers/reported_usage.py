@@ -28,22 +28,6 @@ def counted_output_tokens(usage: ModelUsage) -> int:
     return max(usage.output_tokens, usage.reasoning_tokens or 0, usage.total_tokens - counted_prompt_tokens(usage))
 
 
-def counts_in(reported: Json) -> ModelUsage:
-    """The usage in a failed response, which Inspect doesn't read. Only Anthropic leaves cached tokens out of it."""
-    details = _object(reported.get("prompt_tokens_details") or reported.get("input_tokens_details"))
-    read, written = _count(details, "cached_tokens"), _count(details, "cache_write_tokens")
-    return ModelUsage(
-        input_tokens=_count(reported, "prompt_tokens", "input_tokens") - read - written,
-        input_tokens_cache_read=read or _count(reported, "cache_read_input_tokens"),
-        input_tokens_cache_write=written or _count(reported, "cache_creation_input_tokens"),
-        output_tokens=_count(reported, "completion_tokens", "output_tokens"),
-    )
-
-
-def _count(reported: Json, *names: str) -> int:
-    return next((count for count in map(reported.get, names) if isinstance(count, int)), 0)
-
-
 def with_counts(request: Usage, counts: ModelUsage | None) -> Usage:
     if counts is None:
         return request

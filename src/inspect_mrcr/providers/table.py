@@ -42,8 +42,10 @@ TRANSPORT_CONFIG = {
     "max_retries", "max_transient_retries", "timeout", "attempt_timeout", "stream_idle_timeout", "max_connections",
     "adaptive_connections", "batch", "cache", "cache_prompt", "extra_headers", "fallback_models",
 }  # fmt: skip
-# These join two user messages in a row, as `-T merge_user_turns=true` does.
-MERGE_USER_TURNS = ("anthropic", "bedrock", "hf", "sglang", "vllm")
+# Their APIs don't take two user messages in a row as two.
+JOINED_BY_API = ("anthropic", "bedrock")
+# Where nothing guards a request, Inspect joins two user messages in a row for these, whether that is needed or not.
+JOINED_BY_INSPECT = ("azureai", "hf", "sagemaker", "sglang", "vllm")
 TIMEOUT_VARIABLE = "INSPECT_HTTP_REQUEST_TIMEOUT"
 _AFFINITY = "x-session-affinity"
 _PROVIDERS = {
@@ -57,7 +59,7 @@ _PROVIDERS = {
     ),
     "openai/azure": Provider("client_timeout", "streaming", price_list="azure", has_batches=True),
     "anthropic/azure": Provider("timeout", "streaming", price_list="anthropic", has_batches=True),
-    "mistral/azure": Provider(stream_arg="streaming", price_list="mistral"),
+    "mistral/azure": Provider(stream_arg="streaming", reads_timeout_variable=True, price_list="mistral"),
     "openai/bedrock": Provider("client_timeout", "streaming", price_list="aws"),
     "openai-api": Provider("client_timeout", "stream", takes_any_server=True),
     "anthropic": Provider("timeout", "streaming", price_list="anthropic", has_batches=True),
@@ -68,8 +70,8 @@ _PROVIDERS = {
     "grok": Provider(stream_arg="streaming", price_list="x-ai", has_batches=True),
     "groq": Provider("timeout", "streaming", price_list="groq"),
     "bedrock": Provider("read_timeout", "streaming", price_list="aws"),
-    "mistral": Provider(stream_arg="streaming", price_list="mistral"),
-    "azureai": Provider(stream_arg="streaming", price_list="azure"),
+    "mistral": Provider(stream_arg="streaming", reads_timeout_variable=True, price_list="mistral"),
+    "azureai": Provider(stream_arg="streaming", reads_timeout_variable=True, price_list="azure"),
     "together": Provider(stream_arg="stream", reads_timeout_variable=True, price_list="together", has_batches=True),
     "fireworks": Provider(reads_timeout_variable=True, price_list="fireworks", routing_header=_AFFINITY),
     "sambanova": Provider(reads_timeout_variable=True),

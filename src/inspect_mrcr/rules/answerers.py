@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from inspect_mrcr._util.redaction import clean_text
 
@@ -43,6 +44,11 @@ def as_name(said: object) -> str | None:
         return None
     printable = "".join(char if char.isprintable() else " " for char in said[:LONGEST_NAME])
     return " ".join(printable.split()) or None
+
+
+def answerer_in(body: dict[str, Any]) -> Answerer:
+    """The model that a raw response names. If it names none, Inspect's output would claim the one asked for."""
+    return Answerer(as_name(body.get("model") or body.get("modelVersion")), as_name(body.get("provider")))
 
 
 def _said(field: str, answerers: Collection[Answerer]) -> set[str]:

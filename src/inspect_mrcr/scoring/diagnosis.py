@@ -1,6 +1,5 @@
 """Why a reply scored what it did. Nothing here changes the official ratio."""
 
-import math
 import re
 from difflib import SequenceMatcher
 
@@ -8,6 +7,7 @@ from inspect_mrcr.log_schema import ScoreMetadata
 from inspect_mrcr.rules.conversation import Conversation, Turn, ordinal
 from inspect_mrcr.rules.copies import find_original
 from inspect_mrcr.rules.grades import Grade, after_last_prefix, exact_match
+from inspect_mrcr.rules.loops import final_loop
 from inspect_mrcr.rules.outcomes import Ending, Outcome
 
 DIFFERENCES_SHOWN, DIFFERENCE_WIDTH, WORDS_COMPARED = 3, 40, 2000
@@ -25,9 +25,6 @@ _REFUSAL = re.compile(
 
 # What a server leaves in a reply if its reasoning parser or chat template doesn't fit the model.
 _LEFT_OVER = re.compile(r"(?i)\A\s+\Z|[<\[◁]/?(?:\w+:)?(?:think|thought|reasoning)|<\|\w+\|?>|assistantfinal")
-
-
-LEAST_REPEATS, LEAST_LENGTH, LONGEST_PIECE = 4, 400, 8000
 
 
 def assess(
@@ -74,19 +71,6 @@ def _own_loop(text: str, answer: str, conversation: Conversation) -> str | None:
     if not loop or loop in answer or any(loop in turn.text for turn in conversation.turns):
         return None
     return loop
-
-
-def final_loop(text: str, least_repeats: int = LEAST_REPEATS, least_length: int = LEAST_LENGTH) -> str | None:
-    """The end of the text, if that is one piece over and over. All whitespace counts as the same.
-
-    Only exact repeats count, since a model may well reason through a list.
-    """
-    tail = re.sub(r"\s", " ", text[-LONGEST_PIECE * least_repeats :])
-    for size in range(1, len(tail) // least_repeats + 1):
-        repeats = max(least_repeats, math.ceil(least_length / size))
-        if tail.endswith(tail[-size:] * repeats):
-            return text[-size * repeats :]
-    return None
 
 
 def _what_it_copied(

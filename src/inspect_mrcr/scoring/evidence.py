@@ -6,18 +6,26 @@ The events are in the log, so all of this holds when regrading too.
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from inspect_ai.event import ErrorEvent, Event, ModelEvent, SampleLimitEvent, ToolEvent
 from inspect_ai.log import transcript
-from inspect_ai.model import ChatMessage, ModelOutput
+from inspect_ai.model import ChatMessage, ModelOutput, get_model
 from inspect_ai.solver import TaskState
 
-from inspect_mrcr.inspect_adapter.logged_samples import messages_after_setup
-from inspect_mrcr.log_schema import NOT_OWN, OTHER_MODEL_KEY, fact_in
-from inspect_mrcr.rules.conversation import Conversation, read_conversation
+from inspect_mrcr.log_schema import ENDING_KEY, NOT_OWN, OTHER_MODEL_KEY, UNCHOSEN_CAP_KEY, fact_in
+from inspect_mrcr.rules.conversation import Conversation, Message, read_conversation
+from inspect_mrcr.rules.grades import exact_match
+from inspect_mrcr.rules.loops import is_going_nowhere
 from inspect_mrcr.rules.outcomes import Ending
+from inspect_mrcr.scoring.endings import ending_of
 from inspect_mrcr.scoring.faults import Fault
-from inspect_mrcr.scoring.responses import conversation_in, ending_of, reasoning_text, reply_text
+from inspect_mrcr.scoring.responses import conversation_in, reasoning_text, reply_text
+
+_UNCHOSEN_CAP = (
+    "The reply was cut by a cap that nobody seems to have chosen. Set max_tokens, or use guarded_generate() in place "
+    "of generate()."
+)
 
 
 @dataclass(frozen=True)
@@ -70,16 +78,33 @@ def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
 
     text = reply_text(output)
     if request and not request.error and reply_text(request.output) == text:
-        ending = ending_of(request.output, request.call, str(state.model), gold)
+        ending = ending_of(request.output, request.call, str(state.model), gold, request.config.max_tokens)
     elif output.empty:
         ending = Ending.FINISHED
     else:
         ending = ending_of(output, None, str(state.model), gold)
     if isinstance(ending, Fault):
         return NoAnswer("broken_off", ending.message)
+    was_stopped_early = ending is Ending.CUT and not exact_match(text, gold)
+    if request and was_stopped_early and _was_cut_by_an_unchosen_cap(request, state):
+        return NoAnswer("unchosen_cap", _UNCHOSEN_CAP)
     if request and not request.output.empty and request.output.message.tool_calls:
         text = _submitted(text, request.output, prefix)
     return Answer(ending, text, reasoning_text(output), request, had_tools=any(call.tools for call in calls))
+
+
+def _was_cut_by_an_unchosen_cap(request: ModelEvent, state: TaskState) -> bool:
+    """Only where the guard wasn't there to give it more room. A loop would have gained nothing by that."""
+    output, cap = request.output, request.config.max_tokens
+    if ENDING_KEY in (output.metadata or {}) or output.empty or output.stop_reason == "model_length":
+        return False
+    if is_going_nowhere(reasoning_text(output) + reply_text(output)):
+        return False
+    model = get_model()
+    if str(model) == request.model and not model.config.max_tokens:
+        inspects_cap = model.api.max_tokens_for_config(request.config) or model.api.max_tokens()
+        state.metadata[UNCHOSEN_CAP_KEY] = cap in (None, inspects_cap)
+    return cap is None or bool(state.metadata.get(UNCHOSEN_CAP_KEY))
 
 
 def _submitted(text: str, last: ModelOutput, prefix: str) -> str:
@@ -137,8 +162,21 @@ def _answers_the_question(request: ModelEvent, question: str, prefix: str) -> bo
 def row_conversation(state: TaskState) -> Conversation:
     """The row as the dataset has it, whatever a solver has done to the messages since."""
     if isinstance(state.input, str):
-        conversation = read_conversation(messages_after_setup(state.input, transcript().events))
+        conversation = read_conversation(_messages_after_setup(state.input))
     else:
         conversation = conversation_in(state.input)
     # In another task, any solver may have loaded it.
     return conversation if conversation.turns else conversation_in(state.messages)
+
+
+def _messages_after_setup(question: str) -> list[Message]:
+    """A sample's first state event is a JSON Patch, which changes the bare question and adds the other messages."""
+    setup = next((event for event in transcript().events if event.event == "state"), None)
+    messages: list[dict[str, Any]] = [{"role": "user", "content": question}]
+    for change in setup.changes if setup else []:
+        parent, _, name = change.path.rpartition("/")
+        if parent == "/messages/0":
+            messages[0][name] = change.value
+        elif parent == "/messages" and isinstance(change.value, dict):
+            messages.append(change.value)
+    return [Message(str(message["role"]), str(message["content"])) for message in messages]

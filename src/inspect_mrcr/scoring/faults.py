@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from inspect_mrcr.providers.table import TIMEOUT_VARIABLE, Provider, provider_facts
 
 LONGER_TIMEOUT = 7200
+RETRYING = (
+    "The run is retrying. If the server stays down for as long as a row's retries last, the run stops and keeps its "
+    "answers, and `mrcr resume LOGS` finishes it."
+)
 _CUT_CONNECTION = re.compile("RemoteProtocolError|ReadError|ServerDisconnected|ConnectionClosed")
 
 
@@ -14,8 +18,9 @@ _CUT_CONNECTION = re.compile("RemoteProtocolError|ReadError|ServerDisconnected|C
 class FaultKind:
     name: str
     cure: str = ""
-    pattern: str | None = None
-    statuses: tuple[int, ...] = ()
+    pattern: str | None = field(default=None, compare=False)
+    statuses: tuple[int, ...] = field(default=(), compare=False)
+    """These two are how it is recognised, and one kind may have several ways."""
     providers_cure: Callable[[Provider], str] = lambda provider: ""
     """The part of the cure that differs by provider."""
     attempts: int | None = None
@@ -36,16 +41,23 @@ class FaultKind:
 @dataclass(frozen=True)
 class Fault:
     kind: FaultKind
-    said: str
+    said: str = ""
     model: str = ""
     advice: str = ""
     """A cause that only this request's circumstances suggest."""
+    is_cancellation: bool = False
+    """Inspect stopped waiting. That may be one of its timeouts, or Ctrl-C."""
 
     @property
     def message(self) -> str:
         providers_cure = self.kind.providers_cure(provider_facts(self.model))
         sentences = [f"{self.kind.name}.", self.advice, providers_cure, self.kind.cure]
-        return " ".join([*filter(None, sentences), f"The provider said: {self.said}"])
+        return " ".join(filter(None, [*sentences, self.said and f"The provider said: {self.said}"]))
+
+    @property
+    def warning(self) -> str:
+        """For a server that may be down."""
+        return " ".join(filter(None, [f"{self.kind.name}.", self.advice, self.kind.cure, RETRYING]))
 
 
 def _wait_longer(provider: Provider) -> str:
@@ -109,6 +121,19 @@ UNREACHABLE = FaultKind(
     r"|(?:cannot|could not|failed to) connect|^ReadError|no attribute 'call_soon'",
     may_be_outage=True,
 )
+UNCONFIRMED_FIT = FaultKind(
+    "Ollama may have cut the prompt, and doesn't say whether it fits",
+    "See its log.",
+    attempts=2,
+    may_pass=True,
+    depends_on_length=True,
+)
+NEVER_LOADED = FaultKind(
+    "Only the question would be sent, since this row's conversation was never loaded",
+    "Leave the task's `setup` in place, or use mrcr_samples() as the dataset of your own Task.",
+    hits_every_row=True,
+    needs_new_run=True,
+)
 UNEXPLAINED = FaultKind("Nothing shows that the reply is complete", "The log does not have the raw response.")
 OUTPUT_CAP_REFUSED = FaultKind("Setting refused", "Lower --max-tokens in a new run.", needs_new_run=True)
 SETTING_REFUSED = FaultKind(
@@ -127,7 +152,29 @@ LOST_BATCH = FaultKind(
     attempts=1,
 )
 
-_RATE_LIMITED = "Rate limited", "Run `mrcr resume LOGS` with a lower --max-connections, or a higher --max-retries."
+RATE_LIMITED = FaultKind(
+    "Rate limited",
+    "Run `mrcr resume LOGS` with a lower --max-connections, or a higher --max-retries.",
+    r"rate.?limit|throttl|tokens per (?:min|hour|day)",
+    statuses=(429,),
+    may_pass=True,
+)
+TURNS_REFUSED = FaultKind(
+    "The chat template refuses two user messages in a row, which this run's other rows were sent as",
+    "Serve the earlier template again, or start a new run.",
+    r"roles? must alternate|alternat\w+.{0,40}(?:user|roles)|(?:consecutive|successive) user",
+    attempts=1,
+    hits_every_row=True,
+    needs_new_run=True,
+)
+TOP_P_NEEDED = FaultKind(
+    "The model refuses this top_p at temperature 0",
+    "Start a new run without --top-p.",
+    r"top_p must be 1",
+    hits_every_row=True,
+    needs_new_run=True,
+)
+
 _SMALLER_BATCHES = "Run `mrcr resume LOGS -T batch_tokens=LIMIT`, with the limit that the provider's console shows."
 _SHORTER_ROWS = "or start a new run with shorter rows, such as -T bins=4k-100k."
 _BODY_TOO_LARGE = "Request body too large", f"Raise the body limit of the server or its proxy, {_SHORTER_ROWS}"
@@ -179,23 +226,24 @@ ACCOUNT_AND_SETUP_FAULTS = (
         may_be_outage=True,
     ),
     # Alibaba and Google word a throttle as OpenAI words an empty account, and differ in what they add.
-    FaultKind(*_RATE_LIMITED, r"quota.*(?:token-limit|rate-limits|retry in|per.?minute)"),
+    replace(RATE_LIMITED, pattern=r"quota.*(?:token-limit|rate-limits|retry in|per.?minute)", statuses=()),
     FaultKind(
         "Out of credit",
-        "Top up the account.",
-        r"insufficient_quota|credit balance|insufficient (?:credits?|balance|funds)|spending limit"
-        r"|(?:purchase|buy|add) (?:more )?credits|out of credits?",
+        "Top up the account, or raise its limit on spending.",
+        r"insufficient_quota|credit balance|insufficient (?:credits?|balance|funds)|spend(?:ing)?[ _]limit"
+        r"|(?:purchase|buy|add) (?:more )?credits|out of credits?|reached your .{0,20}usage limits",
         statuses=(402,),
         attempts=1,
         hits_every_row=True,
     ),
-    FaultKind(*_RATE_LIMITED, r"rate.?limit|throttl|tokens per (?:min|hour|day)", statuses=(429,)),
+    RATE_LIMITED,
     FaultKind(
         "Key refused",
         "Check the provider's API key and account.",
         r"(?:invalid|incorrect) (?:x-)?api.?key|api.?key (?:is )?(?:invalid|not valid)"
         r"|(?:account|organi[sz]ation|key) (?:is|was|has been) (?:blocked|suspended|disabled)"
-        r"|(?:key|token)\b.{0,40}\bexpired|expired.?(?:api.?key|token)|security token.{0,40}invalid|NoCredentialsError",
+        r"|(?:key|token)\b.{0,40}\bexpired|expired.?(?:api.?key|token)|security token.{0,40}invalid|NoCredentialsError"
+        r"|permission .{0,80}denied on resource",
         statuses=(401,),
         hits_every_row=True,
     ),
@@ -205,14 +253,8 @@ ACCOUNT_AND_SETUP_FAULTS = (
         statuses=(404,),
         hits_every_row=True,
     ),
-    FaultKind(
-        "The chat template refuses two user messages in a row",
-        "Start a new run with -T merge_user_turns=true.",
-        r"roles? must alternate|alternat\w+.{0,40}(?:user|roles)|(?:consecutive|successive) user",
-        attempts=1,
-        hits_every_row=True,
-        needs_new_run=True,
-    ),
+    TURNS_REFUSED,
+    TOP_P_NEEDED,
     FaultKind(
         "The model refuses this temperature",
         "Start a new run with --temperature 1.",

@@ -2,16 +2,37 @@
 
 import json
 
-from inspect_ai.model import ModelOutput
 from inspect_ai.solver import TaskState
 
-from inspect_mrcr.log_schema import CUT_KEY, DEFAULT_CAP_KEY, MAYBE_CUT_KEY, USUAL_COUNT_KEY, ScoreMetadata, fact_in
-from inspect_mrcr.providers.reported_usage import counted_prompt_tokens
+from inspect_mrcr.log_schema import DEFAULT_CAP_KEY, MAYBE_CUT_KEY, WINDOW_KEY, ScoreMetadata, fact_in
+from inspect_mrcr.providers.reported_usage import with_counts
 from inspect_mrcr.rules.conversation import Conversation
-from inspect_mrcr.rules.grades import after_last_prefix
 from inspect_mrcr.rules.outcomes import Ending, Outcome
-from inspect_mrcr.rules.prompt_cuts import Cut, PromptCounts, PromptSize, in_view_of_copy
+from inspect_mrcr.rules.prompt_cuts import was_cut
+from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.scoring.evidence import Answer
+
+
+def sign_of_a_cut(state: TaskState, answer: Answer, conversation: Conversation) -> str | None:
+    """The evidence that the server dropped part of the prompt. It is empty if it didn't, and None with no count."""
+    output = answer.request.output if answer.request else state.output
+    row_tokens = fact_in(state.metadata, "prompt_tokens", int)
+    is_of_a_request = answer.request or "imported_usage" in state.metadata
+    if not (is_of_a_request and output.usage and row_tokens and conversation.turns):
+        return None
+    if MAYBE_CUT_KEY in (output.metadata or {}):  # the server itself has been asked
+        return ""
+    share_sent = min(1, len(answer.sent) / conversation.length) if answer.request else 1
+    sent = round(row_tokens * share_sent)
+    counted = with_counts(Usage(output.model, sent), output.usage).prompt
+    is_cut = was_cut(
+        counted,
+        sent if share_sent > 0.9 else sent / 2,  # a solver's own text may take far fewer tokens than the row's
+        examples=row_tokens * conversation.turns[0].offset / conversation.length,
+        may_be_cached=state.epoch > 1 or bool(state.metadata.get("transcript")),
+        window=fact_in(output.metadata, WINDOW_KEY, int),
+    )
+    return f"The server counted {counted:,} prompt tokens of about {sent:,} sent." if is_cut else ""
 
 
 def check_request(answer: Answer, prefix: str, conversation: Conversation, found: ScoreMetadata) -> list[str]:
@@ -24,13 +45,17 @@ def check_request(answer: Answer, prefix: str, conversation: Conversation, found
         found.used_tools = True
 
     lines = ["The answer is in the model's reasoning."] if found.answer_in_reasoning else []
-    if answer.request:
-        found.needle_visible = _is_visible(conversation, answer.sent)
-        if found.needle_visible is False:
-            lines.append("That needle was not in the last request.")
-        cap = fact_in(answer.request.output.metadata, DEFAULT_CAP_KEY, int)
-        if cap and answer.ending is Ending.CUT:
-            lines.append(f"No --max-tokens was given, and the request was capped at {cap:,} tokens.")
+    if not answer.request:
+        return lines
+    noted = answer.request.output.metadata or {}
+    found.needle_visible = _is_visible(conversation, answer.sent)
+    if found.needle_visible is False:
+        lines.append("That needle was not in the last request.")
+    if answer.ending is Ending.CUT and (cap := noted.get(DEFAULT_CAP_KEY)):
+        lines.append(f"No --max-tokens was given, and the request was capped at {cap:,} tokens.")
+    if noted.get(MAYBE_CUT_KEY):
+        found.prompt_cut = True
+        lines.append("The reply ran past the end of the window, so the server dropped the start of the prompt.")
     return lines
 
 
@@ -47,50 +72,3 @@ def _is_visible(conversation: Conversation, sent: str) -> bool | None:
     needle = conversation.wanted.text.strip()
     # A tool may have returned it as JSON.
     return needle in sent or any(json.dumps(needle, ensure_ascii=escape)[1:-1] in sent for escape in (True, False))
-
-
-def note_count(output: ModelOutput, prompt: PromptSize, counts: PromptCounts, window: int | None = None) -> None:
-    """Judges a prompt's token count by the run's others, and writes that on the reply for the scorer to read."""
-    if not prompt.counted:
-        return
-    usual = counts.usual_count(prompt)
-    output.metadata = {**(output.metadata or {}), CUT_KEY: counts.judge(prompt, usual, window).value}
-    if usual:
-        output.metadata[USUAL_COUNT_KEY] = usual
-
-
-def check_for_cut(state: TaskState, answer: Answer, prefix: str, conversation: Conversation) -> tuple[Cut | None, str]:
-    """Whether the server dropped part of the prompt, or None if nothing shows that, and a sentence of evidence."""
-    if answer.request:
-        output, characters = answer.request.output, len(answer.sent)
-    elif "imported_usage" in state.metadata:  # it is taken to have been sent the whole row
-        output, characters = state.output, conversation.length
-    else:
-        return None, ""
-
-    cut, evidence = None, ""
-    row_tokens = fact_in(state.metadata, "prompt_tokens", int)
-    if row_tokens and (counted := counted_prompt_tokens(output.usage)):
-        prompt = PromptSize.of_request(characters, conversation.length, row_tokens, counted)
-        usual = (output.metadata or {}).get(USUAL_COUNT_KEY)
-        noted = fact_in(output.metadata, CUT_KEY, str)
-        cut = Cut(noted) if noted else PromptCounts().judge(prompt, usual)
-        if cut is not Cut.NONE and (copied_from := _copied_from(answer, prefix, conversation)) is not None:
-            cut = in_view_of_copy(cut, copied_from, kept=counted / (usual or prompt.tokens))
-        evidence = f"The server counted {counted:,} prompt tokens of about {prompt.tokens:,.0f} sent."
-    if cut is Cut.CLEAR and not answer.request:  # whatever made an imported reply may have shortened it on purpose
-        cut = Cut.DOUBTFUL
-    if cut in (None, Cut.NONE) and (output.metadata or {}).get(MAYBE_CUT_KEY):
-        return Cut.DOUBTFUL, "The request reached the end of the window, so the server may have dropped part of it."
-    return cut, evidence
-
-
-def _copied_from(answer: Answer, prefix: str, conversation: Conversation) -> float | None:
-    """The share of the prompt that comes before a needle of which the reply is an exact copy."""
-    copy = after_last_prefix(answer.text, prefix).strip()
-    copied = [needle for needle in conversation.needles if copy and needle.text.strip() == copy]
-    if not copied:
-        return None
-    if not answer.request:
-        return copied[-1].offset / conversation.length
-    return answer.sent.rindex(copy) / len(answer.sent) if copy in answer.sent else None

@@ -28,7 +28,7 @@ from inspect_mrcr import (
     report_table,
     resume_runs,
 )
-from inspect_mrcr.runtime.watch import REPLIES_ARE_NOT_OWN
+from inspect_mrcr.guard.warnings import REPLIES_ARE_NOT_OWN
 from inspect_mrcr.toolbox.ledger.counting import the_one_that_counts
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 
@@ -169,8 +169,8 @@ with patch(function, call_or_die):
 """
 # In the middle of the new file, before that takes the old one's place, and before the other logs are deleted.
 MOMENTS = [
-    ("inspect_mrcr.inspect_adapter.joined_log._copy_sample", 3),
-    ("inspect_mrcr.inspect_adapter.joined_log._as_json", 2),
+    ("inspect_mrcr.toolbox.resuming.joined_log._copy_sample", 3),
+    ("inspect_mrcr.toolbox.resuming.joined_log._as_json", 2),
     ("inspect_mrcr.toolbox.resuming.joining._tidy", 1),
 ]
 

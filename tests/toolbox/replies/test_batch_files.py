@@ -81,7 +81,7 @@ def through_gemini(server, path):
 def test_a_round_trip_equals_the_live_run(server, api, client, submit):
     server.script = lambda request: WAYS[row_of(request)](request)
     model = server.model(client)
-    run(mrcr(data="rows.jsonl"), **model, log_dir="live", max_retries=0)
+    run(mrcr(data="rows.jsonl"), **model, log_dir="live", max_retries=0, max_tokens=999)
     live, server.requests = {request.prefix: request.messages for request in server.requests}, []
 
     flags = ["--data", "rows.jsonl", "--for", f"{api}-batch", "--model", model["model"]]
@@ -194,7 +194,7 @@ def test_bedrocks_results_under_their_own_name_equal_the_live_run(server):
     write_rows("rows.jsonl", ROWS[: len(ways)])
     replies = {}
     server.script = lambda request: replies.setdefault(row_of(request), ways[row_of(request)](request))
-    run(task := mrcr(data="rows.jsonl"), **server.model("bedrock"), log_dir="live")
+    run(task := mrcr(data="rows.jsonl"), **server.model("bedrock"), log_dir="live", max_tokens=999)
     lines = [
         {"recordId": id, "modelInput": {}, "modelOutput": api_bodies.converse_response(replies[n])}
         for n, id in enumerate(ids(task))
@@ -268,8 +268,8 @@ def test_places_that_count_from_one_are_refused():
         imported(own_ids(first=1), index_column="custom_id")
 
 
-def test_an_imported_reply_to_a_cut_prompt_is_marked_as_a_live_one_is(server):
-    shares = [1, 1, 1, 0.97, 0.85, 0.2]
+def test_an_imported_reply_to_a_cut_prompt_is_marked_and_keeps_its_score(server):
+    shares = [1, 1, 1, 0.97, 0.3, 0.2]
     write_rows("rows.jsonl", [make_row(n, others=others) for n, others in enumerate((20, 22, 24, 90, 95, 99))])
     server.script = lambda r: Reply(r.prefix, prompt_tokens=int(r.size / 2 * shares[row_of(r)]))
     export_rows("requests.jsonl", data="rows.jsonl", for_api="openai-batch", model="gpt-4.1")

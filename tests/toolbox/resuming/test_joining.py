@@ -91,7 +91,6 @@ def test_a_resumed_run_is_the_log_that_a_clean_run_would_have_been(server, optio
         log.stats.model_usage["openai-api/local/m"].total_tokens
         == clean.stats.model_usage["openai-api/local/m"].total_tokens
     )
-    assert log.tags == ["1 unscored"]
     assert set(evals_df("logs").filter(like="score_")) == set(evals_df("clean").filter(like="score_"))
 
 
@@ -261,11 +260,10 @@ def test_a_backup_of_a_chain_of_logs_is_never_touched(server):
 
 def test_new_rows_are_scored_under_the_users_name(server):
     server.fail_rows(1)
-    first = run(task_with(mrcr(data="rows.jsonl"), scorer={"recall": mrcr_scorer()}), **server.model())
-    assert first.tags == ["1 unscored"]
+    run(task_with(mrcr(data="rows.jsonl"), scorer={"recall": mrcr_scorer()}), **server.model())
     server.fail_rows()
     resume_runs("logs")
-    assert [(each.name, each.scored_samples) for each in only_log().results.scores] == [("recall", 8)]
+    assert {(each.name, each.scored_samples) for each in only_log().results.scores} == {("recall", 8)}
 
 
 def test_a_metric_that_only_the_users_program_has_does_not_stop_it(server):

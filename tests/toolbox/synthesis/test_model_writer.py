@@ -27,7 +27,7 @@ def test_a_models_bad_writings_are_dropped_and_made_up_for(server):
     server.script = lambda request: bad.get(number := next(numbers)) or prose(number, 100)
     asked = []
     with_model(server, confirm=lambda calls: asked.append(calls) or True)
-    assert sum(asked) == len(server.requests)
+    assert sum(asked) + 1 == len(server.requests)  # the one that was cut is asked for again
     assert len(asked) > 1
     assert server.requests
     assert all(request.question.startswith("write a ") for request in server.requests)

@@ -21,13 +21,13 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import clean_address, clean_text, is_incomplete
 from inspect_mrcr.data.sources.labs import task_for
 from inspect_mrcr.data.sources.source import DEFAULT_NEEDLES
+from inspect_mrcr.guard.servers.address import ADDRESS_ACCOUNT, KEY_VARIABLE, Address, proxy_advice, server_key
+from inspect_mrcr.guard.servers.discovery import find_server, model_names
 from inspect_mrcr.options.values import Typed, parse_whole_bins
 from inspect_mrcr.providers.model_facts import same_for_one_server
-from inspect_mrcr.providers.table import MERGE_USER_TURNS, TRANSPORT_CONFIG, provider_of
+from inspect_mrcr.providers.table import JOINED_BY_API, TRANSPORT_CONFIG, provider_of
 from inspect_mrcr.rules.bins import Bin, K, bins_between, span_label
 from inspect_mrcr.rules.protocols import OPENAI_TASK
-from inspect_mrcr.runtime.servers.address import ADDRESS_ACCOUNT, KEY_VARIABLE, Address, proxy_advice, server_key
-from inspect_mrcr.runtime.servers.discovery import find_server, model_names
 from inspect_mrcr.toolbox.analysis.aggregates import range_label
 from inspect_mrcr.toolbox.comparing.sides import read_side
 from inspect_mrcr.toolbox.finding_sets import find_set
@@ -168,6 +168,7 @@ def _bins_within_window(baseline: ModelSpec, wanted: Sequence[Bin]) -> tuple[Bin
 def _run_first_row(start: FirstRun, model: ModelSpec, role: str, folder: str) -> None:
     notify(f"Starting the {role} in {folder}.")
     task = getattr(tasks, start.task)(**start.options, label=role)
+    task.early_stopping.outlives_sigterm = True
     rows = [sample for sample in task.dataset if not start.rows or sample.id in start.rows]
     if not rows:
         raise MrcrError("The other side has no answered row of those lengths. Give other --bins.")
@@ -194,7 +195,7 @@ def _new_start(needles: int | None, bins: Sequence[Bin], data: str | None, set_f
 def _start_like(run: Run, role: str, bins: Sequence[Bin], data: str | None, set_folder: str) -> FirstRun:
     generation, protocol = _settings_to_repeat(run, role), run.settings.measurement.lab_protocol
     options, _ = find_set(run, role, bins or run.selected_bins or run.in_source, data, set_folder)
-    merges = generation.pop("merge_user_turns", False) or provider_of(run.settings.model) in MERGE_USER_TURNS
+    merges = generation.pop("merge_user_turns", False) or provider_of(run.settings.model) in JOINED_BY_API
     if merges and protocol.task == OPENAI_TASK:
         options["merge_user_turns"] = True
     try:

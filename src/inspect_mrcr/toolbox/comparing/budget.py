@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from inspect_mrcr._util.console import duration
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.guard.budget import Meter, TimeMeter
 from inspect_mrcr.options.values import Typed, parse_seconds, parse_size
+from inspect_mrcr.providers.forecast import Forecast
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.forecast import Forecast
-from inspect_mrcr.runtime.meter import Meter, TimeMeter
 from inspect_mrcr.toolbox.comparing.sides import SIDES
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import Spending, address_of, seconds_spent, start_of, top_up_spending

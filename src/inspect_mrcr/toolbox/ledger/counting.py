@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from inspect_mrcr.providers.table import ServerKind
 from inspect_mrcr.rules.bins import Key
-from inspect_mrcr.rules.prompt_cuts import SHARE_OF_OUR_COUNT, Cut, PromptCounts, PromptSize
+from inspect_mrcr.rules.prompt_cuts import counts_at_a_ceiling
 from inspect_mrcr.toolbox.ledger.records import Log, Result, Status
 
 
@@ -69,35 +68,10 @@ def _is_final(result: Result) -> bool:
 
 
 def with_marks_reviewed(results: dict[Key, Result]) -> dict[Key, Result]:
-    """Judges each doubtful cut again by all the run's token counts. It changes marks, and never a score.
-
-    While the run was going, a row could be judged only by those that had come before it.
-    """
-    prompts = {key: prompt for key, result in results.items() if (prompt := _prompt_of(result))}
-    counts = PromptCounts()
-    for prompt in prompts.values():
-        counts.add(prompt)
-    # An overflow with a count was answered all the same. Ollama is asked about each row, which leaves no doubt.
-    overflows = [results[key] for key in prompts if results[key].status is Status.OVERFLOW]
-    server_cuts = any(result.server != ServerKind.OLLAMA for result in overflows)
-
-    reviewed = dict(results)
-    for key, prompt in prompts.items():
-        result = results[key]
-        # A low count with no mark has been explained already, by an exact copy or by the solver.
-        is_low = prompt.counted < SHARE_OF_OUR_COUNT * prompt.tokens
-        may_be_cleared = is_low and result.prompt_cut
-        may_be_marked = server_cuts and not is_low and not result.prompt_cut
-        if result.status is Status.SCORED and (may_be_cleared or may_be_marked):
-            cut = counts.judge(prompt, counts.usual_count(prompt))
-            reviewed[key] = replace(result, prompt_cut=cut is not Cut.NONE)
-    return reviewed
-
-
-def _prompt_of(result: Result) -> PromptSize | None:
-    """None if the row made several requests, since its summary has only their sum."""
-    answers = result.usage
-    if sum(usage.requests for usage in answers) != 1:
-        return None
-    tokens = result.prompt_tokens
-    return PromptSize(tokens, tokens, answers[0].prompt, chat=result.transcript or result.row)
+    """Marks the scored rows whose count of tokens is also that of a prompt of another size. It changes no score."""
+    # A row that made several requests is left out, since its summary has only their sum.
+    single = {key: result.usage[0] for key, result in results.items() if sum(u.requests for u in result.usage) == 1}
+    ceilings = counts_at_a_ceiling((usage.prompt, usage.sent) for usage in single.values())
+    suspects = [key for key, usage in single.items() if usage.prompt in ceilings and usage.prompt < usage.sent]
+    marked = {key: replace(results[key], prompt_cut=True) for key in suspects if results[key].status is Status.SCORED}
+    return results | marked

@@ -6,7 +6,8 @@ from typing import Any
 from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_eval_log_samples
 
 from inspect_mrcr._util.errors import MrcrError, check_format
-from inspect_mrcr.inspect_adapter.log_archive import BULKY_FIELDS, read_summaries
+from inspect_mrcr._util.log_archive import BULKY_FIELDS, read_summaries
+from inspect_mrcr.earlier_releases import joined_turns_unasked
 from inspect_mrcr.log_schema import (
     FORMAT,
     NO_MODEL,
@@ -19,6 +20,7 @@ from inspect_mrcr.log_schema import (
     resume_record_in,
 )
 from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.providers.table import JOINED_BY_API, provider_of
 from inspect_mrcr.rules.answerers import is_another_model
 from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
@@ -104,7 +106,7 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         is_open=header.status == "started",
         record=record,
         typed_data=str(spec.task_args.get("data")),
-        logged_settings=settings_of(header, record, address),
+        logged_settings=settings_of(header, record, address, _joins_turns(header, record, resume, summaries)),
         selections=[Selection.from_json(logged) for logged in resume.selections or [record.selection]],
         to_send=_keys(resume.epochs),
         unanswered=_keys(resume.unanswered),
@@ -119,6 +121,19 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         replaced=[replaced_result(sample) for sample in joined.replaced] if joined else [],
         logged_mean=_logged_mean(header),
     )
+
+
+def _joins_turns(header: EvalLog, record: RunRecord, resume: ResumeRecord, summaries: list[dict[str, Any]]) -> bool:
+    """Whether the opening user messages were joined. Where the API leaves no choice, that is no setting of the run."""
+    model = header.eval.model
+    if record.merge_user_turns or provider_of(model) in JOINED_BY_API:
+        return record.merge_user_turns
+    if resume.joins_turns is not None:
+        return resume.joins_turns
+    if recorded := [each["metadata"]["joined_turns"] for each in summaries if "joined_turns" in each["metadata"]]:
+        return any(recorded)
+    is_unguarded = RECORD_KEY not in (header.eval.metadata or {})  # a task of the user's own
+    return joined_turns_unasked(model, record.protocol, "" if is_unguarded else record.package_version or "")
 
 
 def _logged_mean(header: EvalLog) -> LoggedMean | None:

@@ -9,8 +9,8 @@ from inspect_ai.log import EvalLog, read_eval_log_sample
 from inspect_ai.model import ModelUsage
 
 from inspect_mrcr._util.files import text_sha256
+from inspect_mrcr._util.log_archive import BULKY_FIELDS, was_cancelled
 from inspect_mrcr.earlier_releases import upgrade_summary
-from inspect_mrcr.inspect_adapter.log_archive import BULKY_FIELDS, was_cancelled
 from inspect_mrcr.log_schema import (
     IMPORTED_PROVIDER,
     NOT_OWN,

@@ -2,8 +2,8 @@
 
 from inspect_ai.log import read_eval_log_sample
 
+from inspect_mrcr._util.log_archive import BULKY_FIELDS
 from inspect_mrcr._util.redaction import clean_address
-from inspect_mrcr.inspect_adapter.log_archive import BULKY_FIELDS
 from inspect_mrcr.providers.model_facts import addresses_in_environment, is_hosted_address, same_for_one_server
 from inspect_mrcr.providers.table import (
     ServerKind,
@@ -14,9 +14,9 @@ from inspect_mrcr.providers.table import (
     usual_address,
 )
 from inspect_mrcr.rules.answerers import Answerer, are_the_same, as_name
-from inspect_mrcr.runtime.own_runs import own_run
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.trust.own_runs import own_run
 
 
 def known_answerers(run: Run) -> list[Answerer]:

@@ -15,14 +15,14 @@ TRANSPORT_ARGS = {
     "client_timeout", "timeout", "max_retries", "stream", "streaming", "service_tier", "background", "api_key",
     "api_key_var", "default_headers", "organization", "project", "location", "region", "host", "port", "device",
     "read_timeout", "connect_timeout", "cache_ttl", "explicit_prompt_cache", "responses_api", "prompt_cache_key",
-    "prompt_cache_retention", "max_position_embeddings",
+    "prompt_cache_retention", "max_position_embeddings", "timeout_ms",
 }  # fmt: skip
 _PLAIN_STEPS = ("guarded_generate", "generate", "generate(tool_calls='loop')")
 
 
-def settings_of(header: EvalLog, record: RunRecord, address_in_samples: str | None) -> Settings:
+def settings_of(header: EvalLog, record: RunRecord, address_in_samples: str | None, joins_turns: bool) -> Settings:
     spec = header.eval
-    generation = _generation(header, record)
+    generation = _generation(header, joins_turns)
     protocol = _protocol_name(record, generation)
     address = spec.model_base_url or address_in_samples
     task_version = record.task_version or spec.task_version
@@ -51,12 +51,12 @@ def _protocol_name(record: RunRecord, generation: dict[str, Any]) -> str:
     return f"{protocol.name} (modified)" if protocol.fixed_settings and not is_as_defined else protocol.name
 
 
-def _generation(header: EvalLog, record: RunRecord) -> dict[str, Any]:
+def _generation(header: EvalLog, joins_turns: bool) -> dict[str, Any]:
     if provider_of(header.eval.model) == IMPORTED_PROVIDER:
         return {}  # the task's own would be a claim that nobody has made
     config = header.eval.model_generate_config.merge(header.plan.config)
     generation = config.model_dump(exclude_none=True, exclude=TRANSPORT_CONFIG)
-    if record.merge_user_turns:
+    if joins_turns:
         generation["merge_user_turns"] = True
     if solvers := _solvers(header):
         generation["solver"] = "+".join(solvers)

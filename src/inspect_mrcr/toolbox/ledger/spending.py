@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.providers.prices import Price
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.runtime.timing import busy_seconds
 from inspect_mrcr.toolbox.ledger.records import Result, Settings, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.planning.timing import busy_seconds
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from inspect_ai.log import EvalSampleSummary, read_eval_log_sample
 
 from inspect_mrcr._util.console import notify, progress
-from inspect_mrcr.inspect_adapter.log_archive import BULKY_FIELDS
+from inspect_mrcr._util.log_archive import BULKY_FIELDS
 from inspect_mrcr.log_schema import scores_by_metric
 from inspect_mrcr.rules.conversation import Conversation, question_text
 from inspect_mrcr.rules.grades import GRADES

@@ -10,10 +10,10 @@ from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.data.selection import select
 from inspect_mrcr.rules.bins import Bin
-from inspect_mrcr.runtime.timing import FEWEST_TIMED_ROWS
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, parse_aggregate, range_label
 from inspect_mrcr.toolbox.analysis.allocation import Allocation, PerBin, half_width
 from inspect_mrcr.toolbox.planning.pilot import PilotedForecast
+from inspect_mrcr.toolbox.planning.timing import FEWEST_TIMED_ROWS
 
 
 @dataclass(frozen=True)

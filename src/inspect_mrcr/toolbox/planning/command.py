@@ -9,12 +9,12 @@ import yaml
 
 from inspect_mrcr._util.console import shell_command
 from inspect_mrcr.data.loading import SelectedRows
+from inspect_mrcr.guard.servers.server import ONE_AT_A_TIME
 from inspect_mrcr.options.task_options import DataOptions
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.providers.price_book import Prices
 from inspect_mrcr.providers.table import ServerKind, provider_facts
 from inspect_mrcr.rules.protocols import OPENAI_TASK, PUBLISHED_NEEDLES
-from inspect_mrcr.runtime.servers.server import ONE_AT_A_TIME
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.planning.pilot import PilotedForecast
 

@@ -9,18 +9,18 @@ from statistics import fmean, mode, stdev
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.guard.servers.address import LARGEST_WINDOW
 from inspect_mrcr.providers.caching import Caching
+from inspect_mrcr.providers.forecast import Forecast, Range
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.providers.prices import Price, Tier
 from inspect_mrcr.rules.bins import Bin
-from inspect_mrcr.runtime.forecast import Forecast, Range
-from inspect_mrcr.runtime.servers.address import LARGEST_WINDOW
-from inspect_mrcr.runtime.timing import Period, Timing, Work, fit_overlapping
 from inspect_mrcr.toolbox.analysis.comparison import FLIP
 from inspect_mrcr.toolbox.analysis.run_scores import RunScores
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import start_of
+from inspect_mrcr.toolbox.planning.timing import Period, Timing, Work, fit_overlapping
 
 FEWEST_MEASURED_ROWS, FEWEST_PAIRS = 3, 10
 # The error that is allowed for in a pilot's token ratio.

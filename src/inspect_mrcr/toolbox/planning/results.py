@@ -9,11 +9,11 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.providers.table import provider_facts
-from inspect_mrcr.runtime.timing import FEWEST_TIMED_ROWS
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate
 from inspect_mrcr.toolbox.analysis.allocation import detectable_difference, half_width
 from inspect_mrcr.toolbox.planning.choosing import weights_of
 from inspect_mrcr.toolbox.planning.pilot import PilotedForecast
+from inspect_mrcr.toolbox.planning.timing import FEWEST_TIMED_ROWS
 
 # Beyond this many times the pilot's longest row, a time is only a rough guess.
 FARTHEST_EXTRAPOLATION = 4

@@ -5,16 +5,10 @@ from dataclasses import dataclass
 from inspect_ai.model import ModelCall, ModelOutput
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.data.indexing import Entry
-from inspect_mrcr.providers.reported_usage import counted_prompt_tokens
 from inspect_mrcr.rules.bins import Key
-from inspect_mrcr.rules.prompt_cuts import PromptCounts, PromptSize
-from inspect_mrcr.runtime.received import output_with_ending
-from inspect_mrcr.runtime.retries import CLEARLY_LONGER
-from inspect_mrcr.scoring.classify import Rejection, Reply, classify_response
-from inspect_mrcr.scoring.faults import NO_REPLY, Fault
-from inspect_mrcr.scoring.request_checks import note_count
-from inspect_mrcr.scoring.responses import read_output
+from inspect_mrcr.scoring.endings import CLEARLY_LONGER, classify, output_to_log
+from inspect_mrcr.scoring.faults import DOUBTFUL_OVERFLOW, NO_REPLY, Fault
+from inspect_mrcr.scoring.responses import Rejection, Reply, read_output
 from inspect_mrcr.toolbox.replies.reply_files import FoundReply
 from inspect_mrcr.toolbox.replies.responses import Saved, converter_of
 
@@ -45,40 +39,26 @@ async def result_of_each_row(matched: dict[Key, list[FoundReply]], lengths: dict
     # As in a live run, an overflow is not believed of a row that is clearly shorter than one that was answered.
     longest = max((lengths[row] for (row, _), each in results.items() if _shows_that_it_fitted(each)), default=0)
     for key, each in results.items():
-        if not each.is_answer and longest > CLEARLY_LONGER * lengths[key[0]]:
-            results[key] = await _imported(each.reply, longer_was_answered=True)
+        if isinstance(each.result, ModelOutput) and not each.is_answer and longest > CLEARLY_LONGER * lengths[key[0]]:
+            results[key] = Imported(each.reply, Fault(DOUBTFUL_OVERFLOW, each.result.completion))
     return results
-
-
-def note_counts(results: dict[Key, Imported], entries: list[Entry]) -> None:
-    """As in a live run, the other rows show how the server counts, so that the scorer can tell a cut."""
-    by_id = {entry.id: entry for entry in entries}
-    counts, counted = PromptCounts(), []
-    for (row, _), each in results.items():
-        if isinstance(output := each.result, ModelOutput):
-            tokens = by_id[row].prompt_tokens
-            prompt = PromptSize(tokens, tokens, counted_prompt_tokens(output.usage), by_id[row].chat)
-            counts.add(prompt)
-            counted.append((output, prompt))
-    for output, prompt in counted:
-        note_count(output, prompt, counts)
 
 
 def _shows_that_it_fitted(imported: Imported) -> bool:
     return imported.is_answer and getattr(imported.result, "stop_reason", None) != "content_filter"
 
 
-async def _imported(reply: FoundReply, longer_was_answered: bool = False) -> Imported:
+async def _imported(reply: FoundReply) -> Imported:
     if isinstance(reply.response, ModelOutput | Fault):
         return Imported(reply, reply.response)
-    result = await classified(reply.response or {}, reply.where, longer_was_answered)
+    result = await classified(reply.response or {}, reply.where)
     if isinstance(result, ModelOutput) and not reply.has_usage:
         result.usage = None
     return Imported(reply, result)
 
 
-async def classified(saved: Saved, where: str, longer_was_answered: bool = False) -> ModelOutput | Fault:
-    output: ModelOutput | Exception = RuntimeError()
+async def classified(saved: Saved, where: str) -> ModelOutput | Fault:
+    output = ModelOutput(model="imported")
     response: Reply | Rejection
     if isinstance(saved, Rejection):
         response = saved
@@ -92,5 +72,5 @@ async def classified(saved: Saved, where: str, longer_was_answered: bool = False
         response = read_output(output, ModelCall(request={}, response=saved))
     else:  # it is empty, since `read_replies` refuses any other
         return Fault(NO_REPLY, "nothing")
-    ending = classify_response(response, longer_was_answered)
-    return ending if isinstance(ending, Fault) else output_with_ending("imported", output, response, ending)
+    ending = classify(response)
+    return ending if isinstance(ending, Fault) else output_to_log(output, response, ending)

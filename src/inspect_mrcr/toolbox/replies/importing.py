@@ -15,16 +15,16 @@ import inspect_mrcr.tasks as tasks
 from inspect_mrcr._util.console import notify, printable, progress
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.loading import SelectedRows, rows_for
-from inspect_mrcr.inspect_adapter.attempts import AttemptError
+from inspect_mrcr.guard.installing import current_row
+from inspect_mrcr.guard.requests import RequestError
 from inspect_mrcr.log_schema import FORMAT, IMPORTED_PROVIDER, RESUME_KEY, ResumeRecord, by_row
 from inspect_mrcr.options.task_options import DataOptions
 from inspect_mrcr.options.values import Typed
+from inspect_mrcr.rules.answerers import answerer_in
 from inspect_mrcr.rules.bins import Key
-from inspect_mrcr.runtime.answerers import answerer_in
-from inspect_mrcr.runtime.retries import current_policy
 from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.toolbox.replies.columns import Columns
-from inspect_mrcr.toolbox.replies.endings import Imported, note_counts, result_of_each_row
+from inspect_mrcr.toolbox.replies.endings import Imported, result_of_each_row
 from inspect_mrcr.toolbox.replies.matching import match_replies, refuse_wrong_places
 from inspect_mrcr.toolbox.replies.reply_files import FoundReply, read_replies
 
@@ -61,7 +61,6 @@ def grade_replies(
     if not results:
         raise MrcrError("There is no reply to any selected row. Check --reply-column and the selection.")
     refuse_wrong_places(results, rows.in_source)
-    note_counts(results, rows.entries)
 
     # Rows with no reply stay among those that were wanted, so that the report marks their bins as partial.
     not_in_file = lengths.keys() - {row for row, _ in matched}
@@ -128,10 +127,10 @@ def imported_replies(outputs: _Results) -> Solver:
         imported = outputs.by_key[str(state.sample_id), state.epoch]
         outputs.advance(1)
         if isinstance(imported.result, Fault):
-            raise AttemptError(f"{imported.result.kind.name}. The file says: {imported.result.said}")
+            raise RequestError(f"{imported.result.kind.name}. The file says: {imported.result.said}")
         state.output = imported.result
-        if isinstance(imported.reply.response, dict) and (policy := current_policy()):
-            policy.on_answerer(answerer_in(imported.reply.response), state.output)
+        if isinstance(imported.reply.response, dict) and (row := current_row.get()):
+            row.answerer = answerer_in(imported.reply.response)
         if state.output.usage:
             state.metadata["imported_usage"] = state.output.usage.model_dump(exclude_none=True)
         if imported.reply.seconds is not None:

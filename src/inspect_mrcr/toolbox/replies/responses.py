@@ -7,13 +7,11 @@ from inspect_ai.model import (
     ModelUsage,
     model_output_from_anthropic,
     model_output_from_google,
-    model_output_from_openai,
-    model_output_from_openai_responses,
 )
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.providers.dialects import Json, in_openai_form
-from inspect_mrcr.scoring.classify import Rejection
+from inspect_mrcr.providers.dialects import Json, chat_output, responses_output
+from inspect_mrcr.scoring.responses import Rejection
 
 Saved = Json | Rejection
 """An API's response, or its error."""
@@ -31,11 +29,11 @@ def as_chat_completion(text: str, finish_reason: str | None, usage: Json | None 
 
 def converter_of(body: Json) -> Callable[[Json], Awaitable[ModelOutput]] | None:
     if isinstance(choices := body.get("choices"), list):
-        return _from_chat if all(map(_is_known_choice, choices)) else None
+        return chat_output if all(map(_is_known_choice, choices)) else None
     if "stopReason" in body and isinstance(body.get("output"), dict):
         return _from_converse
     if body.get("object") == "response":
-        return _from_responses_api
+        return responses_output
     if body.get("type") == "message":
         return _from_anthropic
     if body.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
@@ -50,16 +48,6 @@ def _is_known_choice(choice: object) -> bool:
     return bool(choice.keys() & {"message", "text"}) or choice.keys() <= {"index", "finish_reason", "logprobs"}
 
 
-# Each client builds its objects without validating them, so that a server's own finish reason gets through.
-async def _from_chat(body: Json) -> ModelOutput:
-    from openai.types.chat import ChatCompletion
-
-    # The older completions endpoint has `text` in place of a message.
-    choices = [{"message": {"role": "assistant", "content": choice.get("text")}} | choice for choice in body["choices"]]
-    completion: Json = in_openai_form({"model": "", **body, "choices": choices})
-    return await model_output_from_openai(ChatCompletion.construct(**completion))
-
-
 async def _from_converse(body: Json) -> ModelOutput:
     """Bedrock's own form, for which Inspect has no converter."""
     blocks = body["output"]["message"]["content"]
@@ -67,7 +55,7 @@ async def _from_converse(body: Json) -> ModelOutput:
     completion = as_chat_completion("".join(block.get("text", "") for block in blocks), body["stopReason"])
     if reasoning := "".join(thought.get("text", "") for thought in thoughts):
         completion["choices"][0]["message"]["reasoning_content"] = reasoning
-    output = await _from_chat(completion)
+    output = await chat_output(completion)
     if usage := body.get("usage"):
         output.usage = ModelUsage(
             input_tokens=usage.get("inputTokens") or 0,
@@ -77,18 +65,6 @@ async def _from_converse(body: Json) -> ModelOutput:
             total_tokens=usage.get("totalTokens") or 0,
         )
     return output
-
-
-async def _from_responses_api(body: Json) -> ModelOutput:
-    from openai.types.responses import Response
-
-    # NeMo Gym passes on the usage of the chat completion behind it.
-    if (usage := body.get("usage")) and "prompt_tokens" in usage:
-        renamed = {
-            name.replace("prompt_", "input_").replace("completion_", "output_"): count for name, count in usage.items()
-        }
-        body = body | {"usage": renamed}
-    return await model_output_from_openai_responses(Response.construct(**body))
 
 
 async def _from_anthropic(body: Json) -> ModelOutput:

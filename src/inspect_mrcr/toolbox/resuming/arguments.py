@@ -21,13 +21,13 @@ from inspect_mrcr._util.redaction import (
     is_incomplete,
     is_secret,
 )
+from inspect_mrcr.batches.opening import refuse_batches_on
+from inspect_mrcr.guard.servers.address import ADDRESS_ACCOUNT, only_the_servers_key
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.providers.table import account_of
-from inspect_mrcr.runtime.batches import refuse_batches_on
-from inspect_mrcr.runtime.demands import has_default_solver, registered_solvers, solver_file
-from inspect_mrcr.runtime.servers.address import ADDRESS_ACCOUNT, only_the_servers_key
 from inspect_mrcr.toolbox.ledger.settings import TRANSPORT_ARGS
 from inspect_mrcr.toolbox.resuming.widening import WIDENING
+from inspect_mrcr.trust.demands import has_default_solver, registered_solvers, solver_file
 
 SENDING = ("batch_tokens", "chats_ahead")
 LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")

@@ -8,11 +8,10 @@ from typing import Any
 from inspect_ai.log import EvalError, EvalLog, EvalSample, EvalSpec, read_eval_log, recompute_metrics
 from inspect_ai.model import ModelUsage
 
+from inspect_mrcr._util.log_archive import read_summaries
 from inspect_mrcr._util.redaction import has_hidden_part
 from inspect_mrcr.data.run_record import shares_by_bin
-from inspect_mrcr.inspect_adapter.joined_log import SampleCopy
-from inspect_mrcr.inspect_adapter.log_archive import read_summaries
-from inspect_mrcr.inspect_adapter.running_eval import join_recomputed_tables, tag_unscored
+from inspect_mrcr.earlier_releases import without_count_of_unscored
 from inspect_mrcr.log_schema import (
     FORMAT,
     OUTCOME_SCORER,
@@ -28,6 +27,7 @@ from inspect_mrcr.rules.usage import Usage
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.samples import bare_name, replaced_sample
 from inspect_mrcr.toolbox.resuming.arguments import LIMITS
+from inspect_mrcr.toolbox.resuming.joined_log import SampleCopy
 from inspect_mrcr.toolbox.resuming.parts import Part
 from inspect_mrcr.toolbox.resuming.run_source import latest_header, likely_folders_of, with_data_as_typed
 
@@ -170,7 +170,6 @@ def _add_results(header: EvalLog, part: Part, samples: list[SampleCopy]) -> None
     header.total_samples = len(part.results)
     if header.results:
         header.results.total_samples = len(part.results)
-        join_recomputed_tables(header.results, header.eval.config)
 
 
 def _recompute(log: EvalLog, part: Part, samples: list[SampleCopy]) -> None:
@@ -195,7 +194,7 @@ def _add_status(header: EvalLog, part: Part) -> None:
     header.status = "error" if lacking else "success"
     header.error = _error(f"Rows with no result: {len(lacking):,}. `mrcr resume` runs them.") if lacking else None
     header.invalidated = not run.rows_with(Status.INVALIDATED).isdisjoint(rows)
-    tag_unscored(header.eval, len(rows - run.rows_with(Status.SCORED)))
+    header.eval.tags = without_count_of_unscored(header.eval.tags)
 
 
 def _add_history(header: EvalLog, part: Part) -> None:

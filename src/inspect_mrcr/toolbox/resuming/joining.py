@@ -12,11 +12,11 @@ from inspect_ai.log import write_log_dir_manifest
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.inspect_adapter.joined_log import write_joined_log
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.places import MENDED, folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.joined_contents import joined_header, joined_samples
+from inspect_mrcr.toolbox.resuming.joined_log import write_joined_log
 from inspect_mrcr.toolbox.resuming.locks import Locks
 from inspect_mrcr.toolbox.resuming.own_files import stem_of
 from inspect_mrcr.toolbox.resuming.parts import Part, parts_to_join

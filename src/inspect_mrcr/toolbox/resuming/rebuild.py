@@ -9,8 +9,10 @@ from inspect_ai.log import EvalLog, EvalSpec
 from inspect_ai.scorer import Scorer
 
 import inspect_mrcr.tasks as tasks
+from inspect_mrcr.batches.record import uncollected_batches
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.selection import draw, out_of_range
+from inspect_mrcr.guard.watch import RunWatch
 from inspect_mrcr.log_schema import (
     FORMAT,
     OUTCOME_SCORER,
@@ -22,8 +24,6 @@ from inspect_mrcr.log_schema import (
 )
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.bins import Key
-from inspect_mrcr.runtime.batch_record import uncollected_batches
-from inspect_mrcr.runtime.watch import RunWatch
 from inspect_mrcr.toolbox.ledger.records import Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.samples import score_names
@@ -122,6 +122,8 @@ def rerun_of(
         expects=[] if changes.force else known_answerers(run),
         selections=[selection.as_json() for selection in selections],
     )
+    if run.keys_with(Status.SCORED, Status.UNGRADED):
+        resume.joins_turns = "merge_user_turns" in run.settings.generation
     if top_up:
         resume.top_up_pool, resume.top_up_against = top_up.pool, top_up.against
     # The data's names stay the run's, since a moved copy may have been recognised by its hash alone.
@@ -133,6 +135,7 @@ def rerun_of(
     task.metadata[RESUME_KEY] = resume.logged()
     watch = cast(RunWatch, task.early_stopping)
     watch.buys_lost_batches, watch.other_log_folders = changes.force, folders_of(run)
+    watch.outlives_sigterm = True
 
     facts = [f"Data: {source.options['data'] or record.dataset}"]
     model = model_spec(header, source.address, changes, facts)

@@ -10,12 +10,10 @@ from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import replacing
-from inspect_mrcr.inspect_adapter.joined_log import recover_killed
-from inspect_mrcr.inspect_adapter.log_archive import mend_archive
+from inspect_mrcr._util.log_archive import mend_archive
+from inspect_mrcr.batches.record import FOLDER, read_records
 from inspect_mrcr.outcome_scorer import mrcr_outcome
 from inspect_mrcr.providers.table import provider_facts
-from inspect_mrcr.runtime.batch_record import FOLDER, read_records
-from inspect_mrcr.runtime.own_runs import is_running
 from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import runs_called
@@ -30,7 +28,9 @@ from inspect_mrcr.toolbox.ledger.places import (
 from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.resuming.joined_log import recover_killed
 from inspect_mrcr.toolbox.resuming.own_files import GRADED, folders_of, home_of
+from inspect_mrcr.trust.own_runs import is_running
 
 
 class LogRecovery:

@@ -14,12 +14,12 @@ from inspect_mrcr.log_schema import TASK_VERSION
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import PROTOCOLS
-from inspect_mrcr.runtime.demands import demands_of
-from inspect_mrcr.runtime.own_runs import is_trusted, own_run
 from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import whole_address
 from inspect_mrcr.toolbox.resuming.arguments import Changes
+from inspect_mrcr.trust.demands import demands_of
+from inspect_mrcr.trust.own_runs import is_trusted, own_run
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,8 @@ from inspect_ai.log import EvalLog, EvalSpec
 from inspect_ai.util import DisplayType
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.inspect_adapter.running_eval import side_by_side
 from inspect_mrcr.log_schema import RESUME_KEY
-from inspect_mrcr.runtime.own_runs import mark_as_dead
-from inspect_mrcr.scoring.faults import Fault
+from inspect_mrcr.scoring.faults import LOST_BATCH, Fault
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.places import find_logs
 from inspect_mrcr.toolbox.ledger.records import Log
@@ -22,6 +20,8 @@ from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import share_a_server
 from inspect_mrcr.toolbox.resuming.own_files import home_of
 from inspect_mrcr.toolbox.resuming.rebuild import Rerun
+from inspect_mrcr.toolbox.resuming.side_by_side import file_recorder, side_by_side
+from inspect_mrcr.trust.own_runs import mark_as_dead
 
 
 class Sent(NamedTuple):
@@ -35,7 +35,7 @@ class Sent(NamedTuple):
 
 def can_go_together(one: Run, other: Run) -> bool:
     """Two runs on one server would only spoil each other's cache."""
-    return not (one.task_ids & other.task_ids or share_a_server(one, other))
+    return not (one.task_ids & other.task_ids or share_a_server(one, other)) and bool(file_recorder())
 
 
 def send(reruns: Sequence[Rerun], display: DisplayType | None = None) -> list[Sent]:
@@ -78,15 +78,17 @@ def _with_its_model(rerun: Rerun) -> Task:
 
 
 def _sent(rerun: Rerun, written: list[Log], was_interrupted: bool) -> Sent:
-    run, watch = rerun.run, rerun.watch
+    run, live = rerun.run, rerun.watch.last_run
     own = [log for log in written if run.logs[0].task_id in log.continues]
     if unfinished := next((log for log in own if log.is_open), None):
         mark_as_dead(unfinished.eval_id)
         raise MrcrError(f"Inspect could not finish its log in {home_of(run)}. Free some space, and run this again.")
-    refusal = watch.lost_batch
-    if watch.model_change:
+    if not live:
+        return Sent(own, was_interrupted)
+    refusal = next((fault.message for fault in live.faults.values() if fault.kind is LOST_BATCH), None)
+    if change := live.guard.answerers.change:
         refusal = (
-            f"Stopped {run.name}. {watch.model_change} None of the new model's replies count. Serve the earlier model "
+            f"Stopped {run.name}. {change} None of the new model's replies count. Serve the earlier model "
             "again, or start a new run. If they are the same model, or you want the two in one score, add --force."
         )
-    return Sent(own, was_interrupted, watch.outage, refusal)
+    return Sent(own, was_interrupted, live.guard.outage.lasting_fault, refusal)

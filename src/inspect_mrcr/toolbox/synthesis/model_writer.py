@@ -17,11 +17,10 @@ from inspect_mrcr._util.console import notify, progress
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import cache_folder, if_it_was_killed, lock_at, text_sha256, writing_errors
 from inspect_mrcr._util.tables import read_records
+from inspect_mrcr.guard.solver import guarded
 from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.rules.conversation import ASK
 from inspect_mrcr.rules.outcomes import Ending
-from inspect_mrcr.runtime.request_history import RequestHistory
-from inspect_mrcr.runtime.retries import RetryPolicy, applying
 from inspect_mrcr.scoring.faults import BROKEN_OFF
 from inspect_mrcr.toolbox.synthesis.builtin_writer import all_keys
 from inspect_mrcr.toolbox.synthesis.material import fingerprint
@@ -158,15 +157,14 @@ class ModelWriter:
 
     async def _call(self, model: Model, slot: Slot) -> dict[str, Any]:
         key, nth = slot
-        policy = RetryPolicy(model, RequestHistory(notify))
-        try:
-            with applying(policy):
+        with guarded(model) as row:
+            try:
                 output = await model.generate(ASK + key)
-            text, dropped = output.completion, _DROPPED.get((output.metadata or {})[ENDING_KEY])
-        except Exception:
-            if not (policy.last_fault and policy.last_fault.kind is BROKEN_OFF):
-                raise
-            text, dropped = "", "broken off"
+                text, dropped = output.completion, _DROPPED.get((output.metadata or {})[ENDING_KEY])
+            except Exception:
+                if not (row.fault and row.fault.kind is BROKEN_OFF):
+                    raise
+                text, dropped = "", "broken off"
         if not dropped and not text.strip():
             dropped = "empty"
         return {

@@ -1,0 +1,1 @@
+"""`--batch`. Only a run with that flag imports `batcher.py`, which needs private names of Inspect."""

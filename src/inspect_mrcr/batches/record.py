@@ -1,0 +1,102 @@
+"""The batches that a run has sent, in a file beside its log, so that a later process can collect them."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from fsspec.core import url_to_fs
+from inspect_ai.log import list_eval_logs
+from pydantic import BaseModel
+
+from inspect_mrcr._util.errors import MrcrError, check_format
+from inspect_mrcr._util.files import replacing_anywhere
+from inspect_mrcr._util.log_archive import read_summaries, was_cancelled
+from inspect_mrcr.trust.own_runs import own_run
+
+FORMAT = 1
+FOLDER = "mrcr-batches"
+
+
+class SentRequest(NamedTuple):
+    row: str
+    epoch: int
+    fingerprint: str
+    """A hash of what it asked, and the endpoint if the provider has several."""
+
+
+class SentBatch(BaseModel):
+    id: str | None = None
+    """The provider's. A batch is recorded before it is sent, so one that was stopped on its way has none."""
+    sent_at: datetime
+    requests: dict[str, SentRequest]
+    """By their ids in the batch."""
+
+
+class BatchRecord(BaseModel):
+    format: int
+    batches: list[SentBatch] = []
+    given_up: list[str] = []
+    """The requests, of this log or an earlier one, that the provider failed or that `--force` left behind."""
+
+    def write(self, location: str) -> None:
+        with replacing_anywhere(location) as scratch:
+            scratch.write_text(self.model_dump_json(), encoding="utf-8")
+
+
+def record_location(log_folder: str, task_id: str, eval_id: str) -> str:
+    """A retry keeps the task's id."""
+    return f"{log_folder}/{FOLDER}/{task_id}-{eval_id}.json"
+
+
+def read_records(log_folders: Iterable[str], task_ids: Collection[str] | None = None) -> list[BatchRecord]:
+    """With no task ids, those of every run. A run's may be where it first logged to, as after `eval-retry`."""
+    records = {name: record for folder in log_folders for name, record in _records_in(folder, task_ids)}
+    for folder in {folder for task_id in task_ids or () for folder in own_run(task_id).log_folders}:
+        with suppress(Exception):  # a bucket that the logs were copied from may be out of reach
+            records = dict(_records_in(folder, task_ids)) | records
+    return list(records.values())
+
+
+def _records_in(log_folder: str, task_ids: Collection[str] | None) -> Iterator[tuple[str, BatchRecord]]:
+    system, path = url_to_fs(f"{log_folder}/{FOLDER}")
+    system.invalidate_cache()
+    for file in system.ls(path, detail=False) if system.exists(path) else []:
+        name = file.rpartition("/")[2]
+        if name.endswith(".json") and (task_ids is None or name.startswith(tuple(task_ids))):
+            yield name, _parsed(system.cat_file(file), f"{log_folder}/{FOLDER}/{name}")
+
+
+def _parsed(content: bytes, location: str) -> BatchRecord:
+    try:
+        check_format(json.loads(content)["format"], FORMAT, location)
+        return BatchRecord.model_validate_json(content)
+    except (ValueError, KeyError, TypeError) as error:
+        raise MrcrError(
+            f"{location} is damaged, so the batches that it lists can't be collected. Restore it, or else delete it "
+            "and run `mrcr resume LOGS --force` to buy their rows again."
+        ) from error
+
+
+def uncollected_batches(log_folders: Collection[str], task_ids: Collection[str]) -> list[SentBatch]:
+    """Oldest first, each with only the requests that may have a result which no log has."""
+    records = read_records(log_folders, task_ids)
+    batches = sorted((batch for record in records for batch in record.batches), key=lambda batch: batch.sent_at)
+    if not batches:
+        return []
+    settled = {*_logged_requests(log_folders, task_ids), *(each for record in records for each in record.given_up)}
+    for batch in batches:
+        batch.requests = {name: request for name, request in batch.requests.items() if name not in settled}
+    return [batch for batch in batches if batch.requests]
+
+
+def _logged_requests(log_folders: Iterable[str], task_ids: Collection[str]) -> Iterator[str]:
+    logs = [log.name for folder in log_folders for log in list_eval_logs(folder, recursive=False)]
+    for location in logs:
+        if not any(task_id in location for task_id in task_ids):
+            continue
+        with suppress(Exception):  # the rows of a damaged log are collected again, which is free
+            for summary in read_summaries(location.removeprefix("file://")):
+                if not was_cancelled(summary):
+                    yield from summary["metadata"].get("batch_requests", [])

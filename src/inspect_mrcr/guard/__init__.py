@@ -1,0 +1,1 @@
+"""What a live request passes through, and what watches over a run. Start with `wrapper.py`."""

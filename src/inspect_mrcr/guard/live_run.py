@@ -1,0 +1,177 @@
+"""A run that is under way: when each row starts, what is written on its sample, and when the run must stop."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from inspect_ai.model import ChatMessage, ChatMessageUser, GenerateConfig
+from inspect_ai.solver import TaskState
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.guard.budget import BUDGET_SPENT
+from inspect_mrcr.guard.caching import Reuse
+from inspect_mrcr.guard.installing import current_row
+from inspect_mrcr.guard.outage import NO_ANSWER
+from inspect_mrcr.guard.progress import Progress
+from inspect_mrcr.guard.records import record_row, record_usage
+from inspect_mrcr.guard.turns import ChatQueue, wait_for_idle_moment, wait_for_server
+from inspect_mrcr.guard.warnings import SetUpWarnings
+from inspect_mrcr.guard.wrapper import Guard, Row
+from inspect_mrcr.log_schema import RETRY_KEY, ResumeRecord
+from inspect_mrcr.metrics import rows_lost_so_far
+from inspect_mrcr.options.task_options import RunOptions
+from inspect_mrcr.rules.bins import Bin, Key
+from inspect_mrcr.scoring.faults import Fault
+
+if TYPE_CHECKING:
+    from inspect_mrcr.batches.sending import Batches
+
+# Rows are taken from each bin in turn, so if the first eight fail alike, length is not the cause.
+FIRST_ROWS = 8
+# The other rows of a resume wait this long for its first, so that another model is paid for only one.
+FIRST_ROW_SECONDS = 60
+# Where Inspect's adaptive concurrency starts.
+USUAL_CONNECTIONS = 20
+LONG_ROW_TOKENS = 16_384
+GO_ON = "Fix the cause, and `mrcr resume LOGS` runs only the rows that have no result."
+REPLACED = (
+    "The task's `{}` was replaced, so nothing was sent. Leave it in place, or write a Task of your own with "
+    "mrcr_samples()."
+)
+
+
+def connections_of(guard: Guard, config: GenerateConfig) -> int:
+    return config.max_connections or (1 if guard.lookup.server.takes_one_at_a_time else USUAL_CONNECTIONS)
+
+
+@dataclass
+class LiveRun:
+    guard: Guard
+    config: GenerateConfig
+    options: RunOptions
+    entries: dict[str, Entry]
+    """The rows that it has to send, in their order."""
+    repeated: set[str]
+    """Those whose chat is sent again soon enough to be cached."""
+    row_metadata: dict[Bin, dict[str, Any]]
+    resume: ResumeRecord | None
+    batches: "Batches | None"
+    progress: Progress
+    warnings: SetUpWarnings
+    end: Callable[[], None]
+    faults: dict[str, Fault] = field(default_factory=dict)
+    lost: set[str] = field(default_factory=set)
+    """The rows that have ended with no score."""
+    _row_ends: dict[Key, ExitStack] = field(default_factory=dict)
+    _first_row_ended: anyio.Event | None = None
+    _fatal_fault: Fault | None = None
+
+    def __post_init__(self) -> None:
+        self._questions = Counter(entry.chat for entry in self.entries.values())
+        has_one_chat_open = self.options.chats_ahead == 0 and len(self._questions) < len(self.entries)
+        self._chats = ChatQueue(most_open=1 if has_one_chat_open else connections_of(self.guard, self.config))
+
+    @property
+    def stop_reason(self) -> str | None:
+        if self.guard.meter.has_refused:
+            return BUDGET_SPENT
+        if self.guard.answerers.change:
+            return self.guard.answerers.change
+        if fault := self._fatal_fault:
+            go_on = "" if fault.kind.needs_new_run else f"\n{GO_ON}"
+            return f"Stopped, because every row would fail. {fault.message}{go_on}"
+        if self.guard.outage.is_proven and (fault := self.guard.outage.lasting_fault):
+            return f"Stopped, because {NO_ANSWER}. {fault.message}\n{GO_ON}"
+        return None
+
+    async def admit(self, key: Key) -> bool:
+        """Waits for the row's turn, and makes it the current one. False if the run has stopped meanwhile."""
+        entry = self.entries[key[0]]
+        row = Row(self.guard, entry.prompt_tokens, entry.answer_tokens)
+        with ExitStack() as row_end:
+            if not self.stop_reason:
+                await self._wait_for_turn(row, entry, key, row_end)
+            if self.stop_reason:
+                return False
+            self._row_ends[key] = row_end.pop_all()
+        current_row.set(row)
+        rows_lost_so_far.set(self.lost)
+        return True
+
+    async def _wait_for_turn(self, row: Row, entry: Entry, key: Key, row_end: ExitStack) -> None:
+        if self.batches:
+            await self.batches.wait_for_result(row, entry, key, row_end)
+        elif self.guard.answerers.expected:
+            await self._let_first_row_go_alone(row_end)
+        if entry.id in self.repeated:
+            await self._chats.wait(entry.chat, row_end)
+            row.reuse = Reuse(entry, self._questions[entry.chat] > 1, expects_hit=entry.chat in self._chats.cached)
+        if self.guard.lookup.server.takes_one_at_a_time and not self.config.max_connections:
+            await wait_for_server(self.guard.model, row_end)
+        if entry.prompt_tokens > LONG_ROW_TOKENS:
+            await wait_for_idle_moment()
+
+    async def _let_first_row_go_alone(self, row_end: ExitStack) -> None:
+        if self._first_row_ended is None:
+            self._first_row_ended = anyio.Event()
+            row_end.callback(self._first_row_ended.set)
+            return
+        with anyio.move_on_after(FIRST_ROW_SECONDS):
+            await self._first_row_ended.wait()
+        self._first_row_ended.set()
+
+    def finish(self, row: Row, state: TaskState) -> None:
+        entry, key = self.entries[str(state.sample_id)], (str(state.sample_id), state.epoch)
+        with self._row_ends.pop(key):
+            record_row(row, state)
+            record_usage(row, state)
+            for call in row.failing.values():
+                self.guard.outage.note_given_up(call.faults)
+            if self.batches:
+                state.metadata["batch_requests"] = self.batches.collected.pop(key, [])
+            if row.fault:
+                self._note_failure(entry.id, row.fault)
+            else:
+                self._chats.cached.add(entry.chat)
+            self.progress.note_end(entry)
+
+    def _note_failure(self, row: str, fault: Fault) -> None:
+        self.faults[row] = fault
+        self.lost.add(row)
+        if not fault.is_cancellation:
+            self.guard.warn(f"Rows are failing. {fault.kind.cure if fault.kind.needs_new_run else GO_ON}")
+        first_faults = [self.faults.get(first) for first in list(self.entries)[:FIRST_ROWS]]
+        alike = sum(bool(each and each.kind is fault.kind) for each in first_faults)
+        all_fail_alike = alike == FIRST_ROWS and not (self.guard.longest_answered or fault.kind.depends_on_length)
+        if fault.kind.hits_every_row or all_fail_alike:
+            self._fatal_fault = fault
+
+
+# One task object may serve several models at once. A sample inherits the context of its own run.
+current_run: ContextVar[LiveRun | None] = ContextVar("mrcr_run", default=None)
+
+
+def start_row(state: TaskState, messages: list[ChatMessage]) -> None:
+    """Writes on the sample what the scorer and the metrics need."""
+    run, row = current_run.get(), current_row.get()
+    if not (run and row):
+        raise MrcrError(REPLACED.format("early_stopping"))
+    row.note_conversation(messages)
+    state.metadata |= run.row_metadata[run.entries[str(state.sample_id)].bin]
+    state.metadata[RETRY_KEY] = True
+
+
+async def finish_row(state: TaskState) -> None:
+    """The task's `cleanup`, which Inspect calls however a row ends."""
+    state.metadata.pop(RETRY_KEY, None)
+    run, row = current_run.get(), current_row.get()
+    if not (run and row):
+        return
+    run.finish(row, state)
+    if run.options.slim_log and not state.output.empty:  # the model's event in the log still has the whole prompt
+        state.messages = [ChatMessageUser(content=state.input_text), state.output.message]

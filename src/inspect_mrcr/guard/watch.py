@@ -1,0 +1,226 @@
+"""Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from inspect_ai import Task
+from inspect_ai.dataset import Sample
+from inspect_ai.log import EvalLog, EvalSpec
+from inspect_ai.model import Model, get_model
+from inspect_ai.scorer import SampleScore
+from inspect_ai.util import EarlyStop
+
+from inspect_mrcr._util.errors import MrcrError, in_locale
+from inspect_mrcr._util.redaction import clean_address
+from inspect_mrcr.data.loading import SelectedRows
+from inspect_mrcr.data.run_record import shares_by_bin
+from inspect_mrcr.dataset import chat_messages
+from inspect_mrcr.guard import optional
+from inspect_mrcr.guard.budget import Meter
+from inspect_mrcr.guard.installing import current_row, installed_on
+from inspect_mrcr.guard.live_run import REPLACED, LiveRun, connections_of, current_run, finish_row
+from inspect_mrcr.guard.progress import Progress
+from inspect_mrcr.guard.stopping import call_when_run_ends, close_logs_on_sigterm
+from inspect_mrcr.guard.warnings import SetUpWarnings
+from inspect_mrcr.guard.wrapper import Guard
+from inspect_mrcr.log_schema import (
+    IMPORTED_PROVIDER,
+    NO_MODEL,
+    RECORD_KEY,
+    SCORER,
+    ResumeRecord,
+    RunRecord,
+    SampleMetadata,
+    resume_record_in,
+)
+from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.options.task_options import RunOptions
+from inspect_mrcr.options.typed_paths import Guess, likely_folders
+from inspect_mrcr.providers.model_facts import address_from_environment, advertised_window
+from inspect_mrcr.providers.table import JOINED_BY_INSPECT, provider_of
+from inspect_mrcr.rules.answerers import Answerer
+from inspect_mrcr.scoring.faults import Fault
+from inspect_mrcr.trust.demands import remember_as_own
+from inspect_mrcr.trust.own_runs import mark_as_running
+
+if TYPE_CHECKING:
+    from inspect_mrcr.batches.sending import Batches
+
+_NO_MODEL = "No model was given: add one such as --model openai/gpt-5.4, or mrcr/oracle for a trial."
+_NO_RECORD = (
+    "The task's `metadata` was replaced, so the log would not say what was run. Add to it, as in "
+    "task_with(task, metadata=task.metadata | yours)."
+)
+_DATA_CHANGED = (
+    "The data has changed since the log that is being resumed was written, so their rows can't be mixed. "
+    "Give the earlier data to `mrcr resume LOGS -T data=`, or start a new run."
+    " If this repeats a run with --run-config, delete `metadata` from that file."
+)
+_OTHER_OPTIONS = (
+    "The log would record another run's label or rows, since that run's metadata came with the config. "
+    "Delete `metadata` from the file that you gave --run-config, and give a new --log-dir."
+)
+
+
+class RunWatch:
+    """A command that starts a run, such as `mrcr resume`, steers it through the public attributes."""
+
+    def __init__(self, task: Task, rows: SelectedRows, options: RunOptions, guess: Guess | None) -> None:
+        self._task, self._own_solver = task, task.solver
+        self._rows, self._options, self._guess = rows, options, guess
+        self._entries = {entry.id: entry for entry in rows.entries}
+        self.meter: Meter | None = None
+        self.outage: Fault | None = None
+        """The fault of a server that is known to be down."""
+        self.on_warning: Callable[[str], None] = lambda message: None
+        """It is given each warning, since a command may hide Inspect's display."""
+        self.other_log_folders: list[str] = []
+        """Where the run's earlier logs are, and so the records of its batches."""
+        self.buys_lost_batches = False
+        self.outlives_sigterm = False
+        self.last_run: LiveRun | None = None
+
+    async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
+        spec, model = task, get_model()
+        record, resume = self._checked_records(spec, samples)
+        entries = {str(sample.id): self._entries[str(sample.id)] for sample in samples}
+        requests = [entry for row, entry in entries.items() for _ in (resume.epochs[row] if resume else range(epochs))]
+
+        run_end = ExitStack()
+        call_when_run_ends(run_end.close)
+        close_logs_on_sigterm(self.outlives_sigterm)
+        run_end.callback(mark_as_running(spec.eval_id))
+        run_end.enter_context(installed_on(model))
+        guard = await self._guard_for(model, resume)
+        batches = await self._open_batches(spec, guard, resume) if spec.model_generate_config.batch else None
+        # Only its log's header lists the steps of another solver, which a resume must know to be the user's own.
+        header = await optional.header_of(spec) if batches or self._has_another_solver(spec) else None
+        remember_as_own(header or EvalLog(eval=spec), model, likely_folders(self._guess))
+
+        # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
+        rows_ahead = min(self._options.chats_ahead, connections_of(guard, spec.model_generate_config) - 1)
+        has_epochs_together = epochs > 1 and optional.start_epochs_together(rows_ahead, run_end)
+        sendings = Counter(entry.chat for entry in (requests if has_epochs_together else entries.values()))
+        repeated = set() if batches else {row for row, entry in entries.items() if sendings[entry.chat] > 1}
+
+        # An import also selects the rows to which its file had no reply.
+        row_metadata = shares_by_bin(record, {*entries, *(resume.unanswered if resume else ())})
+        if address := address_from_environment(model):
+            row_metadata = {bin: each | {"address": clean_address(address)} for bin, each in row_metadata.items()}
+        # A solver may shorten the rows, and then their length says nothing of whether they fit.
+        is_sent_whole = not spec.solver and provider_of(spec.model) != IMPORTED_PROVIDER
+        window = (guard.lookup.server.window or advertised_window(spec.model)) if is_sent_whole else None
+        progress = Progress(spec, requests, window)
+        if not resume or resume.joined:  # `mrcr resume` has its own forecast, and an import sends nothing
+            progress.announce_size(model, self._rows.options.protocol, guard.lookup.server.window, bool(batches))
+        warnings = SetUpWarnings(guard)
+        warnings.at_start(list(entries.values()), window)
+
+        self.last_run = LiveRun(
+            guard=guard,
+            config=spec.model_generate_config,
+            options=self._options,
+            entries=entries,
+            repeated=repeated,
+            row_metadata=row_metadata,
+            resume=resume,
+            batches=batches,
+            progress=progress,
+            warnings=warnings,
+            end=run_end.close,
+        )
+        current_run.set(self.last_run)
+        return "mrcr"
+
+    def _checked_records(self, spec: EvalSpec, samples: list[Sample]) -> tuple[RunRecord, ResumeRecord | None]:
+        """Stops a run that would not be what its log says."""
+        if self._guess:
+            self._guess.confirm()
+        if spec.model == NO_MODEL:
+            raise MrcrError(_NO_MODEL)
+        if spec.config.log_samples is False:
+            raise MrcrError("With --no-log-samples, no reply would be kept. For a small log, give -T slim_log=true.")
+        if RECORD_KEY not in (spec.metadata or {}):
+            raise MrcrError(_NO_RECORD)
+        if self._task.cleanup is not finish_row:
+            raise MrcrError(REPLACED.format("cleanup"))
+        answers = {row: entry.answer for row, entry in self._entries.items()}
+        if any(answers.get(str(sample.id)) != sample.target for sample in samples):
+            raise MrcrError(REPLACED.format("dataset"))
+
+        # `eval-retry`, and a config from `inspect log export-config`, carry the first log's metadata over.
+        record, resume = RunRecord(**(spec.metadata or {})[RECORD_KEY]), resume_record_in(spec.metadata, spec.task_id)
+        rows, options = self._rows, self._options
+        if record.sha256 != rows.store.provenance.sha256:
+            raise MrcrError(_DATA_CHANGED)
+        own = (rows.needles, rows.options.protocol.name, rows.options.selection, options.label)
+        logged = (record.needles, record.protocol, Selection.from_json(record.selection), record.label)
+        if not resume and (own != logged or options.merge_user_turns != record.merge_user_turns):
+            raise MrcrError(_OTHER_OPTIONS)
+        return record, resume
+
+    async def _guard_for(self, model: Model, resume: ResumeRecord | None) -> Guard:
+        guard = Guard(model, self.on_warning)
+        guard.meter = self.meter or guard.meter
+        guard.outage.lasting_fault = self.outage
+        if self._options.merge_user_turns:
+            guard.learnt["joins_turns"] = True
+        if resume and resume.joins_turns is not None:
+            guard.learnt.setdefault("joins_turns", resume.joins_turns)
+        server = await guard.lookup.before_request()
+        guard.answerers.expected = resume.expects if resume else []
+        guard.answerers.check(Answerer(loaded_model=server.loaded))
+        return guard
+
+    def _has_another_solver(self, spec: EvalSpec) -> bool:
+        return bool(spec.solver) or self._task.solver is not self._own_solver
+
+    async def _open_batches(self, spec: EvalSpec, guard: Guard, resume: ResumeRecord | None) -> "Batches | None":
+        from inspect_mrcr.batches.opening import open_batches
+
+        task_ids = [spec.task_id, *(resume.continues if resume else ())]
+        prompt_of = partial(chat_messages, self._rows, merge_user_turns=self._options.merge_user_turns)
+        return await open_batches(
+            spec, guard, self.other_log_folders, task_ids, self.buys_lost_batches, self._options.batch_tokens, prompt_of
+        )
+
+    async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
+        run = current_run.get()
+        assert run
+        if run.resume and epoch not in run.resume.epochs[str(id)]:
+            return EarlyStop(id=id, epoch=epoch, reason="An earlier log has its result.")
+        # Skipping the rest, and failing only at the end, lets the requests under way finish and be kept.
+        return None if await run.admit((str(id), epoch)) else EarlyStop(id=id, epoch=epoch)
+
+    async def complete_sample(self, id: str | int, epoch: int, scores: dict[str, SampleScore]) -> None:
+        """Inspect also calls this for each row that `eval-set` or `eval-retry` takes from an earlier log."""
+        # A user may have given the score a name of their own.
+        official = next((each for each in scores.values() if each.scorer == SCORER), None)
+        if not (run := current_run.get()) or not official:
+            return
+        sample, provider = SampleMetadata(**official.sample_metadata or {}), provider_of(str(run.guard.model))
+        if not self._rows.store.provenance.sha256.startswith(sample.data):
+            raise MrcrError(_DATA_CHANGED)
+        is_scored = not math.isnan(official.score.as_float())
+        if not is_scored:
+            run.lost.add(str(id))
+        row = current_row.get()
+        if row is None:  # it is from an earlier log, whose form the new rows must keep
+            run.progress.note_end(self._entries[str(id)], is_from_earlier_log=True)
+            was_joined = provider in JOINED_BY_INSPECT if sample.joined_turns is None else sample.joined_turns
+            if is_scored:
+                run.guard.learnt.setdefault("joins_turns", was_joined)
+        if provider != IMPORTED_PROVIDER:  # the cures are for a live run
+            answerer = row.answerer if row else sample.answerer
+            run.warnings.after_row(official.score, answerer or Answerer(), sample.asked_needle)
+
+    async def complete_task(self) -> dict[str, Any]:
+        if run := current_run.get():
+            run.end()
+            if run.stop_reason:
+                raise MrcrError(in_locale(run.stop_reason))
+        return {}

@@ -1,1 +1,0 @@
-"""The safeguards of a paid run: retries, scheduling, batches, progress and warnings."""

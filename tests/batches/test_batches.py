@@ -1,0 +1,122 @@
+"""`--batch`, through the real clients."""
+
+from pathlib import Path
+
+import pytest
+from inspect_ai.model import BatchConfig
+from inspect_ai.solver import generate, system_message
+from support.api_bodies import Failure
+from support.rows import make_row, row_of, write_rows
+from support.running import results, run
+from support.servers import BAD_LUCK
+
+from inspect_mrcr import mrcr, resume_runs
+
+QUICK = BatchConfig(size=100, tick=0.05, send_delay=0.5)
+
+
+def rows(count):
+    return write_rows("rows.jsonl", [make_row(n, tokens=5000) for n in range(count)])
+
+
+@pytest.mark.parametrize("client", ["openai", "anthropic", "google"])
+def test_answers_overflows_and_failures(server, client):
+    failures = {1: Failure(400, "prompt is too long: 9 tokens > 8 maximum"), 2: BAD_LUCK}
+    server.script = lambda request: failures.get(row_of(request), request.answer)
+    answer, overflow, failure = results(run(mrcr(data=rows(3)), **server.model(client), batch=QUICK))
+    assert answer == "right_needle"
+    assert overflow == "context_overflow"
+    assert "Bad luck" in failure
+    assert sum(len(batch.bodies) for batch in server.batches.values()) == 3
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_the_limit_on_enqueued_tokens_is_named_and_its_cure_works(server, count):
+    server.enqueued_limit = 1
+    errors = results(run(mrcr(data=rows(count)), **server.model("openai"), batch=QUICK))
+    assert all("enqueued tokens" in error and "-T batch_tokens=" in error for error in errors)
+    server.enqueued_limit, server.batches = 14_000, {}
+    [line] = resume_runs("logs", task_args={"batch_tokens": 14_000})
+    assert line.lacking == 0
+    assert len(server.requests) == count
+    assert {batch.status for batch in server.batches.values()} == {"completed"}
+
+
+@pytest.mark.parametrize("client", ["openai", "anthropic"])
+def test_a_bad_key_gets_a_short_message(server, client):
+    server.key_is_bad = True
+    log = run(mrcr(data=rows(2)), **server.model(client), batch=QUICK)
+    assert "Key refused" in log.error.message
+    assert len(log.error.message) < 200
+
+
+def test_the_responses_api_sends_a_failed_row_once(server):
+    server.script = lambda request: BAD_LUCK if row_of(request) else request.answer
+    answer, failure = results(run(mrcr(data=rows(2)), **server.model("gpt-5.4"), batch=QUICK))
+    assert answer == "right_needle"
+    assert "Bad luck" in failure
+    assert server.rows_sent == [0, 1]
+
+
+def test_no_row_starts_before_its_result_has_come(server, monkeypatch):
+    """So however few may be in memory, all are in the first batch."""
+    monkeypatch.setattr("inspect_mrcr.batches.sending.TOKENS_IN_MEMORY", 1)
+    log = run(mrcr(data=rows(4)), **server.model("anthropic"), batch=QUICK, epochs=2)
+    assert [len(batch.bodies) for batch in server.batches.values()] == [8]
+    assert [sum(event.event == "model" for event in sample.events) for sample in log.samples] == [1] * 8
+    assert log.stats.model_usage["anthropic/claude-sonnet-4-5"].output_tokens == 8 * 50
+
+
+def test_the_rows_of_a_solver_wait_in_memory_and_so_go_some_at_a_time(server, monkeypatch):
+    monkeypatch.setattr("inspect_mrcr.batches.sending.TOKENS_IN_MEMORY", 12_000)
+    run(mrcr(data=rows(4)), **server.model("openai"), batch=QUICK, solver=[system_message("Be exact."), generate()])
+    assert [len(batch.bodies) for batch in server.batches.values()] == [2, 2]
+    assert {request.messages[0]["content"] for request in server.requests} == {"Be exact."}
+
+
+def test_a_row_that_a_limit_will_stop_is_not_sent_ahead(server):
+    run(mrcr(data=rows(1)), **server.model("openai"), batch=QUICK, message_limit=3)
+    assert server.batches == {}
+
+
+def test_a_refused_option_sends_all_the_rows_again_together(server, monkeypatch):
+    monkeypatch.setattr("inspect_mrcr.batches.sending.TOKENS_IN_MEMORY", 1)
+    refusal = Failure(400, "Unknown parameter: 'prompt_cache_options'.")
+    server.script = lambda request: refusal if "prompt_cache_options" in request.body else request.answer
+    log = run(mrcr(data=rows(3)), **server.standing_in_for("openai/gpt-5.6"), batch=QUICK)
+    assert results(log) == ["right_needle"] * 3
+    assert [len(batch.bodies) for batch in server.batches.values()] == [3, 3]
+
+
+def test_inspects_limits_on_batches_hold(server):
+    running = []
+    server.on_step = lambda step: running.append(sum(each.status == "in_progress" for each in server.batches.values()))
+    config = BatchConfig(max_size=2, max_batches=1, tick=0.02, send_delay=0.2)
+    run(mrcr(data=rows(5)), **server.model("openai"), batch=config)
+    assert [len(batch.bodies) for batch in server.batches.values()] == [2, 2, 1]
+    assert max(running) == 1
+
+
+def test_no_batch_is_sent_if_it_cant_be_recorded(server):
+    Path("logs").mkdir()
+    Path("logs/mrcr-batches").touch()
+    log = run(mrcr(data=rows(1)), **server.model("openai"), batch=QUICK)
+    assert "No batch is sent without its record" in log.error.message
+    assert server.batches == {}
+
+
+@pytest.mark.parametrize(
+    ("model", "variables"),
+    [
+        ("anthropic/bedrock/anthropic.claude-opus-5-5", {"AWS_REGION": "us-east-1", "AWS_BEARER_TOKEN_BEDROCK": "t"}),
+        ("google/vertex/gemini-2.5-pro", {"VERTEX_API_KEY": "test"}),
+        ("google/gemini-2.5-pro", {"VERTEX_API_KEY": "test", "GOOGLE_GENAI_USE_VERTEXAI": "true"}),
+    ],
+)
+def test_batches_are_refused_at_the_start_on_bedrock_and_vertex(server, monkeypatch, model, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    log = run(mrcr(data=rows(2)), model, model_base_url=server.url, batch=QUICK)
+    assert "Leave out --batch" in log.error.message
+    assert not log.samples
+    assert server.requests + server.pages_asked == []
