@@ -6,7 +6,7 @@ from statistics import stdev
 
 import pytest
 from inspect_ai.analysis import evals_df
-from support.processes import Command, shell
+from support.processes import Command
 from support.rows import file_of, make_row, prose, row_of, rows_in_bins, write_rows
 from support.running import panel, run
 from support.servers import BAD_LUCK, HANG, TOO_LONG
@@ -47,14 +47,6 @@ def test_the_answer_is_cut_and_the_shown_score_rounded_but_the_official_one_is_w
     assert official.answer == row["answer"][:200] + "…"
     assert official.value == 2 * (length - 7) / (2 * length - 7)
     assert sample.scores["mrcr_outcome"].value["score"] == round(official.value, 3)
-
-
-def test_progress_is_shown_by_tokens(server):
-    data = write_rows("rows.jsonl", rows_in_bins([2, 1]))
-    _, output = shell(
-        "inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={data}", *server.flags(), "--display", "plain"
-    )
-    assert "2 needles: 100% of 1" in output
 
 
 def test_the_live_figure_is_of_the_rows_that_have_ended_and_a_stopped_logs_is_of_them_all(server):

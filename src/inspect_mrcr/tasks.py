@@ -20,9 +20,9 @@ from inspect_mrcr.data.loading import SelectedRows, rows_to_run
 from inspect_mrcr.data.run_record import run_record
 from inspect_mrcr.dataset import chat_messages, question_samples
 from inspect_mrcr.guard.live_run import finish_row, start_row
+from inspect_mrcr.guard.retries import MAX_RETRIES
 from inspect_mrcr.guard.solver import guarded_generate
 from inspect_mrcr.guard.watch import RunWatch
-from inspect_mrcr.guard.wrapper import MAX_RETRIES
 from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RECORD_KEY, TASK_VERSION
 from inspect_mrcr.options.task_options import CHATS_AHEAD, Data, RunOptions, TaskOptions, parse_run_options
 from inspect_mrcr.options.typed_paths import guess_path

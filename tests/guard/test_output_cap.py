@@ -150,6 +150,11 @@ def test_if_the_second_try_fails_the_first_reply_stands(server, second, options,
     assert len(server.requests) == requests
 
 
+def test_a_cut_reply_is_not_scored_for_want_of_credit(server):
+    server.script = lambda request: Failure(402, "Pay up") if cap_of(request) else Reply(request.answer[:99], "length")
+    assert scores(run(task_of(1), **server.model())) == []
+
+
 def test_a_reply_that_filled_the_window_is_not_bought_again(server):
     with_window(server, 4096)
     server.script = lambda request: Reply(request.answer[:99], "length", prompt_tokens=4000, output_tokens=96)

@@ -65,7 +65,7 @@ def test_the_line_comes_before_the_first_request_and_has_the_price_that_inspect_
 
 @pytest.mark.parametrize(("rows", "ending"), [(6, "give -T per_bin=5."), (5, "with -T bins=."), (1, "prompt tokens.")])
 def test_a_large_run_names_the_option_that_makes_it_smaller(rows, ending, monkeypatch, capsys):
-    monkeypatch.setattr("inspect_mrcr.guard.progress.LARGE_TOKENS", 20_000)
+    monkeypatch.setattr("inspect_mrcr.guard.announcing.LARGE_TOKENS", 20_000)
     run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([0, 6]))), limit=rows)
     [line] = [line for line in capsys.readouterr().err.splitlines() if "prompt tokens" in line]
     assert line.endswith(ending)

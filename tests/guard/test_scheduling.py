@@ -11,7 +11,6 @@ from support.running import panel, run
 from support.servers import BAD_LUCK, TOO_LONG
 
 from inspect_mrcr import deepmind_mrcr_v2, mrcr
-from inspect_mrcr.guard.caching import NO_CACHE_HITS
 
 
 def with_cache(server, before_answering=lambda request: None):
@@ -58,11 +57,6 @@ def test_the_next_row_leads_when_the_first_fails(server, three_chats):
     misses = with_cache(server, lambda request: request is misses[0] and BAD_LUCK)
     assert panel(run(three_chats, **server.model()))["rows_scored"] == 11
     assert len(misses) == 4
-
-
-def test_a_server_that_reports_no_hits_is_warned_of_once(server, three_chats, warnings):
-    run(three_chats, **server.model())
-    assert warnings == [NO_CACHE_HITS]
 
 
 @pytest.mark.parametrize(("client", "back"), [("anthropic", 2), ("gpt-5.6", 3)])

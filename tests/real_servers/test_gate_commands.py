@@ -52,7 +52,9 @@ def test_two_servers_by_their_addresses_and_by_their_logs(ports, candidate):
         assert ONLY_GUESSES in run_block(MAKE_SET + ONE_COMMAND, ports)
         for side, port, model in zip(["baseline", "candidate"], ports, [MODEL, candidate], strict=True):
             rows = report_rows(list(Path("logs/gate").glob(f"*/{side}"))).dropna(subset="official")
-            assert len(rows) == answers_at(port) > 4
+            # A row that the server's own cap cut may have been asked once more, and each reply is on the bill.
+            assert rows["output_tokens"].sum() == 16 * answers_at(port)
+            assert 4 < len(rows) <= answers_at(port) < 1.5 * len(rows)
             [loaded] = set(rows["loaded_model"])
             assert re.fullmatch(rf"hidden-\w+/{model.name}", loaded)
         assert ONLY_GUESSES in run_block(LONGER_WAY, ports)

@@ -85,16 +85,14 @@ def test_replies_that_break_off_behind_litellm_are_not_blamed_on_the_model(serve
     assert streamed["mean"] < 0.9  # or LiteLLM has been mended, and may stream again
 
 
-def test_what_ollama_cuts_behind_a_gateway_is_an_overflow_or_marked(port):
+def test_what_ollama_cuts_behind_a_gateway_is_an_overflow(port):
     with held_port() as ollama_port, ollama(SMALL, ollama_port), litellm(ollama_port, port, "openai") as model:
         run(demo(4, "4k-32k"), **model, max_tokens=8)
     rows = report_rows("logs").set_index("bin")
     print(rows[["id", "outcome", "length", "input_tokens", "prompt_cut"]], file=sys.stderr)
     assert set(rows["outcome"]["4k-8k"]) == {"output_cut"}
     assert not rows["prompt_cut"]["4k-8k"].any()
-    longest = rows.loc["16k-32k"]
-    assert (longest["prompt_cut"] | (longest["outcome"] == "context_overflow")).all()
-    assert "context_overflow" in set(longest["outcome"])
+    assert set(rows["outcome"]["16k-32k"]) == {"context_overflow"}
 
 
 def test_transformers_writes_to_the_end_of_its_window(port):

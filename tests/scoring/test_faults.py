@@ -12,7 +12,7 @@ from support.running import mrcr_command, results, run, scores
 from support.servers import BAD_LUCK, HANG, TOO_LONG, Raw, stream_of
 
 from inspect_mrcr import report_rows
-from inspect_mrcr.guard.warnings import REASONING_FILLS_THE_CAP
+from inspect_mrcr.rules.outcomes import CUT_REPLIES
 
 
 def apply_cure(message, monkeypatch):
@@ -158,4 +158,4 @@ def test_thinking_that_uses_up_the_cap_is_a_cut_reply_and_is_warned_of_early(ser
     body = {"id": "x", "object": "chat.completion", "created": 0, "model": "m", "choices": [choice], "usage": usage}
     server.script = lambda request: warned.append(list(warnings)) or Raw(body)
     assert results(run(task_of(5), **server.model(), max_samples=1)) == ["output_cut"] * 5
-    assert warned[-1] == [REASONING_FILLS_THE_CAP]
+    assert warned[-1] == [CUT_REPLIES.words()]

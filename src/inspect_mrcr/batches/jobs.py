@@ -12,7 +12,7 @@ from inspect_ai.log import EvalSpec
 from inspect_mrcr._util.files import writing_errors
 from inspect_mrcr.batches.batcher import BatchApi, Body, Results
 from inspect_mrcr.batches.record import FORMAT, BatchRecord, SentBatch, SentRequest, read_records, record_location
-from inspect_mrcr.guard.progress import announce
+from inspect_mrcr.guard.announcing import announce
 from inspect_mrcr.guard.turns import shared_by_runs
 from inspect_mrcr.scoring.endings import quote
 from inspect_mrcr.scoring.responses import read_error

@@ -19,8 +19,9 @@ from inspect_mrcr.batches.record import SentBatch, SentRequest
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.guard.installing import current_row
 from inspect_mrcr.guard.requests import Received, Request
+from inspect_mrcr.guard.retries import Call
 from inspect_mrcr.guard.turns import shared_by_runs
-from inspect_mrcr.guard.wrapper import Call, Guard, Row
+from inspect_mrcr.guard.wrapper import Guard, Row
 from inspect_mrcr.providers.model_facts import token_ratio
 from inspect_mrcr.providers.table import TRANSPORT_CONFIG
 from inspect_mrcr.rules.bins import Key

@@ -2,19 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from inspect_ai.model import ChatMessage, ContentText, Model
+from inspect_ai.model import ChatMessage, ContentText, Model, ModelOutput
 
 from inspect_mrcr.data.indexing import Entry
-from inspect_mrcr.guard.requests import Received, Request
-from inspect_mrcr.guard.servers.server import Server
+from inspect_mrcr.guard.requests import Request
 from inspect_mrcr.providers.caching import Caching, caching_of, has_explicit_mode
-from inspect_mrcr.providers.table import ServerKind, provider_facts
+from inspect_mrcr.providers.reported_usage import counted_prompt_tokens
+from inspect_mrcr.providers.table import provider_facts
 
-MISSES_BEFORE_WARNING = 3
-NO_CACHE_HITS = (
-    "The server reports no cache hits, so each repeat of a chat may be paid for in full. Turn on its "
-    "prefix cache (vLLM reports hits only with --enable-prompt-tokens-details)."
-)
 UNASKED_WRITES = (
     "The provider is writing whole prompts to its cache, which may cost a quarter more, and none is sent twice. "
     "That can't be turned off at this address. Allow for the cost, or use the API of the model's maker."
@@ -28,8 +23,6 @@ class Reuse:
     entry: Entry | None = None
     """The row, if its chat is sent more than once."""
     has_other_questions: bool = False
-    expects_hit: bool = False
-    """One of those requests has been answered."""
 
 
 def marked_for_cache(request: Request, model: Model, reuse: Reuse, row_characters: int) -> Request:
@@ -77,18 +70,7 @@ def _marked(messages: list[ChatMessage], place: int, length: int | None = None) 
     return [*messages[:place], messages[place].model_copy(update={"content": parts}), *messages[place + 1 :]]
 
 
-class CacheCheck:
-    def __init__(self) -> None:
-        self._hits: list[bool] = []
-
-    def after_reply(self, received: Received, reuse: Reuse, model: Model, server: Server) -> str | None:
-        """A warning, if the cache is costing money."""
-        if not (usage := received.output.usage):
-            return None
-        reports_hits = server.kind not in (ServerKind.OLLAMA, ServerKind.TRANSFORMERS)
-        if reuse.expects_hit and reports_hits and model.config.cache_prompt is not False:
-            self._hits.append(bool(usage.input_tokens_cache_read))
-            if len(self._hits) >= MISSES_BEFORE_WARNING and not any(self._hits):
-                return NO_CACHE_HITS
-        is_written = (usage.input_tokens_cache_write or 0) > usage.input_tokens + (usage.input_tokens_cache_read or 0)
-        return UNASKED_WRITES if is_written and not reuse.entry and not model.config.cache_prompt else None
+def is_written_in_vain(output: ModelOutput, model: Model, reuse: Reuse) -> bool:
+    """Whether most of a prompt that is sent only once was written to the cache, without the user's asking."""
+    written = (output.usage.input_tokens_cache_write or 0) if output.usage else 0
+    return 2 * written > counted_prompt_tokens(output.usage) and not (reuse.entry or model.config.cache_prompt)

@@ -112,12 +112,6 @@ def _length(received: Received) -> int:
     return counted or len(reasoning_text(output) + reply_text(output))
 
 
-def shows_unasked_writes(received: Received) -> bool:
-    """Only its reply shows that a deployment or a gateway's alias stands for a model that needs the cache's option."""
-    output = received.output
-    return bool(output.usage and output.usage.input_tokens_cache_write) and writes_unasked(f"/{output.model}")
-
-
 def has_two_user_turns(messages: list[ChatMessage]) -> bool:
     return len(_with_user_turns_joined(messages)) < len(messages)
 

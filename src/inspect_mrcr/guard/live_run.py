@@ -1,31 +1,33 @@
 """A run that is under way: when each row starts, what is written on its sample, and when the run must stop."""
 
 from collections import Counter
-from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import anyio
-from inspect_ai.model import ChatMessage, ChatMessageUser, GenerateConfig
+from inspect_ai.log import EvalSpec
+from inspect_ai.model import ChatMessage, ChatMessageUser
 from inspect_ai.solver import TaskState
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.redaction import clean_address
 from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr.data.run_record import shares_by_bin
 from inspect_mrcr.guard.budget import BUDGET_SPENT
 from inspect_mrcr.guard.caching import Reuse
 from inspect_mrcr.guard.installing import current_row
-from inspect_mrcr.guard.outage import NO_ANSWER
-from inspect_mrcr.guard.progress import Progress
+from inspect_mrcr.guard.optional import start_epochs_together
 from inspect_mrcr.guard.records import record_row, record_usage
+from inspect_mrcr.guard.retries import NO_ANSWER
 from inspect_mrcr.guard.turns import ChatQueue, wait_for_idle_moment, wait_for_server
 from inspect_mrcr.guard.warnings import SetUpWarnings
 from inspect_mrcr.guard.wrapper import Guard, Row
-from inspect_mrcr.log_schema import RETRY_KEY, ResumeRecord
+from inspect_mrcr.log_schema import RECORD_KEY, RETRY_KEY, ResumeRecord, RunRecord
 from inspect_mrcr.metrics import rows_lost_so_far
 from inspect_mrcr.options.task_options import RunOptions
-from inspect_mrcr.rules.bins import Bin, Key
+from inspect_mrcr.providers.model_facts import address_from_environment
+from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.scoring.faults import Fault
 
 if TYPE_CHECKING:
@@ -45,36 +47,36 @@ REPLACED = (
 )
 
 
-def connections_of(guard: Guard, config: GenerateConfig) -> int:
-    return config.max_connections or (1 if guard.lookup.server.takes_one_at_a_time else USUAL_CONNECTIONS)
-
-
-@dataclass
 class LiveRun:
-    guard: Guard
-    config: GenerateConfig
-    options: RunOptions
-    entries: dict[str, Entry]
-    """The rows that it has to send, in their order."""
-    repeated: set[str]
-    """Those whose chat is sent again soon enough to be cached."""
-    row_metadata: dict[Bin, dict[str, Any]]
-    resume: ResumeRecord | None
-    batches: "Batches | None"
-    progress: Progress
-    warnings: SetUpWarnings
-    end: Callable[[], None]
-    faults: dict[str, Fault] = field(default_factory=dict)
-    lost: set[str] = field(default_factory=set)
-    """The rows that have ended with no score."""
-    _row_ends: dict[Key, ExitStack] = field(default_factory=dict)
-    _first_row_ended: anyio.Event | None = None
-    _fatal_fault: Fault | None = None
+    def __init__(
+        self, spec: EvalSpec, guard: Guard, options: RunOptions, requests: list[Entry], resume: ResumeRecord | None
+    ) -> None:
+        """`requests` has an entry for each epoch of each row."""
+        self.guard, self.options, self.resume = guard, options, resume
+        self.entries = {entry.id: entry for entry in requests}
+        self.end = ExitStack()
+        self.warnings = SetUpWarnings(guard)
+        self.batches: Batches | None = None
+        self.faults: dict[str, Fault] = {}
+        self.lost: set[str] = set()
+        """The rows that have ended with no score."""
+        self._row_ends: dict[Key, ExitStack] = {}
+        self._first_row_ended: anyio.Event | None = None
+        self._fatal_fault: Fault | None = None
 
-    def __post_init__(self) -> None:
-        self._questions = Counter(entry.chat for entry in self.entries.values())
-        has_one_chat_open = self.options.chats_ahead == 0 and len(self._questions) < len(self.entries)
-        self._chats = ChatQueue(most_open=1 if has_one_chat_open else connections_of(self.guard, self.config))
+        # An import also selects the rows to which its file had no reply.
+        selected = {*self.entries, *(resume.unanswered if resume else ())}
+        self.shares = shares_by_bin(RunRecord(**(spec.metadata or {})[RECORD_KEY]), selected)
+
+        chosen = spec.model_generate_config.max_connections
+        self._goes_singly = guard.lookup.server.takes_one_at_a_time and not chosen
+        connections = chosen or (1 if self._goes_singly else USUAL_CONNECTIONS)
+        self._questions = self._sendings = Counter(entry.chat for entry in self.entries.values())
+        has_one_chat_open = options.chats_ahead == 0 and len(self._questions) < len(self.entries)
+        self._chats = ChatQueue(most_open=1 if has_one_chat_open else connections)
+        has_epochs = len(requests) > len(self.entries)
+        if has_epochs and start_epochs_together(min(options.chats_ahead, connections - 1), self.end):
+            self._sendings = Counter(entry.chat for entry in requests)
 
     @property
     def stop_reason(self) -> str | None:
@@ -108,10 +110,11 @@ class LiveRun:
             await self.batches.wait_for_result(row, entry, key, row_end)
         elif self.guard.answerers.expected:
             await self._let_first_row_go_alone(row_end)
-        if entry.id in self.repeated:
+        # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
+        if self._sendings[entry.chat] > 1 and not self.batches:
             await self._chats.wait(entry.chat, row_end)
-            row.reuse = Reuse(entry, self._questions[entry.chat] > 1, expects_hit=entry.chat in self._chats.cached)
-        if self.guard.lookup.server.takes_one_at_a_time and not self.config.max_connections:
+            row.reuse = Reuse(entry, has_other_questions=self._questions[entry.chat] > 1)
+        if self._goes_singly:
             await wait_for_server(self.guard.model, row_end)
         if entry.prompt_tokens > LONG_ROW_TOKENS:
             await wait_for_idle_moment()
@@ -138,7 +141,6 @@ class LiveRun:
                 self._note_failure(entry.id, row.fault)
             else:
                 self._chats.cached.add(entry.chat)
-            self.progress.note_end(entry)
 
     def _note_failure(self, row: str, fault: Fault) -> None:
         self.faults[row] = fault
@@ -162,7 +164,9 @@ def start_row(state: TaskState, messages: list[ChatMessage]) -> None:
     if not (run and row):
         raise MrcrError(REPLACED.format("early_stopping"))
     row.note_conversation(messages)
-    state.metadata |= run.row_metadata[run.entries[str(state.sample_id)].bin]
+    state.metadata |= run.shares[run.entries[str(state.sample_id)].bin]
+    if address := address_from_environment(run.guard.model):
+        state.metadata["address"] = clean_address(address)
     state.metadata[RETRY_KEY] = True
 
 

@@ -10,12 +10,6 @@ from inspect_mrcr.log_schema import NOT_OWN, ScoreMetadata, scores_by_metric
 from inspect_mrcr.rules.answerers import Answerer, are_several
 from inspect_mrcr.rules.outcomes import Outcome, problem_of
 
-# Reasoning is said to use up the output cap once it has done so in this many rows, and in this share of them.
-MANY_ROWS, LARGE_SHARE = 3, 0.2
-REASONING_FILLS_THE_CAP = (
-    "On many rows the model's reasoning uses up the output cap before it answers, and those rows score 0. "
-    "Stop, and start a new run with a higher --max-tokens or a lower --reasoning-effort."
-)
 REPLIES_ARE_NOT_OWN = (
     "Replies from Inspect's cache or from a fallback model are not this model's own, and are unscored. "
     "`mrcr resume LOGS` asks the model itself."
@@ -30,7 +24,6 @@ class SetUpWarnings:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
         self._answerers: set[Answerer] = set()
-        self._replies = self._lost_to_reasoning = 0
 
     def at_start(self, entries: list[Entry], window: int | None) -> None:
         too_long = sum(entry.length > window for entry in entries) if window else 0
@@ -53,11 +46,6 @@ class SetUpWarnings:
         if are_several(self._answerers):
             warn(SEVERAL_ANSWERERS)
         found = ScoreMetadata(**score.metadata)
-        self._replies += 1
-        self._lost_to_reasoning += found.cut_in_reasoning
-        if self._lost_to_reasoning >= max(MANY_ROWS, LARGE_SHARE * self._replies):
-            warn(REASONING_FILLS_THE_CAP)
         scores = scores_by_metric(score.as_float(), found, asked_needle)
-        problem = problem_of(found.outcome, scores, found.stray_opening)
-        if problem and not found.cut_in_reasoning:  # a few of those are no fault of the set-up
+        if problem := problem_of(found.outcome, scores, found.stray_opening):
             warn(problem.words())

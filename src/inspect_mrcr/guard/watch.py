@@ -1,9 +1,7 @@
 """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,17 +13,14 @@ from inspect_ai.scorer import SampleScore
 from inspect_ai.util import EarlyStop
 
 from inspect_mrcr._util.errors import MrcrError, in_locale
-from inspect_mrcr._util.redaction import clean_address
 from inspect_mrcr.data.loading import SelectedRows
-from inspect_mrcr.data.run_record import shares_by_bin
 from inspect_mrcr.dataset import chat_messages
-from inspect_mrcr.guard import optional
+from inspect_mrcr.guard.announcing import announce, forecast_for, size_words
 from inspect_mrcr.guard.budget import Meter
 from inspect_mrcr.guard.installing import current_row, installed_on
-from inspect_mrcr.guard.live_run import REPLACED, LiveRun, connections_of, current_run, finish_row
-from inspect_mrcr.guard.progress import Progress
+from inspect_mrcr.guard.live_run import REPLACED, LiveRun, current_run, finish_row
+from inspect_mrcr.guard.optional import header_of
 from inspect_mrcr.guard.stopping import call_when_run_ends, close_logs_on_sigterm
-from inspect_mrcr.guard.warnings import SetUpWarnings
 from inspect_mrcr.guard.wrapper import Guard
 from inspect_mrcr.log_schema import (
     IMPORTED_PROVIDER,
@@ -40,7 +35,7 @@ from inspect_mrcr.log_schema import (
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.options.typed_paths import Guess, likely_folders
-from inspect_mrcr.providers.model_facts import address_from_environment, advertised_window
+from inspect_mrcr.providers.model_facts import advertised_window
 from inspect_mrcr.providers.table import JOINED_BY_INSPECT, provider_of
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.scoring.faults import Fault
@@ -86,57 +81,33 @@ class RunWatch:
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         spec, model = task, get_model()
-        record, resume = self._checked_records(spec, samples)
-        entries = {str(sample.id): self._entries[str(sample.id)] for sample in samples}
-        requests = [entry for row, entry in entries.items() for _ in (resume.epochs[row] if resume else range(epochs))]
-
-        run_end = ExitStack()
-        call_when_run_ends(run_end.close)
+        resume = self._checked_resume_record(spec, samples)
+        entries = [self._entries[str(sample.id)] for sample in samples]
+        requests = [entry for entry in entries for _ in (resume.epochs[entry.id] if resume else range(epochs))]
         close_logs_on_sigterm(self.outlives_sigterm)
-        run_end.callback(mark_as_running(spec.eval_id))
-        run_end.enter_context(installed_on(model))
         guard = await self._guard_for(model, resume)
-        batches = await self._open_batches(spec, guard, resume) if spec.model_generate_config.batch else None
+
+        run = self.last_run = LiveRun(spec, guard, self._options, requests, resume)
+        current_run.set(run)
+        call_when_run_ends(run.end.close)
+        run.end.callback(mark_as_running(spec.eval_id))
+        run.end.enter_context(installed_on(model))
+        if spec.model_generate_config.batch:
+            run.batches = await self._open_batches(spec, guard, resume)
         # Only its log's header lists the steps of another solver, which a resume must know to be the user's own.
-        header = await optional.header_of(spec) if batches or self._has_another_solver(spec) else None
+        has_another_solver = spec.solver or self._task.solver is not self._own_solver
+        header = await header_of(spec) if has_another_solver else None
         remember_as_own(header or EvalLog(eval=spec), model, likely_folders(self._guess))
 
-        # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
-        rows_ahead = min(self._options.chats_ahead, connections_of(guard, spec.model_generate_config) - 1)
-        has_epochs_together = epochs > 1 and optional.start_epochs_together(rows_ahead, run_end)
-        sendings = Counter(entry.chat for entry in (requests if has_epochs_together else entries.values()))
-        repeated = set() if batches else {row for row, entry in entries.items() if sendings[entry.chat] > 1}
-
-        # An import also selects the rows to which its file had no reply.
-        row_metadata = shares_by_bin(record, {*entries, *(resume.unanswered if resume else ())})
-        if address := address_from_environment(model):
-            row_metadata = {bin: each | {"address": clean_address(address)} for bin, each in row_metadata.items()}
-        # A solver may shorten the rows, and then their length says nothing of whether they fit.
-        is_sent_whole = not spec.solver and provider_of(spec.model) != IMPORTED_PROVIDER
-        window = (guard.lookup.server.window or advertised_window(spec.model)) if is_sent_whole else None
-        progress = Progress(spec, requests, window)
+        window = guard.lookup.server.window
         if not resume or resume.joined:  # `mrcr resume` has its own forecast, and an import sends nothing
-            progress.announce_size(model, self._rows.options.protocol, guard.lookup.server.window, bool(batches))
-        warnings = SetUpWarnings(guard)
-        warnings.at_start(list(entries.values()), window)
-
-        self.last_run = LiveRun(
-            guard=guard,
-            config=spec.model_generate_config,
-            options=self._options,
-            entries=entries,
-            repeated=repeated,
-            row_metadata=row_metadata,
-            resume=resume,
-            batches=batches,
-            progress=progress,
-            warnings=warnings,
-            end=run_end.close,
-        )
-        current_run.set(self.last_run)
+            forecast = forecast_for(model, self._rows.options.protocol, window, bool(run.batches))
+            announce(spec, size_words(requests, forecast))
+        if not has_another_solver:  # which may shorten the rows
+            run.warnings.at_start(entries, window or advertised_window(spec.model))
         return "mrcr"
 
-    def _checked_records(self, spec: EvalSpec, samples: list[Sample]) -> tuple[RunRecord, ResumeRecord | None]:
+    def _checked_resume_record(self, spec: EvalSpec, samples: list[Sample]) -> ResumeRecord | None:
         """Stops a run that would not be what its log says."""
         if self._guess:
             self._guess.confirm()
@@ -161,7 +132,7 @@ class RunWatch:
         logged = (record.needles, record.protocol, Selection.from_json(record.selection), record.label)
         if not resume and (own != logged or options.merge_user_turns != record.merge_user_turns):
             raise MrcrError(_OTHER_OPTIONS)
-        return record, resume
+        return resume
 
     async def _guard_for(self, model: Model, resume: ResumeRecord | None) -> Guard:
         guard = Guard(model, self.on_warning)
@@ -175,9 +146,6 @@ class RunWatch:
         guard.answerers.expected = resume.expects if resume else []
         guard.answerers.check(Answerer(loaded_model=server.loaded))
         return guard
-
-    def _has_another_solver(self, spec: EvalSpec) -> bool:
-        return bool(spec.solver) or self._task.solver is not self._own_solver
 
     async def _open_batches(self, spec: EvalSpec, guard: Guard, resume: ResumeRecord | None) -> "Batches | None":
         from inspect_mrcr.batches.opening import open_batches
@@ -209,18 +177,16 @@ class RunWatch:
         if not is_scored:
             run.lost.add(str(id))
         row = current_row.get()
-        if row is None:  # it is from an earlier log, whose form the new rows must keep
-            run.progress.note_end(self._entries[str(id)], is_from_earlier_log=True)
+        if is_scored and row is None:  # it is from an earlier log, whose form the new rows must keep
             was_joined = provider in JOINED_BY_INSPECT if sample.joined_turns is None else sample.joined_turns
-            if is_scored:
-                run.guard.learnt.setdefault("joins_turns", was_joined)
+            run.guard.learnt.setdefault("joins_turns", was_joined)
         if provider != IMPORTED_PROVIDER:  # the cures are for a live run
             answerer = row.answerer if row else sample.answerer
             run.warnings.after_row(official.score, answerer or Answerer(), sample.asked_needle)
 
     async def complete_task(self) -> dict[str, Any]:
         if run := current_run.get():
-            run.end()
+            run.end.close()
             if run.stop_reason:
                 raise MrcrError(in_locale(run.stop_reason))
         return {}

@@ -1,6 +1,4 @@
-"""The one path of every request. `Guard.attempt` stands in for the provider's `generate`, and Inspect does the waiting
-between attempts.
-"""
+"""The one path of every request, from `Guard.attempt` down to `_send_metered`. Inspect waits between the attempts."""
 
 import logging
 from collections.abc import Callable
@@ -9,19 +7,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import anyio
-from inspect_ai.model import ChatMessage, Model, RetryDecision
+from inspect_ai.model import ChatMessage, Model
 
 from inspect_mrcr.guard import forms
 from inspect_mrcr.guard.answerers import AnswererCheck
 from inspect_mrcr.guard.budget import Meter
-from inspect_mrcr.guard.caching import CacheCheck, Reuse, marked_for_cache
+from inspect_mrcr.guard.caching import UNASKED_WRITES, Reuse, is_written_in_vain, marked_for_cache
 from inspect_mrcr.guard.clients import Client
 from inspect_mrcr.guard.forms import Form
-from inspect_mrcr.guard.outage import Outage
 from inspect_mrcr.guard.requests import Received, Request, RequestError
+from inspect_mrcr.guard.retries import Call, Outage
 from inspect_mrcr.guard.servers.discovery import ServerLookup
 from inspect_mrcr.guard.turns import one_at_a_time
 from inspect_mrcr.log_schema import DEFAULT_CAP_KEY
+from inspect_mrcr.providers.caching import writes_unasked
 from inspect_mrcr.providers.table import JOINED_BY_API, provider_of
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.outcomes import Ending
@@ -31,28 +30,7 @@ from inspect_mrcr.scoring.faults import DOUBTFUL_OVERFLOW, NEVER_LOADED, SHARED_
 
 logger = logging.getLogger(__name__)
 
-# With Inspect's doubling waits, about 13 minutes. Its own default is to retry for ever.
-MAX_RETRIES = 8
 JOINED = "The chat template refuses two user messages in a row, so they are joined. That can change the score."
-
-
-@dataclass
-class Call:
-    """One call to the model, over all its attempts."""
-
-    request: Request
-    faults: list[Fault] = field(default_factory=list)
-    cut_reply: Received | None = None
-    """It has been paid for, and stands unless a second try gets an answer."""
-
-    @property
-    def is_hopeless(self) -> bool:
-        if self.request.config.max_retries is None and len(self.faults) > MAX_RETRIES:
-            return True
-        kinds = [fault.kind for fault in self.faults]
-        if self.cut_reply and TIMED_OUT in kinds[-1:]:
-            return True
-        return any(kind.attempts and kinds.count(kind) >= kind.attempts for kind in kinds)
 
 
 @dataclass
@@ -103,7 +81,6 @@ class Guard:
         """The fields of a `Form` that the server has insisted on. Later requests start with them."""
         self.longest_answered = 0
         """In characters."""
-        self._cache = CacheCheck()
         self._shares_a_window = False
         self._warnings: set[str] = set()
         self._on_warning = on_warning
@@ -123,7 +100,7 @@ class Guard:
         if not isinstance(received.ending, Fault):
             return self._accept(row, call, received)
         self._note_fault(row, call, received.ending)
-        if retry := self._deserves_retry(call, received):
+        if retry := call.deserves_retry(received, self.model.api, self.outage):
             raise RequestError(call.faults[-1].message, retry, received.error)
         return self._give_up(row, call, received.error)
 
@@ -207,10 +184,12 @@ class Guard:
         self.outage.note_answer()
         if received.is_answer and received.ending is not Ending.REFUSED:
             self.longest_answered = max(self.longest_answered, call.request.characters)
-        if forms.shows_unasked_writes(received) and "limits_cache" not in self.learnt:
-            self.learnt["limits_cache"] = True
-        elif warning := self._cache.after_reply(received, row.reuse, self.model, self.lookup.server):
-            self.warn(warning)
+        if is_written_in_vain(received.output, self.model, row.reuse):
+            # Only its reply shows which model a deployment or a gateway's alias stands for.
+            if writes_unasked(f"/{received.output.model}") and "limits_cache" not in self.learnt:
+                self.learnt["limits_cache"] = True
+            else:
+                self.warn(UNASKED_WRITES)
         return received
 
     def _note_fault(self, row: Row, call: Call, fault: Fault) -> None:
@@ -225,21 +204,10 @@ class Guard:
             self._shares_a_window = True
             self.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
 
-    def _deserves_retry(self, call: Call, received: Received) -> bool | RetryDecision:
-        kind, most_retries = call.faults[-1].kind, call.request.config.max_retries
-        # Once one request has waited for the server in vain, the others try only once.
-        if call.is_hopeless or (kind.may_be_outage and self.outage.lasting_fault):
-            return False
-        is_last = most_retries is not None and len(call.faults) > most_retries
-        if call.cut_reply and (received.may_be_billed or is_last):
-            return False
-        # The provider's decision comes first, since it also tells Inspect when to lower its concurrency.
-        by_provider = self.model.api.should_retry(received.raised) if received.raised else False
-        # Not every provider would wait for a server that is restarting.
-        return by_provider or kind.may_pass or (kind.may_be_outage and bool(received.raised))
-
     def _give_up(self, row: Row, call: Call, error: Exception | None) -> Received:
-        if call.cut_reply:
+        kind = call.faults[-1].kind
+        is_for_a_resume = kind.hits_every_row and not kind.needs_new_run  # such as an empty account
+        if call.cut_reply and not is_for_a_resume:
             return self._accept(row, call, call.cut_reply)
         raise RequestError(call.faults[-1].message, original=error)
 
