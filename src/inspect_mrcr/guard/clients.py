@@ -18,7 +18,7 @@ from inspect_ai.util import LimitExceededError
 from inspect_mrcr._util.patches import holding, replaced
 from inspect_mrcr.guard.requests import Received, Request
 from inspect_mrcr.guard.servers.address import proxy_advice
-from inspect_mrcr.providers.dialects import Json, chat_output, in_openai_form, responses_output
+from inspect_mrcr.providers.dialects import Json, chat_output, counts_its_cache_apart, in_openai_form, responses_output
 from inspect_mrcr.providers.model_facts import model_address, named_address
 from inspect_mrcr.providers.table import TIMEOUT_VARIABLE, provider_of
 from inspect_mrcr.scoring.faults import UNREACHABLE, Fault
@@ -42,10 +42,10 @@ class Client:
     async def send(self, request: Request, is_batched: bool) -> Received:
         arguments = request.messages, request.tools, request.tool_choice, request.config
         generate = self._api.generate
-        http: list[Any] = []
+        latest: list[Any] = []
         try:
             await self._connect()
-            with self._settings(), holding(_http, None if is_batched else http):
+            with self._settings(), holding(_http, None if is_batched else latest):
                 if request.model_args:
                     api = copy(self._api)
                     vars(api).update(request.model_args)
@@ -55,14 +55,16 @@ class Client:
             raise
         except Exception as error:
             returned = error
+        # A pooled connection keeps this context, and with the response it would keep the whole request.
+        http = latest.pop() if latest else None
         output, call = returned if isinstance(returned, tuple) else (returned, None)
         if isinstance(output, Exception):
-            return await self._read_failure(output, call, http[0] if http else None, request)
+            return await self._read_failure(output, call, http, request)
 
         body = body_of(call)
-        if "choices" in body and body.get("usage") != in_openai_form(body).get("usage"):
-            output.usage = (await chat_output(body)).usage
-        header = http[0].headers.get("x-ms-served-model") if http else None
+        if counts_its_cache_apart(body) and (mended := await _reply_in(body)):
+            output.usage = mended.usage
+        header = http.headers.get("x-ms-served-model") if http else None
         response = read_output(output, call, request.config.max_tokens)
         return Received.of(response, output, call=call, model_header=header)
 
@@ -103,7 +105,6 @@ class Client:
     def _changes(self) -> Iterator[tuple[object, str, object]]:
         """Above all they turn off the client's own retries, so that each request is seen. Google's makes none."""
         api, provider = self._api, provider_of(str(self._model))
-        timeout = float(os.environ.get(TIMEOUT_VARIABLE) or TIMEOUT_SECONDS)
         if not getattr(api, "background", None):  # there it also retries asking for a reply that has been paid for
             yield getattr(api, "client", None), "max_retries", 0
         if hooks := getattr(getattr(api, "http_client", None), "event_hooks", None):
@@ -116,10 +117,10 @@ class Client:
         if provider == "bedrock" and hasattr(api, "session"):
             yield api.session, "create_client", partial(_botocore_client, api.session)
         if provider == "azureai":
-            yield api, "completion_params", partial(_azure_params, api, timeout)
+            yield api, "completion_params", partial(_azure_params, api)
         model_args = getattr(api, "model_args", {})
         if provider == "mistral":
-            yield api, "model_args", {"timeout_ms": round(1000 * timeout), **model_args}
+            yield api, "model_args", {"timeout_ms": round(1000 * _timeout()), **model_args}
         if provider == "grok":
             options = [*model_args.get("channel_options", []), *_NO_GRPC_RETRIES]
             yield api, "model_args", model_args | {"channel_options": options}
@@ -162,5 +163,9 @@ def _botocore_client(session: Any, *, config: Any, **others: Any) -> Any:
     return type(session).create_client(session, config=config, **others)
 
 
-def _azure_params(api: Any, timeout: float, *args: Any) -> Any:
-    return type(api).completion_params(api, *args) | {"retry_total": 0, "read_timeout": timeout}
+def _azure_params(api: Any, *args: Any) -> Any:
+    return type(api).completion_params(api, *args) | {"retry_total": 0, "read_timeout": _timeout()}
+
+
+def _timeout() -> float:
+    return float(os.environ.get(TIMEOUT_VARIABLE) or TIMEOUT_SECONDS)

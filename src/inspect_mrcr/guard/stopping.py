@@ -36,7 +36,10 @@ class _Handler:
         self.runs = 0
         self._must_go_on = must_go_on
         self._earlier = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
-        self._eval = _task_of_eval()
+        ancestors = _ancestors()
+        self._outermost = ancestors[-1]
+        # If the task that Inspect's `eval_async` started is cancelled, every log is closed, and `eval` returns.
+        self._eval = next((task for task in ancestors if "eval_async." in task.get_name()), self._outermost)
         self._was_signalled = False
 
     def __call__(self, *signal_and_frame: object) -> None:
@@ -53,8 +56,11 @@ class _Handler:
 
     def _pass_signal_on(self, ended: object) -> None:
         self._step_aside()
-        if callable(signal.getsignal(signal.SIGTERM)) or not self._must_go_on:
+        if callable(signal.getsignal(signal.SIGTERM)):
             signal.raise_signal(signal.SIGTERM)
+        elif not self._must_go_on:  # the full-screen display must first give the terminal back
+            self._outermost.add_done_callback(lambda task: signal.raise_signal(signal.SIGTERM))
+            self._outermost.cancel()
 
     def _step_aside(self) -> None:
         is_in_place = signal.getsignal(signal.SIGTERM) is self  # Inspect's control server puts the program's back too
@@ -69,10 +75,11 @@ def _current_task() -> asyncio.Task[Any] | None:
         return None
 
 
-def _task_of_eval() -> asyncio.Task[Any]:
-    """The async task that Inspect's `eval_async` started, or else the outermost. Cancelled, it closes every log."""
-    running = {task.id: task for task in anyio.get_running_tasks()}
-    task = running[anyio.get_current_task().id]
-    while task.parent_id in running and "eval_async." not in (task.name or ""):
-        task = running[task.parent_id]
-    return next(each for each in asyncio.all_tasks() if id(each) == task.id)
+def _ancestors() -> list[asyncio.Task[Any]]:
+    """The current async task, the one that started it, and so on."""
+    tasks = {id(task): task for task in asyncio.all_tasks()}
+    parents = {task.id: task.parent_id for task in anyio.get_running_tasks()}
+    ids = [anyio.get_current_task().id]
+    while (parent := parents[ids[-1]]) and parent in tasks:
+        ids.append(parent)
+    return [tasks[each] for each in ids]

@@ -63,6 +63,15 @@ def in_openai_form(body: Any, is_chunk: bool = False) -> Any:
     return mended
 
 
+def counts_its_cache_apart(body: Json) -> bool:
+    """Whether Inspect misreads this chat completion's usage, for the reason below."""
+    if not ("choices" in body and isinstance(usage := body.get("usage"), dict)):
+        return False
+    has_anthropics_names = usage.get("cache_read_input_tokens") or usage.get("cache_creation_input_tokens")
+    is_left_out = _usage_in_openai_form(usage)["prompt_tokens"] > (usage.get("prompt_tokens") or 0)
+    return bool(has_anthropics_names or is_left_out)
+
+
 def _usage_in_openai_form(usage: Json) -> Json:
     """A gateway for Claude may keep Anthropic's names for cached tokens, and leave them out of the prompt's."""
     usage = usage | {name: usage.get(name) or 0 for name in ("prompt_tokens", "completion_tokens", "total_tokens")}
