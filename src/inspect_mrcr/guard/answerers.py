@@ -18,6 +18,10 @@ class AnswererCheck:
     change: str | None = None
     """Why the run must stop, once another model has shown itself."""
 
+    def needs_a_reply(self, loaded: str | None) -> bool:
+        """Whether only a reply can show a change of model. What the server has loaded may have settled that."""
+        return bool(self.expected) and not (loaded and any(each.loaded_model for each in self.expected))
+
     def of_reply(self, received: Received, model: Model, loaded: str | None) -> Answerer:
         named = Answerer() if received.is_rejection else answerer_in(body_of(received.call))
         name = as_name(received.model_header) or named.answered_by

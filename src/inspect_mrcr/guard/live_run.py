@@ -108,7 +108,7 @@ class LiveRun:
     async def _wait_for_turn(self, row: Row, entry: Entry, key: Key, row_end: ExitStack) -> None:
         if self.batches:
             await self.batches.wait_for_result(row, entry, key, row_end)
-        elif self.guard.answerers.expected:
+        elif self.guard.answerers.needs_a_reply(self.guard.lookup.server.loaded):
             await self._let_first_row_go_alone(row_end)
         # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
         if self._sendings[entry.chat] > 1 and not self.batches:
