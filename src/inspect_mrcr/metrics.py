@@ -80,10 +80,10 @@ def weight_of(score: SampleScore) -> float:
     return weight if isinstance(weight, int | float) and weight > 0 else 1
 
 
-def _lost_rows(scores: list[SampleScore]) -> Counter[Bin]:
+def _lost_rows(scores: list[SampleScore], selected: Counter[Bin]) -> Counter[Bin]:
     """The selected rows that have no score, by bin. While a run is going, only those that have ended."""
     if (lost := rows_lost_so_far.get()) is None:
-        return selected_rows(scores) - rows_by_bin(scores)
+        return selected - rows_by_bin(scores)
     return Counter(map(bin_of_id, lost - {str(score.sample_id) for score in scores}))
 
 
@@ -106,7 +106,7 @@ def _all_terms(scores: list[SampleScore]) -> list[_Term]:
     """With a 0 for each row that has no score. There are none such if the samples don't list the selected rows."""
     terms, selected = _scored_terms(scores), selected_rows(scores)
     represented = _represented_rows(scores, selected)
-    for bin, count in (_lost_rows(scores) & selected).items():
+    for bin, count in (_lost_rows(scores, selected) & selected).items():
         terms += [_Term(0, represented[bin] / selected[bin], (bin, place)) for place in range(count)]
     return terms
 
@@ -172,7 +172,8 @@ def unscored_rows() -> Metric:
     """The selected rows that are not in `mean`, since they overflowed or failed."""
 
     def compute(scores: list[SampleScore]) -> Value:
-        return {"unscored": _lost_rows(scores).total()} if selected_rows(scores) else NOTHING
+        selected = selected_rows(scores)
+        return {"unscored": _lost_rows(scores, selected).total()} if selected else NOTHING
 
     return compute
 

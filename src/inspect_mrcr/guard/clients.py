@@ -154,7 +154,9 @@ async def _reply_in(body: Json) -> ModelOutput | None:
 
 
 async def _read_mended_stream(api: Any, chunks: AsyncIterator[Any]) -> Any:
-    mended = (type(chunk).construct(**in_openai_form(chunk.to_dict(warnings=False), True)) async for chunk in chunks)
+    mended = (
+        type(chunk).construct(**in_openai_form(chunk.to_dict(warnings=False), is_chunk=True)) async for chunk in chunks
+    )
     return await type(api).stream_completion(api, mended)
 
 

@@ -4,6 +4,7 @@ None is a setting of the run, apart from `joins_turns`, which changes what the m
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from inspect_ai.model import ChatMessage
@@ -17,7 +18,7 @@ from inspect_mrcr.rules.loops import is_going_nowhere
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.scoring import faults
 from inspect_mrcr.scoring.faults import Fault
-from inspect_mrcr.scoring.responses import reasoning_text, reply_text
+from inspect_mrcr.scoring.responses import written_text
 
 # Room for long reasoning, and at 25 tokens a second it still ends within a client's half hour.
 FIRST_CAP = 40_960
@@ -91,7 +92,7 @@ def needs_more_room(request: Request, received: Received, window: int | None) ->
         return False
     if _length(received) < 0.9 * _cap_sent(received):  # servers count a little differently from how they cap
         return False
-    return not is_going_nowhere(reasoning_text(output) + reply_text(output))
+    return not is_going_nowhere(written_text(output))
 
 
 def larger_caps(cut: Received) -> list[int]:
@@ -109,11 +110,11 @@ def _length(received: Received) -> int:
     """In tokens. With no count, it is the most that the text may hold."""
     output = received.output
     counted = counted_output_tokens(output.usage) if output.usage else 0
-    return counted or len(reasoning_text(output) + reply_text(output))
+    return counted or len(written_text(output))
 
 
 def has_two_user_turns(messages: list[ChatMessage]) -> bool:
-    return len(_with_user_turns_joined(messages)) < len(messages)
+    return any(first.role == second.role == "user" for first, second in pairwise(messages))
 
 
 def _with_user_turns_joined(messages: list[ChatMessage]) -> list[ChatMessage]:

@@ -15,6 +15,7 @@ from inspect_ai.tool import ToolChoice, ToolInfo
 from inspect_mrcr._util.patches import holding, replaced
 from inspect_mrcr.guard.requests import Request, RequestError
 from inspect_mrcr.guard.wrapper import Row
+from inspect_mrcr.providers.model_facts import inspects_cap
 
 Method = Callable[..., Any]
 current_row: ContextVar[Row | None] = ContextVar("mrcr_row", default=None)
@@ -56,10 +57,9 @@ async def _generate(
     tool_choice: ToolChoice,
     config: GenerateConfig,
 ) -> Any:
-    api = row.guard.model.api
     with holding(current_row, None):  # from here on, the provider has its own methods
-        inspects_cap = api.max_tokens_for_config(config) or api.max_tokens()
-        received = await row.attempt(Request(input, tools, tool_choice, config, inspects_cap))
+        cap = inspects_cap(row.guard.model, config)
+        received = await row.attempt(Request(input, tools, tool_choice, config, cap))
     return (received.output, received.call) if received.call else received.output
 
 

@@ -5,7 +5,7 @@ import re
 from functools import cache
 from urllib.parse import urlsplit
 
-from inspect_ai.model import Model, ModelInfo, get_model, get_model_info
+from inspect_ai.model import GenerateConfig, Model, ModelInfo, get_model, get_model_info
 
 from inspect_mrcr._util.redaction import clean_address
 from inspect_mrcr.providers.prices import provider_at
@@ -133,3 +133,8 @@ def _info(model: str) -> ModelInfo | None:
 
 def _parts(name: str) -> set[str]:
     return set(re.findall(r"[a-z]+|[1-9]\d*", name.lower())) - {"instruct", "preview"}
+
+
+def inspects_cap(model: Model, config: GenerateConfig) -> int | None:
+    """The `max_tokens` that Inspect fills in when nobody has set one."""
+    return model.api.max_tokens_for_config(config) or model.api.max_tokens()

@@ -14,13 +14,14 @@ from inspect_ai.model import ChatMessage, ModelOutput, get_model
 from inspect_ai.solver import TaskState
 
 from inspect_mrcr.log_schema import ENDING_KEY, NOT_OWN, OTHER_MODEL_KEY, UNCHOSEN_CAP_KEY, fact_in
+from inspect_mrcr.providers.model_facts import inspects_cap
 from inspect_mrcr.rules.conversation import Conversation, Message, read_conversation
 from inspect_mrcr.rules.grades import exact_match
 from inspect_mrcr.rules.loops import is_going_nowhere
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.scoring.endings import ending_of
 from inspect_mrcr.scoring.faults import Fault
-from inspect_mrcr.scoring.responses import conversation_in, reasoning_text, reply_text
+from inspect_mrcr.scoring.responses import conversation_in, reasoning_text, reply_text, written_text
 
 _UNCHOSEN_CAP = (
     "The reply was cut by a cap that nobody seems to have chosen. Set max_tokens, or use guarded_generate() in place "
@@ -98,12 +99,11 @@ def _was_cut_by_an_unchosen_cap(request: ModelEvent, state: TaskState) -> bool:
     output, cap = request.output, request.config.max_tokens
     if ENDING_KEY in (output.metadata or {}) or output.empty or output.stop_reason == "model_length":
         return False
-    if is_going_nowhere(reasoning_text(output) + reply_text(output)):
+    if is_going_nowhere(written_text(output)):
         return False
     model = get_model()
     if str(model) == request.model and not model.config.max_tokens:
-        inspects_cap = model.api.max_tokens_for_config(request.config) or model.api.max_tokens()
-        state.metadata[UNCHOSEN_CAP_KEY] = cap in (None, inspects_cap)
+        state.metadata[UNCHOSEN_CAP_KEY] = cap in (None, inspects_cap(model, request.config))
     return cap is None or bool(state.metadata.get(UNCHOSEN_CAP_KEY))
 
 

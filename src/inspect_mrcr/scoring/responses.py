@@ -151,5 +151,10 @@ def reasoning_text(output: ModelOutput) -> str:
     return "".join(part.reasoning for part in parts if part.type == "reasoning")
 
 
+def written_text(output: ModelOutput) -> str:
+    """The reasoning and then the reply. A cap counts both, and a loop may be in either."""
+    return reasoning_text(output) + reply_text(output)
+
+
 def conversation_in(messages: list[ChatMessage]) -> Conversation:
     return read_conversation([Message(message.role, message.text) for message in messages])

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from inspect_ai.model import ModelOutput
 
 from inspect_mrcr.guard.requests import Received, Request
-from inspect_mrcr.log_schema import ENDING_KEY, WINDOW_KEY
+from inspect_mrcr.log_schema import WINDOW_KEY
 from inspect_mrcr.providers.reported_usage import counted_prompt_tokens
 from inspect_mrcr.providers.table import ServerKind
 from inspect_mrcr.rules.outcomes import Ending
-from inspect_mrcr.scoring.endings import note_on
+from inspect_mrcr.scoring.endings import note_on, output_to_log
+from inspect_mrcr.scoring.responses import Rejection
 
 Send = Callable[[Request], Awaitable[Received]]
 # On these, further requests would only queue, share one window or pad each other.
@@ -66,6 +67,5 @@ class Server:
     def no_room(self, prompt_tokens: int) -> Received:
         """An overflow, in the form that Inspect's providers give one."""
         words = f"The prompt of {prompt_tokens:,} tokens and its answer exceed the context length of {self.window:,}."
-        output = ModelOutput.from_content(str(self.kind), words, "model_length")
-        note_on(output, ENDING_KEY, Ending.OVERFLOW.value)
+        output = output_to_log(ModelOutput(model=str(self.kind)), Rejection(None, words), Ending.OVERFLOW)
         return Received(Ending.OVERFLOW, output)

@@ -25,7 +25,7 @@ from inspect_mrcr.guard.servers.address import ADDRESS_ACCOUNT, KEY_VARIABLE, Ad
 from inspect_mrcr.guard.servers.discovery import find_server, model_names
 from inspect_mrcr.options.values import Typed, parse_whole_bins
 from inspect_mrcr.providers.model_facts import same_for_one_server
-from inspect_mrcr.providers.table import JOINED_BY_API, TRANSPORT_CONFIG, provider_of
+from inspect_mrcr.providers.table import TRANSPORT_CONFIG
 from inspect_mrcr.rules.bins import Bin, K, bins_between, span_label
 from inspect_mrcr.rules.protocols import OPENAI_TASK
 from inspect_mrcr.toolbox.analysis.aggregates import range_label
@@ -195,8 +195,8 @@ def _new_start(needles: int | None, bins: Sequence[Bin], data: str | None, set_f
 def _start_like(run: Run, role: str, bins: Sequence[Bin], data: str | None, set_folder: str) -> FirstRun:
     generation, protocol = _settings_to_repeat(run, role), run.settings.measurement.lab_protocol
     options, _ = find_set(run, role, bins or run.selected_bins or run.in_source, data, set_folder)
-    merges = generation.pop("merge_user_turns", False) or provider_of(run.settings.model) in JOINED_BY_API
-    if merges and protocol.task == OPENAI_TASK:
+    generation.pop("merge_user_turns", None)  # an option of the task, and not of the model
+    if run.settings.has_joined_turns:
         options["merge_user_turns"] = True
     try:
         config = GenerateConfig(**generation)

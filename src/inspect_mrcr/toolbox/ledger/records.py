@@ -11,11 +11,11 @@ from pydantic import Field
 from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_text
 from inspect_mrcr.log_schema import IMPORTED_PROVIDER, JoinRecord, RunRecord
 from inspect_mrcr.options.selection import Selection
-from inspect_mrcr.providers.table import provider_of
+from inspect_mrcr.providers.table import JOINED_BY_API, provider_of
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome
-from inspect_mrcr.rules.protocols import DEEPMIND_TASK, PROTOCOLS, LabProtocol
+from inspect_mrcr.rules.protocols import DEEPMIND_TASK, OPENAI_TASK, PROTOCOLS, LabProtocol
 from inspect_mrcr.rules.usage import Usage
 
 NeedleNumber = Annotated[int, Field(ge=1, le=9999)]
@@ -166,6 +166,13 @@ class Settings:
     @property
     def is_imported(self) -> bool:
         return provider_of(self.model) == IMPORTED_PROVIDER
+
+    @property
+    def has_joined_turns(self) -> bool:
+        """Whether the model read the two opening user messages as one, by a setting or because its API joins them."""
+        if self.measurement.lab_protocol.task != OPENAI_TASK:
+            return False
+        return bool(self.generation.get("merge_user_turns")) or provider_of(self.model) in JOINED_BY_API
 
     def is_model_of(self, usage: Usage) -> bool:
         return clean_text(usage.model) == self.model

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from inspect_mrcr.providers.table import JOINED_BY_API, provider_of
-from inspect_mrcr.rules.protocols import OPENAI_TASK
 from inspect_mrcr.toolbox.analysis.losses import PROMPT_CUT, AffectedRun, Losses
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line
@@ -47,7 +45,7 @@ def caveats(findings: Findings) -> Iterator[str]:
         yield "There are too few chats to show how much chats differ, so the intervals may be too narrow."
     if with_tools := [line for line in lines if line.used_tools]:
         yield f"{names_of(with_tools)} had tools, which makes this a much easier task than recall from the chat itself."
-    if joined := [line for line in lines if _has_joined_turns(line)]:
+    if joined := [line for line in lines if line.run.settings.has_joined_turns]:
         yield f"The two opening user messages were joined into one for {names_of(joined)}, which can change a score."
     if imported := [line for line in lines if line.run.settings.is_imported]:
         yield f"The replies of {names_of(imported)} were made elsewhere, so their prompts and settings are unverified."
@@ -59,12 +57,6 @@ def caveats(findings: Findings) -> Iterator[str]:
     yield from _cost_caveats(lines)
     if remarks := " ".join(not_mrcr_remarks(table)):
         yield remarks
-
-
-def _has_joined_turns(line: Line) -> bool:
-    settings = line.run.settings
-    is_chat = settings.measurement.lab_protocol.task == OPENAI_TASK
-    return is_chat and ("merge_user_turns" in settings.generation or provider_of(settings.model) in JOINED_BY_API)
 
 
 def _other_mean_words(line: Line, logged: LoggedMean, ours: float) -> str:
