@@ -42,9 +42,8 @@ def test_every_command_that_a_message_names_takes_its_flags():
 
 def test_every_cure_in_the_tables_names_flags_of_the_command_that_applies_it():
     kinds = [kind for kind in vars(faults).values() if isinstance(kind, faults.FaultKind)]
-    kinds += [*faults.ACCOUNT_AND_SETUP_FAULTS, *faults.TRANSPORT_FAULTS]
     cures = {kind.cure for kind in [*kinds, *PROBLEMS]}
-    cures |= {kind.providers_cure(provider) for kind in kinds for provider in _PROVIDERS.values()}
+    cures |= {f"`mrcr resume LOGS -M {each.timeout_arg}=`" for each in _PROVIDERS.values() if each.timeout_arg}
     for sentence in (sentence for cure in cures for sentence in cure.split(". ")):
         named = re.search(r"new run|(?<=`mrcr )[a-z]+", sentence)
         # A failed row is finished by a resume, unless its cure says otherwise.

@@ -27,7 +27,7 @@ from support.servers import HANG, TOO_LONG
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.log_archive import mend_archive, read_summaries
 from inspect_mrcr.guard.optional import header_of, start_epochs_together
-from inspect_mrcr.guard.servers.transformers import ATTRIBUTES
+from inspect_mrcr.guard.servers import HF_ATTRIBUTES
 from inspect_mrcr.toolbox.resuming.joined_log import SampleCopy, recover_killed, write_joined_log
 from inspect_mrcr.toolbox.resuming.side_by_side import side_by_side
 
@@ -134,7 +134,7 @@ def test_extensions_are_imported_before_inspect_moves_to_a_task_files_folder(tmp
 def test_the_hf_provider_keeps_its_model_and_tokenizer_as_attributes():
     """Importing it needs PyTorch, so it is run only by tests/real_servers."""
     source = Path(inspect_ai.__file__).with_name("model").joinpath("_providers/hf.py").read_text("utf-8")
-    assert [name for name in ATTRIBUTES if f"self.{name}" not in source] == []
+    assert [name for name in HF_ATTRIBUTES if f"self.{name}" not in source] == []
 
 
 @pytest.mark.parametrize("new_metadata", [{}, {"weight": 9}])

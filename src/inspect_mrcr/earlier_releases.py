@@ -18,8 +18,8 @@ from inspect_mrcr.providers.table import JOINED_BY_INSPECT, ServerKind, is_deplo
 from inspect_mrcr.rules.answerers import WEIGHT_VERSION
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.scoring.endings import ending_of, note_on
 from inspect_mrcr.scoring.faults import Fault
+from inspect_mrcr.scoring.responses import ending_of, note_on
 
 if TYPE_CHECKING:  # reports use this file, and must work with any Inspect that can read their logs
     from inspect_ai.event import Event

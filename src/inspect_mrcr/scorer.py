@@ -15,7 +15,7 @@ from inspect_mrcr.metrics import score_metrics
 from inspect_mrcr.rules.grades import GRADES, Grade
 from inspect_mrcr.rules.outcomes import Ending, Outcome
 from inspect_mrcr.scoring.diagnosis import assess
-from inspect_mrcr.scoring.endings import QUOTED_LENGTH
+from inspect_mrcr.scoring.errors import QUOTED_LENGTH
 from inspect_mrcr.scoring.evidence import NoAnswer, find_answer, row_conversation
 from inspect_mrcr.scoring.request_checks import check_request, sign_of_a_cut
 

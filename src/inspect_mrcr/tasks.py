@@ -20,7 +20,7 @@ from inspect_mrcr.data.loading import SelectedRows, rows_to_run
 from inspect_mrcr.data.run_record import run_record
 from inspect_mrcr.dataset import chat_messages, question_samples
 from inspect_mrcr.guard.live_run import finish_row, start_row
-from inspect_mrcr.guard.retries import MAX_RETRIES
+from inspect_mrcr.guard.requests import MAX_RETRIES
 from inspect_mrcr.guard.solver import guarded_generate
 from inspect_mrcr.guard.watch import RunWatch
 from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RECORD_KEY, TASK_VERSION

@@ -23,7 +23,7 @@ from inspect_mrcr import (
     resume_runs,
     write_report,
 )
-from inspect_mrcr.guard.warnings import SEVERAL_ANSWERERS
+from inspect_mrcr.guard.notices import SEVERAL_ANSWERERS
 from inspect_mrcr.rules.answerers import answerer_in
 from inspect_mrcr.scoring.responses import body_of
 

@@ -13,7 +13,7 @@ from support import api_bodies
 from support.api_bodies import Failure, Reply
 from support.processes import python
 from support.rows import file_of, row_of, task_of
-from support.running import errors_of, results, run
+from support.running import results, run
 from support.servers import BAD_LUCK, DROP, EVENT_STREAM, HALF_SENT, TOO_LONG, ModelServer, Raw, stream_of
 from support.xai_server import XaiServer
 
@@ -146,22 +146,6 @@ def test_xais_errors_stop_a_run(status, stop):
         server.script = lambda request: request.answer if len(server.requests) == 1 else Failure(status, "No")
         log = run(task_of(6), **server.model(), max_retries=1, max_connections=1)
     assert stop in log.error.message
-
-
-@pytest.mark.parametrize("status", [403, 502])
-def test_a_proxys_own_page_names_the_proxy_and_not_its_password(server, monkeypatch, status):
-    with ModelServer() as proxy:
-        proxy.script = lambda request: Raw(b"<html>Not through me</html>", status, {"content-type": "text/html"})
-        monkeypatch.setenv("HTTP_PROXY", f"http://me:secret@127.0.0.1:{proxy.server_port}")
-        [error] = errors_of(run(task_of(1), **server.model(), max_retries=0))
-        assert f"the proxy 127.0.0.1:{proxy.server_port}" in error
-        assert "add 127.0.0.1 to NO_PROXY" in error
-        assert "secret" not in error
-
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        server.script = proxy.script
-        [error] = errors_of(run(task_of(1), **server.model(), max_retries=0))
-        assert "NO_PROXY" not in error
 
 
 def test_an_error_in_letters_that_the_locale_lacks_fails_only_its_row(server):

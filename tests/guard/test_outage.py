@@ -10,7 +10,7 @@ from support.running import mrcr_command, results, run
 from support.servers import BAD_LUCK, DROP, ModelServer
 
 from inspect_mrcr import mrcr, report_rows, report_table, resume_runs
-from inspect_mrcr.scoring.faults import RETRYING
+from inspect_mrcr.guard.wrapper import RETRYING
 
 
 def rows(count, needles=2):

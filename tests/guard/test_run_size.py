@@ -30,7 +30,7 @@ def dollars_of(plan):
 @pytest.mark.parametrize("options", [{}, {"epochs": 3}, {"batch": True}])
 @pytest.mark.parametrize("window", [1_000_000, 12_000])
 def test_a_run_a_plan_and_a_dry_resume_give_one_price(options, window, monkeypatch, capsys):
-    monkeypatch.setattr("inspect_mrcr.providers.forecast.advertised_window", lambda model: window)
+    monkeypatch.setattr("inspect_mrcr.providers.model_facts.advertised_window", lambda model: window)
     monkeypatch.setattr("inspect_mrcr.batches.opening._check_key", lambda model: send_no_key())
     data = write_rows("rows.jsonl", rows_in_bins([2, 2, 2]))
     plan = plan_sweep([MODEL], data=data, **options)
@@ -45,7 +45,7 @@ async def send_no_key():
 
 
 def test_rows_that_are_sent_to_a_larger_window_are_priced(monkeypatch):
-    monkeypatch.setattr("inspect_mrcr.providers.forecast.advertised_window", lambda model: 1000)
+    monkeypatch.setattr("inspect_mrcr.providers.model_facts.advertised_window", lambda model: 1000)
     run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([0, 2]))), MODEL, solver=send_nothing())
     assert resume_runs("logs", dry_run=True, overflow=True)[0].least_cost > 0
 
@@ -61,11 +61,3 @@ def test_the_line_comes_before_the_first_request_and_has_the_price_that_inspect_
     plan = plan_sweep(["openai/gpt-4.1"], data="demo", model_cost_config="prices.json")
     assert "8 needles: 12 rows with" in output
     assert dollars_of(plan) in output
-
-
-@pytest.mark.parametrize(("rows", "ending"), [(6, "give -T per_bin=5."), (5, "with -T bins=."), (1, "prompt tokens.")])
-def test_a_large_run_names_the_option_that_makes_it_smaller(rows, ending, monkeypatch, capsys):
-    monkeypatch.setattr("inspect_mrcr.guard.announcing.LARGE_TOKENS", 20_000)
-    run(mrcr(data=write_rows("rows.jsonl", rows_in_bins([0, 6]))), limit=rows)
-    [line] = [line for line in capsys.readouterr().err.splitlines() if "prompt tokens" in line]
-    assert line.endswith(ending)

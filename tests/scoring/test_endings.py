@@ -1,43 +1,42 @@
 """The judgement of a response, as a table."""
 
 import pytest
+from support.api_bodies import Reply, chat_completion
+from support.rows import row_of, task_of
+from support.running import results, run
+from support.servers import Raw
 
-from inspect_mrcr.scoring.endings import classify
-from inspect_mrcr.scoring.responses import Rejection, Reply
+from inspect_mrcr.scoring.errors import Rejection, ending_of_error
 
 
-def verdict(response):
-    found = classify(response)
+def verdict(rejection):
+    found = ending_of_error(rejection)
     return found.kind.name if hasattr(found, "kind") else found.value
 
 
-def reply(reason, has_output=True, output_tokens=9, is_whole_body=True, error=None):
-    return Reply(reason, has_output, output_tokens, is_whole_body, error)
-
-
-@pytest.mark.parametrize(
-    ("response", "expected"),
-    [
-        (reply("stop"), "finished"),
-        (reply("STOP", has_output=False), "finished"),
-        (reply("eos_token"), "finished"),
-        (reply(None), "finished"),
-        (reply(None, has_output=False), "broke off"),
-        (reply(None, is_whole_body=False), "broke off"),
-        (reply("abort"), "broke off"),
-        (reply("insufficient_system_resource"), "broke off"),
-        (reply("a reason that nobody has seen"), "broke off"),
-        (reply("stop", error={"message": "Upstream failed"}), "broke off"),
-        (reply("length"), "cut"),
-        (reply("length", has_output=False), "cut"),
-        (reply("length", has_output=False, output_tokens=0), "overflow"),
-        (reply("length", has_output=False, output_tokens=None), "broke off"),
-        (reply("model_context_window_exceeded", has_output=False, output_tokens=None), "overflow"),
-        (reply("sensitive"), "refused"),
-    ],
-)
-def test_replies(response, expected):
-    assert expected in verdict(response)
+def test_replies(server):
+    whole = chat_completion(Reply("No.", "stop", prompt_tokens=999))
+    cut = chat_completion(Reply("", "length", prompt_tokens=999))
+    cases = [
+        (Reply("No.", "stop"), "missing_prefix"),
+        (Reply("", "STOP"), "empty_reply"),
+        (Reply("No.", "eos_token"), "missing_prefix"),
+        (Reply("No.", None), "missing_prefix"),
+        (Reply("", None), "broke off"),
+        (Reply("No.", "abort"), "broke off"),
+        (Reply("No.", "insufficient_system_resource"), "broke off"),
+        (Reply("No.", "a reason that nobody has seen"), "broke off"),
+        (Reply("No.", "length"), "output_cut"),
+        (Reply("", "length", output_tokens=9), "output_cut"),
+        (Reply("", "length", output_tokens=0), "context_overflow"),
+        (Reply("", "model_context_window_exceeded", output_tokens=0), "context_overflow"),
+        (Reply("No.", "sensitive"), "refused"),
+        (Raw(whole | {"error": {"message": "Upstream failed"}}), "broke off"),
+        (Raw(cut | {"usage": None}), "broke off"),
+    ]
+    server.script = lambda request: cases[row_of(request)][0]
+    found = results(run(task_of(len(cases)), **server.model(), max_retries=0, max_tokens=99))
+    assert [words in result for result, (_, words) in zip(found, cases, strict=True)] == [True] * len(cases), found
 
 
 @pytest.mark.parametrize(
@@ -58,8 +57,8 @@ def test_replies(response, expected):
         ),
         (500, "the request exceeds the available context size", "overflow"),
         (500, "Context size has been exceeded.", "ran out of room"),
-        (400, "max_completion_tokens must be less than 40960, which is less than the context_window", "Setting"),
-        (400, "max_tokens exceeds the model's context length", "Setting"),
+        (400, "max_completion_tokens must be less than 40960, which is less than the context_window", "cap refused"),
+        (400, "max_tokens exceeds the model's context length", "cap refused"),
         (400, "Request payload size exceeds the limit: 20971520 bytes.", "body too large"),
         (413, "Request body too large for this model. Max size: 8000 tokens.", "body too large"),
         (400, "The prompt took too long to process", "Request failed"),
@@ -86,10 +85,10 @@ def test_replies(response, expected):
         (429, "Quota exceeded for metric: tokens, limit: 0.5. Please retry in 9s.", "Rate limited"),
         (429, "Quota exceeded, limit: 50. Please retry in 9s. GenerateRequestsPerDayPerProject", "day's quota"),
         (400, "Request prompt exceeds the KV memory budget", "overflow"),
-        (400, "UnsupportedParamsError: m does not support temperature=0. Only temperature=1.", "this temperature"),
-        (400, "`temperature` may only be set to 1 when thinking is enabled.", "this temperature"),
-        (402, "Prompt tokens limit exceeded: 230799 > 91442", "this long"),
-        (429, "Extra usage is required for long context requests.", "this long"),
+        (400, "UnsupportedParamsError: m does not support temperature=0. Only temperature=1.", "Setting"),
+        (400, "`temperature` may only be set to 1 when thinking is enabled.", "Setting"),
+        (402, "Prompt tokens limit exceeded: 230799 > 91442", "for the account"),
+        (429, "Extra usage is required for long context requests.", "for the account"),
     ],
 )
 def test_errors(status, body, expected):

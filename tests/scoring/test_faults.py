@@ -25,7 +25,7 @@ def test_the_cure_for_a_refused_temperature(server):
     refusal = Failure(400, "`temperature` is deprecated for this model.")
     server.script = lambda request: request.answer if request.body["temperature"] == 1 else refusal
     message = run(task_of(1), **server.model()).error.message
-    temperature = re.search(r"new run with --temperature (\d)", message)[1]
+    temperature = re.search(r"new run, as with --temperature (\d)", message)[1]
     assert results(run(task_of(1), **server.model(), temperature=float(temperature))) == ["right_needle"]
 
 
@@ -50,13 +50,14 @@ def test_the_cure_for_a_timeout(server, monkeypatch, model):
 
 
 @pytest.mark.parametrize(("client", "name"), [("compatible", "stream"), ("openai", "streaming")])
-def test_the_cure_for_a_stream_with_no_finish_reason(server, monkeypatch, client, name):
+def test_the_cure_for_a_stream_with_no_finish_reason(server, client, name):
     def script(request):
         return stream_of({"delta": {"content": request.answer}}) if request.body.get("stream") else request.answer
 
     server.script = script
     [error] = results(run(task_of(1), **server.model(client, **{name: True}), max_retries=0))
-    assert apply_cure(error, monkeypatch).exit_code == 0
+    assert f"-M {name}=false" in error
+    assert mrcr_command("resume", "logs", "-M", f"{name}=false").exit_code == 0
 
 
 @pytest.mark.parametrize(
@@ -106,8 +107,6 @@ def test_words_on_a_proxys_page_are_no_refusal(server, client):
     page = f"<html><body>{words} Content Exists Risk</body></html>".encode()
     responses = [Raw(page, status, {"content-type": "text/html"}) for status in (403, 400)]
     responses += [Failure(403, words, {"type": "invalid_request_error"})]
-    if client == "google":  # its client puts a page's text in a field of its own making
-        responses = [Raw(page.replace(b"Content Exists Risk", b""), 403, {"content-type": "text/html"})]
     server.script = lambda request: responses[row_of(request)]
     log = run(task_of(len(responses)), **server.model(client))
     assert log.status == "error"
@@ -129,7 +128,7 @@ def test_mistral_is_given_the_top_p_that_it_needs_at_temperature_0(server):
     server.script = lambda request: request.answer if top_p(request) == 1 else refusal
     assert results(run(task_of(2), **server.model("mistral"), max_connections=1)) == ["right_needle"] * 2
     assert list(map(top_p, server.requests)) == [None, 1, 1]
-    assert "without --top-p" in run(task_of(1), **server.model("mistral"), top_p=0.9).error.message
+    assert "--top-p 1" in run(task_of(1), **server.model("mistral"), top_p=0.9).error.message
 
 
 def test_mistrals_and_azures_clients_wait_half_an_hour(server, monkeypatch):

@@ -1,6 +1,6 @@
 """The prices of the tests, the manual and the benchmarks, so that a new genai-prices changes none of their figures."""
 
-from datetime import UTC, date, time, timedelta
+from datetime import UTC, time
 from decimal import Decimal
 
 from genai_prices import types
@@ -49,18 +49,13 @@ def table():
         types.ConditionalPrice(None, prices=rates(1, 2)),
         types.ConditionalPrice(at_night, prices=rates(2, 4)),
     ]
-    lately = types.StartDateConstraint(date.today() - timedelta(days=10))
-    halved_lately = [
-        types.ConditionalPrice(None, prices=rates(2, 4)),
-        types.ConditionalPrice(lately, prices=rates(1, 2)),
-    ]
     models = {
         "openai": [billed("openai/gpt-5.4", price_variants=tiers), half_in_a_batch("gpt-4.1", 2, 8, 0.5)],
         "anthropic": [billed("anthropic/claude-opus-5-5")],
         "google": [billed("google/gemini-3.1-pro-preview")],
         "together": [half_in_a_batch("discounted", 2, 8), entry("in-full", rates(2, 8))],
         "azure": [entry("gpt-5.6", rates(4, 0, 0.4, 5))],
-        "deepseek": [entry("double-at-night", double_at_night), entry("halved-lately", halved_lately)],
+        "deepseek": [entry("double-at-night", double_at_night)],
         "openrouter": [entry("google/gemini-3.8-flash", rates(0.75, 3.75, 0.075, 0.042))],
     }
     providers = [types.Provider(name, name, f"https://api\\.{name}\\.", models=each) for name, each in models.items()]

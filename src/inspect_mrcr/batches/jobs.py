@@ -12,10 +12,9 @@ from inspect_ai.log import EvalSpec
 from inspect_mrcr._util.files import writing_errors
 from inspect_mrcr.batches.batcher import BatchApi, Body, Results
 from inspect_mrcr.batches.record import FORMAT, BatchRecord, SentBatch, SentRequest, read_records, record_location
-from inspect_mrcr.guard.announcing import announce
+from inspect_mrcr.guard.notices import announce
 from inspect_mrcr.guard.turns import shared_by_runs
-from inspect_mrcr.scoring.endings import quote
-from inspect_mrcr.scoring.responses import read_error
+from inspect_mrcr.scoring.errors import read_error
 
 # The largest batch. A client library needs several times this much memory to send it.
 MOST_BYTES = 100_000_000
@@ -141,9 +140,9 @@ class Jobs:
                 rejection = read_error(error)
                 is_final = rejection.status in _NO_SUCH_BATCH and failed_checks > TICKS_TO_APPEAR
                 if is_final or failed_checks >= api.max_failed_checks:
-                    raise LostBatchError(f"batch {batch_id}: {quote(rejection)}") from None
+                    raise LostBatchError(f"batch {batch_id}: {rejection.quote}") from None
                 if failed_checks == TICKS_TO_APPEAR and rejection.status not in _NO_SUCH_BATCH:
-                    self._warn(f"The provider doesn't say how a batch is doing. It said: {quote(rejection)}")
+                    self._warn(f"The provider doesn't say how a batch is doing. It said: {rejection.quote}")
             await anyio.sleep(api.tick)
 
     async def _search_for(self, job: Job, api: BatchApi) -> Results:
@@ -168,7 +167,7 @@ class Jobs:
                 if made_at < sent_at + AFTER_SENDING and batch_id not in known:
                     candidates.append(batch_id)
         except Exception as error:
-            raise LostBatchError(f"{lost} ({quote(read_error(error))})") from None
+            raise LostBatchError(f"{lost} ({read_error(error).quote})") from None
         if len(candidates) > MOST_CANDIDATES:
             raise LostBatchError(f"{lost}, and {len(candidates)} of the account's batches might be it")
         return candidates

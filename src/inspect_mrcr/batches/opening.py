@@ -15,8 +15,7 @@ from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.guard.optional import header_of
 from inspect_mrcr.guard.wrapper import Guard
 from inspect_mrcr.providers.table import provider_facts, provider_of
-from inspect_mrcr.scoring.endings import quote
-from inspect_mrcr.scoring.responses import read_error
+from inspect_mrcr.scoring.errors import read_error
 from inspect_mrcr.trust.demands import has_default_solver
 from inspect_mrcr.trust.own_runs import own_run, remember_run
 
@@ -84,5 +83,5 @@ async def _check_key(model: Model) -> None:
     except Exception as error:  # anything but a refused key is left for the upload to report
         if (rejection := read_error(error)).status in (401, 403):
             raise MrcrError(
-                f"Key refused. Check the API key, and that it may use batches. The provider said: {quote(rejection)}"
+                f"Key refused. Check the API key, and that it may use batches. The provider said: {rejection.quote}"
             ) from None

@@ -18,13 +18,13 @@ from inspect_mrcr.batches.jobs import Job, Jobs, LostBatchError, has_failed
 from inspect_mrcr.batches.record import SentBatch, SentRequest
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.guard.installing import current_row
-from inspect_mrcr.guard.requests import Received, Request
-from inspect_mrcr.guard.retries import Call
+from inspect_mrcr.guard.requests import Call, Request
 from inspect_mrcr.guard.turns import shared_by_runs
 from inspect_mrcr.guard.wrapper import Guard, Row
 from inspect_mrcr.providers.model_facts import token_ratio
 from inspect_mrcr.providers.table import TRANSPORT_CONFIG
 from inspect_mrcr.rules.bins import Key
+from inspect_mrcr.scoring.responses import Received
 
 # A request that the provider refuses for its output cap, or for an option, is sent again with another.
 MOST_TRIES_AHEAD = 8

@@ -9,16 +9,17 @@ from typing import Any
 
 from inspect_ai.model import ChatMessage
 
-from inspect_mrcr.guard.requests import Received, Request
-from inspect_mrcr.guard.servers.server import Server
+from inspect_mrcr.guard.requests import Request
+from inspect_mrcr.guard.servers import Ollama, Server
 from inspect_mrcr.log_schema import DEFAULT_CAP_KEY, fact_in
-from inspect_mrcr.providers.caching import writes_unasked
+from inspect_mrcr.providers.model_facts import writes_unasked
 from inspect_mrcr.providers.reported_usage import counted_output_tokens
+from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.rules.loops import is_going_nowhere
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.scoring import faults
 from inspect_mrcr.scoring.faults import Fault
-from inspect_mrcr.scoring.responses import written_text
+from inspect_mrcr.scoring.responses import Received, written_text
 
 # Room for long reasoning, and at 25 tokens a second it still ends within a client's half hour.
 FIRST_CAP = 40_960
@@ -28,7 +29,7 @@ INSPECTS_CAP = 2048
 USUAL_LIMITS = (131_072, 65_536, 32_768, 16_384, 8192, 4096)
 CACHE_OPTION = "prompt_cache_options"
 _UNEXPLAINED = (faults.SETTING_REFUSED, faults.OTHER)
-_MAY_BE_THE_CAP = (faults.OUTPUT_CAP_REFUSED, faults.RATE_LIMITED, faults.ABOVE_RATE_LIMIT, *_UNEXPLAINED)
+_MAY_BE_THE_CAP = (faults.CAP_REFUSED, faults.RATE_LIMITED, faults.TOO_LARGE_FOR_ACCOUNT, *_UNEXPLAINED)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,10 @@ class Form:
 
 def first_form(request: Request, model: str, server: Server) -> Form:
     """A loop on the user's own server would run to the end of the window, and some hosts stop far too soon."""
-    needs_a_cap = server.lets_a_reply_pass(FIRST_CAP) if server.is_users_own else request.inspects_cap == INSPECTS_CAP
+    needs_a_cap = request.inspects_cap == INSPECTS_CAP
+    if server.kind or provider_facts(model).is_self_hosted:
+        # Ollama writes on past the end of its window.
+        needs_a_cap = not server.window or server.window > FIRST_CAP or isinstance(server, Ollama)
     return Form(cap=FIRST_CAP if needs_a_cap else None, limits_cache=writes_unasked(model))
 
 
@@ -67,7 +71,7 @@ def giving_way(form: Form, request: Request, received: Received, is_first: bool)
     if isinstance(fault := received.ending, Fault):
         if fault.kind is faults.TURNS_REFUSED and form.joins_turns is None:
             return {"joins_turns": True}
-        if fault.kind is faults.TOP_P_NEEDED and not form.sets_top_p and request.config.top_p is None:
+        if "top_p must be 1" in fault.said and not form.sets_top_p and request.config.top_p is None:
             return {"sets_top_p": True}
         if form.limits_cache and (CACHE_OPTION in fault.said or (is_first and fault.kind in _UNEXPLAINED)):
             return {"limits_cache": False}

@@ -14,7 +14,8 @@ from inspect_ai.tool import ToolChoice, ToolInfo
 
 from inspect_mrcr._util.patches import holding, replaced
 from inspect_mrcr.guard.requests import Request, RequestError
-from inspect_mrcr.guard.wrapper import Row
+from inspect_mrcr.guard.turns import shared_by_runs
+from inspect_mrcr.guard.wrapper import Guard, Row
 from inspect_mrcr.providers.model_facts import inspects_cap
 
 Method = Callable[..., Any]
@@ -40,6 +41,14 @@ def installed_on(model: Model) -> Iterator[None]:
             method = partial(_in_our_rows, model.api, getattr(model.api, name), override)
             stack.enter_context(replaced(model.api, name, method))
         yield
+
+
+@contextmanager
+def guarded(model: Model) -> Iterator[Row]:
+    """Guards the calls to a model outside our tasks."""
+    row = Row(shared_by_runs(f"guard of {id(model)}", lambda: Guard(model)))
+    with installed_on(model), holding(current_row, row):
+        yield row
 
 
 def _in_our_rows(api: ModelAPI, original: Method, override: Method, *args: Any, **kwargs: Any) -> Any:

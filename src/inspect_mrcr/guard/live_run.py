@@ -18,28 +18,32 @@ from inspect_mrcr.guard.budget import BUDGET_SPENT
 from inspect_mrcr.guard.caching import Reuse
 from inspect_mrcr.guard.installing import current_row
 from inspect_mrcr.guard.optional import start_epochs_together
-from inspect_mrcr.guard.records import record_row, record_usage
-from inspect_mrcr.guard.retries import NO_ANSWER
+from inspect_mrcr.guard.servers import ONE_AT_A_TIME
+from inspect_mrcr.guard.solver import record_row, record_usage
 from inspect_mrcr.guard.turns import ChatQueue, wait_for_idle_moment, wait_for_server
-from inspect_mrcr.guard.warnings import SetUpWarnings
 from inspect_mrcr.guard.wrapper import Guard, Row
 from inspect_mrcr.log_schema import RECORD_KEY, RETRY_KEY, ResumeRecord, RunRecord
 from inspect_mrcr.metrics import rows_lost_so_far
 from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.providers.model_facts import address_from_environment
+from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import Key
-from inspect_mrcr.scoring.faults import Fault
+from inspect_mrcr.scoring.faults import CANCELLED, Fault, Reach
+from inspect_mrcr.scoring.responses import CLEARLY_LONGER
 
 if TYPE_CHECKING:
     from inspect_mrcr.batches.sending import Batches
 
 # Rows are taken from each bin in turn, so if the first eight fail alike, length is not the cause.
 FIRST_ROWS = 8
+# One or two rows may fail for reasons of their own.
+ROWS_THAT_PROVE_AN_OUTAGE = 3
 # The other rows of a resume wait this long for its first, so that another model is paid for only one.
 FIRST_ROW_SECONDS = 60
 # Where Inspect's adaptive concurrency starts.
 USUAL_CONNECTIONS = 20
 LONG_ROW_TOKENS = 16_384
+NO_ANSWER = "the server has answered nothing for as long as a row's retries last"
 GO_ON = "Fix the cause, and `mrcr resume LOGS` runs only the rows that have no result."
 REPLACED = (
     "The task's `{}` was replaced, so nothing was sent. Leave it in place, or write a Task of your own with "
@@ -55,21 +59,21 @@ class LiveRun:
         self.guard, self.options, self.resume = guard, options, resume
         self.entries = {entry.id: entry for entry in requests}
         self.end = ExitStack()
-        self.warnings = SetUpWarnings(guard)
         self.batches: Batches | None = None
         self.faults: dict[str, Fault] = {}
+        self.answerers: set[Answerer] = set()
         self.lost: set[str] = set()
         """The rows that have ended with no score."""
         self._row_ends: dict[Key, ExitStack] = {}
         self._first_row_ended: anyio.Event | None = None
-        self._fatal_fault: Fault | None = None
+        self._hopeless: str | None = None
 
         # An import also selects the rows to which its file had no reply.
         selected = {*self.entries, *(resume.unanswered if resume else ())}
         self.shares = shares_by_bin(RunRecord(**(spec.metadata or {})[RECORD_KEY]), selected)
 
         chosen = spec.model_generate_config.max_connections
-        self._goes_singly = guard.lookup.server.takes_one_at_a_time and not chosen
+        self._goes_singly = guard.lookup.server.kind in ONE_AT_A_TIME and not chosen
         connections = chosen or (1 if self._goes_singly else USUAL_CONNECTIONS)
         self._questions = self._sendings = Counter(entry.chat for entry in self.entries.values())
         has_one_chat_open = options.chats_ahead == 0 and len(self._questions) < len(self.entries)
@@ -82,14 +86,10 @@ class LiveRun:
     def stop_reason(self) -> str | None:
         if self.guard.meter.has_refused:
             return BUDGET_SPENT
-        if self.guard.answerers.change:
-            return self.guard.answerers.change
-        if fault := self._fatal_fault:
-            go_on = "" if fault.kind.needs_new_run else f"\n{GO_ON}"
-            return f"Stopped, because every row would fail. {fault.message}{go_on}"
-        if self.guard.outage.is_proven and (fault := self.guard.outage.lasting_fault):
-            return f"Stopped, because {NO_ANSWER}. {fault.message}\n{GO_ON}"
-        return None
+        silence = self.guard.silence
+        if silence.fault and silence.rows_lost >= ROWS_THAT_PROVE_AN_OUTAGE:
+            return f"Stopped, because {NO_ANSWER}. {silence.fault.message}\n{GO_ON}"
+        return self.guard.change_of_model or self._hopeless
 
     async def admit(self, key: Key) -> bool:
         """Waits for the row's turn, and makes it the current one. False if the run has stopped meanwhile."""
@@ -106,9 +106,10 @@ class LiveRun:
         return True
 
     async def _wait_for_turn(self, row: Row, entry: Entry, key: Key, row_end: ExitStack) -> None:
+        has_known_weights = self.guard.lookup.server.loaded and any(each.loaded_model for each in self.guard.expected)
         if self.batches:
             await self.batches.wait_for_result(row, entry, key, row_end)
-        elif self.guard.answerers.needs_a_reply(self.guard.lookup.server.loaded):
+        elif self.guard.expected and not has_known_weights:  # so only a reply can show a change of model
             await self._let_first_row_go_alone(row_end)
         # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
         if self._sendings[entry.chat] > 1 and not self.batches:
@@ -133,25 +134,29 @@ class LiveRun:
         with self._row_ends.pop(key):
             record_row(row, state)
             record_usage(row, state)
-            for call in row.failing.values():
-                self.guard.outage.note_given_up(call.faults)
             if self.batches:
                 state.metadata["batch_requests"] = self.batches.collected.pop(key, [])
             if row.fault:
-                self._note_failure(entry.id, row.fault)
+                self._note_failure(entry.id, row, row.fault)
             else:
                 self._chats.cached.add(entry.chat)
 
-    def _note_failure(self, row: str, fault: Fault) -> None:
-        self.faults[row] = fault
-        self.lost.add(row)
-        if not fault.is_cancellation:
-            self.guard.warn(f"Rows are failing. {fault.kind.cure if fault.kind.needs_new_run else GO_ON}")
-        first_faults = [self.faults.get(first) for first in list(self.entries)[:FIRST_ROWS]]
-        alike = sum(bool(each and each.kind is fault.kind) for each in first_faults)
-        all_fail_alike = alike == FIRST_ROWS and not (self.guard.longest_answered or fault.kind.depends_on_length)
-        if fault.kind.hits_every_row or all_fail_alike:
-            self._fatal_fault = fault
+    def _note_failure(self, id: str, row: Row, fault: Fault) -> None:
+        self.faults[id] = fault
+        self.lost.add(id)
+        go_on = "" if fault.kind.reach is Reach.SETTINGS else GO_ON
+        if fault.kind is not CANCELLED:
+            self.guard.warn(f"Rows are failing. {go_on or fault.kind.cure}")
+        was_all_silent = any(call.silence is self.guard.silence for call in row.failing.values())
+        if fault.kind.reach is Reach.SERVER and was_all_silent:
+            may_be_too_long = row.characters > CLEARLY_LONGER * self.guard.longest_answered
+            self.guard.silence.fault = fault
+            self.guard.silence.rows_lost += not may_be_too_long
+
+        first_kinds = [self.faults[first].kind for first in list(self.entries)[:FIRST_ROWS] if first in self.faults]
+        all_fail_alike = first_kinds.count(fault.kind) == FIRST_ROWS and not self.guard.longest_answered
+        if fault.kind.reach in (Reach.RUN, Reach.SETTINGS) or all_fail_alike:
+            self._hopeless = f"Stopped, because every row would fail. {fault.message}\n{go_on}".strip()
 
 
 # One task object may serve several models at once. A sample inherits the context of its own run.

@@ -1,18 +1,17 @@
-"""A request on its way to a provider, and what came of it."""
+"""A request on its way to a provider, and whether it is worth another attempt."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from inspect_ai.model import ChatMessage, GenerateConfig, ModelCall, ModelOutput, RetryDecision
+from inspect_ai.model import ChatMessage, GenerateConfig, RetryDecision
 from inspect_ai.tool import ToolChoice, ToolInfo
 
-from inspect_mrcr.providers.reported_usage import with_counts, with_terms
-from inspect_mrcr.rules.outcomes import Ending
-from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.scoring.endings import classify, output_to_log
-from inspect_mrcr.scoring.faults import Fault, may_be_billed
-from inspect_mrcr.scoring.responses import Rejection, Reply, body_of
+from inspect_mrcr.scoring.faults import Fault
+from inspect_mrcr.scoring.responses import Received
+
+# With Inspect's doubling waits, about 13 minutes. Its own default is to retry for ever.
+MAX_RETRIES = 8
 
 
 @dataclass(frozen=True)
@@ -35,42 +34,37 @@ class Request:
         return replace(self, config=self.config.model_copy(update=settings))
 
 
-@dataclass(frozen=True)
-class Received:
-    ending: Ending | Fault
-    output: ModelOutput
-    is_rejection: bool = False
-    """The server sent an error, and no reply."""
-    call: ModelCall | None = None
-    error: Exception | None = None
-    model_header: str | None = None
-    """On its Responses API, Azure names the model only in a header."""
+@dataclass
+class Silence:
+    """The time since the server's last answer."""
 
-    @classmethod
-    def of(cls, response: Reply | Rejection, output: ModelOutput, **others: Any) -> "Received":
-        ending = classify(response)
-        if not isinstance(ending, Fault):
-            output = output_to_log(output, response, ending)
-        return cls(ending, output, isinstance(response, Rejection), **others)
+    fault: Fault | None = None
+    """Once a call has used up its retries in this time, the server is taken to be down, and this is why."""
+    rows_lost: int = 0
 
-    @property
-    def is_answer(self) -> bool:
-        return isinstance(self.ending, Ending) and self.ending is not Ending.OVERFLOW
+
+@dataclass
+class Call:
+    """One call to the model, over all its attempts."""
+
+    request: Request
+    faults: list[Fault] = field(default_factory=list)
+    silence: Silence | None = None
+    """The one in which it first failed."""
+    cut_reply: Received | None = None
+    """It has been paid for, and stands unless a second try gets an answer."""
 
     @property
-    def raised(self) -> Exception | None:
-        """The error, if the provider raised it. It returns one, with its call, if it knows that a retry is no use."""
-        return None if self.call else self.error
-
-    @property
-    def may_be_billed(self) -> bool:
-        return may_be_billed(self.ending, self.error) if isinstance(self.ending, Fault) else not self.is_rejection
-
-    def usage(self, sent: Usage) -> Usage:
-        usage = with_terms(with_counts(sent, self.output.usage), body_of(self.call))
-        if not (usage.is_counted or self.may_be_billed):
-            return Usage.turned_away(sent.model)
-        return replace(usage, is_answer=not isinstance(self.ending, Fault))
+    def has_tries_left(self) -> bool:
+        kind, most_retries = self.faults[-1].kind, self.request.config.max_retries
+        if kind.tries and sum(fault.kind is kind for fault in self.faults) >= kind.tries:
+            return False
+        if self.cut_reply and kind.may_be_billed:
+            return False
+        if most_retries is None:
+            return len(self.faults) <= MAX_RETRIES
+        # Inspect applies the user's limit itself, but a cut reply must stand at the end.
+        return not self.cut_reply or len(self.faults) <= most_retries
 
 
 class RequestError(RuntimeError):

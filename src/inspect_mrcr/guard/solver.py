@@ -1,19 +1,22 @@
-"""The task's solver."""
+"""The task's solver, and what a sample records of its row's requests."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import asdict
 
-from inspect_ai.model import Model, get_model
+from inspect_ai.log import transcript
+from inspect_ai.model import get_model
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import LimitExceededError
+from pydantic import TypeAdapter
 
-from inspect_mrcr._util.patches import holding
-from inspect_mrcr.guard.installing import current_row, installed_on
-from inspect_mrcr.guard.records import record_row
+from inspect_mrcr.guard.installing import current_row, guarded
 from inspect_mrcr.guard.requests import RequestError
-from inspect_mrcr.guard.turns import shared_by_runs
-from inspect_mrcr.guard.wrapper import Guard, Row
-from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, fact_in
+from inspect_mrcr.guard.wrapper import Row
+from inspect_mrcr.log_schema import ENDING_KEY, QUESTION_ONLY_KEY, fact_in
+from inspect_mrcr.providers.reported_usage import counted_prompt_tokens, with_counts, with_terms
+from inspect_mrcr.rules.usage import Usage, summed
+from inspect_mrcr.scoring.responses import body_of
+
+_USAGE = TypeAdapter(list[Usage])
 
 
 @solver
@@ -40,15 +43,6 @@ def guarded_generate() -> Solver:
     return solve
 
 
-@contextmanager
-def guarded(model: Model) -> Iterator[Row]:
-    """Guards the calls to a model outside our tasks."""
-    guard = shared_by_runs(f"guard of {id(model)}", lambda: Guard(model))
-    row = Row(guard)
-    with installed_on(model), holding(current_row, row):
-        yield row
-
-
 async def _with_short_errors(row: Row, state: TaskState, generate: Generate) -> TaskState:
     try:
         return await generate(state)
@@ -59,3 +53,23 @@ async def _with_short_errors(row: Row, state: TaskState, generate: Generate) -> 
             raise
     # Raised out here, so that Inspect's `RetryError` is not chained to it.
     raise RequestError(row.fault.message)
+
+
+def record_row(row: Row, state: TaskState) -> None:
+    """Who answered, and in what form it was asked."""
+    state.metadata["joined_turns"] = bool(row.guard.learnt.get("joins_turns")) and row.is_chat
+    state.metadata |= asdict(row.answerer)
+    if row.server.kind:
+        state.metadata |= {"server": row.server.kind.value, "window": row.server.window}
+
+
+def record_usage(row: Row, state: TaskState) -> None:
+    """Once, when the row has ended. The guard has not seen or marked the calls to other models."""
+    for event in transcript().events:
+        if event.event != "model" or event.error or event.cache == "read":
+            continue
+        if ENDING_KEY not in (event.output.metadata or {}):
+            request = Usage(event.model, counted_prompt_tokens(event.output.usage))
+            row.guard.count(row, with_terms(with_counts(request, event.output.usage), body_of(event.call)))
+    if row.used:
+        state.metadata["attempt_usage"] = _USAGE.dump_python(summed(row.used), exclude_defaults=True)

@@ -15,7 +15,7 @@ from inspect_ai.util import EarlyStop
 from inspect_mrcr._util.errors import MrcrError, in_locale
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.dataset import chat_messages
-from inspect_mrcr.guard.announcing import announce, forecast_for, size_words
+from inspect_mrcr.guard import notices
 from inspect_mrcr.guard.budget import Meter
 from inspect_mrcr.guard.installing import current_row, installed_on
 from inspect_mrcr.guard.live_run import REPLACED, LiveRun, current_run, finish_row
@@ -35,9 +35,9 @@ from inspect_mrcr.log_schema import (
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.options.typed_paths import Guess, likely_folders
-from inspect_mrcr.providers.model_facts import advertised_window
 from inspect_mrcr.providers.table import JOINED_BY_INSPECT, provider_of
-from inspect_mrcr.rules.answerers import Answerer
+from inspect_mrcr.rules.answerers import Answerer, are_several
+from inspect_mrcr.rules.protocols import DEEPMIND_TASK
 from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.trust.demands import remember_as_own
 from inspect_mrcr.trust.own_runs import mark_as_running
@@ -99,12 +99,11 @@ class RunWatch:
         header = await header_of(spec) if has_another_solver else None
         remember_as_own(header or EvalLog(eval=spec), model, likely_folders(self._guess))
 
-        window = guard.lookup.server.window
         if not resume or resume.joined:  # `mrcr resume` has its own forecast, and an import sends nothing
-            forecast = forecast_for(model, self._rows.options.protocol, window, bool(run.batches))
-            announce(spec, size_words(requests, forecast))
+            is_deepminds = self._rows.options.protocol.task == DEEPMIND_TASK
+            notices.announce(spec, notices.size_and_price(guard, requests, is_deepminds, bool(run.batches)))
         if not has_another_solver:  # which may shorten the rows
-            run.warnings.at_start(entries, window or advertised_window(spec.model))
+            notices.warn_if_most_overflow(guard, entries)
         return "mrcr"
 
     def _checked_resume_record(self, spec: EvalSpec, samples: list[Sample]) -> ResumeRecord | None:
@@ -137,14 +136,13 @@ class RunWatch:
     async def _guard_for(self, model: Model, resume: ResumeRecord | None) -> Guard:
         guard = Guard(model, self.on_warning)
         guard.meter = self.meter or guard.meter
-        guard.outage.lasting_fault = self.outage
+        guard.silence.fault = self.outage
         if self._options.merge_user_turns:
             guard.learnt["joins_turns"] = True
         if resume and resume.joins_turns is not None:
             guard.learnt.setdefault("joins_turns", resume.joins_turns)
-        server = await guard.lookup.before_request()
-        guard.answerers.expected = resume.expects if resume else []
-        guard.answerers.check(Answerer(loaded_model=server.loaded))
+        guard.expected = resume.expects if resume else []
+        guard.is_another_model(Answerer(loaded_model=(await guard.lookup.current()).loaded))
         return guard
 
     async def _open_batches(self, spec: EvalSpec, guard: Guard, resume: ResumeRecord | None) -> "Batches | None":
@@ -173,16 +171,19 @@ class RunWatch:
         sample, provider = SampleMetadata(**official.sample_metadata or {}), provider_of(str(run.guard.model))
         if not self._rows.store.provenance.sha256.startswith(sample.data):
             raise MrcrError(_DATA_CHANGED)
-        is_scored = not math.isnan(official.score.as_float())
-        if not is_scored:
+        row = current_row.get()  # None if it is from an earlier log, whose form the new rows must keep
+        if math.isnan(official.score.as_float()):
             run.lost.add(str(id))
-        row = current_row.get()
-        if is_scored and row is None:  # it is from an earlier log, whose form the new rows must keep
+        elif row:
+            run.answerers.add(row.answerer)
+        else:
+            run.answerers.add(sample.answerer or Answerer())
             was_joined = provider in JOINED_BY_INSPECT if sample.joined_turns is None else sample.joined_turns
             run.guard.learnt.setdefault("joins_turns", was_joined)
         if provider != IMPORTED_PROVIDER:  # the cures are for a live run
-            answerer = row.answerer if row else sample.answerer
-            run.warnings.after_row(official.score, answerer or Answerer(), sample.asked_needle)
+            notices.warn_of_score(run.guard, official.score, sample.asked_needle)
+            if are_several(run.answerers):
+                run.guard.warn(notices.SEVERAL_ANSWERERS)
 
     async def complete_task(self) -> dict[str, Any]:
         if run := current_run.get():

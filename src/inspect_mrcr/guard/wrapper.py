@@ -7,30 +7,28 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import anyio
-from inspect_ai.model import ChatMessage, Model
+from inspect_ai.model import ChatMessage, Model, RetryDecision
 
-from inspect_mrcr.guard import forms
-from inspect_mrcr.guard.answerers import AnswererCheck
+from inspect_mrcr.guard import caching, clients, forms
 from inspect_mrcr.guard.budget import Meter
-from inspect_mrcr.guard.caching import UNASKED_WRITES, Reuse, is_written_in_vain, marked_for_cache
-from inspect_mrcr.guard.clients import Client
-from inspect_mrcr.guard.forms import Form
-from inspect_mrcr.guard.requests import Received, Request, RequestError
-from inspect_mrcr.guard.retries import Call, Outage
-from inspect_mrcr.guard.servers.discovery import ServerLookup
+from inspect_mrcr.guard.discovery import ServerLookup
+from inspect_mrcr.guard.requests import Call, Request, RequestError, Silence
+from inspect_mrcr.guard.servers import ONE_AT_A_TIME, Ollama, Server
 from inspect_mrcr.guard.turns import one_at_a_time
-from inspect_mrcr.log_schema import DEFAULT_CAP_KEY
-from inspect_mrcr.providers.caching import writes_unasked
-from inspect_mrcr.providers.table import JOINED_BY_API, provider_of
-from inspect_mrcr.rules.answerers import Answerer
+from inspect_mrcr.log_schema import DEFAULT_CAP_KEY, OTHER_MODEL_KEY
+from inspect_mrcr.providers.model_facts import writes_unasked
+from inspect_mrcr.providers.reported_usage import with_counts, with_terms
+from inspect_mrcr.providers.table import JOINED_BY_API, is_deployment, provider_of
+from inspect_mrcr.rules.answerers import Answerer, answerer_in, as_name, is_another_model
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.rules.usage import Usage
-from inspect_mrcr.scoring.endings import CLEARLY_LONGER, note_on
-from inspect_mrcr.scoring.faults import DOUBTFUL_OVERFLOW, NEVER_LOADED, SHARED_WINDOW_FULL, TIMED_OUT, Fault
+from inspect_mrcr.scoring.faults import CANCELLED, DOUBTFUL_OVERFLOW, NEVER_LOADED, SHARED_WINDOW_FULL, Fault, Reach
+from inspect_mrcr.scoring.responses import CLEARLY_LONGER, Received, body_of, note_on
 
 logger = logging.getLogger(__name__)
 
 JOINED = "The chat template refuses two user messages in a row, so they are joined. That can change the score."
+RETRYING = "The run is retrying. If the server stays down, it stops, and `mrcr resume LOGS` finishes it."
 
 
 @dataclass
@@ -43,18 +41,18 @@ class Row:
     characters: int = 0
     """Those of its conversation, once that has been loaded."""
     is_chat: bool = True
-    reuse: Reuse = field(default_factory=Reuse)
+    reuse: caching.Reuse | None = None
     batching: Callable[[Request], AbstractContextManager[None]] | None = None
     """With `--batch`, this takes the requests that the provider would put in a batch."""
     failing: dict[int, Call] = field(default_factory=dict)
     fault: Fault | None = None
     """Why its latest attempt failed, if it did."""
     used: list[Usage] = field(default_factory=list)
+    server: Server = field(default_factory=Server)
     answerer: Answerer = field(default_factory=Answerer)
 
     def note_conversation(self, messages: list[ChatMessage]) -> None:
-        self.characters = sum(len(message.text) for message in messages)
-        self.is_chat = len(messages) > 1
+        self.characters, self.is_chat = sum(len(message.text) for message in messages), len(messages) > 1
 
     async def attempt(self, request: Request) -> Received:
         if self.prompt_tokens and not self.characters:
@@ -72,47 +70,60 @@ class Guard:
 
     def __init__(self, model: Model, on_warning: Callable[[str], None] = lambda message: None) -> None:
         self.model = model
-        self.client = Client(model)
         self.lookup = ServerLookup(model)
         self.meter = Meter()
-        self.outage = Outage()
-        self.answerers = AnswererCheck()
+        self.silence = Silence()
         self.learnt: dict[str, Any] = {"joins_turns": True} if provider_of(str(model)) in JOINED_BY_API else {}
         """The fields of a `Form` that the server has insisted on. Later requests start with them."""
         self.longest_answered = 0
         """In characters."""
+        self.expected: list[Answerer] = []
+        """Who answered the run's earlier logs."""
+        self.change_of_model: str | None = None
         self._shares_a_window = False
         self._warnings: set[str] = set()
         self._on_warning = on_warning
 
     async def attempt(self, row: Row, call: Call) -> Received:
         """An answer or an overflow. Anything else is a `RequestError`, which says whether to try again."""
-        if call.is_hopeless:  # Inspect retries its own timeouts without asking us
+        if call.faults and not call.has_tries_left:  # Inspect retries its own timeouts without asking us
             return self._give_up(row, call, None)
         try:
             received = await self.ask(row, call)
         except anyio.get_cancelled_exc_class():
-            self._note_fault(row, call, Fault(TIMED_OUT, "nothing in time", is_cancellation=True))
+            self._note_fault(row, call, Fault(CANCELLED))
             raise
 
         if received.ending is Ending.OVERFLOW and self.longest_answered > CLEARLY_LONGER * call.request.characters:
             received = replace(received, ending=Fault(DOUBTFUL_OVERFLOW, received.output.completion))
-        if not isinstance(received.ending, Fault):
+        if not isinstance(fault := received.ending, Fault):
             return self._accept(row, call, received)
-        self._note_fault(row, call, received.ending)
-        if retry := call.deserves_retry(received, self.model.api, self.outage):
-            raise RequestError(call.faults[-1].message, retry, received.error)
+        self._note_fault(row, call, fault)
+        if fault.kind.reach is Reach.SERVER:
+            self.lookup.is_due = True
+            self.warn(f"{replace(fault, said='').message} {RETRYING}")
+        if fault.kind is SHARED_WINDOW_FULL:
+            self._shares_a_window = True
+            self.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
+        if retry := self._should_retry(call, received):
+            raise RequestError(fault.message, retry, received.error)
         return self._give_up(row, call, received.error)
 
     async def ask(self, row: Row, call: Call) -> Received:
         """Sends the request. If a cap that the user didn't set cuts the reply, it asks once more with more room."""
+        request, row.server = call.request, await self.lookup.current()
         if not call.cut_reply:
-            received = await self._send_until_taken(row, call.request)
-            if not forms.needs_more_room(call.request, received, self.lookup.server.window):
+            received = await self._send_until_taken(row, request)
+            if received.is_answer and not row.server.kind:  # it may have come up since it was asked what it is
+                self.lookup.is_due |= not self.longest_answered
+                row.server = await self.lookup.current()
+                if isinstance(row.server, Ollama):  # which may have cut the prompt
+                    return await self.ask(row, call)
+            if not forms.needs_more_room(request, received, row.server.window):
                 return received
             call.cut_reply = received
         for cap in forms.larger_caps(call.cut_reply):
-            received = await self._send(row, call.request, replace(await self._form(call.request), cap=cap))
+            received = await self._send(row, request, replace(self._form(row, request), cap=cap))
             if not forms.turns_down_a_cap(received):
                 break
         if received.is_answer:
@@ -122,10 +133,11 @@ class Guard:
     async def _send_until_taken(self, row: Row, request: Request) -> Received:
         """A refusal is free, so we give way on each point of form that the server refuses."""
         changes: dict[str, Any] = {}
+        has_two_turns = forms.has_two_user_turns(request.messages)
         while True:
-            form = replace(await self._form(request), **changes)
+            form = replace(self._form(row, request), **changes)
             received = await self._send(row, request, form)
-            if self.learnt.get("joins_turns") and not form.joins_turns and forms.has_two_user_turns(request.messages):
+            if has_two_turns and self.learnt.get("joins_turns") and not form.joins_turns:
                 continue  # meanwhile, the run's other rows have turned out to be joined
             if not (change := forms.giving_way(form, request, received, is_first=not self.longest_answered)):
                 break
@@ -135,23 +147,19 @@ class Guard:
             self.learnt |= changes
             if changes.get("joins_turns"):
                 self.warn(JOINED)
-            elif forms.has_two_user_turns(request.messages):
+            elif has_two_turns:
                 self.learnt.setdefault("joins_turns", False)
         return received
 
-    async def _form(self, request: Request) -> Form:
-        server = await self.lookup.before_request()
-        return replace(forms.first_form(request, str(self.model), server), **self.learnt)
+    def _form(self, row: Row, request: Request) -> forms.Form:
+        return replace(forms.first_form(request, str(self.model), row.server), **self.learnt)
 
-    async def _send(self, row: Row, request: Request, form: Form) -> Received:
-        server = self.lookup.server
-        shaped = forms.shaped(marked_for_cache(request, self.model, row.reuse, row.characters), form)
-        goes_alone = self._shares_a_window or (server.takes_one_at_a_time and not request.config.max_connections)
+    async def _send(self, row: Row, request: Request, form: forms.Form) -> Received:
+        shaped = forms.shaped(caching.marked(request, self.model, row.reuse, row.characters), form)
+        goes_alone = self._shares_a_window or (row.server.kind in ONE_AT_A_TIME and not request.config.max_connections)
         async with one_at_a_time(self.model) if goes_alone else nullcontext():
             with row.batching(request) if row.batching else nullcontext():
-                received = await server.send(shaped, row.answer_tokens, lambda sent: self._send_metered(row, sent))
-        if received.is_answer and await self.lookup.was_caught_unchecked(server):
-            return await self._send(row, request, form)
+                received = await row.server.send(shaped, row.answer_tokens, lambda sent: self._send_metered(row, sent))
         if shaped.config.max_tokens and not request.config.max_tokens:
             note_on(received.output, DEFAULT_CAP_KEY, shaped.config.max_tokens)
         return received
@@ -162,16 +170,18 @@ class Guard:
             str(self.model),
             sent=round(row.prompt_tokens * request.characters / max(1, row.characters)),
             is_batched=bool(row.batching),
-            cache_lasts_an_hour=self.client.caches_for_an_hour(request),
+            cache_lasts_an_hour=request.model_args.get("cache_ttl", self.model.model_args.get("cache_ttl")) == "1h",
         )
         async with self.meter.room_for(sent, request.config.max_tokens or forms.FIRST_CAP):
             try:
-                received = await self.client.send(request, is_batched=sent.is_batched)
+                received = await clients.send(self.model, request, sent.is_batched)
             except anyio.get_cancelled_exc_class():
                 if not sent.is_batched:  # there, the next attempt waits for the same request
                     self.count(row, replace(sent, is_answer=False))
                 raise
-            self.count(row, received.usage(sent))
+            used = with_terms(with_counts(sent, received.output.usage), body_of(received.call))
+            used = replace(used, is_answer=isinstance(received.ending, Ending))
+            self.count(row, used if used.is_counted or received.may_be_billed else Usage.turned_away(sent.model))
         return received
 
     def count(self, row: Row, usage: Usage) -> None:
@@ -179,37 +189,49 @@ class Guard:
         self.meter.count(usage)
 
     def _accept(self, row: Row, call: Call, received: Received) -> Received:
-        row.fault = None
-        row.answerer = self.answerers.of_reply(received, self.model, self.lookup.server.loaded)
-        self.outage.note_answer()
+        row.fault, self.silence = None, Silence()
         if received.is_answer and received.ending is not Ending.REFUSED:
             self.longest_answered = max(self.longest_answered, call.request.characters)
-        if is_written_in_vain(received.output, self.model, row.reuse):
+
+        named = Answerer() if received.is_rejection else answerer_in(body_of(received.call))
+        name = as_name(received.model_header) or named.answered_by
+        is_users_name = is_deployment(name, str(self.model))
+        row.answerer = Answerer(None if is_users_name else name, named.upstream_host, row.server.loaded)
+        if self.is_another_model(row.answerer):
+            note_on(received.output, OTHER_MODEL_KEY, self.change_of_model)  # so that the scorer leaves it out
+
+        if not row.reuse and caching.was_written_unasked(received.output, self.model):
             # Only its reply shows which model a deployment or a gateway's alias stands for.
             if writes_unasked(f"/{received.output.model}") and "limits_cache" not in self.learnt:
                 self.learnt["limits_cache"] = True
             else:
-                self.warn(UNASKED_WRITES)
+                self.warn(caching.UNASKED_WRITES)
         return received
 
+    def is_another_model(self, answerer: Answerer) -> bool:
+        """If it is, the run must stop."""
+        if is_another := is_another_model(answerer, self.expected):
+            was = " and ".join(map(str, self.expected))
+            self.change_of_model = f"The model has changed: this run was answered by {was}, and now it is {answerer}."
+        return is_another
+
     def _note_fault(self, row: Row, call: Call, fault: Fault) -> None:
-        row.fault = fault = replace(fault, model=str(self.model))
+        row.fault, call.silence = fault, call.silence or self.silence
         call.faults.append(fault)
-        may_be_too_long = call.request.characters > CLEARLY_LONGER * self.longest_answered
-        self.outage.note_fault(fault, None if may_be_too_long else call.request.messages[-1].id)
-        if fault.kind.may_be_outage and not fault.is_cancellation:
-            self.lookup.note_outage()
-            self.warn(fault.warning)
-        if fault.kind is SHARED_WINDOW_FULL:
-            self._shares_a_window = True
-            self.warn(f"{fault.kind.name}, so they now go one at a time. {fault.kind.cure}")
+
+    def _should_retry(self, call: Call, received: Received) -> bool | RetryDecision:
+        kind = call.faults[-1].kind
+        raised = None if received.call else received.error  # a provider returns an error if a retry is no use
+        if not call.has_tries_left or (kind.reach is Reach.SERVER and (self.silence.fault or not raised)):
+            return False
+        # The provider's decision comes first, since it also tells Inspect when to lower its concurrency.
+        return (raised is not None and self.model.api.should_retry(raised)) or kind.tries is not None
 
     def _give_up(self, row: Row, call: Call, error: Exception | None) -> Received:
-        kind = call.faults[-1].kind
-        is_for_a_resume = kind.hits_every_row and not kind.needs_new_run  # such as an empty account
-        if call.cut_reply and not is_for_a_resume:
+        fault = call.faults[-1]
+        if call.cut_reply and fault.kind.reach is not Reach.RUN:  # after an empty account, a resume asks again
             return self._accept(row, call, call.cut_reply)
-        raise RequestError(call.faults[-1].message, original=error)
+        raise RequestError(fault.message, original=error)
 
     def warn(self, message: str) -> None:
         """Once a run."""

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.data.indexing import Entry
-from inspect_mrcr.providers.caching import Caching, caching_of, has_explicit_mode, writes_unasked
-from inspect_mrcr.providers.model_facts import advertised_window, may_reason, token_ratio
+from inspect_mrcr.providers import model_facts
 from inspect_mrcr.providers.prices import Price
-from inspect_mrcr.providers.table import provider_facts
+from inspect_mrcr.providers.table import provider_facts, provider_of
 from inspect_mrcr.rules.usage import Usage
 
 # With no pilot, a model that can reason is allowed this many tokens of it for each row, on average.
@@ -25,10 +24,6 @@ class Range(NamedTuple):
     least: float
     expected: float
     most: float
-
-    @classmethod
-    def around(cls, expected: float, share: float) -> "Range":
-        return cls(expected * (1 - share), expected, expected * (1 + share))
 
     @classmethod
     def between(cls, least: float, most: float) -> "Range":
@@ -54,7 +49,8 @@ class Forecast:
 
     @cached_property
     def window(self) -> int | None:
-        return self.served_window or advertised_window(self.model) or (self.price.window if self.price else None)
+        listed = self.price.window if self.price else None
+        return self.served_window or model_facts.advertised_window(self.model) or listed
 
     @property
     def is_batched(self) -> bool:
@@ -63,7 +59,7 @@ class Forecast:
     @cached_property
     def ratio(self) -> Range:
         """The model's count of a prompt's tokens, over ours."""
-        least, most = token_ratio(self.model)
+        least, most = model_facts.token_ratio(self.model)
         spread = TOKENIZER_SPREAD if self.is_deepminds else 0
         return Range.between(least * (1 - spread), most * (1 + spread))
 
@@ -71,75 +67,70 @@ class Forecast:
     def reasoning(self) -> int:
         if self.reasoning_allowance is not None:
             return self.reasoning_allowance
-        return REASONING_ALLOWANCE if may_reason(self.model) else 0
+        return REASONING_ALLOWANCE if model_facts.may_reason(self.model) else 0
+
+    @cached_property
+    def caches_repeats(self) -> bool:
+        """A batch's requests run in any order. Inspect marks Bedrock's cache only between messages."""
+        provider = provider_of(self.model)
+        has_no_cache = provider in ("grok", "meta", "hf") or (provider == "bedrock" and self.is_deepminds)
+        return not (self.is_batched or has_no_cache)
 
     def output(self, entry: Entry) -> Range:
         # A wrong needle may be half or twice as long as the right one.
         least, most = self.ratio.least * entry.answer_tokens / 2, self.ratio.most * entry.answer_tokens * 2
         return Range.between(least, most + self.reasoning)
 
+    def cached_share(self, entry: Entry) -> Range:
+        """The share of a repeat that is read from the cache, in the cheapest, expected and costliest case."""
+        tail = min(1, UNCACHED_TAIL / entry.prompt_tokens)
+        return Range(1, 1 - tail / 2, 1 - tail if model_facts.promises_hits(self.model, entry.prompt_tokens) else 0)
+
     def fits(self, entry: Entry, ratio: float) -> bool:
         return entry.length * ratio <= (self.window or math.inf)
 
-    def tokens(self, entries: list[Entry]) -> Usage:
-        """By our count, if every repeat of a chat is read from the cache."""
-        fresh = read = written = output = 0
-        for entry, requests in self._chats(entries, ratio=1):
-            if self._caching(entry, requests) is Caching.NONE:
-                fresh += requests * entry.prompt_tokens
-            else:
-                written += entry.prompt_tokens
-                read += (requests - 1) * entry.prompt_tokens
-            output += requests * entry.answer_tokens
-        return Usage(self.model, fresh=fresh, cache_read=read, cache_write=written, output=output)
-
-    def cost(self, entries: list[Entry]) -> Range | None:
-        if self.price is None:
-            return None
-
-        def total(price: Price, case: str, fit_ratio: float) -> float:
-            return sum(self._chat_cost(price, *chat, case) for chat in self._chats(entries, fit_ratio))
-
-        # The least leaves out each row that may not fit. The most pays for each that may, at the highest price.
-        prices = [price for price in (self.price, self.price.earlier, self.price.peak) if price]
-        return Range(
-            least=total(self.price, "least", self.ratio.most),
-            expected=total(self.price, "expected", self.ratio.expected),
-            most=max(total(price, "most", self.ratio.least) for price in prices),
-        )
-
-    def _chats(self, entries: list[Entry], ratio: float) -> list[tuple[Entry, int]]:
+    def chats(self, entries: list[Entry], ratio: float) -> list[tuple[Entry, int]]:
         """A row of each chat that fits the window at this ratio, and how often that chat is sent."""
         fitting = [entry for entry in entries if self.fits(entry, ratio)]
         # Each needle count is a set of its own, and their chats may have the same names.
         chats = grouped(fitting, lambda entry: (entry.needles, entry.chat))
         return [(rows[-1], len(rows) * self.epochs) for rows in chats]
 
-    def _caching(self, entry: Entry, requests: int) -> Caching:
-        # A batch's requests run in any order, so its cache hits can't be counted on.
-        if requests == 1 or self.is_batched:
-            return Caching.NONE
-        return caching_of(self.model, entry.prompt_tokens, self.is_deepminds)
+    def tokens(self, entries: list[Entry]) -> Usage:
+        """The prompts', by our count, if every repeat of a chat is read from the cache."""
+        chats = self.chats(entries, ratio=1)
+        cached = [(entry, requests) for entry, requests in chats if requests > 1 and self.caches_repeats]
+        total = sum(requests * entry.prompt_tokens for entry, requests in chats)
+        written = sum(entry.prompt_tokens for entry, _ in cached)
+        read = sum((requests - 1) * entry.prompt_tokens for entry, requests in cached)
+        return Usage(self.model, fresh=total - written - read, cache_read=read, cache_write=written)
+
+    def cost(self, entries: list[Entry]) -> Range | None:
+        if not self.price:
+            return None
+
+        def total(price: Price, case: str, fit_ratio: float) -> float:
+            return sum(self._chat_cost(price, *chat, case) for chat in self.chats(entries, fit_ratio))
+
+        # The least leaves out each row that may not fit. The most pays for each that may, at the dearest hour.
+        return Range(
+            least=total(self.price, "least", self.ratio.most),
+            expected=total(self.price, "expected", self.ratio.expected),
+            most=total(self.price.peak or self.price, "most", self.ratio.least),
+        )
 
     def _chat_cost(self, price: Price, entry: Entry, requests: int, case: str) -> float:
         """`case` is a field of `Range`."""
         prompt = round(min(entry.prompt_tokens * getattr(self.ratio, case), self.window or math.inf))
         reply = Usage(self.model, output=round(getattr(self.output(entry), case)), is_batched=self.is_batched)
-        caching = self._caching(entry, requests)
-        if caching is Caching.NONE:
-            # Anywhere but at OpenAI itself, the option that prevents this may be refused.
-            is_at_openai = has_explicit_mode(self.model) and not self.address
-            is_written = case == "most" and writes_unasked(self.model) and not is_at_openai
+        if requests == 1 or not self.caches_repeats:
+            # Anywhere but at OpenAI itself, the option that prevents a write may be refused.
+            is_at_openai = model_facts.has_explicit_mode(self.model) and not self.address
+            is_written = case == "most" and model_facts.writes_unasked(self.model) and not is_at_openai
             each = replace(reply, cache_write=prompt) if is_written else replace(reply, fresh=prompt)
             return requests * price.dollars(each)
-        read = round(prompt * getattr(self._cached_share(caching, prompt), case))
-        first = replace(reply, cache_write=prompt, cache_lasts_an_hour=caching is Caching.SURE_FOR_AN_HOUR)
-        repeat = replace(reply, cache_read=read, cache_write=prompt - read)
-        if caching is not Caching.LIKELY:  # its tail lies after the mark, and so isn't written
-            repeat = replace(reply, cache_read=read, fresh=prompt - read)
+        lasts_an_hour = model_facts.needs_an_hours_cache(self.model, entry.prompt_tokens)
+        first = replace(reply, cache_write=prompt, cache_lasts_an_hour=lasts_an_hour)
+        read = round(prompt * getattr(self.cached_share(entry), case))
+        repeat = replace(reply, cache_read=read, fresh=prompt - read) if read else replace(reply, cache_write=prompt)
         return price.dollars(first) + (requests - 1) * price.dollars(repeat)
-
-    def _cached_share(self, caching: Caching, prompt: float) -> Range:
-        """The share of a repeat that is read from the cache, in the cheapest, expected and costliest case."""
-        surely = 0 if caching is Caching.LIKELY else max(0, 1 - UNCACHED_TAIL / prompt)
-        return Range(1, max(0, 1 - UNCACHED_TAIL / 2 / prompt), surely)

@@ -22,6 +22,8 @@ _NEVER_REASONS = r"gpt-[34]|claude-3-(?!7)"
 # Nobody else has these weights, so another address is a gateway to OpenAI.
 _ONLY_HOSTED = r"openai/(?:gpt-\d|o\d)"
 _DEFAULT_MODEL = "INSPECT_EVAL_MODEL"
+# Anthropic's five minutes run from the start of the first request, and a prompt this long may outlast them.
+SLOW_PROMPT_TOKENS = 131_072
 _THIS_MACHINE = re.compile(r"(?<=//)(?:localhost|0\.0\.0\.0|\[::1\])(?=[:/]|$)")
 
 
@@ -76,14 +78,10 @@ def _own_server(model: Model) -> str | None:
     provider, address = provider_facts(str(model)), chosen_address(model)
     if not (address and (provider.is_self_hosted or provider.takes_any_server)):
         return None
-    if re.match(_ONLY_HOSTED, str(model)) or is_hosted_address(address):
+    if re.match(_ONLY_HOSTED, str(model)) or provider_at(address):
         return None
     parts = urlsplit(same_for_one_server(clean_address(address)))
     return parts.netloc.rpartition("@")[2] + parts.path
-
-
-def is_hosted_address(address: str) -> bool:
-    return address.startswith("https://") and bool(provider_at(address))
 
 
 def server_name(model: Model) -> str:
@@ -138,3 +136,26 @@ def _parts(name: str) -> set[str]:
 def inspects_cap(model: Model, config: GenerateConfig) -> int | None:
     """The `max_tokens` that Inspect fills in when nobody has set one."""
     return model.api.max_tokens_for_config(config) or model.api.max_tokens()
+
+
+def writes_unasked(model: str) -> bool:
+    """GPT-5.6 and later write every prompt to their cache, and bill for it, whoever serves them."""
+    version = re.search(r"[/.]gpt-(\d)(?:\.(\d+))?(?!\d)", model)
+    return bool(version and (int(version[1]), int(version[2] or 0)) >= (5, 6))
+
+
+def has_explicit_mode(model: str) -> bool:
+    """Whether this is such a model at OpenAI itself, where Inspect can have it cache only what is marked."""
+    return model.startswith("openai/gpt-") and writes_unasked(model)
+
+
+def needs_an_hours_cache(model: str, prompt_tokens: int) -> bool:
+    """That costs three quarters of one more prompt, which is less than the first miss would."""
+    return provider_of(model) == "anthropic" and prompt_tokens > SLOW_PROMPT_TOKENS
+
+
+def promises_hits(model: str, prompt_tokens: int) -> bool:
+    """Whether a chat that is sent again is sure to be read from the cache."""
+    if provider_of(model) in ("openrouter", "bedrock"):
+        return "claude" in model and prompt_tokens <= SLOW_PROMPT_TOKENS
+    return provider_of(model) == "anthropic" or has_explicit_mode(model)

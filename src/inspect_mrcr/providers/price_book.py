@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -23,27 +23,23 @@ Prices = Mapping[str, Sequence[float] | str]
 As text, higher tiers may follow: `2.5,15/272k:5,22.5`. The word `list` asks for the list price at any address.
 """
 
-LIST = "list"
-_CACHE_FIELDS = ("input_cache_read", "input_cache_write")
-
 
 @dataclass(frozen=True)
 class PriceBook:
     given: Mapping[str, Price | None] = field(default_factory=dict)
-    """The empty name stands for every model that has no entry, and None for the list price."""
-
-    def given_price(self, model: str) -> Price | None:
-        return self.given.get(self._entry_for(model) or "")
+    """By a model's name as a report has it. The empty name stands for every other, and None for the list price."""
 
     def price_of(
         self, model: str, address: str | None, when: datetime | None = None, service_tier: str | None = None
     ) -> Price | None:
         """With no time, it is today's at noon. A price that was given gets the model's listed discount in a batch."""
         hour = (when or datetime.now(UTC).replace(hour=12)).replace(minute=0, second=0, microsecond=0)
-        if price := self.given_price(model):
-            listed = listed_price(model, None, hour, None) if provider_facts(model).has_batches else None
-            return price.with_batch_share(listed.batch_share) if listed else price
-        return listed_price(model, None if self._has_entry(model) else address, hour, service_tier)
+        if (name := self._name_for(model)) is None:
+            return listed_price(model, address, hour, service_tier)
+        if not (price := self.given[name]):
+            return listed_price(model, None, hour, service_tier)
+        listed = provider_facts(model).has_batches and listed_price(model, None, hour, None)
+        return replace(price, batch_share=listed.batch_share) if listed else price
 
     def dollars(self, usage: Usage, address: str | None, when: datetime) -> float:
         """NaN if nothing gives it a price."""
@@ -54,39 +50,25 @@ class PriceBook:
 
     def reported_dollars(self, usage: Usage) -> float | None:
         """A gateway's bill or the log's own cost, unless the user has asked for another price."""
-        if self.given_price(usage.model):
-            return None
-        return usage.billed or (None if self._has_entry(usage.model) else usage.logged_cost)
+        if (name := self._name_for(usage.model)) is None:
+            return usage.billed or usage.logged_cost
+        return None if self.given[name] else usage.billed
 
-    def _has_entry(self, model: str) -> bool:
-        return self._entry_for(model) is not None or "" in self.given
-
-    def _entry_for(self, model: str) -> str | None:
-        """Compares cleaned names, since a report hides a checkpoint's folder and a request doesn't."""
-        return next((name for name in self.given if clean_text(name) == clean_text(model)), None)
+    def _name_for(self, model: str) -> str | None:
+        return next((name for name in (clean_text(model), "") if name in self.given), None)
 
 
 def read_prices(prices: Prices | None, model_cost_config: str | Path | None) -> PriceBook:
     """`model_cost_config` is the file that Inspect's flag of that name reads. `prices` override it."""
-    given: dict[str, Price | None] = {**_read_file(Path(model_cost_config))} if model_cost_config else {}
-    for model, price in (prices or {}).items():
-        text = as_typed(price).strip().lower()
-        given[model] = None if text == LIST else _parse(text)
-    return PriceBook(given)
+    in_file = _read_file(Path(model_cost_config)) if model_cost_config else {}
+    typed = {model: _parse(as_typed(price).strip().lower()) for model, price in (prices or {}).items()}
+    return PriceBook({clean_text(str(model)): price for model, price in (in_file | typed).items()})
 
 
-def inspects_price(cost: dict[str, Any]) -> Price:
-    """A price that Inspect has read from its `--model-cost-config`."""
-    return _price([_tier_in_file(0, cost)], "given to Inspect")
-
-
-def _parse(text: str) -> Price:
+def _parse(text: str) -> Price | None:
     try:
-        first, *higher = text.split("/")
-        tiers = [_tier(0, first.split(","))]
-        for threshold, rates in (tier.split(":") for tier in higher):
-            tiers.append(_tier(_threshold(threshold), rates.split(",")))
-        return _price(tiers, "given with --price")
+        tiers = (tier.split(":") for tier in f"0:{text}".split("/"))
+        return None if text == "list" else _price([(above, rates.split(",")) for above, rates in tiers], "with --price")
     except ValueError as error:
         raise MrcrError(
             f"{text} is not a price. Give dollars for a million input and output tokens, like 2.50,15, and after them "
@@ -94,40 +76,10 @@ def _parse(text: str) -> Price:
         ) from error
 
 
-def _threshold(typed: object) -> int:
-    """Here k is 1,000, as it is on the providers' price pages."""
-    if (tokens := int(re.sub("[,_]", "", str(typed).lower()).replace("k", "000").replace("m", "000000"))) < 1000:
-        raise ValueError(typed)
-    return tokens
-
-
-def _tier(above: int, typed: Sequence[object]) -> Tier:
-    rates = [float(str(rate).strip().removeprefix("$")) for rate in typed]
-    if not (2 <= len(rates) <= 4 and all(0 <= rate < 1e6 for rate in rates)):
-        raise ValueError(typed)
-    while len(rates) < 4:  # the cache is priced as input, unless its prices are given
-        rates.append(rates[0])
-    return Tier(above, *rates)
-
-
-def _price(tiers: list[Tier], source: str) -> Price:
-    if len({tier.above for tier in tiers}) < len(tiers):
-        raise ValueError(tiers)
-    return Price(tuple(sorted(tiers)), source)
-
-
-def _tier_in_file(above: int, cost: dict[str, Any]) -> Tier:
-    # Inspect demands the cache's prices, so a file may say 0 for "does not apply". No cache write is free.
-    return _tier(above, [cost["input"], cost["output"], *(cost.get(name) or cost["input"] for name in _CACHE_FIELDS)])
-
-
 def _read_file(path: Path) -> dict[str, Price]:
     try:
-        prices = {}
-        for model, cost in yaml.safe_load(path.expanduser().read_bytes()).items():  # JSON is YAML too
-            higher = [_tier_in_file(_threshold(each["above"]), each) for each in cost.get("tiers", [])]
-            prices[model] = _price([_tier_in_file(0, cost), *higher], f"given in {path.name}")
-        return prices
+        costs = yaml.safe_load(path.expanduser().read_bytes())  # JSON is YAML too
+        return {model: inspects_price(cost, f"in {path.name}") for model, cost in costs.items()}
     except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not in the expected form"
         raise MrcrError(
@@ -135,3 +87,25 @@ def _read_file(path: Path) -> dict[str, Price]:
             '`input` and `output` in dollars for a million tokens: {"openai/gpt-5.4": {"input": 2.5, "output": 15, '
             '"tiers": [{"above": 272000, "input": 5, "output": 22.5}]}}.'
         ) from error
+
+
+def inspects_price(cost: dict[str, Any], where: str = "to Inspect") -> Price:
+    """Inspect demands the cache's prices, so a file may say 0 for "does not apply". No cache write is free."""
+    tiers = []
+    for tier in [cost | {"above": 0}, *cost.get("tiers", [])]:
+        cache_rates = [tier.get(name) or tier["input"] for name in ("input_cache_read", "input_cache_write")]
+        tiers.append((tier["above"], [tier["input"], tier["output"], *cache_rates]))
+    return _price(tiers, where)
+
+
+def _price(typed: Iterable[tuple[object, Sequence[object]]], where: str) -> Price:
+    """From each tier's threshold and rates. Here k is 1,000, as it is on the providers' price pages."""
+    tiers: dict[int, Tier] = {}
+    for threshold, typed_rates in typed:
+        above = int(re.sub("[,_]", "", str(threshold).lower()).replace("k", "000").replace("m", "000000"))
+        rates = [float(str(rate).strip().removeprefix("$")) for rate in typed_rates]
+        is_plausible = 2 <= len(rates) <= 4 and all(0 <= rate < 1e6 for rate in rates)
+        if not is_plausible or above in tiers or (tiers and above < 1000):
+            raise ValueError(threshold, rates)
+        tiers[above] = Tier(above, *rates, *[rates[0]] * (4 - len(rates)))  # by default the cache is priced as input
+    return Price(tuple(sorted(tiers.values())), f"given {where}")

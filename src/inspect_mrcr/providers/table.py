@@ -18,23 +18,19 @@ class ServerKind(StrEnum):
 
 @dataclass(frozen=True)
 class Provider:
+    price_list: str | None = None
+    """Its name in genai-prices."""
+    address: str | None = None
+    """Its own. A key may go there whoever names it."""
     timeout_arg: str | None = None
     """The `-M` argument for the seconds that its client waits."""
-    stream_arg: str | None = None
-    """The `-M` argument that turns streaming off."""
-    reads_timeout_variable: bool = False
-    """Its client takes its timeout from `TIMEOUT_VARIABLE`, and not from an argument."""
     is_self_hosted: bool = False
     takes_any_server: bool = False
     """Given an address, it may be talking to the user's own server."""
-    price_list: str | None = None
-    """Its name in genai-prices."""
     has_batches: bool = False
     """Inspect can send it batches."""
     routing_header: str | None = None
     """The header that sends requests to one machine, and so to one cache."""
-    takes_service_tier: bool = False
-    """It has the argument `-M service_tier`."""
 
 
 # The generation settings that say how a request travels, and not what it asks.
@@ -46,62 +42,36 @@ TRANSPORT_CONFIG = {
 JOINED_BY_API = ("anthropic", "bedrock")
 # Where nothing guards a request, Inspect joins two user messages in a row for these, whether that is needed or not.
 JOINED_BY_INSPECT = ("azureai", "hf", "sagemaker", "sglang", "vllm")
-TIMEOUT_VARIABLE = "INSPECT_HTTP_REQUEST_TIMEOUT"
-_AFFINITY = "x-session-affinity"
 _PROVIDERS = {
-    "openai": Provider(
-        "client_timeout",
-        "streaming",
-        takes_any_server=True,
-        price_list="openai",
-        has_batches=True,
-        takes_service_tier=True,
-    ),
-    "openai/azure": Provider("client_timeout", "streaming", price_list="azure", has_batches=True),
-    "anthropic/azure": Provider("timeout", "streaming", price_list="anthropic", has_batches=True),
-    "mistral/azure": Provider(stream_arg="streaming", reads_timeout_variable=True, price_list="mistral"),
-    "openai/bedrock": Provider("client_timeout", "streaming", price_list="aws"),
-    "openai-api": Provider("client_timeout", "stream", takes_any_server=True),
-    "anthropic": Provider("timeout", "streaming", price_list="anthropic", has_batches=True),
-    "anthropic/bedrock": Provider("timeout", "streaming", price_list="aws"),
-    "anthropic/vertex": Provider("timeout", "streaming", price_list="google"),
-    "google": Provider(stream_arg="streaming", price_list="google", has_batches=True),
-    "google/vertex": Provider(stream_arg="streaming", price_list="google"),
-    "grok": Provider(stream_arg="streaming", price_list="x-ai", has_batches=True),
-    "groq": Provider("timeout", "streaming", price_list="groq"),
-    "bedrock": Provider("read_timeout", "streaming", price_list="aws"),
-    "mistral": Provider(stream_arg="streaming", reads_timeout_variable=True, price_list="mistral"),
-    "azureai": Provider(stream_arg="streaming", reads_timeout_variable=True, price_list="azure"),
-    "together": Provider(stream_arg="stream", reads_timeout_variable=True, price_list="together", has_batches=True),
-    "fireworks": Provider(reads_timeout_variable=True, price_list="fireworks", routing_header=_AFFINITY),
-    "sambanova": Provider(reads_timeout_variable=True),
-    "cloudflare": Provider("client_timeout", "stream", price_list="cloudflare", routing_header=_AFFINITY),
-    "openrouter": Provider("client_timeout", "stream", price_list="openrouter", routing_header="x-session-id"),
-    "deepseek": Provider("client_timeout", "stream", price_list="deepseek"),
-    "moonshot": Provider("client_timeout", "stream", price_list="moonshotai"),
-    "litellm-proxy": Provider("client_timeout", "stream", takes_any_server=True, routing_header="x-grok-conv-id"),
-    "vllm": Provider("client_timeout", is_self_hosted=True),
-    "sglang": Provider(reads_timeout_variable=True, is_self_hosted=True),
-    "ollama": Provider(reads_timeout_variable=True, is_self_hosted=True),
-    "llama-cpp-python": Provider(reads_timeout_variable=True, is_self_hosted=True),
+    "openai": Provider("openai", "https://api.openai.com", "client_timeout", takes_any_server=True, has_batches=True),
+    "openai/azure": Provider("azure", timeout_arg="client_timeout", has_batches=True),
+    "openai/bedrock": Provider("aws", timeout_arg="client_timeout"),
+    "openai-api": Provider(timeout_arg="client_timeout", takes_any_server=True),
+    "anthropic": Provider("anthropic", "https://api.anthropic.com", "timeout", has_batches=True),
+    "anthropic/azure": Provider("anthropic", timeout_arg="timeout", has_batches=True),
+    "anthropic/bedrock": Provider("aws", timeout_arg="timeout"),
+    "anthropic/vertex": Provider("google", timeout_arg="timeout"),
+    "google": Provider("google", "https://generativelanguage.googleapis.com", has_batches=True),
+    "google/vertex": Provider("google"),
+    "grok": Provider("x-ai", "https://api.x.ai", has_batches=True),
+    "groq": Provider("groq", "https://api.groq.com", "timeout"),
+    "bedrock": Provider("aws", timeout_arg="read_timeout"),
+    "mistral": Provider("mistral", "https://api.mistral.ai"),
+    "mistral/azure": Provider("mistral"),
+    "azureai": Provider("azure"),
+    "together": Provider("together", "https://api.together.xyz", has_batches=True),
+    "fireworks": Provider("fireworks", "https://api.fireworks.ai", routing_header="x-session-affinity"),
+    "sambanova": Provider(address="https://api.sambanova.ai"),
+    "cloudflare": Provider("cloudflare", timeout_arg="client_timeout", routing_header="x-session-affinity"),
+    "openrouter": Provider("openrouter", "https://openrouter.ai", "client_timeout", routing_header="x-session-id"),
+    "deepseek": Provider("deepseek", "https://api.deepseek.com", "client_timeout"),
+    "moonshot": Provider("moonshotai", "https://api.moonshot.ai", "client_timeout"),
+    "litellm-proxy": Provider(timeout_arg="client_timeout", takes_any_server=True, routing_header="x-grok-conv-id"),
+    "vllm": Provider(timeout_arg="client_timeout", is_self_hosted=True),
+    "sglang": Provider(is_self_hosted=True),
+    "ollama": Provider(address="http://127.0.0.1:11434", is_self_hosted=True),
+    "llama-cpp-python": Provider(address="http://127.0.0.1:8000", is_self_hosted=True),
     "hf": Provider(is_self_hosted=True),
-}
-# A key may go to its own provider's address whoever names that.
-_USUAL_ADDRESSES = {
-    "openai": "https://api.openai.com",
-    "anthropic": "https://api.anthropic.com",
-    "google": "https://generativelanguage.googleapis.com",
-    "grok": "https://api.x.ai",
-    "groq": "https://api.groq.com",
-    "mistral": "https://api.mistral.ai",
-    "together": "https://api.together.xyz",
-    "fireworks": "https://api.fireworks.ai",
-    "sambanova": "https://api.sambanova.ai",
-    "openrouter": "https://openrouter.ai",
-    "deepseek": "https://api.deepseek.com",
-    "moonshot": "https://api.moonshot.ai",
-    "ollama": "http://127.0.0.1:11434",
-    "llama-cpp-python": "http://127.0.0.1:8000",
 }
 
 
@@ -118,7 +88,7 @@ def name_at_provider(model: str) -> str:
 
 
 def usual_address(model: str) -> str | None:
-    return _USUAL_ADDRESSES.get(account_of(model).removeprefix("openai-api/"))
+    return _PROVIDERS.get(account_of(model).removeprefix("openai-api/"), Provider()).address
 
 
 def is_deployment(name: str | None, model: str) -> bool:

@@ -19,9 +19,8 @@ from inspect_mrcr.rules.conversation import Conversation, Message, read_conversa
 from inspect_mrcr.rules.grades import exact_match
 from inspect_mrcr.rules.loops import is_going_nowhere
 from inspect_mrcr.rules.outcomes import Ending
-from inspect_mrcr.scoring.endings import ending_of
 from inspect_mrcr.scoring.faults import Fault
-from inspect_mrcr.scoring.responses import conversation_in, reasoning_text, reply_text, written_text
+from inspect_mrcr.scoring.responses import conversation_in, ending_of, reasoning_text, reply_text, written_text
 
 _UNCHOSEN_CAP = (
     "The reply was cut by a cap that nobody seems to have chosen. Set max_tokens, or use guarded_generate() in place "

@@ -10,8 +10,8 @@ from support.rows import task_with_turns
 from support.running import results, run
 from support.servers import DROP, TRICKLE, ModelServer, Raw
 
-from inspect_mrcr.guard.servers.address import Address
-from inspect_mrcr.guard.servers.discovery import find_server
+from inspect_mrcr.guard.discovery import find_server
+from inspect_mrcr.guard.servers import Address
 
 LLAMA_MODELS = {"object": "list", "data": [{"id": "full.gguf", "owned_by": "llamacpp", "meta": {"n_ctx_train": 8192}}]}
 VLLM_MODELS = {"data": [{"id": "m", "max_model_len": 32768}]}
@@ -41,7 +41,6 @@ def window_at(model, **address):
         ({"/v1/models": {"data": [{"id": "base", "max_model_len": 9000}, {"id": "m", "parent": "base"}]}}, 9000),
         ({"/api/v1/models": {"models": LM_STUDIO_MODELS}}, 8192),
         ({"/model/info": {"data": [LITELLM_ROUTE]}}, 9000),
-        ({"/v1/models": VLLM_MODELS | {"padding": " " * 2**23}}, None),
         ({"/v1/models": Raw(b"[" * 99_999)}, None),
         ({"/v1/models": Raw(b"<html>", 500), "/api/ps": Raw([], 200)}, None),
     ],
@@ -69,9 +68,9 @@ def test_inspects_own_providers_are_asked_however_their_address_is_given(server,
 
 
 def test_a_server_that_never_finishes_its_answer_is_asked_only_once_more(server, monkeypatch):
-    monkeypatch.setattr("inspect_mrcr.guard.servers.discovery.PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("inspect_mrcr.guard.discovery.PATIENCE_SECONDS", 1)
     server.pages = {"/v1/models": TRICKLE}
-    assert results(run(task_with_turns(3, 3, 3), **server.model())) == ["right_needle"] * 3
+    assert results(run(task_with_turns(3, 3, 3), **server.model(), max_samples=1)) == ["right_needle"] * 3
     assert server.pages_asked == ["/v1/models"] * 2
 
 
@@ -115,7 +114,7 @@ def test_a_socks_proxy_for_other_hosts_is_left_alone(server, monkeypatch, proxy)
         monkeypatch.setenv("ALL_PROXY", proxy.format(unused.server_port))
         monkeypatch.setenv("NO_PROXY", "localhost,127.0.0.1")
         server.pages = {"/v1/models": VLLM_MODELS}
-        assert anyio.run(Address(server.url, None).get, "/v1/models") == VLLM_MODELS
+        assert anyio.run(Address(server.url, None).ask, "/v1/models") == VLLM_MODELS
 
 
 def test_a_run_goes_on_beside_a_socks_proxy(server, monkeypatch):

@@ -16,7 +16,7 @@ from support.servers import Raw
 from inspect_mrcr import guarded_generate, mrcr, plan_sweep, report_rows, report_table, resume_runs
 
 
-def as_ollama(server, window, characters_a_token=2, trained=65536):
+def as_ollama(server, window, characters_a_token=2):
     """It drops the oldest messages of a prompt that doesn't fit, and says nothing of it."""
 
     def count(messages):
@@ -41,7 +41,6 @@ def as_ollama(server, window, characters_a_token=2, trained=65536):
         "/api/ps": {
             "models": [{"name": "other:latest", "context_length": 512}, {"name": "m:latest", "context_length": window}]
         },
-        "/api/show": {"model_info": {"general.architecture": "llama", "llama.context_length": trained}},
         "/api/chat": chat,
     }
 
@@ -55,7 +54,7 @@ def test_a_row_that_ollama_cuts_is_an_overflow_until_its_window_is_larger(server
     assert panel(log)["mean"] == 1
     assert len(server.requests) == 2  # the longest row was refused before it was read
     [warning] = warnings
-    assert "OLLAMA_CONTEXT_LENGTH (this model takes up to 65536)" in warning
+    assert "OLLAMA_CONTEXT_LENGTH" in warning
     assert set(report_table("logs")["window"]) == {4096}
     assert plan_sweep(data="demo", pilot="logs").models[0].window == 4096
 
@@ -115,13 +114,13 @@ def test_a_solver_that_truncates_on_purpose_is_scored(server, warnings):
 
 
 def test_a_run_that_mostly_cannot_fit_is_warned_of_before_its_first_request_with_a_cure_that_can_work(server, warnings):
-    as_ollama(server, 4096, trained=4096)
+    as_ollama(server, 4096)
     warned = []
     complete = server.script
     server.script = lambda request: warned.extend(warnings) or complete(request)
     run(task_with_turns(3, 100, 100), **server.model("ollama"))
     assert warned[0].startswith("2 of the 3 rows")
-    assert [warning.endswith("-T bins=0-4k.") for warning in warnings] == [True, True]
+    assert ["-T bins=" in warning for warning in warnings] == [True, True]
     assert results(run(mrcr(data="rows.jsonl", bins="0-4k"), **server.model("ollama"))) == ["right_needle"]
 
 

@@ -28,7 +28,7 @@ from inspect_mrcr import (
     report_table,
     resume_runs,
 )
-from inspect_mrcr.guard.warnings import REPLIES_ARE_NOT_OWN
+from inspect_mrcr.guard.notices import REPLIES_ARE_NOT_OWN
 from inspect_mrcr.toolbox.ledger.counting import the_one_that_counts
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 

@@ -93,8 +93,8 @@ def test_the_top_of_the_range_pays_for_cache_writes_that_a_host_may_not_let_us_s
     assert plan.most_cost == pytest.approx(1.05 * plan.prompt_tokens * 5 / 1e6, rel=0.01)
 
 
-@pytest.mark.parametrize("model", ["deepseek/double-at-night", "deepseek/halved-lately"])
-def test_the_top_of_the_range_has_the_dearest_price_that_may_apply(model):
+def test_the_top_of_the_range_has_the_dearest_price_that_may_apply():
+    model = "deepseek/double-at-night"
     listed, plain = plan_of(model), plan_of(model, prices={"": (1, 2)})
     assert listed.least_cost == pytest.approx(plain.least_cost)
     assert listed.most_cost == pytest.approx(2 * plain.most_cost)

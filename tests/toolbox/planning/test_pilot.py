@@ -24,13 +24,6 @@ def side_by_side(waiting):
     return waiting, 1
 
 
-def end_in_two_bunches(log):
-    for place, sample in enumerate(log.samples):
-        sample.started_at, sample.total_time = "2026-01-01T00:00:00Z", 20 + 20 * (place % 2)
-        sample.working_time = sample.total_time
-    write_eval_log(log, log.location)
-
-
 def write_pilot(server=in_turn, connections=1):
     """Its clock is rewritten, so that rows take `seconds_for`. `server` says which it works on, and how fast."""
     log = read_eval_log(run(mrcr(2, data="demo", bins="4k-16k"), log_dir="pilot").location)
@@ -53,24 +46,20 @@ def write_pilot(server=in_turn, connections=1):
 
 @pytest.mark.parametrize(
     ("server", "connections", "speed"),
-    [(in_turn, 1, 1), (in_turn, 4, 1), (slowing_each_other, 4, 1), (side_by_side, 2, 2)],
+    [(in_turn, 1, 1), (side_by_side, 2, 2)],
 )
-def test_time_grows_faster_than_length_however_the_server_queues(server, connections, speed):
+def test_time_grows_faster_than_length(server, connections, speed):
     write_pilot(server, connections)
     [plan] = plan_sweep(data="demo", needles=2, bins="16k-32k", pilot="pilot").models
     expected = sum(map(seconds_for, mrcr(2, data="demo", bins="16k-32k").dataset)) / speed
     assert plan.seconds == pytest.approx(expected, rel=0.1)
 
 
-def test_a_pilot_that_does_not_show_what_length_costs_is_named():
-    def cures():
-        [plan] = plan_sweep(data="demo", needles=2, bins="16k-32k", pilot="pilot").models
-        return sum("--max-connections 1" in remark for remark in plan.remarks)
-
-    log = write_pilot(in_turn, 4)
-    assert cures() == 0
-    end_in_two_bunches(log)
-    assert cures() == 1
+@pytest.mark.parametrize(("server", "connections"), [(in_turn, 1), (in_turn, 4), (slowing_each_other, 4)])
+def test_a_pilot_whose_rows_overlapped_is_named(server, connections):
+    write_pilot(server, connections)
+    [plan] = plan_sweep(data="demo", needles=2, bins="16k-32k", pilot="pilot").models
+    assert any("--max-connections 1" in remark for remark in plan.remarks) == (connections > 1)
 
 
 def test_a_budget_of_time_chooses_the_rows():

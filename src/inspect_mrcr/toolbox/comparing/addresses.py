@@ -21,8 +21,8 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import clean_address, clean_text, is_incomplete
 from inspect_mrcr.data.sources.labs import task_for
 from inspect_mrcr.data.sources.source import DEFAULT_NEEDLES
-from inspect_mrcr.guard.servers.address import ADDRESS_ACCOUNT, KEY_VARIABLE, Address, proxy_advice, server_key
-from inspect_mrcr.guard.servers.discovery import find_server, model_names
+from inspect_mrcr.guard.discovery import find_server, served_models
+from inspect_mrcr.guard.servers import Address
 from inspect_mrcr.options.values import Typed, parse_whole_bins
 from inspect_mrcr.providers.model_facts import same_for_one_server
 from inspect_mrcr.providers.table import TRANSPORT_CONFIG
@@ -34,7 +34,7 @@ from inspect_mrcr.toolbox.finding_sets import find_set
 from inspect_mrcr.toolbox.ledger.places import Logs
 from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.resuming.arguments import ModelSpec
+from inspect_mrcr.toolbox.resuming.arguments import ADDRESS_ACCOUNT, KEY_VARIABLE, ModelSpec, server_key
 from inspect_mrcr.toolbox.resuming.sending import logs_of
 from inspect_mrcr.toolbox.synthesis.gate_set import gate_set
 
@@ -136,11 +136,11 @@ def _models(addresses: dict[str, str], named: Sequence[str]) -> dict[str, ModelS
 
 
 def _offered_at(address: str) -> list[str]:
-    if names := anyio.run(model_names, Address(address, server_key())):
-        return names
+    if names := anyio.run(served_models, Address(address, server_key())):
+        return list(names)
     raise MrcrError(
         f"{clean_address(address)}/models lists no model. Check that the server is up and speaks OpenAI's API. If it "
-        f"wants a key, put that in {KEY_VARIABLE}. {proxy_advice(address)}".strip()
+        f"wants a key, put that in {KEY_VARIABLE}. If a proxy can't reach it, add it to NO_PROXY."
     )
 
 

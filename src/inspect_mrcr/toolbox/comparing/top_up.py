@@ -7,7 +7,7 @@ from functools import partial
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.guard.retries import NO_ANSWER
+from inspect_mrcr.guard.live_run import NO_ANSWER
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.toolbox.analysis.comparison import NeedleComparison
 from inspect_mrcr.toolbox.analysis.gate import Verdict

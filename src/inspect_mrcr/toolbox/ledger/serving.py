@@ -4,7 +4,8 @@ from inspect_ai.log import read_eval_log_sample
 
 from inspect_mrcr._util.log_archive import BULKY_FIELDS
 from inspect_mrcr._util.redaction import clean_address
-from inspect_mrcr.providers.model_facts import addresses_in_environment, is_hosted_address, same_for_one_server
+from inspect_mrcr.providers.model_facts import addresses_in_environment, same_for_one_server
+from inspect_mrcr.providers.prices import provider_at
 from inspect_mrcr.providers.table import (
     ServerKind,
     is_deployment,
@@ -49,7 +50,7 @@ def share_own_address(one: Run, other: Run) -> bool:
     model, address = one.settings.model, one.settings.address
     if not address:
         return provider_facts(model).is_self_hosted and bool(usual_address(model))
-    return not is_hosted_address(address)
+    return not provider_at(address)
 
 
 def may_have_replaced(later: Run, earlier: Run) -> bool:

@@ -9,8 +9,7 @@ from statistics import fmean, mode, stdev
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.indexing import Entry
-from inspect_mrcr.guard.servers.address import LARGEST_WINDOW
-from inspect_mrcr.providers.caching import Caching
+from inspect_mrcr.guard.servers import LARGEST_WINDOW
 from inspect_mrcr.providers.forecast import Forecast, Range
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.providers.prices import Price, Tier
@@ -20,7 +19,7 @@ from inspect_mrcr.toolbox.analysis.run_scores import RunScores
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import start_of
-from inspect_mrcr.toolbox.planning.timing import Period, Timing, Work, fit_overlapping
+from inspect_mrcr.toolbox.planning.timing import Period, Work, busy_seconds, fit_rates
 
 FEWEST_MEASURED_ROWS, FEWEST_PAIRS = 3, 10
 # The error that is allowed for in a pilot's token ratio.
@@ -80,7 +79,7 @@ class Pilot:
             return {}
         # Three standard errors, since a few long thoughts make the mean of a small sample run low.
         doubt = max(0.1, 3 * stdev(every) / fmean(every) / math.sqrt(len(every)))
-        return {bin: Range.around(fmean(outputs), min(1, doubt)) for bin, outputs in counts.items()}
+        return {bin: _around(fmean(outputs), min(1, doubt)) for bin, outputs in counts.items()}
 
     def output_in(self, bin: Bin) -> Range | None:
         """The mean output of a row, with its reasoning. A longer bin than the pilot ran may need twice as much."""
@@ -104,13 +103,20 @@ class Pilot:
         return set(by_chat.values())
 
     @cached_property
-    def timing(self) -> Timing | None:
+    def _timed(self) -> list[Result]:
+        return [result for result in self.answered if result.seconds and not result.batched]
+
+    @cached_property
+    def overlap(self) -> float:
+        """How many of its rows were under way at once, on average."""
+        periods = list(map(_period, self._timed))
+        return sum(end - start for start, end in periods) / busy_seconds(periods) if periods else 1
+
+    @cached_property
+    def timing(self) -> list[float] | None:
         """Only the first request of each chat is fitted, since the server may have cached it for the others."""
-        timed = [result for result in self.answered if result.seconds and not result.batched]
-        if not timed:
-            return None
-        work = {place: _work(result) for place, result in enumerate(timed) if result.request in self._firsts}
-        return fit_overlapping(list(map(_period, timed)), work)
+        firsts = [result for result in self._timed if result.request in self._firsts]
+        return fit_rates([(_work(result), (result.seconds or 0) / self.overlap) for result in firsts])
 
 
 @dataclass(frozen=True)
@@ -122,7 +128,7 @@ class PilotedForecast(Forecast):
     @cached_property
     def ratio(self) -> Range:
         if self.pilot and self.pilot.token_ratio:
-            return Range.around(self.pilot.token_ratio, PILOT_RATIO_DOUBT)
+            return _around(self.pilot.token_ratio, PILOT_RATIO_DOUBT)
         return super().ratio
 
     def output(self, entry: Entry) -> Range:
@@ -130,8 +136,8 @@ class PilotedForecast(Forecast):
             return measured._replace(most=max(measured.most, self.reasoning_allowance or 0))
         return super().output(entry)
 
-    def _cached_share(self, caching: Caching, prompt: float) -> Range:
-        assumed = super()._cached_share(caching, prompt)
+    def cached_share(self, entry: Entry) -> Range:
+        assumed = super().cached_share(entry)
         seen = self.pilot.cached_share if self.pilot else None
         return assumed if seen is None else Range(1, seen, min(seen, assumed.most))
 
@@ -139,12 +145,12 @@ class PilotedForecast(Forecast):
         if not (self.pilot and self.pilot.timing) or self.is_batched:
             return None
         total = 0.0
-        for entry, requests in self._chats(entries, self.ratio.expected):
+        for entry, requests in self.chats(entries, self.ratio.expected):
             measured = self.pilot.output_in(entry.bin)
             output = measured.expected if measured else entry.answer_tokens
-            cached = 0 if self._caching(entry, requests) is Caching.NONE else entry.prompt_tokens
-            total += self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output))
-            total += (requests - 1) * self.pilot.timing.seconds(Work.of(entry.prompt_tokens, output, cached))
+            cached = entry.prompt_tokens if self.caches_repeats else 0
+            total += Work.of(entry.prompt_tokens, output).seconds(self.pilot.timing)
+            total += (requests - 1) * Work.of(entry.prompt_tokens, output, cached).seconds(self.pilot.timing)
         return total
 
 
@@ -185,6 +191,10 @@ def flip_rate(groups: list[list[Run]]) -> float | None:
 def _row_scores(run: Run) -> dict[str, float]:
     by_bin = RunScores.of(run, "official").values
     return {row: value.score for values in by_bin.values() for row, value in values.items()}
+
+
+def _around(expected: float, share: float) -> Range:
+    return Range(expected * (1 - share), expected, expected * (1 + share))
 
 
 def _is_like(run: Run, other: Run) -> bool:

@@ -17,8 +17,8 @@ from inspect_mrcr.toolbox.planning.timing import FEWEST_TIMED_ROWS
 
 # Beyond this many times the pilot's longest row, a time is only a rough guess.
 FARTHEST_EXTRAPOLATION = 4
-# On one real server, rows that went singly fitted within 0.05, and rows that went together only within 0.25.
-MOST_MISFIT = 0.15
+# Above this, enough of a pilot's rows ran at once to have slowed each other.
+MOST_OVERLAP = 1.2
 
 
 @dataclass(frozen=True)
@@ -155,8 +155,6 @@ def _on_price(forecast: PilotedForecast) -> Iterator[str]:
     facts = provider_facts(forecast.model)
     if price := forecast.price:
         yield f"It is priced at {price} ({price.source})."
-        if price.doubt:
-            yield f"{price.doubt} The top of the range allows for that."
         if price.peak:
             yield f"At some hours of the day it costs {price.peak}, which the top of the range allows for."
         if price.unpriced_tier:
@@ -197,8 +195,8 @@ def _on_time(forecast: PilotedForecast, entries: list[Entry]) -> Iterator[str]:
     longest_in_pilot = max(result.length for result in pilot.answered)
     if longest > FARTHEST_EXTRAPOLATION * longest_in_pilot:
         yield "The time is a rough guess, since the pilot's rows were far shorter. Add a longer one to it."
-    if longest > longest_in_pilot and pilot.timing.misfit > MOST_MISFIT:
+    if longest > longest_in_pilot and pilot.overlap > MOST_OVERLAP:
         yield (
-            "The run may take twice as long, since the pilot's times don't show what length costs. That happens when "
-            "rows share a server, so run a new pilot with --max-connections 1."
+            "The pilot's rows overlapped. If they shared your own server, their times don't show what length costs, "
+            "and the run may take far longer. Run a new pilot with --max-connections 1."
         )

@@ -10,9 +10,8 @@ from pathlib import Path
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.files import refuse_to_replace, replacing
 from inspect_mrcr.data.indexing import Entry
-from inspect_mrcr.providers.caching import has_explicit_mode
 from inspect_mrcr.providers.dialects import Json
-from inspect_mrcr.providers.model_facts import may_reason, token_ratio
+from inspect_mrcr.providers.model_facts import has_explicit_mode, may_reason, token_ratio
 from inspect_mrcr.rules.conversation import Message, merge_opening_turns
 from inspect_mrcr.rules.protocols import LabProtocol
 

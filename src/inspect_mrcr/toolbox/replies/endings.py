@@ -6,9 +6,9 @@ from inspect_ai.model import ModelCall, ModelOutput
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.rules.bins import Key
-from inspect_mrcr.scoring.endings import CLEARLY_LONGER, classify, output_to_log
-from inspect_mrcr.scoring.faults import DOUBTFUL_OVERFLOW, NO_REPLY, Fault
-from inspect_mrcr.scoring.responses import Rejection, Reply, read_output
+from inspect_mrcr.scoring.errors import Rejection
+from inspect_mrcr.scoring.faults import BROKEN_OFF, DOUBTFUL_OVERFLOW, Fault
+from inspect_mrcr.scoring.responses import CLEARLY_LONGER, read_rejection, read_reply
 from inspect_mrcr.toolbox.replies.reply_files import FoundReply
 from inspect_mrcr.toolbox.replies.responses import Saved, converter_of
 
@@ -58,10 +58,8 @@ async def _imported(reply: FoundReply) -> Imported:
 
 
 async def classified(saved: Saved, where: str) -> ModelOutput | Fault:
-    output = ModelOutput(model="imported")
-    response: Reply | Rejection
     if isinstance(saved, Rejection):
-        response = saved
+        received = read_rejection(saved, "imported")
     elif convert := converter_of(saved):
         try:
             output = await convert(saved)
@@ -69,8 +67,7 @@ async def classified(saved: Saved, where: str) -> ModelOutput | Fault:
             raise MrcrError(
                 f"{where} is not a complete response ({type(error).__name__}). Name its text with --reply-column."
             ) from error
-        response = read_output(output, ModelCall(request={}, response=saved))
+        received = read_reply(output, ModelCall(request={}, response=saved))
     else:  # it is empty, since `read_replies` refuses any other
-        return Fault(NO_REPLY, "nothing")
-    ending = classify(response)
-    return ending if isinstance(ending, Fault) else output_to_log(output, response, ending)
+        return Fault(BROKEN_OFF, "nothing")
+    return received.ending if isinstance(received.ending, Fault) else received.output

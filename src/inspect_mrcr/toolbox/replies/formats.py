@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from inspect_mrcr._util.tables import Cells
-from inspect_mrcr.scoring.responses import Rejection
+from inspect_mrcr.scoring.errors import Rejection
 from inspect_mrcr.toolbox.replies.responses import Saved, as_chat_completion, is_response
 
 

@@ -15,9 +15,9 @@ from inspect_mrcr._util.tables import JSON_LINES, TABLE_SUFFIXES, Cells, Record,
 from inspect_mrcr.data.sources.source import number_cell
 from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.options.values import MAX_EPOCHS
-from inspect_mrcr.scoring.endings import ending_of
+from inspect_mrcr.scoring.errors import Rejection
 from inspect_mrcr.scoring.faults import Fault
-from inspect_mrcr.scoring.responses import Rejection, reply_text
+from inspect_mrcr.scoring.responses import ending_of, reply_text
 from inspect_mrcr.toolbox.replies.columns import (
     ABSENT,
     USUAL,

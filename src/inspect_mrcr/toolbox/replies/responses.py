@@ -11,7 +11,7 @@ from inspect_ai.model import (
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.providers.dialects import Json, chat_output, responses_output
-from inspect_mrcr.scoring.responses import Rejection
+from inspect_mrcr.scoring.errors import Rejection
 
 Saved = Json | Rejection
 """An API's response, or its error."""

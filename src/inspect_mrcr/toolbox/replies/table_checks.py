@@ -11,7 +11,7 @@ from inspect_mrcr._util.tables import column_names
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.data.selection import draw
 from inspect_mrcr.rules.conversation import read_conversation
-from inspect_mrcr.scoring.endings import CLEARLY_LONGER
+from inspect_mrcr.scoring.responses import CLEARLY_LONGER
 from inspect_mrcr.toolbox.finding_sets import find_set
 from inspect_mrcr.toolbox.ledger.places import tables_and_logs
 from inspect_mrcr.toolbox.ledger.records import LACKING, Status

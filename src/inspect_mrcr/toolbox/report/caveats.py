@@ -96,8 +96,6 @@ def _cost_caveats(lines: list[Line]) -> Iterator[str]:
         models = listed(list(dict.fromkeys(line.run.short_model for line in unpriced)))
         yield f"No price is known for {models}. `--price [MODEL=]IN,OUT` adds the cost, as it does in `mrcr plan`."
     priced = [line for line in lines if line.bill.dollars() > 0]
-    if doubted := [line for line in priced if any(price.doubt for price in line.bill.prices.values())]:
-        yield f"The list price of {names_of(doubted)} has changed lately. Check it, and give your own with --price."
     for line in priced:
         if tiers := [price.unpriced_tier for price in line.bill.prices.values() if price.unpriced_tier]:
             yield (

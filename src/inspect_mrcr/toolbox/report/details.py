@@ -118,7 +118,7 @@ def _cost_notes(table: Table) -> Iterator[str]:
         if line.bill.is_gateways:
             yield f"{line.name} costs what its gateway reported, for the requests that came with a cost."
         for price in line.bill.prices.values():
-            yield f"{line.name} is priced at {price} ({price.source}). {price.doubt or ''}".strip()
+            yield f"{line.name} is priced at {price} ({price.source})."
 
 
 def published_grid(table: Table, matching: Sequence[Published]) -> Grid:

@@ -1,7 +1,9 @@
 """A run's model and solver, as arguments of Inspect's `eval`. A key is never taken from a log."""
 
+import os
 import re
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,12 +24,14 @@ from inspect_mrcr._util.redaction import (
     is_secret,
 )
 from inspect_mrcr.batches.opening import refuse_batches_on
-from inspect_mrcr.guard.servers.address import ADDRESS_ACCOUNT, only_the_servers_key
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.providers.table import account_of
 from inspect_mrcr.toolbox.ledger.settings import TRANSPORT_ARGS
 from inspect_mrcr.toolbox.resuming.widening import WIDENING
 from inspect_mrcr.trust.demands import has_default_solver, registered_solvers, solver_file
+
+# For a server that was given only by its address. Inspect works out the variable's name from the account's.
+ADDRESS_ACCOUNT, KEY_VARIABLE = "openai-api/mrcr-server", "MRCR_SERVER_API_KEY"
 
 SENDING = ("batch_tokens", "chats_ahead")
 LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
@@ -68,8 +72,24 @@ class ModelSpec:
 
     def load(self) -> Model:
         load_dotenv(find_dotenv(usecwd=True))  # as `eval` would
-        with only_the_servers_key() if account_of(self.name) == ADDRESS_ACCOUNT else nullcontext():
+        with _only_the_servers_key() if account_of(self.name) == ADDRESS_ACCOUNT else nullcontext():
             return get_model(self.name, base_url=self.address, config=self.config, **self.args)
+
+
+def server_key() -> str:
+    """Most servers take any key, but Inspect must have one."""
+    return os.environ.get(KEY_VARIABLE) or "none"
+
+
+@contextmanager
+def _only_the_servers_key() -> Iterator[None]:
+    """Its client would add headers from variables such as OPENAI_CUSTOM_HEADERS."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
+    os.environ[KEY_VARIABLE] = server_key()
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def model_spec(header: EvalLog, address: str | None, changes: Changes, facts: list[str]) -> ModelSpec:

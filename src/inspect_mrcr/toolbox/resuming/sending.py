@@ -86,9 +86,9 @@ def _sent(rerun: Rerun, written: list[Log], was_interrupted: bool) -> Sent:
     if not live:
         return Sent(own, was_interrupted)
     refusal = next((fault.message for fault in live.faults.values() if fault.kind is LOST_BATCH), None)
-    if change := live.guard.answerers.change:
+    if change := live.guard.change_of_model:
         refusal = (
             f"Stopped {run.name}. {change} None of the new model's replies count. Serve the earlier model "
             "again, or start a new run. If they are the same model, or you want the two in one score, add --force."
         )
-    return Sent(own, was_interrupted, live.guard.outage.lasting_fault, refusal)
+    return Sent(own, was_interrupted, live.guard.silence.fault, refusal)

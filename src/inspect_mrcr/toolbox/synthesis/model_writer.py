@@ -17,7 +17,7 @@ from inspect_mrcr._util.console import notify, progress
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import cache_folder, if_it_was_killed, lock_at, text_sha256, writing_errors
 from inspect_mrcr._util.tables import read_records
-from inspect_mrcr.guard.solver import guarded
+from inspect_mrcr.guard.installing import guarded
 from inspect_mrcr.log_schema import ENDING_KEY
 from inspect_mrcr.rules.conversation import ASK
 from inspect_mrcr.rules.outcomes import Ending
