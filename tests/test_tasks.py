@@ -209,7 +209,7 @@ def test_eval_set_does_not_take_another_server_for_the_first(server, monkeypatch
 )
 def test_only_a_server_of_the_users_own_is_part_of_a_tasks_identity(model, address, server, monkeypatch):
     built = get_model(model, base_url=address, memoize=False)
-    monkeypatch.setattr("inspect_mrcr.providers.model_facts.get_model", lambda: built)
+    monkeypatch.setattr("inspect_mrcr.providers.addresses.get_model", lambda: built)
     log = run(mrcr(data="demo"), limit=1)  # the oracle answers, so that nothing is sent there
     identity = {"rows": "Rows", "merge_user_turns": False} | ({"server": server} if server else {})
     assert log.plan.steps[0].params_passed == identity

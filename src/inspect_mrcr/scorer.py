@@ -16,8 +16,7 @@ from inspect_mrcr.rules.grades import GRADES, Grade
 from inspect_mrcr.rules.outcomes import Ending, Outcome
 from inspect_mrcr.scoring.diagnosis import assess
 from inspect_mrcr.scoring.errors import QUOTED_LENGTH
-from inspect_mrcr.scoring.evidence import NoAnswer, find_answer, row_conversation
-from inspect_mrcr.scoring.request_checks import check_request, sign_of_a_cut
+from inspect_mrcr.scoring.evidence import NoAnswer, find_answer, row_conversation, sign_of_a_cut
 
 # Enough to recognise a reply by. The sample's output has all of it.
 ANSWER_LENGTH = 200
@@ -62,11 +61,8 @@ async def score_sample(state: TaskState, target: Target) -> Score:
         return _overflow(f"The server seems to have answered after dropping a part of it. {cut}")
 
     # In a thread, because difflib takes half a minute over a model's 2 MB loop.
-    ratio, found, explanation = await anyio.to_thread.run_sync(
-        assess, answer.text, answer.reasoning, answer.ending, gold, prefix, conversation, grade
-    )
-    found.prompt_cut = None if cut is None else bool(cut)
-    explanation += check_request(answer, prefix, conversation, found)
+    ratio, found, explanation = await anyio.to_thread.run_sync(assess, answer, gold, prefix, conversation, grade)
+    found.prompt_cut = found.prompt_cut or (None if cut is None else bool(cut))
     if cut:
         explanation.append(cut)
     return Score(

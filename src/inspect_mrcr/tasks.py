@@ -28,7 +28,7 @@ from inspect_mrcr.options.task_options import CHATS_AHEAD, Data, RunOptions, Tas
 from inspect_mrcr.options.typed_paths import guess_path
 from inspect_mrcr.options.values import Typed, refuse_unknown
 from inspect_mrcr.outcome_scorer import mrcr_outcome, viewer_config
-from inspect_mrcr.providers.model_facts import server_identity
+from inspect_mrcr.providers.addresses import server_identity
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEEPMIND_TASK, DEMO_DATASET, OPENAI_TASK
 from inspect_mrcr.scorer import mrcr_scorer
 

@@ -19,6 +19,7 @@ from inspect_mrcr.rules.conversation import Message, read_conversation
 from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.scoring.diagnosis import assess
+from inspect_mrcr.scoring.evidence import Answer
 from support.rows import messages_of, rows_in_bins, write_rows
 from support.servers import BAD_LUCK, Request
 
@@ -99,7 +100,7 @@ def assessed(row, reply, ending=Ending.FINISHED, reasoning="", grade="openai"):
     text = reply(Request({"messages": messages_of(row)})) if callable(reply) else reply
     conversation = read_conversation([Message(**message) for message in messages_of(row)])
     answer, prefix = row["answer"], row["random_string_to_prepend"]
-    ratio, found, lines = assess(text, reasoning, ending, answer, prefix, conversation, GRADES[grade])
+    ratio, found, lines = assess(Answer(ending, text, reasoning), answer, prefix, conversation, GRADES[grade])
     return SimpleNamespace(ratio=ratio, explanation="\n".join(lines), **dict(found))
 
 

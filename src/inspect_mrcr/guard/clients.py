@@ -14,8 +14,9 @@ from inspect_ai.util import LimitExceededError
 
 from inspect_mrcr._util.patches import holding, replaced
 from inspect_mrcr.guard.requests import Request
-from inspect_mrcr.providers.dialects import Json, chat_output, counts_its_cache_apart, in_openai_form, responses_output
-from inspect_mrcr.providers.model_facts import named_address
+from inspect_mrcr.providers import dialects
+from inspect_mrcr.providers.addresses import named_address
+from inspect_mrcr.providers.dialects import Json
 from inspect_mrcr.providers.table import provider_facts, provider_of
 from inspect_mrcr.scoring.errors import Rejection, as_status, read_error
 from inspect_mrcr.scoring.faults import TIMED_OUT, Fault
@@ -44,7 +45,7 @@ async def send(model: Model, request: Request, is_batched: bool) -> Received:
     if isinstance(output, Exception):
         return replace(await _read_failure(model, output, call, http, request.config.max_tokens), error=output)
 
-    if counts_its_cache_apart(body_of(call)) and (mended := await _reply_in(body_of(call))):
+    if dialects.counts_its_cache_apart(body_of(call)) and (mended := await _reply_in(body_of(call))):
         output.usage = mended.usage
     header = http.headers.get("x-ms-served-model") if http else None
     return replace(read_reply(output, call, request.config.max_tokens), model_header=header)
@@ -118,9 +119,9 @@ async def _reply_in(body: Json) -> ModelOutput | None:
     """A reply that Inspect raised on, though it has been paid for: one that failed midway, or is oddly formed."""
     with suppress(Exception):
         if body.get("choices"):
-            return await chat_output(body)
+            return await dialects.chat_output(body)
         if body.get("status") == "failed":
-            return await responses_output(body)
+            return await dialects.responses_output(body)
     return None
 
 
@@ -135,9 +136,8 @@ async def _keep(response: object) -> None:
 
 
 async def _read_mended_stream(api: Any, chunks: AsyncIterator[Any]) -> Any:
-    mended = (
-        type(chunk).construct(**in_openai_form(chunk.to_dict(warnings=False), is_chunk=True)) async for chunk in chunks
-    )
+    bodies = ((type(chunk), chunk.to_dict(warnings=False)) async for chunk in chunks)
+    mended = (kind.construct(**dialects.chunk_in_openai_form(body)) async for kind, body in bodies)
     return await type(api).stream_completion(api, mended)
 
 

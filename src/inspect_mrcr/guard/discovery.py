@@ -6,8 +6,8 @@ import anyio
 from inspect_ai.model import Model
 
 from inspect_mrcr.guard.servers import LARGEST_WINDOW, PATIENCE_SECONDS, Address, Ollama, Server, Transformers
+from inspect_mrcr.providers.addresses import model_address
 from inspect_mrcr.providers.dialects import Json
-from inspect_mrcr.providers.model_facts import model_address
 from inspect_mrcr.providers.table import ServerKind, name_at_provider, provider_facts, provider_of
 from inspect_mrcr.rules.answerers import WEIGHT_VERSION, as_name
 

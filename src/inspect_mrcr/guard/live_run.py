@@ -25,7 +25,7 @@ from inspect_mrcr.guard.wrapper import Guard, Row
 from inspect_mrcr.log_schema import RECORD_KEY, RETRY_KEY, ResumeRecord, RunRecord
 from inspect_mrcr.metrics import rows_lost_so_far
 from inspect_mrcr.options.task_options import RunOptions
-from inspect_mrcr.providers.model_facts import address_from_environment
+from inspect_mrcr.providers.addresses import address_from_environment
 from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.scoring.faults import CANCELLED, Fault, Reach
@@ -147,11 +147,12 @@ class LiveRun:
         go_on = "" if fault.kind.reach is Reach.SETTINGS else GO_ON
         if fault.kind is not CANCELLED:
             self.guard.warn(f"Rows are failing. {go_on or fault.kind.cure}")
-        was_all_silent = any(call.silence is self.guard.silence for call in row.failing.values())
-        if fault.kind.reach is Reach.SERVER and was_all_silent:
-            may_be_too_long = row.characters > CLEARLY_LONGER * self.guard.longest_answered
-            self.guard.silence.fault = fault
-            self.guard.silence.rows_lost += not may_be_too_long
+        silence = self.guard.silence
+        unanswered = [call.request for call in row.failing.values() if call.silence is silence]
+        if fault.kind.reach is Reach.SERVER and unanswered:
+            silence.fault = fault
+            if unanswered[0].characters <= CLEARLY_LONGER * self.guard.longest_answered:  # so length is not the cause
+                silence.rows_lost += 1
 
         first_kinds = [self.faults[first].kind for first in list(self.entries)[:FIRST_ROWS] if first in self.faults]
         all_fail_alike = first_kinds.count(fault.kind) == FIRST_ROWS and not self.guard.longest_answered

@@ -12,8 +12,9 @@ from inspect_mrcr._util.console import notify, printable
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.guard.wrapper import Guard
 from inspect_mrcr.log_schema import NOT_OWN, RECORD_KEY, ScoreMetadata, scores_by_metric
+from inspect_mrcr.providers.addresses import chosen_address
 from inspect_mrcr.providers.forecast import Forecast
-from inspect_mrcr.providers.model_facts import advertised_window, chosen_address
+from inspect_mrcr.providers.model_facts import advertised_window
 from inspect_mrcr.providers.price_book import PriceBook, inspects_price
 from inspect_mrcr.providers.table import ServerKind
 from inspect_mrcr.rules.outcomes import Outcome, problem_of

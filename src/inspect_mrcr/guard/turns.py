@@ -11,7 +11,7 @@ from anyio.lowlevel import RunVar
 from inspect_ai.model import Model
 from inspect_ai.util import suspend_working_limit
 
-from inspect_mrcr.providers.model_facts import server_name
+from inspect_mrcr.providers.addresses import server_name
 
 TICK_SECONDS, IDLE_TICKS = 0.005, 2
 # A loop that is never idle, as on an overloaded machine, must not hold a row back for ever.

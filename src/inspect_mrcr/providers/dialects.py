@@ -23,8 +23,7 @@ def hidden_finish_reason(choice: Json) -> str | None:
     LiteLLM says `stop` for an abort, an error or any reason that it doesn't know, and takes Gemini's `OTHER` for a
     filter. It keeps the original in `provider_specific_fields`, and OpenRouter keeps it on the choice.
     """
-    extras = choice.get("provider_specific_fields")
-    native = (choice | extras if isinstance(extras, dict) else choice).get("native_finish_reason")
+    native = (choice | as_object(choice.get("provider_specific_fields"))).get("native_finish_reason")
     if not isinstance(native, str) or plain_reason(native) in FINISHED:
         return None
     is_guess = choice.get("finish_reason") == "stop" or plain_reason(native) == "other"
@@ -35,9 +34,12 @@ def hidden_finish_reason(choice: Json) -> str | None:
 async def chat_output(body: Json) -> ModelOutput:
     from openai.types.chat import ChatCompletion
 
-    # The older completions endpoint has `text` in place of a message.
-    choices = [{"message": {"role": "assistant", "content": choice.get("text")}} | choice for choice in body["choices"]]
-    completion: Json = in_openai_form({"model": "", **body, "choices": choices})
+    choices = []
+    for choice in body["choices"]:
+        # The older completions endpoint has `text`, and some servers leave out a message that would be empty.
+        message = choice.get("message") or {"role": "assistant", "content": choice.get("text") or ""}
+        choices.append(choice | {"message": _with_plain_content(message)})
+    completion: Json = {"model": "", **body, "choices": choices, "usage": _usage_in_openai_form(body.get("usage"))}
     return await model_output_from_openai(ChatCompletion.construct(**completion))
 
 
@@ -46,34 +48,32 @@ async def responses_output(body: Json) -> ModelOutput:
 
     # NeMo Gym passes on the usage of the chat completion behind it.
     if (usage := body.get("usage")) and "prompt_tokens" in usage:
-        renamed = {
-            name.replace("prompt_", "input_").replace("completion_", "output_"): count for name, count in usage.items()
-        }
+        renamed = {name.replace("prompt_", "input_").replace("completion_", "output_"): usage[name] for name in usage}
         body = body | {"usage": renamed}
     return await model_output_from_openai_responses(Response.construct(**body))
 
 
-def in_openai_form(body: Any, is_chunk: bool = False) -> Any:
-    """A chat completion, or a chunk of a streamed one, as Inspect can read it. Anything else is left as it is."""
-    if not (isinstance(body, dict) and isinstance(body.get("choices"), list)):
-        return body
-    mended = body | {"choices": [_choice_in_openai_form(choice, is_chunk) for choice in body["choices"]]}
-    if isinstance(body.get("usage"), dict):
-        mended["usage"] = _usage_in_openai_form(body["usage"])
-    return mended
+def chunk_in_openai_form(chunk: Json) -> Json:
+    """When a stream's chunks are put together, fields that OpenAI doesn't have are lost."""
+    choices = []
+    for choice in chunk.get("choices") or []:
+        reason = hidden_finish_reason(choice) or choice.get("finish_reason")
+        choices.append(choice | {"delta": _with_plain_content(choice.get("delta") or {}), "finish_reason": reason})
+    return chunk | {"choices": choices, "usage": _usage_in_openai_form(chunk.get("usage"))}
 
 
 def counts_its_cache_apart(body: Json) -> bool:
-    """Whether Inspect misreads this chat completion's usage, for the reason below."""
-    if not ("choices" in body and isinstance(usage := body.get("usage"), dict)):
+    """A gateway for Claude may keep Anthropic's names for cached tokens, and leave them out of the prompt's."""
+    if not ("choices" in body and (usage := as_object(body.get("usage")))):
         return False
     has_anthropics_names = usage.get("cache_read_input_tokens") or usage.get("cache_creation_input_tokens")
     is_left_out = _usage_in_openai_form(usage)["prompt_tokens"] > (usage.get("prompt_tokens") or 0)
     return bool(has_anthropics_names or is_left_out)
 
 
-def _usage_in_openai_form(usage: Json) -> Json:
-    """A gateway for Claude may keep Anthropic's names for cached tokens, and leave them out of the prompt's."""
+def _usage_in_openai_form(usage: Any) -> Any:
+    if not isinstance(usage, dict):
+        return usage
     usage = usage | {name: usage.get(name) or 0 for name in ("prompt_tokens", "completion_tokens", "total_tokens")}
     details = usage.get("prompt_tokens_details") or {}
     read = details.get("cached_tokens") or usage.get("cache_read_input_tokens") or 0
@@ -87,27 +87,13 @@ def _usage_in_openai_form(usage: Json) -> Json:
     return usage | {"prompt_tokens": prompt, "prompt_tokens_details": details}
 
 
-def _choice_in_openai_form(choice: Any, is_chunk: bool) -> Any:
-    if not isinstance(choice, dict):
-        return choice
-    # Some servers leave out a message or a delta that would be empty.
-    key, empty = ("delta", {}) if is_chunk else ("message", {"role": "assistant", "content": ""})
-    message: Any = choice.get(key) or empty
-    if isinstance(message, dict) and isinstance(message.get("content"), list):
-        message = message | _text_and_reasoning(message["content"])
-    choice = choice | {key: message}
-    # When a stream's chunks are put together, fields that OpenAI doesn't have are lost.
-    if is_chunk and (hidden := hidden_finish_reason(choice)):
-        choice["finish_reason"] = hidden
-    return choice
-
-
-def _text_and_reasoning(parts: list[Any]) -> Json:
+def _with_plain_content(message: Json) -> Json:
     """Mistral's content is a list of parts, and so is the thinking in one of those."""
-    thinking = "".join(_text_of(part.get("thinking")) for part in parts if isinstance(part, dict))
-    refusal = "".join(_text_of(part.get("refusal")) for part in parts if isinstance(part, dict))
+    if not isinstance(parts := message.get("content"), list):
+        return message
+    thinking, refusal = (_text_of([as_object(part).get(name) for part in parts]) for name in ("thinking", "refusal"))
     others = {"reasoning_content": thinking, "refusal": refusal}
-    return {"content": _text_of(parts)} | {name: text for name, text in others.items() if text}
+    return message | {"content": _text_of(parts)} | {name: text for name, text in others.items() if text}
 
 
 def _text_of(content: Any) -> str:
@@ -116,3 +102,7 @@ def _text_of(content: Any) -> str:
     if isinstance(content, dict) and content.get("type") in ("text", "output_text", None):
         return _text_of(content.get("text"))
     return content if isinstance(content, str) else ""
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}

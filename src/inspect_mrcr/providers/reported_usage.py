@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from inspect_ai.model import ModelUsage
 
-from inspect_mrcr.providers.dialects import Json
+from inspect_mrcr.providers.dialects import Json, as_object
 from inspect_mrcr.rules.answerers import as_name
 from inspect_mrcr.rules.prompt_cuts import SHARE_OF_OUR_COUNT
 from inspect_mrcr.rules.usage import Usage
@@ -51,7 +51,7 @@ def _input_only_in_total(counts: ModelUsage, sent: int) -> int:
 
 def with_terms(usage: Usage, body: Json) -> Usage:
     """Adds the service tier that answered and any cost, which only the raw response has."""
-    reported = _object(body.get("usage") or body.get("usageMetadata"))
+    reported = as_object(body.get("usage") or body.get("usageMetadata"))
     return replace(usage, service_tier=_service_tier(body, reported), billed=_billed(reported))
 
 
@@ -66,16 +66,12 @@ def _billed(reported: Json) -> float | None:
     """A cost of 0 is no report, since gateways give that for a model whose price they don't know."""
     dollars = _dollars(reported.get("cost"))
     if reported.get("is_byok"):  # with the user's own key, OpenRouter's cost is only its fee
-        dollars += _dollars(_object(reported.get("cost_details")).get("upstream_inference_cost"))
+        dollars += _dollars(as_object(reported.get("cost_details")).get("upstream_inference_cost"))
     return dollars or None
 
 
 def _dollars(value: object) -> float:
     return value if isinstance(value, int | float) and 0 < value < math.inf else 0
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
 
 
 def totals_in(summary: Json) -> dict[str, ModelUsage]:

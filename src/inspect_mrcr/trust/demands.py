@@ -13,7 +13,7 @@ from inspect_ai.model import Model
 
 from inspect_mrcr._util.files import file_sha256
 from inspect_mrcr._util.redaction import clean_address, clean_settings, is_secret
-from inspect_mrcr.providers.model_facts import address_from_environment, address_variable, same_for_one_server
+from inspect_mrcr.providers.addresses import address_from_environment, address_variable, same_for_one_server
 from inspect_mrcr.providers.table import account_of, provider_facts, usual_address
 from inspect_mrcr.trust.own_runs import OwnRun, own_run, remember_run, trust
 

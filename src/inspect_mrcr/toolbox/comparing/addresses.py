@@ -24,7 +24,7 @@ from inspect_mrcr.data.sources.source import DEFAULT_NEEDLES
 from inspect_mrcr.guard.discovery import find_server, served_models
 from inspect_mrcr.guard.servers import Address
 from inspect_mrcr.options.values import Typed, parse_whole_bins
-from inspect_mrcr.providers.model_facts import same_for_one_server
+from inspect_mrcr.providers.addresses import same_for_one_server
 from inspect_mrcr.providers.table import TRANSPORT_CONFIG
 from inspect_mrcr.rules.bins import Bin, K, bins_between, span_label
 from inspect_mrcr.rules.protocols import OPENAI_TASK

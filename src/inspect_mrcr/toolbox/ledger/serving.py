@@ -4,7 +4,7 @@ from inspect_ai.log import read_eval_log_sample
 
 from inspect_mrcr._util.log_archive import BULKY_FIELDS
 from inspect_mrcr._util.redaction import clean_address
-from inspect_mrcr.providers.model_facts import addresses_in_environment, same_for_one_server
+from inspect_mrcr.providers.addresses import addresses_in_environment, same_for_one_server
 from inspect_mrcr.providers.prices import provider_at
 from inspect_mrcr.providers.table import (
     ServerKind,

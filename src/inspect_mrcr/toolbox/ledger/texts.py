@@ -13,6 +13,7 @@ from inspect_mrcr.rules.conversation import Conversation, question_text
 from inspect_mrcr.rules.grades import GRADES
 from inspect_mrcr.rules.outcomes import Ending
 from inspect_mrcr.scoring.diagnosis import assess
+from inspect_mrcr.scoring.evidence import Answer
 from inspect_mrcr.scoring.responses import conversation_in
 from inspect_mrcr.toolbox.ledger.records import Result, Status, Texts
 from inspect_mrcr.toolbox.ledger.runs import Run
@@ -97,7 +98,7 @@ def disagreement(run: Run, result: Result, texts: Texts, conversation: Conversat
         return "its answer is not the one that it was graded by"
     grade = GRADES[run.settings.measurement.lab_protocol.grade]
     chat = conversation or Conversation(None, [], 0)
-    ratio, found, _ = assess(texts.reply or "", "", Ending.FINISHED, texts.answer, texts.prefix, chat, grade)
+    ratio, found, _ = assess(Answer(Ending.FINISHED, texts.reply or ""), texts.answer, texts.prefix, chat, grade)
     if not conversation:
         found.outcome, found.returned_needle = result.diagnosis or found.outcome, result.returned_needle
     asked = chat.question.needle if chat.question else result.asked_needle

@@ -20,7 +20,7 @@ from inspect_mrcr.options.values import (
     parse_tokens,
     parse_whole,
 )
-from inspect_mrcr.providers.model_facts import address_variable
+from inspect_mrcr.providers.addresses import address_variable
 from inspect_mrcr.providers.price_book import Prices, read_prices
 from inspect_mrcr.providers.table import account_of
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK
