@@ -9,7 +9,7 @@ from typing import Any
 
 from inspect_ai.model import ChatMessage
 
-from inspect_mrcr.guard.requests import Request
+from inspect_mrcr.guard.requests import Call, Request
 from inspect_mrcr.guard.servers import Ollama, Server
 from inspect_mrcr.log_schema import DEFAULT_CAP_KEY, fact_in
 from inspect_mrcr.providers.model_facts import writes_unasked
@@ -66,21 +66,24 @@ def shaped(request: Request, form: Form) -> Request:
     return request
 
 
-def giving_way(form: Form, request: Request, received: Received, is_first: bool) -> dict[str, Any]:
+def giving_way(form: Form, call: Call, received: Received, is_first: bool) -> dict[str, Any]:
     """The change of form that may get a refused request taken. `is_first` says that none has been answered yet."""
     if isinstance(fault := received.ending, Fault):
         if fault.kind is faults.TURNS_REFUSED and form.joins_turns is None:
             return {"joins_turns": True}
-        if "top_p must be 1" in fault.said and not form.sets_top_p and request.config.top_p is None:
+        if "top_p must be 1" in fault.said and not form.sets_top_p and call.request.config.top_p is None:
             return {"sets_top_p": True}
         if form.limits_cache and (CACHE_OPTION in fault.said or (is_first and fault.kind in _UNEXPLAINED)):
             return {"limits_cache": False}
-    if form.cap and not request.config.max_tokens and turns_down_a_cap(received):
+    if call.request.config.max_tokens or not (form.cap and _turns_down_a_cap(received)):
+        return {}
+    if not call.cut_reply:
         return {"cap": None}
-    return {}
+    smaller = [limit for limit in USUAL_LIMITS if _room_of(call.cut_reply) < limit < form.cap]
+    return {"cap": max(smaller)} if smaller else {}
 
 
-def turns_down_a_cap(received: Received) -> bool:
+def _turns_down_a_cap(received: Received) -> bool:
     """Servers count a cap against their window or the account's rate limit, and may not say that it is the cause."""
     if isinstance(received.ending, Fault):
         return received.ending.kind in _MAY_BE_THE_CAP
@@ -99,11 +102,12 @@ def needs_more_room(request: Request, received: Received, window: int | None) ->
     return not is_going_nowhere(written_text(output))
 
 
-def larger_caps(cut: Received) -> list[int]:
-    """The cap for a second try, and then the smaller ones to offer if the provider turns it down."""
-    length = _cap_sent(cut) or _length(cut)
-    most = max(FIRST_CAP, 2 * length)
-    return [most, *(limit for limit in USUAL_LIMITS if length < limit < most)]
+def more_room(cut: Received) -> dict[str, Any]:
+    return {"cap": max(FIRST_CAP, 2 * _room_of(cut))}
+
+
+def _room_of(cut: Received) -> int:
+    return _cap_sent(cut) or _length(cut)
 
 
 def _cap_sent(received: Received) -> int:

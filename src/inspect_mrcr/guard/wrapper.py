@@ -110,49 +110,43 @@ class Guard:
         return self._give_up(row, call, received.error)
 
     async def ask(self, row: Row, call: Call) -> Received:
-        """Sends the request. If a cap that the user didn't set cuts the reply, it asks once more with more room."""
-        request, row.server = call.request, await self.lookup.current()
-        if not call.cut_reply:
-            received = await self._send_until_taken(row, request)
-            if received.is_answer and not row.server.kind:  # it may have come up since it was asked what it is
-                self.lookup.is_due |= not self.longest_answered
-                row.server = await self.lookup.current()
-                if isinstance(row.server, Ollama):  # which may have cut the prompt
-                    return await self.ask(row, call)
+        """Sends the request, and again in another form while the server refuses ours or a cap has cut the reply."""
+        request = call.request
+        changes = forms.more_room(call.cut_reply) if call.cut_reply else {}
+        while True:
+            row.server = await self.lookup.current()
+            form = replace(forms.first_form(request, str(self.model), row.server), **self.learnt | changes)
+            received = await self._send(row, request, form)
+            if await self._was_sent_too_soon(row, request, form, received):
+                continue
+            if change := forms.giving_way(form, call, received, is_first=not (self.longest_answered or call.cut_reply)):
+                changes |= change
+                continue
+            if received.is_answer:
+                self._learn(changes, call)
+            if call.cut_reply:
+                return call.cut_reply if received.ending is Ending.OVERFLOW else received
             if not forms.needs_more_room(request, received, row.server.window):
                 return received
-            call.cut_reply = received
-        for cap in forms.larger_caps(call.cut_reply):
-            received = await self._send(row, request, replace(self._form(row, request), cap=cap))
-            if not forms.turns_down_a_cap(received):
-                break
-        if received.is_answer:
-            self.learnt["cap"] = cap
-        return call.cut_reply if received.ending is Ending.OVERFLOW else received
+            call.cut_reply, changes = received, forms.more_room(received)
 
-    async def _send_until_taken(self, row: Row, request: Request) -> Received:
-        """A refusal is free, so we give way on each point of form that the server refuses."""
-        changes: dict[str, Any] = {}
-        has_two_turns = forms.has_two_user_turns(request.messages)
-        while True:
-            form = replace(self._form(row, request), **changes)
-            received = await self._send(row, request, form)
-            if has_two_turns and self.learnt.get("joins_turns") and not form.joins_turns:
-                continue  # meanwhile, the run's other rows have turned out to be joined
-            if not (change := forms.giving_way(form, request, received, is_first=not self.longest_answered)):
-                break
-            changes |= change
-        if received.is_answer:
-            changes.pop("cap", None)  # it may have been too much only for this row, or in this minute
-            self.learnt |= changes
-            if changes.get("joins_turns"):
-                self.warn(JOINED)
-            elif has_two_turns:
-                self.learnt.setdefault("joins_turns", False)
-        return received
+    async def _was_sent_too_soon(self, row: Row, request: Request, form: forms.Form, received: Received) -> bool:
+        """Whether the run's other rows have turned out to be joined, or the server to be an Ollama, which may cut."""
+        if self.learnt.get("joins_turns") and not form.joins_turns and forms.has_two_user_turns(request.messages):
+            return True
+        if row.server.kind or not received.is_answer:
+            return False
+        self.lookup.is_due |= not self.longest_answered  # it may have come up since it was asked
+        row.server = await self.lookup.current()
+        return isinstance(row.server, Ollama)
 
-    def _form(self, row: Row, request: Request) -> forms.Form:
-        return replace(forms.first_form(request, str(self.model), row.server), **self.learnt)
+    def _learn(self, changes: dict[str, Any], call: Call) -> None:
+        """A first cap that was refused may have been too much only for this row, or in this minute."""
+        self.learnt |= {name: value for name, value in changes.items() if name != "cap" or call.cut_reply}
+        if changes.get("joins_turns"):
+            self.warn(JOINED)
+        elif forms.has_two_user_turns(call.request.messages):
+            self.learnt.setdefault("joins_turns", False)
 
     async def _send(self, row: Row, request: Request, form: forms.Form) -> Received:
         shaped = forms.shaped(caching.marked(request, self.model, row.reuse, row.characters), form)
