@@ -117,6 +117,17 @@ def test_a_socks_proxy_for_other_hosts_is_left_alone(server, monkeypatch, proxy)
         assert anyio.run(Address(server.url, None).ask, "/v1/models") == VLLM_MODELS
 
 
+@pytest.mark.parametrize(
+    ("variable", "scheme"), [("HTTP_PROXY", "http://"), ("HTTP_PROXY", ""), ("ALL_PROXY", "http://")]
+)
+def test_a_server_is_asked_through_the_proxy_that_its_requests_take(server, monkeypatch, variable, scheme):
+    with ModelServer() as proxy:
+        monkeypatch.setenv(variable, f"{scheme}127.0.0.1:{proxy.server_port}")
+        proxy.pages = {f"{server.url}/v1/models": VLLM_MODELS}
+        assert window_at("openai-api/local/m", base_url=f"{server.url}/v1") == 32768
+    assert server.pages_asked == []
+
+
 def test_a_run_goes_on_beside_a_socks_proxy(server, monkeypatch):
     with ModelServer() as unused:
         monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{unused.server_port}")

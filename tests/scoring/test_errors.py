@@ -1,4 +1,4 @@
-"""The judgement of a response, as a table."""
+"""What each finish reason and each error comes to, as tables."""
 
 import pytest
 from support.api_bodies import Reply, chat_completion

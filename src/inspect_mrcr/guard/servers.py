@@ -46,14 +46,21 @@ class Address:
         """Empty if no JSON object comes in time."""
         url = self.base_url.rstrip("/").removesuffix("/v1") + path
         headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        # Left to itself, httpx would set up every proxy in the environment, and fail on one that it can't speak to.
-        parts = urlsplit(url)
-        proxy = None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
+        proxy = _proxy_for(url)
         with anyio.move_on_after(seconds), suppress(Exception):
             async with httpx.AsyncClient(timeout=None, verify=_certificates(), trust_env=False, proxy=proxy) as client:
                 response = await client.request("POST" if body else "GET", url, json=body, headers=headers)
             return dict(response.json())
         return {}
+
+
+def _proxy_for(url: str) -> str | None:
+    """Left to itself, httpx would set up every proxy in the environment, and fail on one that it can't speak to."""
+    parts, proxies = urlsplit(url), getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(parts.hostname or "") or proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 @dataclass
