@@ -1,7 +1,6 @@
 """A model's price: the one that the user gave, or else its provider's list price."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -100,12 +99,13 @@ def inspects_price(cost: dict[str, Any], where: str = "to Inspect") -> Price:
 
 def _price(typed: Iterable[tuple[object, Sequence[object]]], where: str) -> Price:
     """From each tier's threshold and rates. Here k is 1,000, as it is on the providers' price pages."""
-    tiers: dict[int, Tier] = {}
+    tiers: dict[float, Tier] = {}
     for threshold, typed_rates in typed:
-        above = int(re.sub("[,_]", "", str(threshold).lower()).replace("k", "000").replace("m", "000000"))
+        above = float(str(threshold).lower().replace(",", "").replace("k", "e3").replace("m", "e6"))
         rates = [float(str(rate).strip().removeprefix("$")) for rate in typed_rates]
         is_plausible = 2 <= len(rates) <= 4 and all(0 <= rate < 1e6 for rate in rates)
-        if not is_plausible or above in tiers or (tiers and above < 1000):
+        if not is_plausible or above in tiers or (tiers and not 1000 <= above < 1e9):
             raise ValueError(threshold, rates)
-        tiers[above] = Tier(above, *rates, *[rates[0]] * (4 - len(rates)))  # by default the cache is priced as input
+        rates += [rates[0]] * (4 - len(rates))  # by default the cache is priced as input
+        tiers[above] = Tier(round(above), *rates)
     return Price(tuple(sorted(tiers.values())), f"given {where}")

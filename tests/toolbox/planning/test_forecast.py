@@ -29,10 +29,18 @@ def test_a_model_of_your_own_borrows_no_price(where):
     assert plan_sweep(**where, data="demo").total_least_cost is None
 
 
-@pytest.mark.parametrize("price", ["2,8/272k", "2,8/272:5,9", "2,8/9k:5", "2,8/9k:5,9/9k:6,9"])
+@pytest.mark.parametrize("price", ["2,8/272k", "2,8/272:5,9", "2,8/9k:5", "2,8/9k:5,9/9k:6,9", "2,8/inf:5,9"])
 def test_a_tier_that_is_mistyped(price):
     with pytest.raises(MrcrError, match="not a price"):
         plan_sweep(["a/b"], data="demo", prices={"": price})
+
+
+def test_a_tiers_threshold_may_be_spelt_in_any_way():
+    def cost(threshold):
+        return plan_sweep(["a/b"], data="demo", prices={"": f"2,8/{threshold}:5,9"}).total_most_cost
+
+    assert {cost(each) for each in ("8,500", "8500.0", "8.5K", "0.0085m")} == {cost(8500)}
+    assert cost(8500) > cost("85k")
 
 
 @pytest.mark.parametrize("prices", [{}, {"": (3, 9)}])
