@@ -148,6 +148,16 @@ def test_xais_errors_stop_a_run(status, stop):
     assert stop in log.error.message
 
 
+@pytest.mark.parametrize("status", [403, 502])
+def test_a_proxys_password_is_in_no_error(server, monkeypatch, status):
+    with ModelServer() as proxy:
+        proxy.script = lambda request: Raw(b"<html>Not through me</html>", status, {"content-type": "text/html"})
+        monkeypatch.setenv("HTTP_PROXY", f"http://me:secret@127.0.0.1:{proxy.server_port}")
+        [error] = results(run(task_of(1), **server.model(), max_retries=0))
+    assert "Not through me" in error
+    assert "secret" not in error
+
+
 def test_an_error_in_letters_that_the_locale_lacks_fails_only_its_row(server):
     server.script = lambda request: Failure(400, "请求错误") if row_of(request) == 0 else request.answer
     program = f"""import builtins, locale

@@ -70,7 +70,7 @@ def test_inspects_own_providers_are_asked_however_their_address_is_given(server,
 def test_a_server_that_never_finishes_its_answer_is_asked_only_once_more(server, monkeypatch):
     monkeypatch.setattr("inspect_mrcr.guard.discovery.PATIENCE_SECONDS", 1)
     server.pages = {"/v1/models": TRICKLE}
-    assert results(run(task_with_turns(3, 3, 3), **server.model(), max_samples=1)) == ["right_needle"] * 3
+    assert results(run(task_with_turns(3, 3, 3), **server.model())) == ["right_needle"] * 3
     assert server.pages_asked == ["/v1/models"] * 2
 
 

@@ -78,6 +78,8 @@ def test_replies(server):
         (400, {"message": "You have reached your specified API usage limits."}, "Out of credit"),
         (403, {"message": "Permission 'aiplatform.endpoints.predict' denied on resource 'x'"}, "Key refused"),
         (403, {"type": "invalid_request_error", "message": "This account is blocked"}, "Key refused"),
+        (429, "Slow down, or see your plan's usage limits", "Rate limited"),
+        (400, "The tool is not connected", "Request failed"),
         (503, "The content filter is down", "Server error"),
         (429, "used all available credits or reached its monthly spending limit", "Out of credit"),
         (429, {"message": "You exceeded your current quota", "code": "insufficient_quota"}, "Out of credit"),

@@ -90,6 +90,17 @@ def test_the_user_is_sent_to_resume_only_if_that_can_apply_the_cure(server, fail
     assert ("`mrcr resume LOGS`" in message) != needs_new_run
 
 
+def test_a_refused_cap_is_not_sent_to_a_resume(server, warnings):
+    server.script = lambda request: Failure(400, "max_tokens is too large: 99999.")
+    run(task_of(1), **server.model(), max_tokens=99_999)
+    assert warnings == ["Rows are failing. Lower --max-tokens in a new run."]
+
+
+def test_a_timeout_variable_that_inspect_ignores_fails_no_row(server, monkeypatch):
+    monkeypatch.setenv("INSPECT_HTTP_REQUEST_TIMEOUT", "none")
+    assert results(run(task_of(1), **server.model())) == ["right_needle"]
+
+
 def test_a_refusal_is_bought_once(server):
     responses = [
         Failure(400, "No.", {"code": "content_policy_violation"}),

@@ -70,7 +70,7 @@ async def _generate(model: Model, request: Request) -> Any:
 
 def _settings(api: Any, provider: str) -> Iterator[tuple[object, str, object]]:
     """Above all they turn off the client's own retries, so that each request is seen. Google's makes none."""
-    timeout, model_args = float(os.environ.get(TIMEOUT_VARIABLE) or TIMEOUT_SECONDS), getattr(api, "model_args", {})
+    model_args = getattr(api, "model_args", {})
     if not getattr(api, "background", None):  # there it also retries asking for a reply that has been paid for
         yield getattr(api, "client", None), "max_retries", 0
     if hooks := getattr(getattr(api, "http_client", None), "event_hooks", None):
@@ -82,13 +82,17 @@ def _settings(api: Any, provider: str) -> Iterator[tuple[object, str, object]]:
     if provider == "bedrock" and hasattr(api, "session"):
         yield api.session, "create_client", partial(_botocore_client, api.session)
     if provider == "azureai":
-        options = {"retry_total": 0, "read_timeout": timeout}
+        options = {"retry_total": 0, "read_timeout": _timeout()}
         yield api, "completion_params", lambda *args: type(api).completion_params(api, *args) | options
     if provider == "mistral":
-        yield api, "model_args", {"timeout_ms": round(1000 * timeout), **model_args}
+        yield api, "model_args", {"timeout_ms": round(1000 * _timeout()), **model_args}
     if provider == "grok":
         channel_options = [*model_args.get("channel_options", []), *_NO_GRPC_RETRIES]
         yield api, "model_args", model_args | {"channel_options": channel_options}
+
+
+def _timeout() -> float:
+    return float(os.environ.get(TIMEOUT_VARIABLE) or TIMEOUT_SECONDS)
 
 
 async def _read_failure(model: Model, error: Exception, call: ModelCall | None, http: Any, cap: int | None) -> Received:

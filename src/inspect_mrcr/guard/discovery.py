@@ -1,6 +1,6 @@
 """Asks the user's own server what it is, what it has loaded and its window. Only the model's own address is asked."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import anyio
 from inspect_ai.model import Model
@@ -24,12 +24,15 @@ class ServerLookup:
         self.is_due = True
         """Set this when one that has said nothing may have come up since."""
         self._model = model
+        self._asking = anyio.Lock()
 
     async def current(self) -> Server:
-        if self.is_due:
-            found = await find_server(self._model)
-            self.server = found if found.kind else self.server
-            self.is_due = self.server.kind not in (None, ServerKind.TRANSFORMERS)
+        # One that has said nothing is asked at every path, so requests that wait together share one answer.
+        async with nullcontext() if self.server.kind else self._asking:
+            if self.is_due:
+                found = await find_server(self._model)
+                self.server = found if found.kind else self.server
+                self.is_due = self.server.kind not in (None, ServerKind.TRANSFORMERS)
         return self.server
 
 

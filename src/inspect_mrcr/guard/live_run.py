@@ -144,7 +144,7 @@ class LiveRun:
     def _note_failure(self, id: str, row: Row, fault: Fault) -> None:
         self.faults[id] = fault
         self.lost.add(id)
-        go_on = "" if fault.kind.reach is Reach.SETTINGS else GO_ON
+        go_on = "" if fault.needs_new_run else GO_ON
         if fault.kind is not CANCELLED:
             self.guard.warn(f"Rows are failing. {go_on or fault.kind.cure}")
         silence = self.guard.silence

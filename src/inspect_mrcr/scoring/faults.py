@@ -32,6 +32,11 @@ class Fault:
     """The part of the cure that differs by provider."""
 
     @property
+    def needs_new_run(self) -> bool:
+        """A refused cap stops no run, since a shorter row may leave room for it."""
+        return self.kind.reach is Reach.SETTINGS or self.kind is CAP_REFUSED
+
+    @property
     def message(self) -> str:
         sentences = [f"{self.kind.name}.", self.advice, self.kind.cure, self.said and f"The provider said: {self.said}"]
         return " ".join(filter(None, sentences))
