@@ -40,8 +40,8 @@ async def find_server(model: Model) -> Server:
     """A server that won't say in time, or says nonsense, has said nothing."""
     if provider_of(str(model)) == "hf":
         return Transformers(model.api)
-    found, base_url, provider = Server(), model_address(model), provider_facts(str(model))
-    if base_url and (provider.is_self_hosted or provider.takes_any_server):
+    found, base_url = Server(), model_address(model)
+    if base_url and provider_facts(str(model)).may_be_users_own:
         address, name = Address(base_url, model.api.api_key), name_at_provider(str(model))
         with suppress(AttributeError, LookupError, TypeError):
             with anyio.move_on_after(PATIENCE_SECONDS):

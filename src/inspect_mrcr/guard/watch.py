@@ -142,7 +142,8 @@ class RunWatch:
         if resume and resume.joins_turns is not None:
             guard.learnt.setdefault("joins_turns", resume.joins_turns)
         guard.expected = resume.expects if resume else []
-        guard.is_another_model(Answerer(loaded_model=(await guard.lookup.current()).loaded))
+        server = await guard.lookup.current()
+        guard.check_answerer(Answerer(loaded_model=server.loaded))
         return guard
 
     async def _open_batches(self, spec: EvalSpec, guard: Guard, resume: ResumeRecord | None) -> "Batches | None":

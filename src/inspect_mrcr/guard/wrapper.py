@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import anyio
-from inspect_ai.model import ChatMessage, Model, RetryDecision
+from inspect_ai.model import ChatMessage, Model, ModelOutput, RetryDecision
 
 from inspect_mrcr.guard import caching, clients, forms
 from inspect_mrcr.guard.budget import Meter
@@ -52,7 +52,8 @@ class Row:
     answerer: Answerer = field(default_factory=Answerer)
 
     def note_conversation(self, messages: list[ChatMessage]) -> None:
-        self.characters, self.is_chat = sum(len(message.text) for message in messages), len(messages) > 1
+        self.characters = sum(len(message.text) for message in messages)
+        self.is_chat = len(messages) > 1
 
     async def attempt(self, request: Request) -> Received:
         if self.prompt_tokens and not self.characters:
@@ -183,7 +184,8 @@ class Guard:
         self.meter.count(usage)
 
     def _accept(self, row: Row, call: Call, received: Received) -> Received:
-        row.fault, self.silence = None, Silence()
+        row.fault = None
+        self.silence = Silence()
         if received.is_answer and received.ending is not Ending.REFUSED:
             self.longest_answered = max(self.longest_answered, call.request.characters)
 
@@ -191,8 +193,7 @@ class Guard:
         name = as_name(received.model_header) or named.answered_by
         is_users_name = is_deployment(name, str(self.model))
         row.answerer = Answerer(None if is_users_name else name, named.upstream_host, row.server.loaded)
-        if self.is_another_model(row.answerer):
-            note_on(received.output, OTHER_MODEL_KEY, self.change_of_model)  # so that the scorer leaves it out
+        self.check_answerer(row.answerer, received.output)
 
         if not row.reuse and caching.was_written_unasked(received.output, self.model):
             # Only its reply shows which model a deployment or a gateway's alias stands for.
@@ -202,15 +203,17 @@ class Guard:
                 self.warn(caching.UNASKED_WRITES)
         return received
 
-    def is_another_model(self, answerer: Answerer) -> bool:
-        """If it is, the run must stop."""
-        if is_another := is_another_model(answerer, self.expected):
+    def check_answerer(self, answerer: Answerer, output: ModelOutput | None = None) -> None:
+        """Another model than the run's stops it, and its output is marked, so that the scorer leaves it out."""
+        if is_another_model(answerer, self.expected):
             was = " and ".join(map(str, self.expected))
             self.change_of_model = f"The model has changed: this run was answered by {was}, and now it is {answerer}."
-        return is_another
+            if output:
+                note_on(output, OTHER_MODEL_KEY, self.change_of_model)
 
     def _note_fault(self, row: Row, call: Call, fault: Fault) -> None:
-        row.fault, call.silence = fault, call.silence or self.silence
+        row.fault = fault
+        call.silence = call.silence or self.silence
         call.faults.append(fault)
 
     def _should_retry(self, call: Call, received: Received) -> bool | RetryDecision:

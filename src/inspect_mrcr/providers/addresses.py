@@ -64,8 +64,8 @@ def server_identity() -> dict[str, str]:
 
 def _own_server(model: Model) -> str | None:
     """The host, port and path of a server that the user runs, with no key. A hosted model has none."""
-    provider, address = provider_facts(str(model)), chosen_address(model)
-    if not (address and (provider.is_self_hosted or provider.takes_any_server)):
+    address = chosen_address(model)
+    if not (address and provider_facts(str(model)).may_be_users_own):
         return None
     if re.match(_ONLY_HOSTED, str(model)) or provider_at(address):
         return None

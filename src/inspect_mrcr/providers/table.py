@@ -32,6 +32,10 @@ class Provider:
     routing_header: str | None = None
     """The header that sends requests to one machine, and so to one cache."""
 
+    @property
+    def may_be_users_own(self) -> bool:
+        return self.is_self_hosted or self.takes_any_server
+
 
 # The generation settings that say how a request travels, and not what it asks.
 TRANSPORT_CONFIG = {
@@ -89,6 +93,11 @@ def name_at_provider(model: str) -> str:
 
 def usual_address(model: str) -> str | None:
     return _PROVIDERS.get(account_of(model).removeprefix("openai-api/"), Provider()).address
+
+
+def takes_service_tier(model: str) -> bool:
+    """Whether it has the argument `-M service_tier`."""
+    return account_of(model) == "openai"
 
 
 def is_deployment(name: str | None, model: str) -> bool:

@@ -13,7 +13,7 @@ from inspect_mrcr.guard.servers import ONE_AT_A_TIME
 from inspect_mrcr.options.task_options import DataOptions
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.providers.price_book import Prices
-from inspect_mrcr.providers.table import ServerKind, account_of, provider_facts
+from inspect_mrcr.providers.table import ServerKind, provider_facts, takes_service_tier
 from inspect_mrcr.rules.protocols import OPENAI_TASK, PUBLISHED_NEEDLES
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.planning.pilot import PilotedForecast
@@ -94,7 +94,7 @@ def _model_flags(forecast: PilotedForecast, sets: list[SelectedRows]) -> list[st
         flags += ["--batch"]
     if forecast.pilot:
         flags += _pilot_flags(forecast.pilot.runs[-1])
-        if forecast.pilot.service_tier and account_of(forecast.model) == "openai":
+        if forecast.pilot.service_tier and takes_service_tier(forecast.model):
             flags += ["-M", f"service_tier={forecast.pilot.service_tier}"]
     return flags
 

@@ -22,7 +22,7 @@ from inspect_mrcr.options.values import (
 )
 from inspect_mrcr.providers.addresses import address_variable
 from inspect_mrcr.providers.price_book import Prices, read_prices
-from inspect_mrcr.providers.table import account_of
+from inspect_mrcr.providers.table import takes_service_tier
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK
 from inspect_mrcr.toolbox.ledger.names import by_whole_name, whole_name
 from inspect_mrcr.toolbox.ledger.places import Logs
@@ -90,7 +90,7 @@ def plan_sweep(
     def forecast_for(model: str) -> PilotedForecast:
         own = pilots.get(model)
         address = model_base_url or (whole_address(own.runs[-1]) if own else None)
-        tier = own.service_tier if own and account_of(model) == "openai" else None  # only it takes one
+        tier = own.service_tier if own and takes_service_tier(model) else None
         price = price_book.price_of(model, address or address_variable(model), service_tier=tier)
         price = price or (own.billed_price if own else None)
         window = parse_size("window", windows.get(model) or windows.get("")) or (own.window if own else None)
