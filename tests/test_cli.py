@@ -17,7 +17,7 @@ from inspect_mrcr.providers.table import _PROVIDERS
 from inspect_mrcr.rules.outcomes import PROBLEMS
 from inspect_mrcr.scoring import faults
 from inspect_mrcr.toolbox.ledger.settings import TRANSPORT_ARGS
-from inspect_mrcr.toolbox.resuming.arguments import Changes
+from inspect_mrcr.toolbox.resuming.changes import Changes
 
 
 def refused_flags(command, text):

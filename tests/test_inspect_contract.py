@@ -1,7 +1,6 @@
 """What the package assumes of Inspect beyond its documented interface. An upgrade should fail here first."""
 
 import asyncio
-import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,23 +12,21 @@ import pytest
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
 from inspect_ai.log import (
+    RecoveryNotAvailable,
     list_eval_logs,
     read_eval_log,
     read_eval_log_sample_summaries,
+    recover_eval_log,
 )
-from inspect_ai.model import get_model
 from inspect_ai.util import EarlyStop
 from support.processes import Command, shell
 from support.rows import task_of
 from support.running import panel, run
 from support.servers import HANG, TOO_LONG
 
-from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.log_archive import mend_archive, read_summaries
+from inspect_mrcr._util.log_archive import SampleCopy, copy_samples, mend_archive, read_summaries
 from inspect_mrcr.guard.optional import header_of, start_epochs_together
 from inspect_mrcr.guard.servers import HF_ATTRIBUTES
-from inspect_mrcr.toolbox.resuming.joined_log import SampleCopy, recover_killed, write_joined_log
-from inspect_mrcr.toolbox.resuming.side_by_side import side_by_side
 
 
 def test_a_finished_log_is_a_zip_archive_with_its_summaries_and_can_be_mended():
@@ -53,8 +50,8 @@ def test_recovery_says_still_running_of_a_live_run(server):
     process = Command("inspect", "eval", "inspect_mrcr/mrcr", "-T", "data=demo", "--limit", 1, *server.flags())
     try:
         process.wait_until(lambda: server.requests)
-        with pytest.raises(MrcrError, match="It is alive"):
-            recover_killed(list_eval_logs("logs")[0].name.removeprefix("file://"), None, MrcrError("It is alive."))
+        with pytest.raises(RecoveryNotAvailable, match="still running"):
+            recover_eval_log(list_eval_logs("logs")[0].name.removeprefix("file://"), allow_no_buffer=True)
     finally:
         process.stop()
 
@@ -142,7 +139,7 @@ def test_inspect_reads_a_log_whose_members_were_copied_from_another(server, new_
     server.script = lambda request: TOO_LONG if request.prefix.endswith("1") else request.answer + " é\u2028😀"
     log = read_eval_log(run(task_of(2), **server.model()).location)
     copies = [SampleCopy(log.location, summary, new_metadata) for summary in read_summaries(log.location)]
-    write_joined_log("joined.eval", log, copies)
+    copy_samples(copies, log, Path("joined.eval"))
     for sample in log.samples:
         sample.metadata |= new_metadata
     assert read_eval_log("joined.eval").model_dump_json() == log.model_dump_json()
@@ -155,15 +152,3 @@ def test_eval_set_cuts_a_log_back_to_the_rows_of_its_command_which_is_why_a_wide
     inspect_ai.eval_set(task_of(3), "logs", model="mrcr/oracle", limit=1, epochs=2)
     [log] = list_eval_logs("logs")
     assert len({summary.id for summary in read_eval_log_sample_summaries(log)}) == 1
-
-
-def test_two_tasks_of_one_call_can_have_their_own_folders_and_connections(server):
-    models = [get_model("openai-api/local/m", base_url=f"{server.url}/v1", memoize=False) for _ in range(2)]
-    tasks = [Task([Sample("Hello")], name=name, model=model) for name, model in zip("ab", models, strict=True)]
-    both_are_asked = threading.Barrier(2)
-    server.script = lambda request: f"Number {both_are_asked.wait(timeout=30)}."
-    with side_by_side(lambda spec: str(Path(spec.task).absolute()), models):
-        logs = inspect_ai.eval(tasks, model=None, max_tasks=2, max_connections=1, log_dir="a")
-    assert [log.status for log in logs] == ["success", "success"]
-    assert [read_eval_log(list_eval_logs(name)[0]).eval.task for name in "ab"] == ["a", "b"]
-    assert not both_are_asked.broken

@@ -48,7 +48,7 @@ FLAGS = {
     "budget-tokens precision batch batch-tokens model-base-url from budget-time reasoning-allowance",
     "prepare": "data needles bins to",
     "resume": "model-base-url max-connections max-retries batch overflow epochs lift-limits line dry-run force "
-    "price model-cost-config trust",
+    "price model-cost-config trust extra-headers",
     "check": "data needles bins format",
     "report": "format metric threshold baseline html figures overflow rank-by rows published window price all "
     "lengths model-cost-config replies",

@@ -178,6 +178,7 @@ def plan(models: tuple[str, ...], **options: Any) -> None:
     help="An argument for the model's client, such as client_timeout=3600.",
 )
 @click.option("--model-base-url", help="The server's new address.")
+@click.option("--extra-headers", metavar="JSON", help="The values of the headers that the log has redacted.")
 @click.option("--max-connections", type=click.IntRange(min=1), help="How many requests to have open at once.")
 @click.option("--max-retries", type=click.IntRange(min=0), help="How often to retry a request that fails.")
 @click.option(
@@ -212,6 +213,8 @@ def resume(logs: tuple[str, ...], model_args: dict[str, str], batch: str | None,
     """
     if batch is not None:
         options["batch"] = int(batch) if batch.isdecimal() else parse_switch("batch", batch)
+    if options["extra_headers"]:
+        options["extra_headers"] = parse_yaml("--extra-headers", options["extra_headers"])
     arguments = {name: parse_yaml(name, value) for name, value in model_args.items()}
     lacking = sum(run.lacking for run in inspect_mrcr.resume_runs(logs, model_args=arguments, **options))
     click.echo(f"Rows with no result: {lacking:,}." if lacking else "Every run is complete.")

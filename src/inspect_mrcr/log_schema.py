@@ -109,12 +109,12 @@ class ReplacedSample(_Logged):
 
 
 class JoinRecord(_Logged):
-    """A resume merges its log into the run's. This keeps what the merged logs had in their headers."""
+    """A retry's log takes the place of the run's earlier ones. This keeps what they had, and it would lose."""
 
     task_id: str | None = None
     """That of the run's log. It shows if `inspect log export-config` has copied this record to a new run."""
     last_created: str
-    """When the latest of the merged logs was created."""
+    """When the latest retry was created."""
     package_versions: list[str]
     last_status: Literal["started", "success", "cancelled", "error"]
     """How that log ended. The header's own status says only whether rows are missing."""
@@ -127,13 +127,13 @@ class JoinRecord(_Logged):
 
 
 class ResumeRecord(_Logged):
-    """`metadata["mrcr_resume"]` of imported replies, of a resume, and of the log that a resume was joined to."""
+    """`metadata["mrcr_resume"]` of imported replies, of a retry that is under way, and of a run that has had one."""
 
     format: int
     continues: list[str]
     """The task ids of the run's earlier logs, or of its other logs if they were joined."""
     epochs: dict[str, list[int]]
-    """The epochs that it set out to run, by row."""
+    """The epochs that it set out to run, by row. A retry has the rest of `asked` from the earlier logs."""
     unanswered: dict[str, list[int]] = {}
     """The epochs of an import's selection to which its file had no reply."""
     selections: list[dict[str, Any]] = []
@@ -145,7 +145,7 @@ class ResumeRecord(_Logged):
     top_up_created: str | None = None
     """When that top-up began, if not at the log's own time."""
     asked: dict[str, list[int]] = {}
-    """The epochs that the whole run has asked for, by row."""
+    """The epochs that the run has asked for, by row."""
     expects: list[Answerer] = []
     """Who answered the earlier logs. It is empty under `--force`, when any model's replies count."""
     joins_turns: bool | None = None
@@ -191,6 +191,10 @@ class SampleMetadata(_Logged):
     """How many rows the run selected in each bin."""
     rows_represented: dict[str, float] | None = None
     """The sum of those rows' weights, by bin."""
+    rows_drawn: int | None = None
+    """How many rows of its bin were selected, or were left out only by a length filter."""
+    shard: str | None = None
+    """Its task id, if `--limit` or `--sample-id` chose its run's rows. The counts above are then that shard's alone."""
     selection_id: str | None = None
     """From `mrcr_samples`: a hash of the record, which summaries may drop for its size."""
     address: str | None = None

@@ -2,13 +2,16 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
+from functools import reduce
+from operator import or_
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from inspect_ai.scorer import Metric, SampleScore, Value, metric
 
+from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.earlier_releases import rows_selected_of
 from inspect_mrcr.log_schema import PANEL_MEANS, fact_in
 from inspect_mrcr.rules.bins import Bin, K, area_weights, bin_labelled, bin_of_id, bins_between
@@ -50,34 +53,58 @@ def rows_by_bin(scores: Iterable[SampleScore]) -> Counter[Bin]:
 
 def selected_rows(scores: list[SampleScore]) -> Counter[Bin]:
     """The rows that the run took, by bin. Empty if the samples don't say."""
-    return _of_the_run(scores, rows_selected_of)
+    return sum(map(_selected_rows, _by_selection(scores)), Counter[Bin]())
+
+
+def _by_selection(scores: list[SampleScore]) -> list[list[SampleScore]]:
+    """A user's task may join several calls of `mrcr_samples`."""
+    return grouped(scores, lambda score: fact_in(score.sample_metadata, "selection_id", str))
+
+
+def _selected_rows(scores: list[SampleScore]) -> Counter[Bin]:
+    """A sample has its run's counts as they were when it was sent, or else its shard's, which add up."""
+    by_shard: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for score in scores:
+        by_shard[fact_in(score.sample_metadata, "shard", str)] |= Counter(rows_selected_of(score))
+    whole = by_shard.pop(None, Counter[str]())
+    return _as_bins(whole | sum(by_shard.values(), Counter[str]()))
+
+
+def _as_bins(by_label: Counter[str]) -> Counter[Bin]:
+    return Counter({Bin.named(label): rows for label, rows in by_label.items()})
 
 
 def _represented_rows(scores: list[SampleScore], selected: Counter[Bin]) -> Counter[Bin]:
     """How many of the set's rows the selected ones stand for. If no sample says, their own weights show it."""
-    by_weight = Counter({bin: selected[bin] * weight_of(rows[0]) for bin, rows in _by_bin(scores).items()})
-    recorded = _of_the_run(scores, lambda score: fact_in(score.sample_metadata, "rows_represented", dict))
+    recorded: Counter[Bin] = Counter()
+    for selection in _by_selection(scores):
+        counts = (Counter(fact_in(score.sample_metadata, "rows_represented", dict)) for score in selection)
+        recorded += _as_bins(reduce(or_, counts))
+    weights = weights_of(scores)
+    by_weight = Counter({bin: selected[bin] * weights[rows[0].sample_id] for bin, rows in _by_bin(scores).items()})
     return recorded or selected | by_weight
-
-
-def _of_the_run(scores: list[SampleScore], counts_in: Callable[[SampleScore], dict[str, Any] | None]) -> Counter[Bin]:
-    """Adds up counts by bin. Every sample of a selection has the same counts, so each selection is taken once."""
-    by_selection: dict[str | None, Counter[str]] = defaultdict(Counter)
-    for score in scores:
-        selection = fact_in(score.sample_metadata, "selection_id", str)
-        by_selection[selection] |= Counter(counts_in(score))
-    total = sum(by_selection.values(), Counter[str]())
-    return Counter({Bin.named(label): rows for label, rows in total.items()})
 
 
 def _found(score: SampleScore) -> dict[str, Any]:
     return score.score.metadata or {}
 
 
-def weight_of(score: SampleScore) -> float:
-    """A row counts for all the rows of its bin that it stands for, as it does in the report."""
-    weight = (score.sample_metadata or {}).get("weight")
-    return weight if isinstance(weight, int | float) and weight > 0 else 1
+def weights_of(scores: list[SampleScore]) -> dict[object, float]:
+    """By row. Each counts for all the rows of its bin that it stands for, as it does in the report.
+
+    A sample has its weight among the rows that it knew of, and a top-up or another shard may have added more.
+    """
+    weights: dict[object, float] = {}
+    for selection in _by_selection(scores):
+        selected = {bin.label: rows for bin, rows in _selected_rows(selection).items()}
+        for score in selection:
+            facts = score.sample_metadata or {}
+            weight = facts.get("weight")
+            weights[score.sample_id] = weight if isinstance(weight, int | float) and weight > 0 else 1
+            if drawn := fact_in(facts, "rows_drawn", int):
+                added = selected[facts["bin"]] - facts["rows_selected"][facts["bin"]]
+                weights[score.sample_id] *= drawn / (drawn + added)
+    return weights
 
 
 def _lost_rows(scores: list[SampleScore], selected: Counter[Bin]) -> Counter[Bin]:
@@ -95,10 +122,10 @@ class _Term(NamedTuple):
 
 
 def _scored_terms(scores: list[SampleScore]) -> list[_Term]:
-    terms = []
+    terms, weights = [], weights_of(scores)
     for each in scores:
         cluster = fact_in(each.sample_metadata, "transcript", str) or each.sample_id
-        terms.append(_Term(each.score.as_float(), weight_of(each), cluster))
+        terms.append(_Term(each.score.as_float(), weights[each.sample_id], cluster))
     return terms
 
 
@@ -224,7 +251,8 @@ def side_grades() -> Metric:
 
     def compute(scores: list[SampleScore]) -> Value:
         epochs = Counter(score.sample_id for score in scores)
-        weights = [weight_of(score) / epochs[score.sample_id] for score in scores]
+        by_row = weights_of(scores)
+        weights = [by_row[score.sample_id] / epochs[score.sample_id] for score in scores]
         means = {
             name: fmean([_found(score)[name] for score in scores], weights)
             for name in PANEL_MEANS

@@ -9,7 +9,7 @@ from inspect_ai.viewer import ScoreColorScale, TaskSamplesColumn, TaskSamplesSor
 
 from inspect_mrcr.earlier_releases import upgrade_state
 from inspect_mrcr.log_schema import NOT_OWN, OUTCOME_SCORER, SCORER, fact_in
-from inspect_mrcr.metrics import NOTHING, count_rows, rows_by_bin, selected_rows, weight_of
+from inspect_mrcr.metrics import NOTHING, count_rows, rows_by_bin, selected_rows, weights_of
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.scorer import score_sample
 
@@ -48,11 +48,12 @@ def outcome_shares() -> Metric:
 
     def compute(scores: list[SampleScore]) -> Value:
         weights: dict[str, float] = defaultdict(float)
+        by_row = weights_of(scores)
         for score in scores:
-            weights[_outcome(score)] += weight_of(score)
+            weights[_outcome(score)] += by_row[score.sample_id]
             if (score.score.metadata or {}).get("prompt_cut"):
-                weights["prompt_cut"] += weight_of(score)
-        total = sum(map(weight_of, scores))
+                weights["prompt_cut"] += by_row[score.sample_id]
+        total = sum(by_row[score.sample_id] for score in scores)
         names = [str(name) for name in (*Outcome, NOT_OWN, "prompt_cut") if name in weights]
         return {name: weights[name] / total for name in names} or NOTHING
 

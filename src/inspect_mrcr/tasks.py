@@ -25,7 +25,7 @@ from inspect_mrcr.guard.solver import guarded_generate
 from inspect_mrcr.guard.watch import RunWatch
 from inspect_mrcr.log_schema import QUESTION_ONLY_KEY, RECORD_KEY, TASK_VERSION
 from inspect_mrcr.options.task_options import CHATS_AHEAD, Data, RunOptions, TaskOptions, parse_run_options
-from inspect_mrcr.options.typed_paths import guess_path
+from inspect_mrcr.options.typed_paths import Guess, guess_path
 from inspect_mrcr.options.values import Typed, refuse_unknown
 from inspect_mrcr.outcome_scorer import mrcr_outcome, viewer_config
 from inspect_mrcr.providers.addresses import server_identity
@@ -34,14 +34,19 @@ from inspect_mrcr.scorer import mrcr_scorer
 
 
 def _mrcr_task(name: str, options: RunOptions, data: Data, **selection: Any) -> Task:
-    """Every task below is this one: send each row's conversation once, and grade the reply."""
     guess = guess_path(data)
-    rows = rows_to_run(name, data=guess.found if guess else data, **selection)
+    return task_of_rows(
+        rows_to_run(name, data=guess.found if guess else data, **selection), options, guess, **server_identity()
+    )
+
+
+def task_of_rows(rows: SelectedRows, options: RunOptions, guess: Guess | None = None, **identity: str) -> Task:
+    """Every task below is this one: send each row's conversation once, and grade the reply."""
     protocol = rows.options.protocol
     shares_chats = any(entry.transcript for entry in rows.entries)
     mrcr_task = Task(
         dataset=question_samples(rows, options.chats_ahead),
-        setup=load_conversation(rows, options.merge_user_turns, **server_identity()),
+        setup=load_conversation(rows, options.merge_user_turns, **identity),
         solver=guarded_generate(),  # `generate()`, with short errors
         scorer=[mrcr_scorer(), mrcr_outcome()],
         cleanup=finish_row,

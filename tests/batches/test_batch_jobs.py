@@ -17,10 +17,10 @@ from support.api_bodies import Failure
 from support.batch_api import EXPIRED
 from support.processes import Command
 from support.rows import file_of, row_of
-from support.running import mrcr_command, results, run, standing
+from support.running import dollars, mrcr_command, results, run, seeds, standing
 from support.servers import BAD_LUCK, Request
 
-from inspect_mrcr import mrcr, resume_runs
+from inspect_mrcr import mrcr, report_rows, resume_runs
 
 CLIENTS = ["openai", "anthropic", "google"]
 SMALL = {"size": 2, "max_size": 2, "tick": 0.03, "send_delay": 0.2}
@@ -76,23 +76,36 @@ def test_a_resume_waits_for_the_batches_of_a_stopped_run_and_sends_only_what_has
     assert standing() == [[ROWS, 1, False, False]]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_a_run_that_is_stopped_at_any_point_buys_each_row_once(server, seed):
-    """It and its first resume are each stopped as the provider takes a step, before they hear of that."""
+    """It and its first resume are each stopped as the provider takes a step, before they hear of that.
+
+    If a batch was being created just then, nobody can know whether it exists, and only --force sends its rows.
+    """
     rng = random.Random(seed)
-    for begin in (lambda: start(server, CLIENTS[seed % 3]), lambda: Command("mrcr", "resume", "logs")):
-        stop_at_a_step(server, begin, rng)
+    begins = (lambda: start(server, CLIENTS[seed % 3]), lambda: Command("mrcr", "resume", "logs"))
+    stops = [stop_at_a_step(server, begin, rng) for begin in begins]
     server.on_step = lambda step: None
-    assert mrcr_command("resume", "logs").exit_code == 0
-    assert is_each_bought_once(server)
+    resumed = mrcr_command("resume", "logs")
+    assert set(rows_enqueued(server).values()) <= {1}
+    if resumed.exit_code:
+        assert any(stops)
+        assert "id never came back" in resumed.stderr
+        before, lacking = rows_enqueued(server), report_rows("logs").query("official.isna()")["id"]
+        assert len(lacking) <= 2 * SMALL["size"]
+        assert mrcr_command("resume", "logs", "--force").exit_code == 0
+        assert rows_enqueued(server) - before == Counter(int(row[-3:]) for row in lacking)
     assert standing() == [[ROWS, 1, False, False]]
     [log] = list_eval_logs("logs")
     [billed] = read_eval_log(log, header_only=True).stats.model_usage.values()
     assert billed.output_tokens == 50 * ROWS
+    prices = {"": (0, 1000)}
+    assert dollars(prices=prices) == pytest.approx(report_rows("logs", prices=prices)["dollars"].sum())
 
 
 def stop_at_a_step(server, begin, rng):
-    steps_left = [rng.randrange(9)]
+    """Returns whether it was left without the provider's answer."""
+    steps_left, unheard = [rng.randrange(9)], [False]
     with_signal, reaches_provider = (
         rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM]),
         rng.random() < 0.7,
@@ -101,6 +114,7 @@ def stop_at_a_step(server, begin, rng):
     def on_step(step):
         steps_left[0] -= 1
         if steps_left[0] == -1:
+            unheard[0] = with_signal == signal.SIGKILL or not reaches_provider
             os.kill(process.pid, with_signal)
             server.closing.wait(0.1)
             if not reaches_provider:
@@ -109,23 +123,62 @@ def stop_at_a_step(server, begin, rng):
     server.on_step = on_step
     process = begin()
     process.finish()
+    return unheard[0]
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-@pytest.mark.parametrize("step", ["create", "created"])
-def test_a_batch_whose_id_never_came_back_is_looked_for_before_it_is_sent_again(server, client, step):
-    server.enqueue({"someone else's": {"messages": [{"role": "user", "content": "Prepend h000000099"}]}})
-    server.script = lambda request: "Hello." if row_of(request) == 99 else request.answer
+def test_a_batch_whose_id_never_came_back_is_sent_again_only_with_force(server, client):
+    server.on_step = dropping_once("created")
+    found = results(run(mrcr(data=file_of(ROWS)), **server.model(client), batch=QUICK))
+    assert sum("id never came back" in each and "--force" in each for each in found) == 2
+    assert mrcr_command("resume", "logs").exit_code == 2
+    assert is_each_bought_once(server)
+    assert mrcr_command("resume", "logs", "--force").exit_code == 0
+    assert rows_enqueued(server).total() == ROWS + 2
+
+
+def test_an_upload_that_fails_has_bought_nothing_and_is_tried_again(server):
+    server.on_step = dropping_once("upload")
+    assert results(run(mrcr(data=file_of(ROWS)), **server.model("openai"), batch=QUICK)) == ["right_needle"] * ROWS
+    assert is_each_bought_once(server)
+
+
+def dropping_once(step):
     to_drop = [step]
 
-    def drop_once(taken):
+    def on_step(taken):
         if taken in to_drop:
             to_drop.clear()
             raise ConnectionError
 
-    server.on_step = drop_once
-    assert results(run(mrcr(data=file_of(ROWS)), **server.model(client), batch=QUICK)) == ["right_needle"] * ROWS
-    assert rows_enqueued(server) == Counter([99, *range(ROWS)])
+    return on_step
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda line: json.dumps(line)[:-20],
+        lambda line: json.dumps(line | {"response": {"status_code": 200, "body": {"answer": "Of a new form."}}}),
+        lambda line: json.dumps({"custom_id": line["custom_id"], "outcome": line["response"]}),
+    ],
+)
+def test_a_result_that_cant_be_read_is_bought_again_only_with_force(server, spoil):
+    server.write_line = lambda line: spoil(line) if "h000000001" in str(line) else json.dumps(line)
+    found = results(run(mrcr(data=file_of(ROWS)), **server.model("openai"), batch=QUICK))
+    assert ["can't be read" in each for each in found] == [False, True, False, False, False]
+    for _ in range(2):
+        stopped = mrcr_command("resume", "logs")
+        assert stopped.exit_code == 2
+        assert "--force" in stopped.stderr
+    assert is_each_bought_once(server)
+
+    def mend_new_batches(step):
+        if step == "created":
+            server.write_line = json.dumps
+
+    server.on_step = mend_new_batches
+    assert mrcr_command("resume", "logs", "--force").exit_code == 0
+    assert rows_enqueued(server) == Counter([1, *range(ROWS)])
 
 
 def test_results_that_cant_be_downloaded_for_a_while_are_not_bought_again(server):
@@ -149,7 +202,6 @@ def without_timeout(log):
 
 def test_an_attempts_timeout_does_not_buy_its_row_again(server):
     server.batches_may_end = False
-    # A timeout may come as the batch is being created, and then the provider is given four ticks to show it.
     config = BatchConfig(size=1, tick=0.5)
     log = run(mrcr(data=file_of(1)), **server.model("openai"), batch=config, solver=generate(), attempt_timeout=1)
     assert log.samples[0].error
@@ -173,14 +225,11 @@ def damage_record(server):
         path.write_text("{", encoding="utf-8")
 
 
-def hide_among_others(server):
-    """The batches' ids never came back, and the account has too many that might be them."""
+def lose_ids(server):
     for path in Path("logs/mrcr-batches").iterdir():
         record = json.loads(path.read_bytes())
         record["batches"] = [batch | {"id": None} for batch in record["batches"]]
         path.write_text(json.dumps(record), encoding="utf-8")
-    for _ in range(3):
-        server.enqueue({})
 
 
 @pytest.mark.parametrize(
@@ -188,7 +237,7 @@ def hide_among_others(server):
     [
         (forget_batches, [], "No batch found"),
         (delete_record, [], "no record of them"),
-        (hide_among_others, [], "6 of the account's batches might be it"),
+        (lose_ids, [], "id never came back"),
         (None, ["--batch", "false"], "only --batch collects them"),
         (None, ["-M", "responses_api=true"], "another request than the one that is in its batch"),
     ],

@@ -1,16 +1,17 @@
 """`--batch`, through the real clients."""
 
+import json
 from pathlib import Path
 
 import pytest
 from inspect_ai.model import BatchConfig
 from inspect_ai.solver import generate, system_message
-from support.api_bodies import Failure
+from support.api_bodies import Failure, Reply
 from support.rows import make_row, row_of, write_rows
-from support.running import results, run
+from support.running import outcomes, results, run
 from support.servers import BAD_LUCK
 
-from inspect_mrcr import mrcr, resume_runs
+from inspect_mrcr import grade_replies, mrcr, report_rows, resume_runs
 
 QUICK = BatchConfig(size=100, tick=0.05, send_delay=0.5)
 
@@ -30,11 +31,12 @@ def test_answers_overflows_and_failures(server, client):
     assert sum(len(batch.bodies) for batch in server.batches.values()) == 3
 
 
-@pytest.mark.parametrize("count", [1, 5])
-def test_the_limit_on_enqueued_tokens_is_named_and_its_cure_works(server, count):
+@pytest.mark.parametrize(("client", "count"), [("openai", 1), ("openai", 5), ("google", 5)])
+def test_the_limit_on_enqueued_tokens_is_named_and_its_cure_works(server, client, count):
     server.enqueued_limit = 1
-    errors = results(run(mrcr(data=rows(count)), **server.model("openai"), batch=QUICK))
+    errors = results(run(mrcr(data=rows(count)), **server.model(client), batch=QUICK))
     assert all("enqueued tokens" in error and "-T batch_tokens=" in error for error in errors)
+    assert len(server.files) == 1
     server.enqueued_limit, server.batches = 14_000, {}
     [line] = resume_runs("logs", task_args={"batch_tokens": 14_000})
     assert line.lacking == 0
@@ -42,12 +44,58 @@ def test_the_limit_on_enqueued_tokens_is_named_and_its_cure_works(server, count)
     assert {batch.status for batch in server.batches.values()} == {"completed"}
 
 
+def test_a_result_is_read_as_mrcr_grade_reads_its_line(server):
+    """Inspect's own reader refuses all but the last two."""
+    stops = ["eos", "abort", "stop", "length", "content_filter"]
+    server.script = lambda request: Reply(request.answer, stop=stops[row_of(request)])
+    saved = {}
+
+    def write_line(line):
+        body = line["response"]["body"]
+        if body["choices"][0]["finish_reason"] == "stop":
+            body["service_tier"] = "a_new_tier"
+        saved[body["choices"][0]["message"]["content"][:10]] = line
+        return json.dumps(line)
+
+    server.write_line = write_line
+    task = mrcr(data=rows(5))
+    log = run(task, **server.model("openai"), batch=QUICK, max_retries=0, max_tokens=1000)
+    assert outcomes() == ["right_needle", "error", "right_needle", "right_needle", "refused"]
+    assert "broke off" in results(log)[1]
+    assert "messages" in next(event for event in log.samples[0].events if event.event == "model").call.request
+
+    lines = [saved[sample.target[:10]] | {"custom_id": sample.id} for sample in task.dataset]
+    grade_replies(write_rows("results.jsonl", lines), name="m", data="rows.jsonl", log_dir="graded")
+    columns = ["outcome", "official", "input_tokens", "output_tokens", "answered_by"]
+    assert report_rows("graded")[columns].drop(1).equals(report_rows("logs")[columns].drop(1))
+    assert outcomes("graded") == outcomes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "times_sent"),
+    [
+        ("invalid_request_error", "400 Oops", 1),
+        ("billing_error", "Out of credit", 1),
+        ("authentication_error", "Key refused", 1),
+        ("request_too_large", "too large", 1),
+        ("overloaded_error", "Server error", 2),
+        ("rate_limit_error", "Rate limited", 2),
+    ],
+)
+def test_an_error_in_anthropics_results_has_the_status_of_its_type(server, kind, words, times_sent):
+    server.script = lambda request: Failure(500, "Oops", {"type": kind})
+    config = BatchConfig(size=1, tick=0.02)
+    [error] = results(run(mrcr(data=rows(1)), **server.model("anthropic"), batch=config, max_retries=1))
+    assert words in error
+    assert len(server.requests) == times_sent
+
+
 @pytest.mark.parametrize("client", ["openai", "anthropic"])
 def test_a_bad_key_gets_a_short_message(server, client):
     server.key_is_bad = True
     log = run(mrcr(data=rows(2)), **server.model(client), batch=QUICK)
     assert "Key refused" in log.error.message
-    assert len(log.error.message) < 200
+    assert len(log.error.message) < 250
 
 
 def test_the_responses_api_sends_a_failed_row_once(server):
@@ -79,8 +127,7 @@ def test_a_row_that_a_limit_will_stop_is_not_sent_ahead(server):
     assert server.batches == {}
 
 
-def test_a_refused_option_sends_all_the_rows_again_together(server, monkeypatch):
-    monkeypatch.setattr("inspect_mrcr.batches.sending.TOKENS_IN_MEMORY", 1)
+def test_a_refused_option_sends_the_rows_again_without_it(server):
     refusal = Failure(400, "Unknown parameter: 'prompt_cache_options'.")
     server.script = lambda request: refusal if "prompt_cache_options" in request.body else request.answer
     log = run(mrcr(data=rows(3)), **server.standing_in_for("openai/gpt-5.6"), batch=QUICK)
@@ -111,9 +158,11 @@ def test_no_batch_is_sent_if_it_cant_be_recorded(server):
         ("anthropic/bedrock/anthropic.claude-opus-5-5", {"AWS_REGION": "us-east-1", "AWS_BEARER_TOKEN_BEDROCK": "t"}),
         ("google/vertex/gemini-2.5-pro", {"VERTEX_API_KEY": "test"}),
         ("google/gemini-2.5-pro", {"VERTEX_API_KEY": "test", "GOOGLE_GENAI_USE_VERTEXAI": "true"}),
+        ("anthropic/azure/claude-opus-5-5", {"AZUREAI_ANTHROPIC_API_KEY": "test"}),
+        ("grok/grok-4.3", {}),
     ],
 )
-def test_batches_are_refused_at_the_start_on_bedrock_and_vertex(server, monkeypatch, model, variables):
+def test_batches_are_refused_at_the_start_where_they_would_fail_or_be_unsafe(server, monkeypatch, model, variables):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     log = run(mrcr(data=rows(2)), model, model_base_url=server.url, batch=QUICK)

@@ -49,7 +49,7 @@ def test_only_these_files_have_a_private_name():
         return any(name[0] == "inspect_ai" and "._" in ".".join(name) for name in imports_of(path))
 
     found = sorted(path.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*.py") if has_one(path))
-    assert found == ["batches/batcher.py", "guard/optional.py", "toolbox/resuming/side_by_side.py"]
+    assert found == ["batches/provider.py", "guard/optional.py"]
 
 
 @pytest.fixture

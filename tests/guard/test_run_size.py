@@ -31,17 +31,12 @@ def dollars_of(plan):
 @pytest.mark.parametrize("window", [1_000_000, 12_000])
 def test_a_run_a_plan_and_a_dry_resume_give_one_price(options, window, monkeypatch, capsys):
     monkeypatch.setattr("inspect_mrcr.providers.model_facts.advertised_window", lambda model: window)
-    monkeypatch.setattr("inspect_mrcr.batches.opening._check_key", lambda model: send_no_key())
     data = write_rows("rows.jsonl", rows_in_bins([2, 2, 2]))
     plan = plan_sweep([MODEL], data=data, **options)
     run(mrcr(data=data), MODEL, solver=send_nothing(), **options)
     tokens = options.get("epochs", 1) * sum(bin.prompt_tokens for bin in plan.bins)
     assert f"with {tokens:,} prompt tokens, for {dollars_of(plan)}.\n" in capsys.readouterr().err
     assert dollars_of(plan) in mrcr_command("resume", "logs", "--dry-run").stderr
-
-
-async def send_no_key():
-    pass
 
 
 def test_rows_that_are_sent_to_a_larger_window_are_priced(monkeypatch):

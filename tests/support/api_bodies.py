@@ -168,7 +168,7 @@ def openai_batch_line(key, result, request):
 
 def anthropic_batch_line(key, result, request):
     if isinstance(result, Failure):
-        error = {"type": "error", "error": {"type": "invalid_request_error", "message": result.message}}
+        error = {"type": "error", "error": {"type": "invalid_request_error", "message": result.message, **result.extra}}
         return {"custom_id": key, "result": {"type": "errored", "error": error}}
     return {"custom_id": key, "result": {"type": "succeeded", "message": anthropic_message(result)}}
 

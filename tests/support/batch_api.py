@@ -19,6 +19,7 @@ _LINES = {
     ":download": api_bodies.gemini_batch_line,
 }
 _GEMINI_STATES = {"in_progress": "RUNNING", "completed": "SUCCEEDED", "expired": "EXPIRED"}
+_GEMINI_QUEUE_IS_FULL = {"code": 429, "message": "You exceeded your current quota.", "status": "RESOURCE_EXHAUSTED"}
 _NO_COUNTS = dict.fromkeys(("completed", "failed", "succeeded", "canceled", "expired", "errored", "processing"), 0)
 
 
@@ -43,6 +44,7 @@ class BatchApi:
         self.uploaded, self.lock = b"", threading.Lock()
         self.enqueued_limit = None
         self.batches_may_end = True
+        self.write_line = json.dumps
         self.on_step = lambda step: None
         """It is called with `upload`, `create`, `created`, `poll` or `download`, before the response is sent."""
 
@@ -78,7 +80,11 @@ def serve_post(handler, raw):
     server, path = handler.server, handler.path
     if path.endswith(":batchGenerateContent"):
         file = json.loads(raw)["batch"]["inputConfig"]["fileName"].removeprefix("files/")
-        return handler.send(200, {"name": f"batches/{server.enqueue(server.files[file])}", "metadata": {}})
+        name = server.enqueue(server.files[file])
+        if server.batches[name].status == "failed":
+            del server.batches[name]
+            return handler.send(429, {"error": _GEMINI_QUEUE_IS_FULL})
+        return handler.send(200, {"name": f"batches/{name}", "metadata": {}})
     if "/upload/" in path:
         return _serve_gemini_upload(handler, raw)
     if path.endswith("/files"):
@@ -106,15 +112,13 @@ def serve_get(handler):
     server, path = handler.server, handler.path
     is_gemini = "x-goog-api-key" in handler.headers
     describe = _for_gemini if is_gemini else _for_anthropic if "/messages" in path else _for_openai
-    if not (name := re.search(r"batch\d+", path)):
-        newest_first = [describe(server, *each) for each in reversed(server.batches.items())]
-        return handler.send(200, {"operations" if is_gemini else "data": newest_first, "has_more": False})
+    name = re.search(r"batch\d+", path)
     if not (batch := server.batches.get(name[0])):
         return handler.send(404, {"error": {"code": 404, "message": f"No batch found with id {name[0]}"}})
     if ending := re.search("/content|/results|:download", path):
         server.on_step("download")
         lines = [_result_line(ending[0], key, batch) for key in batch.results]
-        return handler.send(200, "\n".join(map(json.dumps, filter(None, lines))).encode())
+        return handler.send(200, "\n".join(map(server.write_line, filter(None, lines))).encode())
     server.on_step("poll")
     if server.batches_may_end:
         server.end(batch)

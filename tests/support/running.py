@@ -1,5 +1,6 @@
 """Short ways to run a task or a command, and to read what came of it."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -127,11 +128,17 @@ def run_with_row_1_failing(server, log_dir="logs", task_args=None, **options):
 
 
 def resume_without_joining(logs, **options):
-    """As if it were killed at its last step. Returns the log of the rows that it added."""
-    with patch("inspect_mrcr.toolbox.resuming.resume.join_logs", lambda run, locks: run):
-        return Path(resume_runs(logs, **options)[0].log)
+    """As if it were killed at its last step. Returns the log of its retry."""
+    with patch("inspect_mrcr.toolbox.resuming.resume.keep", lambda run, retry, retried: run):
+        resume_runs(logs, **options)
+    return max(Path(logs).glob("mrcr-retry-*/*_*.eval"), key=os.path.getmtime)
 
 
 def own_task(dataset, **changes):
     parts = {"solver": generate(), "scorer": mrcr_scorer(), "config": GenerateConfig(temperature=0)}
     return Task(dataset=dataset, **parts | changes)
+
+
+def seeds(usual):
+    """For a property test. MRCR_TEST_SEEDS=100 tries more than there is usually time for."""
+    return range(int(os.environ.get("MRCR_TEST_SEEDS", usual)))

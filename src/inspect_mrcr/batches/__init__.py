@@ -1,1 +1,1 @@
-"""`--batch`. Only a run with that flag imports `batcher.py`, which needs private names of Inspect."""
+"""`--batch`. Only a run with that flag imports `provider.py`, which needs private names of Inspect."""

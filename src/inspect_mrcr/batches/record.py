@@ -4,16 +4,18 @@ import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from fsspec.core import url_to_fs
-from inspect_ai.log import list_eval_logs
+from inspect_ai.log import EvalSpec, list_eval_logs
 from pydantic import BaseModel
 
 from inspect_mrcr._util.errors import MrcrError, check_format
-from inspect_mrcr._util.files import replacing_anywhere
+from inspect_mrcr._util.files import replacing_anywhere, writing_errors
 from inspect_mrcr._util.log_archive import read_summaries, was_cancelled
-from inspect_mrcr.trust.own_runs import own_run
+from inspect_mrcr.log_schema import resume_record_in
+from inspect_mrcr.trust.own_runs import OwnRun, own_run, remember_run
 
 FORMAT = 1
 FOLDER = "mrcr-batches"
@@ -40,31 +42,51 @@ class BatchRecord(BaseModel):
     given_up: list[str] = []
     """The requests, of this log or an earlier one, that the provider failed or that `--force` left behind."""
 
-    def write(self, location: str) -> None:
-        with replacing_anywhere(location) as scratch:
-            scratch.write_text(self.model_dump_json(), encoding="utf-8")
+
+class OpenRecord:
+    """The record of a run that is going."""
+
+    def __init__(self, spec: EvalSpec, log_folders: list[str]) -> None:
+        """The first folder is that of the run's log."""
+        home = log_folders[0] if "://" in log_folders[0] else Path(log_folders[0]).absolute().as_posix()
+        self._location = f"{home}/{FOLDER}/{spec.task_id}-{spec.eval_id}.json"  # Inspect's retry keeps the task's id
+        self._record = BatchRecord(format=FORMAT)
+        self._write()  # even an empty one tells a resume that no batch is missing
+        remember_run(spec.task_id, OwnRun(log_folders=[home]))
+        resume = resume_record_in(spec.metadata, spec.task_id)
+        self.uncollected = uncollected_batches(log_folders, [spec.task_id, *(resume.continues if resume else ())])
+
+    def add(self, batch: SentBatch) -> None:
+        self._record.batches.append(batch)
+        self._write()
+
+    def give_up(self, names: Iterable[str]) -> None:
+        """This also saves a new batch's id. If it can't, the batch is still collected by this process."""
+        self._record.given_up += names
+        with suppress(MrcrError):
+            self._write()
+
+    def _write(self) -> None:
+        cure = "No batch is sent without its record, so free some space."
+        with writing_errors(self._location, cure), replacing_anywhere(self._location) as scratch:
+            scratch.write_text(self._record.model_dump_json(), encoding="utf-8")
 
 
-def record_location(log_folder: str, task_id: str, eval_id: str) -> str:
-    """A retry keeps the task's id."""
-    return f"{log_folder}/{FOLDER}/{task_id}-{eval_id}.json"
-
-
-def read_records(log_folders: Iterable[str], task_ids: Collection[str] | None = None) -> list[BatchRecord]:
-    """With no task ids, those of every run. A run's may be where it first logged to, as after `eval-retry`."""
+def read_records(log_folders: Iterable[str], task_ids: Collection[str]) -> list[BatchRecord]:
+    """A run's may be where it first logged to, as after `eval-retry`."""
     records = {name: record for folder in log_folders for name, record in _records_in(folder, task_ids)}
-    for folder in {folder for task_id in task_ids or () for folder in own_run(task_id).log_folders}:
+    for folder in {folder for task_id in task_ids for folder in own_run(task_id).log_folders}:
         with suppress(Exception):  # a bucket that the logs were copied from may be out of reach
             records = dict(_records_in(folder, task_ids)) | records
     return list(records.values())
 
 
-def _records_in(log_folder: str, task_ids: Collection[str] | None) -> Iterator[tuple[str, BatchRecord]]:
+def _records_in(log_folder: str, task_ids: Collection[str]) -> Iterator[tuple[str, BatchRecord]]:
     system, path = url_to_fs(f"{log_folder}/{FOLDER}")
     system.invalidate_cache()
     for file in system.ls(path, detail=False) if system.exists(path) else []:
         name = file.rpartition("/")[2]
-        if name.endswith(".json") and (task_ids is None or name.startswith(tuple(task_ids))):
+        if name.endswith(".json") and name.startswith(tuple(task_ids)):
             yield name, _parsed(system.cat_file(file), f"{log_folder}/{FOLDER}/{name}")
 
 

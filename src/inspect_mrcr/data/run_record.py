@@ -55,17 +55,15 @@ def record_in_samples(record: RunRecord) -> dict[str, Any]:
     return {RECORD_KEY: logged, "selection_id": text_sha256(repr(logged))[:12]}
 
 
-def shares_by_bin(record: RunRecord, rows: Collection[str]) -> dict[Bin, dict[str, Any]]:
+def shares_by_bin(record: RunRecord, rows: Collection[str], shard: str | None = None) -> dict[Bin, dict[str, Any]]:
     """Metadata that tells a sample its share of a run of these rows. Metrics see nothing but the scored samples."""
     selected = count_by_bin(map(bin_of_id, rows))
     drawn = Counter(map(bin_of_id, {*rows, *record.too_long}))
     in_range = Counter(record.source_rows) - Counter(count_by_bin(map(bin_of_id, record.out_of_range)))
     weights = {bin: row_weight(in_range[bin.label], count) for bin, count in drawn.items()}
     represented = {label: count * weights[Bin.named(label)] for label, count in selected.items()}
-    return {
-        bin: {"rows_selected": selected, "rows_represented": represented, "weight": weight}
-        for bin, weight in weights.items()
-    }
+    of_run = {"rows_selected": selected, "rows_represented": represented, "shard": shard}
+    return {bin: of_run | {"weight": weights[bin], "rows_drawn": count} for bin, count in drawn.items()}
 
 
 def with_shares(samples: list[Sample], record: RunRecord) -> list[Sample]:

@@ -30,10 +30,10 @@ _NO_GRPC_RETRIES = [("grpc.enable_retries", 0), ("grpc.service_config", "{}")]
 _http: ContextVar[list[Any] | None] = ContextVar("mrcr_http", default=None)
 
 
-async def send(model: Model, request: Request, is_batched: bool) -> Received:
+async def send(model: Model, request: Request) -> Received:
     latest: list[Any] = []
     try:
-        with holding(_http, None if is_batched else latest):
+        with holding(_http, latest):
             returned = await _generate(model, request)
     except LimitExceededError:
         raise

@@ -1,8 +1,10 @@
 """A run that is under way: when each row starts, what is written on its sample, and when the run must stop."""
 
 from collections import Counter
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import anyio
@@ -22,7 +24,7 @@ from inspect_mrcr.guard.servers import ONE_AT_A_TIME
 from inspect_mrcr.guard.solver import record_row, record_usage
 from inspect_mrcr.guard.turns import ChatQueue, wait_for_idle_moment, wait_for_server
 from inspect_mrcr.guard.wrapper import Guard, Row
-from inspect_mrcr.log_schema import RECORD_KEY, RETRY_KEY, ResumeRecord, RunRecord
+from inspect_mrcr.log_schema import RECORD_KEY, RETRY_KEY, RunRecord
 from inspect_mrcr.metrics import rows_lost_so_far
 from inspect_mrcr.options.task_options import RunOptions
 from inspect_mrcr.providers.addresses import address_from_environment
@@ -51,36 +53,63 @@ REPLACED = (
 )
 
 
+@dataclass
+class Steering:
+    """What `mrcr resume` or a top-up tells a run that it has started."""
+
+    log_folders: list[str]
+    """Those of the run's logs, and so of the records of its batches. Its own comes first."""
+    force: bool
+    shard: str | None
+    outage: Fault | None = None
+    """The fault of a server that is known to be down."""
+    on_warning: Callable[[str], None] = lambda message: None
+    """It is given each warning, since a command may hide Inspect's display."""
+    on_row_end: Callable[[TaskState], None] = lambda state: None
+    run: "LiveRun | None" = None
+    """It is set as the run starts."""
+
+
 class LiveRun:
     def __init__(
-        self, spec: EvalSpec, guard: Guard, options: RunOptions, requests: list[Entry], resume: ResumeRecord | None
+        self, spec: EvalSpec, guard: Guard, options: RunOptions, entries: dict[str, Entry], steering: Steering | None
     ) -> None:
-        """`requests` has an entry for each epoch of each row."""
-        self.guard, self.options, self.resume = guard, options, resume
-        self.entries = {entry.id: entry for entry in requests}
+        self.guard, self.options, self.entries, self.steering = guard, options, entries, steering
         self.end = ExitStack()
         self.batches: Batches | None = None
         self.faults: dict[str, Fault] = {}
         self.answerers: set[Answerer] = set()
         self.lost: set[str] = set()
         """The rows that have ended with no score."""
+        self.has_run_a_row = False
+        self._record = RunRecord(**(spec.metadata or {})[RECORD_KEY])
+        # A run of only some of its task's rows may be one of Inspect's shards.
+        is_limited = spec.config.limit or spec.config.sample_id
+        self._shard = steering.shard if steering else spec.task_id if is_limited else None
         self._row_ends: dict[Key, ExitStack] = {}
         self._first_row_ended: anyio.Event | None = None
         self._hopeless: str | None = None
 
-        # An import also selects the rows to which its file had no reply.
-        selected = {*self.entries, *(resume.unanswered if resume else ())}
-        self.shares = shares_by_bin(RunRecord(**(spec.metadata or {})[RECORD_KEY]), selected)
-
         chosen = spec.model_generate_config.max_connections
         self._goes_singly = guard.lookup.server.kind in ONE_AT_A_TIME and not chosen
-        connections = chosen or (1 if self._goes_singly else USUAL_CONNECTIONS)
-        self._questions = self._sendings = Counter(entry.chat for entry in self.entries.values())
-        has_one_chat_open = options.chats_ahead == 0 and len(self._questions) < len(self.entries)
-        self._chats = ChatQueue(most_open=1 if has_one_chat_open else connections)
-        has_epochs = len(requests) > len(self.entries)
-        if has_epochs and start_epochs_together(min(options.chats_ahead, connections - 1), self.end):
-            self._sendings = Counter(entry.chat for entry in requests)
+        self.connections = chosen or (1 if self._goes_singly else USUAL_CONNECTIONS)
+        self._keeps_epochs_together = False
+
+    def keep_epochs_together(self) -> None:
+        rows_ahead = min(self.options.chats_ahead, self.connections - 1)
+        self._keeps_epochs_together = start_epochs_together(rows_ahead, self.end)
+
+    def take_on(self, to_send: list[Key], selected: Collection[str]) -> None:
+        """Says which rows come next, in their order, and which the whole run then has. A top-up does at each step."""
+        self.to_send = set(to_send)
+        self.shares = shares_by_bin(self._record, selected, self._shard)
+        rows = list(dict.fromkeys(row for row, _ in to_send))
+        self._first_rows = rows[:FIRST_ROWS]
+        self._questions = self._sendings = Counter(self.entries[row].chat for row in rows)
+        if self._keeps_epochs_together:
+            self._sendings = Counter(self.entries[row].chat for row, _ in to_send)
+        has_one_chat_open = self.options.chats_ahead == 0 and len(self._questions) < len(rows)
+        self._chats = ChatQueue(most_open=1 if has_one_chat_open else self.connections)
 
     @property
     def stop_reason(self) -> str | None:
@@ -101,6 +130,7 @@ class LiveRun:
             if self.stop_reason:
                 return False
             self._row_ends[key] = row_end.pop_all()
+        self.has_run_a_row = True
         current_row.set(row)
         rows_lost_so_far.set(self.lost)
         return True
@@ -108,7 +138,7 @@ class LiveRun:
     async def _wait_for_turn(self, row: Row, entry: Entry, key: Key, row_end: ExitStack) -> None:
         has_known_weights = self.guard.lookup.server.loaded and any(each.loaded_model for each in self.guard.expected)
         if self.batches:
-            await self.batches.wait_for_result(row, entry, key, row_end)
+            await self.batches.wait_for_turn(row, entry, key, row_end)
         elif self.guard.expected and not has_known_weights:  # so only a reply can show a change of model
             await self._let_first_row_go_alone(row_end)
         # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
@@ -154,7 +184,7 @@ class LiveRun:
             if unanswered[0].characters <= CLEARLY_LONGER * self.guard.longest_answered:  # so length is not the cause
                 silence.rows_lost += 1
 
-        first_kinds = [self.faults[first].kind for first in list(self.entries)[:FIRST_ROWS] if first in self.faults]
+        first_kinds = [self.faults[first].kind for first in self._first_rows if first in self.faults]
         all_fail_alike = first_kinds.count(fault.kind) == FIRST_ROWS and not self.guard.longest_answered
         if fault.kind.reach in (Reach.RUN, Reach.SETTINGS) or all_fail_alike:
             self._hopeless = f"Stopped, because every row would fail. {fault.message}\n{go_on}".strip()
@@ -183,5 +213,7 @@ async def finish_row(state: TaskState) -> None:
     if not (run and row):
         return
     run.finish(row, state)
+    if run.steering:
+        run.steering.on_row_end(state)
     if run.options.slim_log and not state.output.empty:  # the model's event in the log still has the whole prompt
         state.messages = [ChatMessageUser(content=state.input_text), state.output.message]

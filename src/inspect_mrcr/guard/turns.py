@@ -50,6 +50,25 @@ async def wait_for_server(model: Model, row_end: ExitStack) -> None:
     row_end.callback(slot.release)
 
 
+class TokenLimiter:
+    """Lets rows in, in the order that they came, while their tokens are within a limit. A longer one goes alone."""
+
+    def __init__(self) -> None:
+        self._tokens, self._turn, self._freed = 0, anyio.Lock(), anyio.Event()
+
+    async def enter(self, tokens: int, limit: float, row_end: ExitStack) -> None:
+        async with self._turn:
+            while self._tokens and self._tokens + tokens > limit:
+                self._freed = anyio.Event()
+                await self._freed.wait()
+            self._tokens += tokens
+        row_end.callback(self._leave, tokens)
+
+    def _leave(self, tokens: int) -> None:
+        self._tokens -= tokens
+        self._freed.set()
+
+
 class ChatQueue:
     """Lets one row of each chat go first, and the others once the server has that chat in its cache."""
 

@@ -1,9 +1,8 @@
 """Inspect's `EarlyStopping` protocol, which is a task's only view of its whole run."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
@@ -16,9 +15,8 @@ from inspect_mrcr._util.errors import MrcrError, in_locale
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.dataset import chat_messages
 from inspect_mrcr.guard import notices
-from inspect_mrcr.guard.budget import Meter
 from inspect_mrcr.guard.installing import current_row, installed_on
-from inspect_mrcr.guard.live_run import REPLACED, LiveRun, current_run, finish_row
+from inspect_mrcr.guard.live_run import REPLACED, LiveRun, Steering, current_run, finish_row
 from inspect_mrcr.guard.optional import header_of
 from inspect_mrcr.guard.stopping import call_when_run_ends, close_logs_on_sigterm
 from inspect_mrcr.guard.wrapper import Guard
@@ -38,12 +36,8 @@ from inspect_mrcr.options.typed_paths import Guess, likely_folders
 from inspect_mrcr.providers.table import JOINED_BY_INSPECT, provider_of
 from inspect_mrcr.rules.answerers import Answerer, are_several
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK
-from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.trust.demands import remember_as_own
-from inspect_mrcr.trust.own_runs import mark_as_running
-
-if TYPE_CHECKING:
-    from inspect_mrcr.batches.sending import Batches
+from inspect_mrcr.trust.own_runs import marked_as_running
 
 _NO_MODEL = "No model was given: add one such as --model openai/gpt-5.4, or mrcr/oracle for a trial."
 _NO_RECORD = (
@@ -62,48 +56,49 @@ _OTHER_OPTIONS = (
 
 
 class RunWatch:
-    """A command that starts a run, such as `mrcr resume`, steers it through the public attributes."""
-
     def __init__(self, task: Task, rows: SelectedRows, options: RunOptions, guess: Guess | None) -> None:
         self._task, self._own_solver = task, task.solver
         self._rows, self._options, self._guess = rows, options, guess
-        self._entries = {entry.id: entry for entry in rows.entries}
-        self.meter: Meter | None = None
-        self.outage: Fault | None = None
-        """The fault of a server that is known to be down."""
-        self.on_warning: Callable[[str], None] = lambda message: None
-        """It is given each warning, since a command may hide Inspect's display."""
-        self.other_log_folders: list[str] = []
-        """Where the run's earlier logs are, and so the records of its batches."""
-        self.buys_lost_batches = False
+        self.entries = {entry.id: entry for entry in rows.entries}
+        self.steering: Steering | None = None
         self.outlives_sigterm = False
-        self.last_run: LiveRun | None = None
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         spec, model = task, get_model()
         resume = self._checked_resume_record(spec, samples)
-        entries = [self._entries[str(sample.id)] for sample in samples]
-        requests = [entry for entry in entries for _ in (resume.epochs[entry.id] if resume else range(epochs))]
         close_logs_on_sigterm(self.outlives_sigterm)
         guard = await self._guard_for(model, resume)
-
-        run = self.last_run = LiveRun(spec, guard, self._options, requests, resume)
+        run = LiveRun(spec, guard, self._options, self.entries, self.steering)
+        if self.steering:
+            self.steering.run = run
         current_run.set(run)
         call_when_run_ends(run.end.close)
-        run.end.callback(mark_as_running(spec.eval_id))
+        run.end.enter_context(marked_as_running(spec.eval_id))
         run.end.enter_context(installed_on(model))
+
+        rows = [str(sample.id) for sample in samples]
+        epochs_of = resume.epochs if resume else dict.fromkeys(rows, range(1, epochs + 1))
+        to_send = [(row, epoch) for row in rows for epoch in epochs_of.get(row, ())]
+        if epochs > 1:
+            run.keep_epochs_together()
+        # An import also selects the rows to which its file had no reply.
+        run.take_on(to_send, selected={*rows, *(resume.unanswered if resume else ())})
         if spec.model_generate_config.batch:
-            run.batches = await self._open_batches(spec, guard, resume)
+            from inspect_mrcr.batches.opening import open_batches
+
+            prompt_of = partial(chat_messages, self._rows, merge_user_turns=self._options.merge_user_turns)
+            run.batches = await open_batches(spec, run, prompt_of)
         # Only its log's header lists the steps of another solver, which a resume must know to be the user's own.
         has_another_solver = spec.solver or self._task.solver is not self._own_solver
         header = await header_of(spec) if has_another_solver else None
         remember_as_own(header or EvalLog(eval=spec), model, likely_folders(self._guess))
 
+        requests = [self.entries[row] for row, _ in to_send]
         if not resume or resume.joined:  # `mrcr resume` has its own forecast, and an import sends nothing
             is_deepminds = self._rows.options.protocol.task == DEEPMIND_TASK
             notices.announce(spec, notices.size_and_price(guard, requests, is_deepminds, bool(run.batches)))
         if not has_another_solver:  # which may shorten the rows
-            notices.warn_if_most_overflow(guard, entries)
+            notices.warn_if_most_overflow(guard, [self.entries[row] for row in dict(to_send)])
         return "mrcr"
 
     def _checked_resume_record(self, spec: EvalSpec, samples: list[Sample]) -> ResumeRecord | None:
@@ -118,7 +113,7 @@ class RunWatch:
             raise MrcrError(_NO_RECORD)
         if self._task.cleanup is not finish_row:
             raise MrcrError(REPLACED.format("cleanup"))
-        answers = {row: entry.answer for row, entry in self._entries.items()}
+        answers = {row: entry.answer for row, entry in self.entries.items()}
         if any(answers.get(str(sample.id)) != sample.target for sample in samples):
             raise MrcrError(REPLACED.format("dataset"))
 
@@ -134,9 +129,8 @@ class RunWatch:
         return resume
 
     async def _guard_for(self, model: Model, resume: ResumeRecord | None) -> Guard:
-        guard = Guard(model, self.on_warning)
-        guard.meter = self.meter or guard.meter
-        guard.silence.fault = self.outage
+        guard = Guard(model, self.steering.on_warning) if self.steering else Guard(model)
+        guard.silence.fault = self.steering.outage if self.steering else None
         if self._options.merge_user_turns:
             guard.learnt["joins_turns"] = True
         if resume and resume.joins_turns is not None:
@@ -146,19 +140,10 @@ class RunWatch:
         guard.check_answerer(Answerer(loaded_model=server.loaded))
         return guard
 
-    async def _open_batches(self, spec: EvalSpec, guard: Guard, resume: ResumeRecord | None) -> "Batches | None":
-        from inspect_mrcr.batches.opening import open_batches
-
-        task_ids = [spec.task_id, *(resume.continues if resume else ())]
-        prompt_of = partial(chat_messages, self._rows, merge_user_turns=self._options.merge_user_turns)
-        return await open_batches(
-            spec, guard, self.other_log_folders, task_ids, self.buys_lost_batches, self._options.batch_tokens, prompt_of
-        )
-
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
         run = current_run.get()
         assert run
-        if run.resume and epoch not in run.resume.epochs[str(id)]:
+        if (str(id), epoch) not in run.to_send:
             return EarlyStop(id=id, epoch=epoch, reason="An earlier log has its result.")
         # Skipping the rest, and failing only at the end, lets the requests under way finish and be kept.
         return None if await run.admit((str(id), epoch)) else EarlyStop(id=id, epoch=epoch)
@@ -189,6 +174,7 @@ class RunWatch:
     async def complete_task(self) -> dict[str, Any]:
         if run := current_run.get():
             run.end.close()
-            if run.stop_reason:
+            # After an error Inspect computes no metrics, so a command that steers the run gives the reason itself.
+            if run.stop_reason and not (run.steering and run.has_run_a_row):
                 raise MrcrError(in_locale(run.stop_reason))
         return {}

@@ -1,9 +1,10 @@
 """The one path of every request, from `Guard.attempt` down to `_send_metered`. Inspect waits between the attempts."""
 
 import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import anyio
@@ -42,8 +43,8 @@ class Row:
     """Those of its conversation, once that has been loaded."""
     is_chat: bool = True
     reuse: caching.Reuse | None = None
-    batching: Callable[[Request], AbstractContextManager[None]] | None = None
-    """With `--batch`, this takes the requests that the provider would put in a batch."""
+    in_batch: Callable[[Request, Request], Awaitable[Received]] | None = None
+    """With `--batch`, this sends a request. It is given it before and after the guard's changes."""
     failing: dict[int, Call] = field(default_factory=dict)
     fault: Fault | None = None
     """Why its latest attempt failed, if it did."""
@@ -153,23 +154,22 @@ class Guard:
         shaped = forms.shaped(caching.marked(request, self.model, row.reuse, row.characters), form)
         goes_alone = self._shares_a_window or (row.server.kind in ONE_AT_A_TIME and not request.config.max_connections)
         async with one_at_a_time(self.model) if goes_alone else nullcontext():
-            with row.batching(request) if row.batching else nullcontext():
-                received = await row.server.send(shaped, row.answer_tokens, lambda sent: self._send_metered(row, sent))
+            received = await row.server.send(shaped, row.answer_tokens, partial(self._send_metered, row, request))
         if shaped.config.max_tokens and not request.config.max_tokens:
             note_on(received.output, DEFAULT_CAP_KEY, shaped.config.max_tokens)
         return received
 
-    async def _send_metered(self, row: Row, request: Request) -> Received:
+    async def _send_metered(self, row: Row, asked: Request, request: Request) -> Received:
         """Every request leaves through here."""
         sent = Usage(
             str(self.model),
             sent=round(row.prompt_tokens * request.characters / max(1, row.characters)),
-            is_batched=bool(row.batching),
+            is_batched=bool(row.in_batch),
             cache_lasts_an_hour=request.model_args.get("cache_ttl", self.model.model_args.get("cache_ttl")) == "1h",
         )
         async with self.meter.room_for(sent, request.config.max_tokens or forms.FIRST_CAP):
             try:
-                received = await clients.send(self.model, request, sent.is_batched)
+                received = await (row.in_batch(asked, request) if row.in_batch else clients.send(self.model, request))
             except anyio.get_cancelled_exc_class():
                 if not sent.is_batched:  # there, the next attempt waits for the same request
                     self.count(row, replace(sent, is_answer=False))

@@ -54,7 +54,8 @@ class Forecast:
 
     @property
     def is_batched(self) -> bool:
-        return self.wants_batches and provider_facts(self.model).has_batches
+        facts = provider_facts(self.model)
+        return self.wants_batches and facts.has_batches and not facts.refuses_batches
 
     @cached_property
     def ratio(self) -> Range:

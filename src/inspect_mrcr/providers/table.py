@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from inspect_mrcr._util.errors import MrcrError
+
 
 class ServerKind(StrEnum):
     """What a server of the user's own says that it is."""
@@ -29,6 +31,8 @@ class Provider:
     """Given an address, it may be talking to the user's own server."""
     has_batches: bool = False
     """Inspect can send it batches."""
+    refuses_batches: str | None = None
+    """Why `--batch` stops a run, where it would otherwise fail or be unsafe."""
     routing_header: str | None = None
     """The header that sends requests to one machine, and so to one cache."""
 
@@ -46,18 +50,20 @@ TRANSPORT_CONFIG = {
 JOINED_BY_API = ("anthropic", "bedrock")
 # Where nothing guards a request, Inspect joins two user messages in a row for these, whether that is needed or not.
 JOINED_BY_INSPECT = ("azureai", "hf", "sagemaker", "sglang", "vllm")
+_NOT_THERE = "Inspect can't send batches through that cloud"
+_STARTS_EARLY = "xAI starts a batch while it is being filled, so one that fails could be paid for twice"
 _PROVIDERS = {
     "openai": Provider("openai", "https://api.openai.com", "client_timeout", takes_any_server=True, has_batches=True),
     "openai/azure": Provider("azure", timeout_arg="client_timeout", has_batches=True),
-    "openai/bedrock": Provider("aws", timeout_arg="client_timeout"),
+    "openai/bedrock": Provider("aws", timeout_arg="client_timeout", refuses_batches=_NOT_THERE),
     "openai-api": Provider(timeout_arg="client_timeout", takes_any_server=True),
     "anthropic": Provider("anthropic", "https://api.anthropic.com", "timeout", has_batches=True),
-    "anthropic/azure": Provider("anthropic", timeout_arg="timeout", has_batches=True),
-    "anthropic/bedrock": Provider("aws", timeout_arg="timeout"),
-    "anthropic/vertex": Provider("google", timeout_arg="timeout"),
+    "anthropic/azure": Provider("anthropic", timeout_arg="timeout", refuses_batches="Foundry has no batches"),
+    "anthropic/bedrock": Provider("aws", timeout_arg="timeout", refuses_batches=_NOT_THERE),
+    "anthropic/vertex": Provider("google", timeout_arg="timeout", refuses_batches=_NOT_THERE),
     "google": Provider("google", "https://generativelanguage.googleapis.com", has_batches=True),
-    "google/vertex": Provider("google"),
-    "grok": Provider("x-ai", "https://api.x.ai", has_batches=True),
+    "google/vertex": Provider("google", refuses_batches=_NOT_THERE),
+    "grok": Provider("x-ai", "https://api.x.ai", has_batches=True, refuses_batches=_STARTS_EARLY),
     "groq": Provider("groq", "https://api.groq.com", "timeout"),
     "bedrock": Provider("aws", timeout_arg="read_timeout"),
     "mistral": Provider("mistral", "https://api.mistral.ai"),
@@ -85,6 +91,12 @@ def provider_of(model: str) -> str:
 
 def provider_facts(model: str) -> Provider:
     return _PROVIDERS.get(account_of(model)) or _PROVIDERS.get(provider_of(model), Provider())
+
+
+def refuse_unsafe_batches(model: str) -> None:
+    if cause := provider_facts(model).refuses_batches:
+        cure = "Leave out --batch. To go on with a log, run `mrcr resume LOGS --batch false`."
+        raise MrcrError(f"{cause}. Nothing was sent. {cure}")
 
 
 def name_at_provider(model: str) -> str:

@@ -38,7 +38,6 @@ _STOPPED_LOOP = "token repeat limit"
 # The other patterns are for the status and the words, as in `429 Slow down`. The first that fits wins.
 # These faults speak of tokens and limits too, so they are ruled out before an overflow is considered.
 _BEFORE_OVERFLOW = [
-    (faults.LOST_BATCH, r"^LostBatchError"),
     (faults.BATCH_REJECTED, r"enqueued.token|batch rejected"),
     (faults.TOO_LARGE_FOR_ACCOUNT, r"request too large.{0,200}(?:per min|tpm|limit \d)|prompt tokens limit exceeded"),
     (faults.TOO_LARGE_FOR_ACCOUNT, r"requires more credits|can only afford|required for long.context"),

@@ -93,6 +93,7 @@ CAP_REFUSED = FaultKind("Output cap refused", "Lower --max-tokens in a new run."
 BATCH_REJECTED = FaultKind(
     "The batch was rejected, most likely for the account's limit on enqueued tokens",
     "Run `mrcr resume LOGS -T batch_tokens=LIMIT`, with the limit that the provider's console shows.",
+    tries=1,
 )
 LOST_BATCH = FaultKind(
     "A batch that may have been paid for can't be collected, so its rows were not sent again",
@@ -100,6 +101,12 @@ LOST_BATCH = FaultKind(
     "and add --force to buy its rows again.",
     tries=1,
 )
+UNREADABLE_RESULT = FaultKind(
+    "A result that was paid for can't be read, so its row was not sent again",
+    "Upgrade inspect-mrcr and run `mrcr resume LOGS`, or add --force to buy the row again.",
+    tries=1,
+)
+NEED_FORCE = (LOST_BATCH, UNREADABLE_RESULT)
 UNEXPLAINED = FaultKind("Nothing shows that the reply is complete", "The log does not have the raw response.")
 OTHER = FaultKind("Request failed", "")
 

@@ -11,7 +11,7 @@ from inspect_mrcr.data.loading import SelectedRows, rows_for
 from inspect_mrcr.rules.bins import Bin
 from inspect_mrcr.rules.protocols import DEEPMIND_DATASET, DEMO_DATASET, OPENAI_DATASET, OPENAI_TASK
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.resuming.run_source import latest_header, logged_data
+from inspect_mrcr.toolbox.resuming.source import logged_data
 from inspect_mrcr.toolbox.synthesis.gate_set import gate_set, lengths_of_gate_set
 
 
@@ -42,7 +42,7 @@ def find_set(
 def _data_of(run: Run, role: str, set_folder: str) -> str | None:
     """None stands for the published set."""
     measured = run.settings.measurement
-    logged = logged_data(run, latest_header(run.logs[-1]).eval) if run.can_be_rebuilt else None
+    logged = logged_data(run) if run.is_of_our_task else None
     lengths = lengths_of_gate_set(measured.revision)
     if lengths and not (logged and Path(logged).exists()):
         return str(gate_set(Path(set_folder), measured.needles, lengths))

@@ -15,7 +15,7 @@ from inspect_mrcr._util.files import file_sha256
 from inspect_mrcr._util.redaction import clean_address, clean_settings, is_secret
 from inspect_mrcr.providers.addresses import address_from_environment, address_variable, same_for_one_server
 from inspect_mrcr.providers.table import account_of, provider_facts, usual_address
-from inspect_mrcr.trust.own_runs import OwnRun, own_run, remember_run, trust
+from inspect_mrcr.trust.own_runs import OwnRun, remember_run, trust
 
 # Any other `-M` argument may name a host, a file to load or code to run.
 _HARMLESS_ARGS = {
@@ -36,22 +36,15 @@ class Demand(NamedTuple):
 
 def remember_as_own(header: EvalLog, model: Model, folders: list[str]) -> None:
     """Trusts all that a run's log asks for, as that run starts. The user has chosen it, after all."""
-    task_id, address = header.eval.task_id, address_from_environment(model)
-    demands = demands_of(header, header.eval.model_base_url or address, list(map(Path, folders)))
+    address, paths = address_from_environment(model), list(map(Path, folders))
+    demands = [*demands_of_models(header.eval, header.eval.model_base_url or address), *demands_of_code(header, paths)]
     trust(key for demand in demands for key in demand.keys)
-    remember_run(task_id, OwnRun(folders=folders, log_folders=own_run(task_id).log_folders, address=address))
+    remember_run(header.eval.task_id, OwnRun(folders=folders, address=address))
 
 
-def demands_of(header: EvalLog, address: str | None, folders: Sequence[Path]) -> Iterator[Demand]:
-    spec = header.eval
-    yield from _of_model(spec.model, address, spec.model_args)
-    if has_default_solver(header):
-        return
-    yield from _of_solver(header, folders)
-    for role, logged in (spec.model_roles or {}).items():
-        for model in logged if isinstance(logged, list) else [logged]:
-            for demand in _of_model(model.model, model.base_url, model.args):
-                yield demand._replace(words=f"{demand.words}, for the role {role}", given_by=None)
+def is_our_task(spec: EvalSpec) -> bool:
+    """It is one of the package's, or `mrcr.py`, which only passes its options on."""
+    return (spec.task_registry_name or spec.task).startswith("inspect_mrcr/") or spec.task == "mrcr"
 
 
 def has_default_solver(header: EvalLog) -> bool:
@@ -59,19 +52,59 @@ def has_default_solver(header: EvalLog) -> bool:
     return [name for name, _ in steps] == ["load_conversation", "guarded_generate"] and not steps[1][1]
 
 
-def solver_file(spec: EvalSpec, folders: Sequence[Path]) -> Path | None:
+def found_in(folders: Sequence[Path], typed: str) -> Path:
     """If it is in none of the folders, it is the path as it was typed."""
+    path = Path(typed).expanduser()
+    return next((folder / path for folder in folders if (folder / path).exists()), path)
+
+
+def solver_file(spec: EvalSpec) -> str | None:
     file = (spec.solver or "").partition("@")[0]
-    if not file.endswith(".py"):
-        return None
-    return next((folder / file for folder in folders if (folder / file).is_file()), Path(file))
+    return file if file.endswith(".py") else None
 
 
-def registered_solvers(header: EvalLog) -> list[tuple[str, dict[str, Any]]]:
-    """Each one's name and arguments, for a run whose solver is in no file."""
-    if header.eval.solver in (None, "chain", "inspect_ai/chain"):
-        return [(step.solver, step.params_passed) for step in header.plan.steps[1:]]
-    return [(str(header.eval.solver), header.eval.solver_args_passed or {})]
+def code_files(spec: EvalSpec, folders: Sequence[Path]) -> list[Path]:
+    files = solver_file(spec), None if is_our_task(spec) else spec.task_file
+    return [found_in(folders, file) for file in files if file]
+
+
+def solvers_of(header: EvalLog) -> list[tuple[str, dict[str, Any]]]:
+    """The name and arguments of each solver that the run was given in place of its task's own."""
+    spec = header.eval
+    if spec.solver not in (None, "chain", "inspect_ai/chain") and not str(spec.solver).endswith(".py"):
+        return [(str(spec.solver), spec.solver_args_passed or {})]
+    if has_default_solver(header) or not (spec.solver or is_our_task(spec)):
+        return []
+    steps = [(step.solver, step.params_passed) for step in header.plan.steps]
+    return [(name, arguments) for name, arguments in steps if not name.endswith("load_conversation")]
+
+
+def demands_of_code(header: EvalLog, folders: Sequence[Path]) -> Iterator[Demand]:
+    spec = header.eval
+    for path in code_files(spec, folders):
+        # Any two of these, so that a run's own file may have been mended or moved since.
+        facts = [spec.task_id, str(path.resolve()), file_sha256(path) if path.is_file() else None]
+        yield Demand(f"run the code in {path}", [_key("file", *pair) for pair in combinations(facts, 2)])
+
+    calls = [("solver", *each) for each in solvers_of(header)]
+    calls += [("scorer", each.name, each.options or {}) for each in spec.scorers or []]
+    if not is_our_task(spec):
+        calls.append(("task", spec.task, spec.task_args_passed))
+    for kind, function, arguments in calls:
+        bare = function.rpartition("@")[2].rpartition("/")[2]
+        for name, value in arguments.items():
+            # A text may be the path of a file to send, and an object a model at any address.
+            if not isinstance(value, int | float | None):
+                words = f"give the {kind} {bare} {name}={clean_settings(value, name)!r}"
+                yield Demand(words, [_key(kind, bare, name, value)])
+
+
+def demands_of_models(spec: EvalSpec, address: str | None) -> Iterator[Demand]:
+    yield from _of_model(spec.model, address, spec.model_args)
+    for role, logged in (spec.model_roles or {}).items():
+        for model in logged if isinstance(logged, list) else [logged]:
+            for demand in _of_model(model.model, model.base_url, model.args):
+                yield demand._replace(words=f"{demand.words}, for the role {role}", given_by=None)
 
 
 def _of_model(model: str, address: str | None, arguments: dict[str, Any]) -> Iterator[Demand]:
@@ -82,13 +115,13 @@ def _of_model(model: str, address: str | None, arguments: dict[str, Any]) -> Ite
         yield Demand(words, [_key("address", account, place)], "--model-base-url", _is_in_environment(account, place))
     starts_here = provider_facts(model).is_self_hosted and not usual_address(model)
     if starts_here and not (address or "port" in arguments):
-        yield Demand(
-            f"load {model} on this machine", [_key("load", model)], "--model-base-url", bool(address_variable(model))
-        )
+        words = f"load {model} on this machine"
+        yield Demand(words, [_key("load", model)], "--model-base-url", bool(address_variable(model)))
     for name, value in arguments.items():
-        if name not in _HARMLESS_ARGS and not is_secret(name, value):
+        if name not in _HARMLESS_ARGS and not is_secret(name, None):
             words = f"give {model} -M {name}={clean_settings(value, name)}"
-            yield Demand(words, [_key("argument", account, name, value)], f"-M {name}")
+            flag = None if is_secret(name, value) else f"-M {name}"  # which gives only the part that was redacted
+            yield Demand(words, [_key("argument", account, name, value)], flag)
 
 
 def _is_usual(model: str, address: str) -> bool:
@@ -103,21 +136,6 @@ def _is_in_environment(account: str, place: str) -> bool:
     if service in ("AZURE", "BEDROCK", "VERTEX"):
         names += [name for name in os.environ if service in name and name.endswith(("_BASE_URL", "_ENDPOINT"))]
     return any(same_for_one_server(os.environ[name]) == place for name in names if name in os.environ)
-
-
-def _of_solver(header: EvalLog, folders: Sequence[Path]) -> Iterator[Demand]:
-    spec = header.eval
-    if path := solver_file(spec, folders):
-        # Any two of these, so that a run's own file may have been mended or moved since.
-        facts = [spec.task_id, str(path.resolve()), file_sha256(path) if path.is_file() else None]
-        yield Demand(f"run the code in {path}", [_key("file", *pair) for pair in combinations(facts, 2)])
-    # A text may be the path of a file to send, and an object a model at any address.
-    for solver, arguments in [(str(spec.solver), spec.solver_args or {})] if path else registered_solvers(header):
-        for name, value in arguments.items():
-            if not isinstance(value, int | float | None):
-                bare = solver.rpartition("@")[2].rpartition("/")[2]
-                words = f"give the solver {bare} {name}={clean_settings(value, name)!r}"
-                yield Demand(words, [_key("solver", bare, name, value)])
 
 
 def _key(*parts: object) -> str:

@@ -4,8 +4,8 @@ What they have run is kept in their home folder, where no log can forge it and a
 that is going also holds a lock in the cache, which the system frees if it is killed.
 """
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -33,7 +33,12 @@ def own_run(task_id: str) -> OwnRun:
     return OwnRun()
 
 
-def remember_run(task_id: str, run: OwnRun) -> None:
+def remember_run(task_id: str, news: OwnRun) -> None:
+    """Adds to what is known, since Inspect's retry of a run has its id."""
+    run = own_run(task_id)
+    run.folders = list(dict.fromkeys(run.folders + news.folders))
+    run.log_folders = list(dict.fromkeys(run.log_folders + news.log_folders))
+    run.address = news.address or run.address
     with suppress(OSError), replacing(_path("runs", task_id)) as scratch:  # a run must not need a home folder
         scratch.touch(mode=0o600)
         scratch.write_text(run.model_dump_json(), encoding="utf-8")
@@ -55,43 +60,33 @@ def _path(kind: str, name: str) -> Path:
     return platformdirs.user_config_path("inspect-mrcr") / kind / text_sha256(name)[:32]
 
 
-def mark_as_running(eval_id: str) -> Callable[[], None]:
-    """Returns the function that ends the mark."""
-    mark = _mark(eval_id)
-    lock = FileLock(f"{mark}.lock", timeout=0)
-    with suppress(OSError):  # a cache that can't be written must not stop a run
-        mark.parent.mkdir(parents=True, exist_ok=True)
-        if has_locks(mark.parent):
-            lock.acquire()
-            mark.touch()
-
-    def end() -> None:
-        lock.release()
-        with suppress(OSError):
-            mark.unlink()
-            Path(lock.lock_file).unlink()
-
-    return end
-
-
-def mark_as_dead(eval_id: str) -> None:
-    """For a run that has ended here without closing its log. It leaves the mark that a killed one does."""
+@contextmanager
+def marked_as_running(name: str) -> Iterator[None]:
+    """After an error or a kill, the mark stays without its lock, which shows that the run is dead."""
+    mark = _mark(name)
+    with ExitStack() as lock:
+        with suppress(OSError):  # a cache that can't be written must not stop a run
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            if has_locks(mark.parent):
+                lock.enter_context(FileLock(f"{mark}.lock", timeout=0))
+                mark.touch()
+        yield
     with suppress(OSError):
-        _mark(eval_id).touch()
+        mark.unlink()
+        Path(f"{mark}.lock").unlink()
 
 
-def is_running(eval_id: str) -> bool | None:
+def is_running(name: str) -> bool | None:
     """None if that can't be known, as for a run on another machine, or where there are no locks."""
-    if not _mark(eval_id).exists():
-        return None
-    if not has_locks(_mark(eval_id).parent):
+    mark = _mark(name)
+    if not (mark.exists() and has_locks(mark.parent)):
         return None
     try:
-        with FileLock(f"{_mark(eval_id)}.lock", timeout=0):
+        with FileLock(f"{mark}.lock", timeout=0):
             return False
     except Timeout:
         return True
 
 
-def _mark(eval_id: str) -> Path:
-    return cache_folder() / "running" / text_sha256(eval_id)[:32]
+def _mark(name: str) -> Path:
+    return cache_folder() / "running" / text_sha256(name)[:32]

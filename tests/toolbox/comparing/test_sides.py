@@ -95,5 +95,5 @@ def test_a_baseline_that_cannot_be_written_is_refused_only_if_it_needs_rows():
         Path(folder, ".mrcr-resume.lock").mkdir()  # unlike a folder's permissions, this stops root too
     assert resume_runs("whole")[0].lacking == 0
     assert compare_runs("whole", "new", margin=0.4, **PLENTY).verdict == "pass"
-    with pytest.raises(MrcrError, match="can't be written"):
+    with pytest.raises(MrcrError, match="a folder that can be written"):
         compare_runs("sample", "new", margin=0.4, **PLENTY)

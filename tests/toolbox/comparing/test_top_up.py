@@ -2,12 +2,15 @@
 
 import re
 import shlex
+import signal
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from support.api_bodies import Reply
+from support.processes import Command
 from support.rows import (
     chat_of,
     deepmind_row,
@@ -20,7 +23,7 @@ from support.rows import (
 )
 from support.running import PLENTY, mrcr_command, run, save_table
 from support.scripted_runs import make_run
-from support.servers import BAD_LUCK, TOO_LONG, ModelServer
+from support.servers import BAD_LUCK, HANG, TOO_LONG, ModelServer
 
 from inspect_mrcr import MrcrError, compare_runs, deepmind_mrcr_v2, mrcr
 from inspect_mrcr.toolbox.comparing.budget import TimeBudget
@@ -234,3 +237,42 @@ def test_nothing_is_bought_while_a_damaged_log_may_hold_rows(sides):
     with pytest.raises(MrcrError, match="Nothing was sent"):
         compare_runs("old", "new", **PLENTY)
     assert [len(server.requests) for server in sides] == [1, 1]
+
+
+def test_all_the_steps_are_one_retry_in_which_the_sides_run_at_the_same_time(sides):
+    both_have_a_row, folders = threading.Barrier(2, timeout=60), set()
+
+    def answer_together(server):
+        def script(request):
+            folders.update(Path().glob("*/mrcr-retry-*"))
+            if len(server.requests) == 2:
+                both_have_a_row.wait()
+            return request.answer
+
+        server.script = script
+
+    for server in sides:
+        answer_together(server)
+    result = mrcr_command("compare", "old", "new", "--margin", 0.1, "--top-up", "--budget-tokens", "1m")
+    assert result.stderr.count("rows: +0.000") > 2
+    assert len(folders) == 1
+    assert not both_have_a_row.broken
+    assert [len(list(Path(side).glob("[!.]*"))) for side in ("old", "new")] == [1, 1]
+
+
+@pytest.mark.parametrize("with_signal", [signal.SIGKILL, signal.SIGINT])
+def test_each_side_of_a_stopped_top_up_keeps_its_own_rows(sides, with_signal):
+    for server in sides:
+        server.script = lambda request, server=server: HANG if server.requests.index(request) > 3 else request.answer
+    process = Command("mrcr", "compare", "old", "new", "--top-up", "--budget-time", "1h")
+    process.wait_until(lambda: all(len(server.requests) > 4 for server in sides))
+    time.sleep(3)  # for Inspect's live buffer to have the answers
+    process.stop(with_signal)
+    answered = [{request.prefix for request in server.requests[:4]} for server in sides]
+    for server in sides:
+        server.fail_rows()
+    assert mrcr_command("resume", "old").exit_code == 0
+    assert mrcr_command("resume", "new", "--dry-run").stderr.count("needles:") == 1
+    assert compare_runs("old", "new", margin=0.3, **PLENTY).verdict == "pass"
+    assert [own & times_sent(server).keys() for own, server in zip(answered, sides, strict=True)] == [set(), set()]
+    assert [len(list(Path(side).glob("[!.]*"))) for side in ("old", "new")] == [1, 1]

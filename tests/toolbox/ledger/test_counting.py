@@ -15,7 +15,7 @@ from inspect_ai.model import ModelFallback, ModelOutput, get_model
 from support.api_bodies import Reply
 from support.processes import python
 from support.rows import make_row, row_of, rows_in_bins, task_of, write_rows
-from support.running import mrcr_command, outcomes, panel, run
+from support.running import mrcr_command, outcomes, panel, run, seeds
 from support.servers import BAD_LUCK, ModelServer
 
 from inspect_mrcr import (
@@ -167,15 +167,15 @@ def call_or_die(*arguments, **options):
 with patch(function, call_or_die):
     inspect_mrcr.cli.main(["resume", "logs"])
 """
-# In the middle of the new file, before that takes the old one's place, and before the other logs are deleted.
+# In the middle of the retry's seed, in the middle of the run's new file, and before the other logs are deleted.
 MOMENTS = [
-    ("inspect_mrcr.toolbox.resuming.joined_log._copy_sample", 3),
-    ("inspect_mrcr.toolbox.resuming.joined_log._as_json", 2),
-    ("inspect_mrcr.toolbox.resuming.joining._tidy", 1),
+    ("inspect_mrcr._util.log_archive._as_json", 2),
+    ("inspect_mrcr._util.log_archive._as_json", 4),
+    ("inspect_mrcr.toolbox.resuming.one_log.tidied", 1),
 ]
 
 
-@pytest.mark.parametrize("seed", range(len(MOMENTS)))
+@pytest.mark.parametrize("seed", seeds(len(MOMENTS)))
 def test_any_mix_of_swaps_caches_failures_damage_kills_and_resumes_agrees_with_a_simple_model(four_rows, seed):
     """In the model, a row has a score once its own server's first model has answered it, until it is invalidated."""
     rng = random.Random(seed)
@@ -197,7 +197,8 @@ def test_any_mix_of_swaps_caches_failures_damage_kills_and_resumes_agrees_with_a
             return script
 
         def readable_logs():
-            return [path for path in sorted(Path("logs").glob("*.eval")) if is_zipfile(path)]
+            found = [*Path("logs").glob("*.eval"), *Path("logs").glob("*/*_mrcr_*.eval")]
+            return sorted(filter(is_zipfile, found), key=lambda path: (path.stat().st_mtime_ns, path))
 
         def copy_a_log():
             shutil.copy(rng.choice(readable_logs()), f"logs/copy{rng.random()}.eval")
@@ -228,7 +229,7 @@ def test_any_mix_of_swaps_caches_failures_damage_kills_and_resumes_agrees_with_a
 
         def kill_a_resume_while_it_writes():
             invalidate_a_row()  # so that it has a row to add
-            assert python(KILLED_RESUME, *MOMENTS[seed])[0] == -signal.SIGKILL
+            assert python(KILLED_RESUME, *MOMENTS[seed % len(MOMENTS)])[0] == -signal.SIGKILL
 
         def resume_on_a_swapped_server():
             server = rng.choice([right, wrong])

@@ -11,10 +11,10 @@ from support.api_bodies import Failure, Reply
 from support.processes import Command
 from support.rows import file_of, make_row, rows_in_bins, write_rows
 from support.running import (
+    STORED,
     mrcr_command,
     panel,
     report_text,
-    resume_without_joining,
     run,
     run_with_row_1_failing,
     standing,
@@ -126,24 +126,22 @@ def test_a_false_start_that_was_killed_before_it_logged_its_address_is_not_bough
 
 
 def test_a_resumes_log_alone_is_partial_and_says_what_is_missing(server):
-    server.script = lambda request: BAD_LUCK if request.prefix.endswith("1") else "No."
-    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([2, 2])))
-    first = run(task, **server.model())
-    server.script = lambda request: request.answer
+    """Up to 0.5, a resume's log had only the rows that it added."""
+    first, added = sorted((STORED / "chain").iterdir())
     Path("alone").mkdir()
-    shutil.copy(resume_without_joining("logs"), "alone")
+    shutil.copy(added, "alone")
     whole = report_table("alone").query("figure == 'mean_all'").iloc[0]
     assert whole["partial"]
-    assert whole["rows_selected"] == 4
+    assert whole["rows_selected"] == 3
     report = report_text("alone")
-    assert "3 of its 4 rows are in earlier logs" in report
-    assert first.eval.task_id in report
-    run(task, log_dir="old")
-    assert compare_runs("old", "alone", margin=0.99).verdict == "undecided"
+    assert "1 of its 3 rows are in earlier logs" in report
+    assert first.stem.rpartition("_")[2] in report
+    assert compare_runs(STORED / "chain", "alone", margin=0.99).verdict == "undecided"
 
+    address = {"model_base_url": f"{server.url}/v1"}
     with pytest.raises(MrcrError, match="paid for twice"):
-        resume_runs("alone")
-    assert resume_runs("alone", force=True)[0].requests == 3
+        resume_runs("alone", **address)
+    assert resume_runs("alone", force=True, **address)[0].requests == 2
     assert not report_table("alone").query("figure == 'mean_all'")["partial"].item()
 
 

@@ -79,7 +79,7 @@ def test_the_report_says_when_an_edit_gives_inspect_another_mean(edit, is_recomp
 
 def test_a_log_that_was_not_scored_is_named_as_such():
     run(mrcr(2, data="demo"), limit=1, score=False)
-    assert "--no-score" in mrcr_command("report", "logs").stderr
+    assert "no grade of ours yet" in report_text()
     assert lines("rows_scored", "error") == [[0, 0]]
 
 

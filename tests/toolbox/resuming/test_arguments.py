@@ -1,11 +1,12 @@
 """A resume sends its rows just as the run sent the others."""
 
 import json
+from pathlib import Path
 
 import pytest
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.solver import generate, system_message
-from support.running import resume_without_joining, run_with_row_1_failing, standing
+from support.running import mrcr_command, resume_without_joining, run_with_row_1_failing, standing
 
 from inspect_mrcr import MrcrError, report_table, resume_runs
 
@@ -44,3 +45,27 @@ def test_a_solver_that_only_its_program_knows_is_refused(server):
     with pytest.raises(MrcrError, match="defined_elsewhere can't be rebuilt"):
         resume_runs("logs")
     assert server.requests == []
+
+
+HEADERS = {"Authorization": "Bearer planted-key", "x-adapter": "tuned"}
+
+
+@pytest.mark.parametrize("way", ["flag", "variable", "-M"])
+def test_the_same_headers_are_sent_once_the_secret_among_them_is_given(server, monkeypatch, way):
+    options = {"model_args": {"default_headers": HEADERS}} if way == "-M" else {"extra_headers": HEADERS}
+    run_with_row_1_failing(server, **options)
+    cure = "-M default_headers=" if way == "-M" else "--extra-headers"
+    assert cure in mrcr_command("resume", "logs", "--dry-run").stderr
+    stopped = mrcr_command("resume", "logs")
+    assert (stopped.exit_code, server.requests) == (2, [])
+    assert cure in stopped.stderr
+
+    secret = '{"authorization": "Bearer planted-key"}'
+    if way == "variable":
+        monkeypatch.setenv("INSPECT_EVAL_EXTRA_HEADERS", secret)
+    flags = {"flag": ["--extra-headers", secret], "variable": [], "-M": ["-M", f"default_headers={secret}"]}
+    resumed = mrcr_command("resume", "logs", *flags[way])
+    assert resumed.exit_code == 0
+    assert {name: server.requests[0].headers[name] for name in HEADERS} == HEADERS
+    [log] = Path("logs").glob("*.eval")
+    assert "planted" not in resumed.output + read_eval_log(log, header_only=True).model_dump_json()

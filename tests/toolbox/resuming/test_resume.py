@@ -8,13 +8,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from inspect_ai import Task, task
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.solver import SolverSpec, generate, system_message
 from support.api_bodies import Reply
 from support.processes import Command
 from support.rows import band_name, deepmind_row, make_row, row_of, rows_in_bins, write_rows
-from support.running import mrcr_command, run, run_with_row_1_failing, standing
+from support.running import mrcr_command, run, run_with_row_1_failing, seeds, standing
 from support.servers import BAD_LUCK, HANG, TOO_LONG, ModelServer
 
 from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, report_rows, report_table, resume_runs
@@ -147,21 +146,9 @@ def test_a_solver_is_announced_and_rebuilt(server):
     with pytest.raises(MrcrError, match=r"method\.py was not found"):
         resume_runs("logs")
     Path("away.py").rename("method.py")
-    assert f"the code in {Path('method.py').absolute()}@told" in mrcr_command("resume", "logs").stderr
+    assert f"Code: {Path('method.py').absolute()}" in mrcr_command("resume", "logs").stderr
     assert sorted(request.messages[0]["content"] for request in server.requests) == ["Be brief.", "Be exact."]
     assert standing() == [[3, 1, False, False]] * 2
-
-
-def test_a_task_of_the_users_own_is_refused(server):
-    @task
-    def mine():
-        theirs = mrcr(data="demo")
-        return Task(theirs.dataset, metadata=theirs.metadata, scorer=theirs.scorer)
-
-    server.script = lambda request: BAD_LUCK
-    run(mine(), **server.model(), limit=1)
-    with pytest.raises(MrcrError, match="can't be resumed"):
-        resume_runs("logs")
 
 
 def test_a_key_in_a_log_is_not_used(server):
@@ -176,14 +163,15 @@ def test_a_key_in_a_log_is_not_used(server):
     assert read_eval_log(joined).eval.metadata["mrcr_resume"]["joined"]["model_args"] == {}
 
 
-def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server):
-    rng, answered, state = random.Random(0), Counter(), {"luck": 0.5, "kill_at": None}
+@pytest.mark.parametrize("seed", seeds(1))
+def test_any_history_ends_in_one_line_equal_to_a_clean_runs(server, seed):
+    rng, answered, state = random.Random(seed), Counter(), {"luck": 0.5, "kill_at": None}
 
     def script(request):
         row = row_of(request)
         if state["kill_at"] and len(server.requests) >= state["kill_at"]:
             return HANG
-        if random.Random(f"0 {row} {next(attempts[row])}").random() > state["luck"]:
+        if random.Random(f"{seed} {row} {next(attempts[row])}").random() > state["luck"]:
             return BAD_LUCK if row % 2 else Reply(request.answer[:50], stop="abort")
         answered[row] += 1
         return request.prefix + request.needle(row % 3)

@@ -9,13 +9,13 @@ from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.rules.answerers import Answerer, are_several
 from inspect_mrcr.rules.outcomes import PROBLEMS, Problem, problem_of
 from inspect_mrcr.toolbox.analysis.table import Line, Table
-from inspect_mrcr.toolbox.ledger.records import Result, Status
+from inspect_mrcr.toolbox.ledger.records import LACKING, Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
 PROMPT_CUT = "prompt_cut"
 Loss = str | Problem
 """A `Status` that leaves a row with no score, `PROMPT_CUT`, or a problem with a scored reply."""
-_LOSSES = (Status.OVERFLOW, PROMPT_CUT, Status.FAILED, Status.NOT_OWN, Status.INVALIDATED, Status.EXCLUDED, *PROBLEMS)
+_LOSSES = (Status.OVERFLOW, PROMPT_CUT, *LACKING, Status.EXCLUDED, *PROBLEMS)
 
 
 class Share(NamedTuple):
@@ -54,7 +54,7 @@ def losses_of(tables: list[Table]) -> Losses:
 
 
 def _kinds(result: Result) -> Iterator[Loss]:
-    if result.status in (Status.NOT_RUN, Status.UNGRADED):
+    if result.status is Status.NOT_RUN:
         yield Status.FAILED  # they have one cure
     elif result.status in _LOSSES:
         yield result.status

@@ -34,8 +34,8 @@ from inspect_mrcr.toolbox.finding_sets import find_set
 from inspect_mrcr.toolbox.ledger.places import Logs
 from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.resuming.arguments import ADDRESS_ACCOUNT, KEY_VARIABLE, ModelSpec, server_key
-from inspect_mrcr.toolbox.resuming.sending import logs_of
+from inspect_mrcr.toolbox.resuming.model import ADDRESS_ACCOUNT, KEY_VARIABLE, ModelSpec, server_key
+from inspect_mrcr.toolbox.resuming.retry import errors_of_inspect
 from inspect_mrcr.toolbox.synthesis.gate_set import gate_set
 
 LOG_DIR = "logs/gate"
@@ -175,8 +175,9 @@ def _run_first_row(start: FirstRun, model: ModelSpec, role: str, folder: str) ->
     shortest = min(rows, key=lambda sample: sample.metadata["prompt_tokens"])
     arguments = {"sample_id": shortest.id, "epochs": start.epochs, **start.config.model_dump(exclude_none=True)}
     model = replace(model, config=start.config)
-    with redirect_stdout(sys.stderr):
-        logs = logs_of(lambda: eval(task, model.load(), log_dir=folder, display="none", **arguments))
+    logs = []
+    with redirect_stdout(sys.stderr), errors_of_inspect():
+        logs = eval(task, model.load(), log_dir=folder, display="none", **arguments)
     if not logs or logs[0].status == "cancelled":
         raise KeyboardInterrupt
     errors = [sample.error.message for sample in logs[0].samples or [] if sample.error]

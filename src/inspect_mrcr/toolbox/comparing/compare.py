@@ -26,7 +26,7 @@ from inspect_mrcr.toolbox.ledger.records import TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import Spending
 from inspect_mrcr.toolbox.report.wording import mixture_words
-from inspect_mrcr.toolbox.resuming.arguments import Changes
+from inspect_mrcr.toolbox.resuming.changes import Changes
 from inspect_mrcr.toolbox.resuming.locks import locked
 
 EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNDECIDED: 3}
@@ -102,7 +102,7 @@ def compare_runs(
         reminder = _saying_how_to_go_on(compare_command(baseline, candidate, flags | spending))
 
     folders_to_lock = tables_and_logs(baseline).logs + tables_and_logs(candidate).logs if top_up else []
-    with reminder, locked(folders_to_lock) as locks:
+    with reminder, locked(folders_to_lock):
         old, new = read_side(baseline, "baseline", top_up), read_side(candidate, "candidate", top_up)
         counts, not_run = _needle_counts(old, new, set(wanted or old.runs))
         runs = [(old.runs[count], new.runs[count]) for count in counts]
@@ -116,7 +116,7 @@ def compare_runs(
             fixed_side = replaced.role if replaced else None
             changes = Changes(force=force, trust=trust)
             pairs = [Pair(before, after, gate, figure, metric, fixed_side, changes) for before, after in runs]
-            is_short_of_budget = TopUpLoop(pairs, allowance, price_book, locks).run()
+            is_short_of_budget = TopUpLoop(pairs, allowance, price_book).run()
             results = [look for pair in pairs if (look := pair.look())]
             runs = [pair.both for pair in pairs]
             if not force:

@@ -1,7 +1,7 @@
 """The two runs that a top-up adds to, and which rows come next."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -11,7 +11,7 @@ from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.data.selection import fits, in_drawing_order
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.options.task_options import CHATS_AHEAD
-from inspect_mrcr.rules.bins import Bin, bin_of_id, count_by_bin
+from inspect_mrcr.rules.bins import Bin, Key, bin_of_id, count_by_bin
 from inspect_mrcr.toolbox.analysis.aggregates import parse_aggregate, range_label
 from inspect_mrcr.toolbox.analysis.allocation import PerBin, next_step
 from inspect_mrcr.toolbox.analysis.comparison import (
@@ -28,9 +28,11 @@ from inspect_mrcr.toolbox.comparing.budget import Budget
 from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LACKING, Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.planning.pilot import PILOT_RATIO_DOUBT
-from inspect_mrcr.toolbox.resuming.arguments import Changes
-from inspect_mrcr.toolbox.resuming.rebuild import Rerun, missing_of, rerun_of
-from inspect_mrcr.toolbox.resuming.run_source import RunSource, load_source
+from inspect_mrcr.toolbox.resuming.changes import Changes
+from inspect_mrcr.toolbox.resuming.parts import Part, parts_of
+from inspect_mrcr.toolbox.resuming.plan import Retry, done_in, plan_retry
+from inspect_mrcr.toolbox.resuming.source import load_source
+from inspect_mrcr.toolbox.resuming.widening import as_it_is, every_epoch
 
 # DeepMind's chats are bought this many questions at a time.
 PART_OF_A_CHAT = 20
@@ -58,7 +60,7 @@ class Pair:
         self.needles = baseline.settings.measurement.needles
         self._gate, self._figure_name, self._metric = gate, figure_name, metric
         self._changes = changes
-        live = {side: run for side, run in self.runs.items() if run.can_be_rebuilt and side != fixed_side}
+        live = {side: run for side, run in self.runs.items() if run.is_of_our_task and side != fixed_side}
         bins = _selected_bins(baseline, "baseline" in live) & _selected_bins(candidate, "candidate" in live)
         if not bins:
             raise MrcrError("The two sides have no bin in common. Give both the same bins.")
@@ -192,21 +194,29 @@ class Pair:
     def to_buy(self, side: str, rows: set[str]) -> list[Entry]:
         if side not in self._sources:
             return []
-        missing = missing_of(self.runs[side], rows - unpairable_rows(*self.both))
-        return [self._entries[row] for row, _ in missing]
+        return [self._entries[row] for row, _ in self.missing(side, rows)]
 
-    def rerun(self, side: str, rows: set[str]) -> Rerun:
-        run, source = self.runs[side], self._sources[side]
-        [other] = (each for name, each in self.runs.items() if name != side)
-        top_up = TopUp(self._pool_sizes, against=other.logs[0].task_id if other.logs else None)
-        changes = replace(self._changes, task_args={"chats_ahead": _chats_ahead(source)})
-        too_long = run.rows_with(Status.TOO_LONG)
-        return rerun_of(run, missing_of(run, rows), source, changes, run.selections, too_long, top_up)
+    def missing(self, side: str, rows: set[str]) -> set[Key]:
+        """The epochs of these rows that would have to be bought."""
+        run = self.runs[side]
+        return every_epoch(rows - unpairable_rows(*self.both), run.epochs) - done_in(run)
+
+    def retries(self) -> Iterator[tuple[str, Retry]]:
+        """For each side, the retry of each of its files that could get more rows. It may be given any of those."""
+        for side, source in self._sources.items():
+            run = self.runs[side]
+            [other] = (each for name, each in self.runs.items() if name != side)
+            top_up = TopUp(self._pool_sizes, against=other.logs[0].task_id if other.logs else None)
+            pool = self.missing(side, {entry.id for entry in self._pool})
+            for part in parts_of(run, pool):
+                if part.keys & pool:
+                    changes = replace(self._changes, task_args={"chats_ahead": _chats_ahead(part)})
+                    yield side, plan_retry(part, as_it_is(run)._replace(source=source), changes, top_up)
 
 
-def _chats_ahead(source: RunSource) -> int:
+def _chats_ahead(part: Part) -> int:
     """Unless the user chose otherwise, one chat goes at a time, since a small cache forgets it as it reads the next."""
-    logged: int = source.header.eval.task_args.get("chats_ahead", CHATS_AHEAD)
+    logged: int = part.first_header.eval.task_args.get("chats_ahead", CHATS_AHEAD)
     return 0 if logged == CHATS_AHEAD else logged
 
 

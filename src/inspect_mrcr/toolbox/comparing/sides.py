@@ -13,7 +13,7 @@ from inspect_mrcr.toolbox.ledger.records import Skipped
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import answerer_of_both, may_have_replaced, share_own_address
 from inspect_mrcr.toolbox.ledger.table_reader import read_row_table
-from inspect_mrcr.toolbox.resuming.recovery import LogRecovery, recovered_runs
+from inspect_mrcr.toolbox.resuming.recovery import Recovery
 
 SIDES = ("baseline", "candidate")
 
@@ -34,7 +34,7 @@ class Side:
 
     @property
     def can_run(self) -> bool:
-        return all(run.can_be_rebuilt for run in self.runs.values())
+        return all(run.is_of_our_task for run in self.runs.values())
 
 
 def replaced_side(baseline: Side, candidate: Side) -> Side | None:
@@ -75,8 +75,8 @@ def _unread(skipped: Skipped, role: str) -> str:
 
 
 def _runs_to_top_up(logs: Logs) -> list[Run]:
-    recovery = LogRecovery(None)
-    runs = recovered_runs(logs, recovery)
+    recovery = Recovery()
+    runs = recovery.runs_in(logs)
     if recovery.doubts:
         cure = "Nothing was sent. Once no run is alive, run `mrcr resume LOGS --force`, and move damaged logs away."
         raise MrcrError(" ".join([*recovery.doubts, cure]))

@@ -18,7 +18,7 @@ def gather_runs(logs: list[Log], bystanders: Collection[str] = ()) -> tuple[list
 
     `bystanders` are logs that the user didn't ask about. A run of theirs never sets aside one that was asked about.
     """
-    declared = [Run.of(group) for group in linked(logs, _name_one_task)]
+    declared = [Run.of(group) for group in linked(logs, _are_of_one_run)]
     asked_about = [run for run in declared if any(log.location not in bystanders for log in run.logs)]
     false_starts = [run for run in declared if any(_was_started_again(run, other) for other in asked_about)]
     runs = _with_parts_joined([run for run in declared if run not in false_starts])
@@ -30,7 +30,11 @@ def loose_parts(runs: list[Run]) -> list[Run]:
     return [run for parts in linked(runs, _only_adds) if len(parts) > 1 for run in parts]
 
 
-def _name_one_task(one: Log, other: Log) -> bool:
+def _are_of_one_run(one: Log, other: Log) -> bool:
+    """They name one task, or are Inspect's shards of one run and their merged log. Shards may differ in address."""
+    are_one_set = (one.merged_into or one.location) == (other.merged_into or other.location)
+    if are_one_set and replace(one.settings, address=None) == replace(other.settings, address=None):
+        return True
     return not {one.task_id, *one.continues}.isdisjoint([other.task_id, *other.continues])
 
 

@@ -27,6 +27,7 @@ from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
 from inspect_mrcr.toolbox.ledger.records import Log, LoggedMean, Result, Skipped, Status, TopUp
 from inspect_mrcr.toolbox.ledger.samples import read_results, replaced_result, score_names
 from inspect_mrcr.toolbox.ledger.settings import settings_of
+from inspect_mrcr.trust.demands import is_our_task
 
 
 def read_logs(places: Logs) -> tuple[list[Log], list[Skipped]]:
@@ -39,6 +40,8 @@ def read_logs(places: Logs) -> tuple[list[Log], list[Skipped]]:
 
 
 def _read_or_skip(location: str) -> Log | Skipped:
+    if location.endswith(".retry"):
+        return Skipped(location, "the folder of the retry that it names is gone. Put that back, or delete this file.")
     try:
         header = read_eval_log(location, header_only=True)
         record = (header.eval.metadata or {}).get(RECORD_KEY)
@@ -93,8 +96,10 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
     joined, top_up = resume.joined, None
     if resume.top_up_pool:
         top_up = TopUp(resume.top_up_pool, resume.top_up_against, resume.top_up_created or spec.created)
+    reused = _keys(resume.asked) - _keys(resume.epochs)
+    own_results = [result for result in results if result.key not in reused]
     if top_up and not joined:
-        for result in results:
+        for result in own_results:
             result.is_top_up = True
     version = spec.packages.get(PACKAGE) or record.package_version
     return Log(
@@ -103,7 +108,7 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         eval_id=spec.eval_id,
         created=max(spec.created, joined.last_created) if joined else spec.created,
         versions=list(filter(None, [version, *(joined.package_versions if joined else [])])),
-        is_open=header.status == "started",
+        is_open=header.status == "started" and not spec.shards,
         record=record,
         typed_data=str(spec.task_args.get("data")),
         logged_settings=settings_of(header, record, address, _joins_turns(header, record, resume, summaries)),
@@ -114,12 +119,14 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         run_asked=_keys(resume.asked),
         top_up=top_up,
         results=results,
-        was_refused=_was_refused(header, resume, results),
+        was_refused=_was_refused(header, resume, own_results),
         is_batched=bool(header.plan.config.batch),
         was_stopped=(joined.last_status if joined else header.status) in ("started", "cancelled"),
         joined=joined,
         replaced=[replaced_result(sample) for sample in joined.replaced] if joined else [],
         logged_mean=_logged_mean(header),
+        error=header.error.message if header.error and not own_results else None,
+        is_of_our_task=is_our_task(spec),
     )
 
 

@@ -9,7 +9,7 @@ from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.toolbox.ledger.gathering import gather_runs, loose_parts
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import name_runs
-from inspect_mrcr.toolbox.ledger.places import Logs, listed_places, mended_copy_of, tables_and_logs
+from inspect_mrcr.toolbox.ledger.places import Logs, listed_places, tables_and_logs
 from inspect_mrcr.toolbox.ledger.records import Result, Skipped, Status, skipped_lines
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import start_of
@@ -33,7 +33,7 @@ class Ledger:
 
     @cached_property
     def notes(self) -> list[str]:
-        notes = [*self.passed_over, *(remark for run in self.runs for remark in run.remarks())]
+        notes = self.passed_over
         logged = [run for run in self.runs if run.logs]
         if loose := loose_parts(sorted(logged, key=lambda run: run.logs[0].age)):
             notes.append(
@@ -45,8 +45,7 @@ class Ledger:
     @property
     def unread(self) -> list[Skipped]:
         """The files that may hold rows of which no run knows."""
-        read = {log.location for run in self.runs for log in run.all_logs}
-        return [each for each in self.skipped if each.may_hold_results and mended_copy_of(each.location) not in read]
+        return [each for each in self.skipped if each.may_hold_results]
 
 
 def _set_aside(location: str) -> str:

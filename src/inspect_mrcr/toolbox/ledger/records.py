@@ -17,6 +17,7 @@ from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.protocols import DEEPMIND_TASK, OPENAI_TASK, PROTOCOLS, LabProtocol
 from inspect_mrcr.rules.usage import Usage
+from inspect_mrcr.toolbox.ledger.places import merged_log_of
 
 NeedleNumber = Annotated[int, Field(ge=1, le=9999)]
 
@@ -206,7 +207,7 @@ class LoggedMean(NamedTuple):
     reducer: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Log:
     location: str
     task_id: str
@@ -243,6 +244,9 @@ class Log:
     replaced: list[Result]
     """Requests whose samples a resume has replaced. They count only for the cost."""
     logged_mean: LoggedMean | None
+    error: str | None
+    """Why it stopped before any row of its own had ended, if it did."""
+    is_of_our_task: bool
 
     @cached_property
     def settings(self) -> Settings:
@@ -256,8 +260,13 @@ class Log:
 
     @property
     def is_resume(self) -> bool:
-        """Whether a resume wrote it, and it is still to be merged into the run's log."""
+        """Whether a resume wrote it, and it is still to take the place of the run's log."""
         return bool(self.continues) and not self.joined
+
+    @property
+    def merged_into(self) -> str | None:
+        """If it is one of Inspect's shards, where the merged log goes."""
+        return merged_log_of(self.location)
 
     @property
     def was_killed(self) -> bool:
@@ -271,7 +280,7 @@ class Log:
 
     @property
     def is_of_users_task(self) -> bool:
-        """It ran `mrcr_samples` in a task of their own, which can't be rebuilt."""
+        """It ran `mrcr_samples` in a task of their own."""
         return self.record.task_version is not None
 
 

@@ -1,7 +1,6 @@
 """A run is an Inspect task id, with the logs that continue or regrade it."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,6 +10,7 @@ from inspect_mrcr.options.selection import Selection, selection_for
 from inspect_mrcr.rules.answerers import Answerer, is_another_model
 from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
 from inspect_mrcr.toolbox.ledger.counting import counted_results, with_marks_reviewed
+from inspect_mrcr.toolbox.ledger.places import folder_of
 from inspect_mrcr.toolbox.ledger.records import LACKING, Log, Result, SavedTable, Settings, Status, TopUp
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -182,8 +182,12 @@ class Run:
         return max((datetime.fromisoformat(time) for time in times if time), default=_NEVER)
 
     @property
-    def can_be_rebuilt(self) -> bool:
-        return bool(self.logs) and not self.settings.is_imported and not self.logs[-1].is_of_users_task
+    def is_of_our_task(self) -> bool:
+        return bool(self.logs) and not self.settings.is_imported and self.logs[0].is_of_our_task
+
+    @property
+    def folders(self) -> list[str]:
+        return list(dict.fromkeys(folder_of(log.location) for log in self.all_logs))
 
     @property
     def is_import_of_every_row(self) -> bool:
@@ -276,11 +280,6 @@ class Run:
             if not any(selection.covers(bin_of_id(row), length) for selection in self.selections)
         }
 
-    def remarks(self) -> Iterator[str]:
-        results = self.results.values()
-        for location in sorted({result.log for result in results if result.status is Status.UNGRADED}):
-            yield f"{location} has replies with no grade, as after --no-score. `mrcr resume` grades them for nothing."
-
 
 def _latest_with_address(logs: list[Log]) -> Log:
     return next((log for log in reversed(logs) if log.shows_address), logs[-1])
@@ -300,5 +299,5 @@ def _selections(logs: list[Log]) -> list[Selection]:
     for log in logs:
         if log.continues:
             selections = [old for old in selections if not any(map(old.shares_a_bin_with, log.selections))]
-        selections += log.selections
+        selections += [selection for selection in log.selections if selection not in selections]
     return selections

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
-from inspect_ai.model import ModelCall, ModelOutput
+from inspect_ai.model import ModelOutput
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.rules.bins import Key
-from inspect_mrcr.scoring.errors import Rejection
-from inspect_mrcr.scoring.faults import BROKEN_OFF, DOUBTFUL_OVERFLOW, Fault
-from inspect_mrcr.scoring.responses import CLEARLY_LONGER, read_rejection, read_reply
+from inspect_mrcr.scoring.faults import DOUBTFUL_OVERFLOW, Fault
+from inspect_mrcr.scoring.responses import CLEARLY_LONGER
+from inspect_mrcr.scoring.saved import Saved, read_saved
 from inspect_mrcr.toolbox.replies.reply_files import FoundReply
-from inspect_mrcr.toolbox.replies.responses import Saved, converter_of
 
 
 @dataclass(frozen=True)
@@ -58,16 +57,10 @@ async def _imported(reply: FoundReply) -> Imported:
 
 
 async def classified(saved: Saved, where: str) -> ModelOutput | Fault:
-    if isinstance(saved, Rejection):
-        received = read_rejection(saved, "imported")
-    elif convert := converter_of(saved):
-        try:
-            output = await convert(saved)
-        except (ValueError, TypeError, AttributeError, KeyError, AssertionError) as error:
-            raise MrcrError(
-                f"{where} is not a complete response ({type(error).__name__}). Name its text with --reply-column."
-            ) from error
-        received = read_reply(output, ModelCall(request={}, response=saved))
-    else:  # it is empty, since `read_replies` refuses any other
-        return Fault(BROKEN_OFF, "nothing")
+    try:
+        received = await read_saved(saved)
+    except (ValueError, TypeError, AttributeError, KeyError, AssertionError) as error:
+        raise MrcrError(
+            f"{where} is not a complete response ({type(error).__name__}). Name its text with --reply-column."
+        ) from error
     return received.ending if isinstance(received.ending, Fault) else received.output

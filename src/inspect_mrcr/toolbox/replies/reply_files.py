@@ -18,6 +18,7 @@ from inspect_mrcr.options.values import MAX_EPOCHS
 from inspect_mrcr.scoring.errors import Rejection
 from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.scoring.responses import ending_of, reply_text
+from inspect_mrcr.scoring.saved import Saved, as_chat_completion, is_response
 from inspect_mrcr.toolbox.replies.columns import (
     ABSENT,
     USUAL,
@@ -30,7 +31,6 @@ from inspect_mrcr.toolbox.replies.columns import (
     value_at,
 )
 from inspect_mrcr.toolbox.replies.formats import Format, format_of
-from inspect_mrcr.toolbox.replies.responses import Saved, as_chat_completion, is_response
 
 # What a spreadsheet or a data frame writes for a missing value.
 _MISSING = re.compile(r"\s*|#[A-Z/0]+[!?]?|NaN|nan|NA|N/A|None|null|NULL")

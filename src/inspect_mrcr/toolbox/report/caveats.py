@@ -22,6 +22,7 @@ _CAUSES_AND_CURES: dict[str, tuple[str, str]] = {
         "Raise its window, and run `mrcr resume LOGS --overflow`.",
     ),
     Status.FAILED: ("Rows failed or have not run yet for {lines}", _RESUME),
+    Status.UNGRADED: ("Replies have no grade of ours yet for {lines}", "`mrcr resume LOGS` grades them for nothing."),
     Status.NOT_OWN: ("Inspect's cache or another model answered in place of {lines}", _RESUME),
     Status.INVALIDATED: ("Results were invalidated for {lines}", _RESUME),
     Status.EXCLUDED: ("Rows were excluded from the log of {lines}", "They stay out."),

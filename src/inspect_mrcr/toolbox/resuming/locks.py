@@ -1,55 +1,36 @@
 """Locks on folders of logs, so that two commands never buy the same rows."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import Timeout
 
 from inspect_mrcr._util.console import notify
-from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.files import if_it_was_killed, lock_at
-from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of
-from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.resuming.own_files import home_of
+from inspect_mrcr._util.files import if_it_was_killed, lock_at, writing_errors
+from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of, retry_folder_of
 
-
-@dataclass(frozen=True)
-class Locks:
-    failed: dict[Path, OSError]
-    """The folders that can't be written, which matters only if their run needs rows."""
-
-    def is_writable(self, run: Run) -> bool:
-        return Path(home_of(run)).resolve() not in self.failed
-
-    def check_writable(self, run: Run) -> None:
-        folder = Path(home_of(run)).resolve()
-        if error := self.failed.get(folder):
-            raise MrcrError(
-                f"{run.name} needs more rows, but {folder} can't be written: {error.strerror or error}. "
-                "Copy the logs to a folder that can be written."
-            )
+_LOCK = ".mrcr-resume.lock"
 
 
 @contextmanager
-def locked(logs: Logs) -> Iterator[Locks]:
+def locked(logs: Logs) -> Iterator[None]:
     """Locks are taken in one order, so that two commands can't wait for each other. A bucket has no locks."""
-    folders = {folder_of(location) for location in find_logs(logs)}
-    failed = {}
+    folders = {folder_of(location) for location in find_logs(logs) if not retry_folder_of(location)}
     with ExitStack() as stack:
         for folder in sorted({Path(folder).resolve() for folder in folders if "://" not in folder}):
-            try:
-                stack.enter_context(_lock_of(folder))
-            except OSError as error:
-                failed[folder] = error
-        yield Locks(failed)
+            with suppress(OSError):
+                lock = lock_at(folder / _LOCK)
+                try:
+                    stack.enter_context(lock.acquire(timeout=0))
+                except Timeout:
+                    notify(f"Waiting for another `mrcr resume` in {folder}.{if_it_was_killed(lock)}")
+                    stack.enter_context(lock.acquire())
+        yield
 
 
-def _lock_of(folder: Path) -> AbstractContextManager[object]:
-    lock = lock_at(folder / ".mrcr-resume.lock")
-    try:
-        return lock.acquire(timeout=0)
-    except Timeout:
-        notify(f"Waiting for another `mrcr resume` in {folder}.{if_it_was_killed(lock)}")
-        return lock.acquire()
+def refuse_if_not_locked(folder: str) -> None:
+    """A folder that can't be written matters only if its run needs rows."""
+    if "://" not in folder:
+        with writing_errors(Path(folder, _LOCK), "Copy the logs to a folder that can be written."):
+            Path(folder, _LOCK).open("ab").close()

@@ -1,93 +1,112 @@
-"""Which of a run's logs are joined into which file."""
+"""Which file keeps each of a run's rows. There is one, unless the run is in shards or was split by length."""
 
-from dataclasses import dataclass, replace
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
 from functools import cached_property
 
-from inspect_mrcr.log_schema import RunRecord, by_row
-from inspect_mrcr.options.selection import Selection
-from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
-from inspect_mrcr.toolbox.ledger.gathering import linked
-from inspect_mrcr.toolbox.ledger.records import Log, Result, Status
+from inspect_ai.log import EvalLog, read_eval_log
+
+from inspect_mrcr._util.grouping import grouped
+from inspect_mrcr.rules.bins import Key, bin_of_id
+from inspect_mrcr.toolbox.ledger.places import find_logs, folder_of
+from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.resuming.own_files import may_be_deleted, own_logs, starts_of
 
 
 @dataclass(frozen=True)
 class Part:
-    """The bins of a run that go into one log. Unless it is a split sweep, they are all of them."""
-
     run: Run
-    bins: set[Bin]
     base: Log
-    """The log that the others are merged into."""
-    replaces: list[Log]
-    """All the logs that are merged, including the base."""
-
-    @cached_property
-    def results(self) -> dict[Key, Result]:
-        return {key: self.run.results[key] for key in sorted(self.run.asked) if bin_of_id(key[0]) in self.bins}
-
-    @cached_property
-    def requests(self) -> list[Result]:
-        """All that were sent, even those that failed or were replaced."""
-        return [result for result in self.run.requests if result.bin in self.bins]
+    """The file that keeps it."""
+    keys: set[Key]
 
     @property
-    def rows(self) -> list[str]:
-        return list(by_row(self.results))
-
-    @cached_property
-    def latest(self) -> Log:
-        """The log that says how the rows were last sent."""
-        return max((log for log in self.replaces if not log.was_refused), key=lambda log: log.age, default=self.base)
+    def home(self) -> str:
+        return folder_of(self.base.location)
 
     @property
-    def has_grown(self) -> bool:
-        return self.results.keys() != self.base.to_send
+    def rows(self) -> set[str]:
+        return {row for row, _ in self.keys}
 
     @cached_property
-    def selections(self) -> list[Selection]:
-        if self.bins >= self.run.selected_bins:
-            return self.run.selections
-        own = [replace(each, bins=tuple(filter(each.has, sorted(self.bins)))) for each in self.run.selections]
-        return [selection for selection in own if selection.bins]
+    def own(self) -> Run:
+        """What its own logs say, since each shard may have had a server of its own."""
+        retries = [log for log in self.run.logs if log.is_resume and log.to_send & self.keys]
+        return Run.of([log for log in self.run.logs if log.task_id == self.base.task_id or log in retries])
 
     @cached_property
-    def record(self) -> RunRecord:
-        if not self.has_grown:
-            return self.base.record
-        lengths = self.run.unsent_lengths
-        changes = {
-            "selection": self.selections[-1].as_json(),
-            "too_long": sorted(row for row in self.run.rows_with(Status.TOO_LONG) if bin_of_id(row) in self.bins),
-            "out_of_range": {row: lengths[row] for row in sorted(self.run.out_of_range) if bin_of_id(row) in self.bins},
-        }
-        return self.latest.record.model_copy(update=changes)
+    def first_header(self) -> EvalLog:
+        """It names the task, the solver and the scorers."""
+        return header_as_last_sent(self.base)
+
+    @cached_property
+    def last_header(self) -> EvalLog:
+        """It has the model's settings, which a resume that was killed may have changed."""
+        return header_as_last_sent(self.own.logs[-1])
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether its file was never closed, or another log has something of it that the file lacks."""
+        others = [log for log in spare_logs(self.run) if not is_superseded(log, self.run)]
+        return self.base.is_open or any((log.to_send | log.run_asked) & self.keys for log in others)
 
 
-def parts_to_join(run: Run) -> list[Part]:
-    """A part that is one log already is left out."""
-    logs, starts = own_logs(run), starts_of(run)
-    groups = linked(starts, lambda one, other: one.task_id == other.task_id or bool(_bins(one) & _bins(other)))
-    resumes = [log for log in logs if log not in starts and may_be_deleted(log, beside=starts)]
-    parts = []
-    for group in groups:
-        bins = set().union(*map(_bins, group))
-        if group is groups[-1]:  # it gets the bins that a resume has added
-            bins |= set(run.in_source).difference(*map(_bins, starts))
-        base = _latest_try(group)
-        others = [log for log in group if log is not base and may_be_deleted(log, beside=[base])]
-        added = [log for log in resumes if _bins(log) & bins]
-        if added or any(log.task_id == base.task_id for log in others):
-            parts.append(Part(run, bins, base, replaces=[base, *others, *added]))
-    return parts
+def parts_of(run: Run, more: Collection[Key] = ()) -> list[Part]:
+    """A new row goes to the last file that has its bin, or else to the last file."""
+    bases = _bases(run)
+    by_row = {row: place for place, base in enumerate(bases) for row, _ in base.to_send}
+    by_bin = {bin_of_id(row): place for row, place in by_row.items()}
+    keys: dict[int, set[Key]] = defaultdict(set)
+    for row, epoch in {*run.asked, *more}:
+        keys[by_row.get(row, by_bin.get(bin_of_id(row), len(bases) - 1))].add((row, epoch))
+    return [Part(run, bases[place], keys[place]) for place in sorted(keys)]
 
 
-def _bins(log: Log) -> set[Bin]:
-    return {bin_of_id(row) for row, _ in log.to_send}
+def header_as_last_sent(log: Log) -> EvalLog:
+    header = read_eval_log(log.location, header_only=True)
+    if log.joined:
+        header.eval.task_args, header.eval.model_args = log.joined.task_args, log.joined.model_args
+        header.eval.config = header.eval.config.model_copy(update=log.joined.limits)
+    return header
 
 
-def _latest_try(logs: list[Log]) -> Log:
-    """The latest retry of the first log's task, as Inspect wrote it, and not a recovered or graded copy."""
-    eval_id = next(log.eval_id for log in reversed(logs) if log.task_id == logs[0].task_id)
-    return min((log for log in logs if log.eval_id == eval_id), key=lambda log: len(log.location))
+def _bases(run: Run) -> list[Log]:
+    """The latest try of each task that a user started. If they are lost, the first resume takes their place."""
+    originals = _originals(run)
+    starts = [log for log in originals if not log.is_resume] or originals[:1]
+    starts = [log for log in starts if log.merged_into] or starts  # shards are merged again by Inspect
+    return [tries[-1] for tries in grouped(starts, lambda log: log.task_id)]
+
+
+def _originals(run: Run) -> list[Log]:
+    """The files that Inspect wrote. A copy has another name or a deeper folder."""
+    copies = grouped(run.all_logs, lambda log: log.eval_id)
+    return [min(each, key=lambda log: (not _is_named_by_inspect(log), len(log.location))) for each in copies]
+
+
+def spare_logs(run: Run) -> list[Log]:
+    """The logs that may be deleted once the run's own files have all that they hold. A user's copy is never one."""
+    bases = _bases(run)
+    noted, folders = find_logs([base.location for base in bases]), {folder_of(base.location) for base in bases}
+    stems = {_stem(log) for log in _originals(run) if _is_named_by_inspect(log) or log in bases}
+    beside = [log for log in run.all_logs if _stem(log) in stems and folder_of(log.location) in folders]
+    logs = [log for log in run.all_logs if (log in beside or log.location in noted) and log not in bases]
+    return [log for log in logs if log.is_resume or any(log.task_id == base.task_id for base in bases)]
+
+
+def is_superseded(log: Log, run: Run) -> bool:
+    bases = _bases(run)
+    requests = {(result.key, result.request) for base in bases for result in (*base.results, *base.replaced)}
+    continued = {task_id for base in bases if base.joined for task_id in (base.task_id, *base.continues)}
+    return log.task_id in continued and all((result.key, result.request) in requests for result in log.results)
+
+
+def _stem(log: Log) -> str:
+    """What a file has in common with the copies that were made to recover it."""
+    return re.sub("(?:-recovered|-graded|-mended)+$", "", log.location.rpartition(".")[0])
+
+
+def _is_named_by_inspect(log: Log) -> bool:
+    return log.task_id in log.location.rpartition("/")[2]

@@ -1,15 +1,15 @@
-"""Finds results that were paid for and can't be read yet: after a kill, in a damaged log, or with no grade."""
+"""Finds results that were paid for and can't be read yet: in a damaged log, after a kill, or with no grade."""
 
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from inspect_ai import score
-from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai.log import RecoveryNotAvailable, read_eval_log, recover_eval_log, write_eval_log
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.files import replacing
+from inspect_mrcr._util.files import replacing, replacing_anywhere
 from inspect_mrcr._util.log_archive import mend_archive
 from inspect_mrcr.batches.record import FOLDER, read_records
 from inspect_mrcr.outcome_scorer import mrcr_outcome
@@ -17,138 +17,129 @@ from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import runs_called
-from inspect_mrcr.toolbox.ledger.places import (
-    Logs,
-    find_logs,
-    folder_of,
-    listed_places,
-    mended_copy_of,
-    tables_and_logs,
-)
-from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
+from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of, retry_folder_of, tables_and_logs
+from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.resuming.joined_log import recover_killed
-from inspect_mrcr.toolbox.resuming.own_files import GRADED, folders_of, home_of
 from inspect_mrcr.trust.own_runs import is_running
 
 
-class LogRecovery:
-    """Writes those results to new logs, beside the old ones or else in `scratch`."""
+@dataclass
+class Recovery:
+    scratch: Path | None = None
+    """For a dry run, which writes only there."""
+    force: bool = False
+    """A run that was never closed is taken to be dead, unless it is seen to be alive."""
+    doubts: list[str] = field(default_factory=list)
+    """Why rows that seem to have no result may have been paid for."""
 
-    def __init__(self, scratch: Path | None, force: bool = False) -> None:
-        """With `force`, a run that was never closed is taken to be dead, unless it is seen to be alive."""
-        self._scratch = scratch
-        self._force = force
-        self.written: list[str] = []
-        self.doubts: list[str] = []
-        """Why rows that seem to have no result may have been paid for."""
+    def runs_in(self, logs: Logs, name: str | None = None) -> list[Run]:
+        if tables := tables_and_logs(logs).tables:
+            raise MrcrError(f"{tables[0]} is a saved table, which can't be given more rows. Give the logs of its run.")
+        given = find_logs(logs)
+        # Without the logs beside a file, the rows of an earlier retry would be bought again.
+        folders = {folder_of(location) for location in given if not retry_folder_of(location)}
+        beside = sorted(set(find_logs(sorted(folders), recursive=False)) - set(given))
+        for skipped in read_logs([*given, *beside])[1]:
+            if skipped.may_hold_results:
+                (given if skipped.location in given else beside).extend(self._mend(skipped))
 
-    def mend(self, skipped: Skipped) -> str | None:
-        """Returns the readable copy of a log that has lost its end, if one can be made."""
+        runs = _read(given or logs, beside, name, is_first=True)
+        if recovered := [location for run in runs for log in _killed(run) for location in self._recover(log, run)]:
+            runs = _read(given := given + recovered, beside, name)
+        results = [result for run in runs for result in run.results.values()]
+        if not self.scratch and (ungraded := {result.log for result in results if result.status is Status.UNGRADED}):
+            for location in sorted(ungraded):
+                _grade(location)
+            runs = _read(given, beside, name)
+        self.doubts += [run.gap for run in runs if run.gap]
+        self.doubts += filter(None, map(_unrecorded_batches, runs))
+        return runs
+
+    def _mend(self, skipped: Skipped) -> list[str]:
+        """Puts what can be read of a log in its place, or returns a dry run's copy of that."""
         damaged = Path(skipped.location)
-        mended = (self._scratch or damaged.parent) / mended_copy_of(damaged.name)
-        if damaged.is_file() and damaged.suffix == ".eval" and skipped.is_damaged and not mended.exists():
-            with replacing(mended) as scratch:
-                mend_archive(damaged, scratch)
-        logs = read_logs(mended)[0] if mended.exists() else []
-        if not logs:
-            with suppress(OSError):
-                mended.unlink()
-            self.doubts.append(f"{skipped.location} may hold results, but {skipped.reason}")
-            return None
-        if logs[0].is_open:
-            self.doubts.append(f"{damaged} is cut off. Its complete rows were recovered, but it may have held more.")
-        notify(f"{damaged} is damaged, so what it holds was copied to {mended.name}.")
-        self.written.append(logs[0].location)  # as the ledger spells it, which on Windows is not as `Path` does
-        return logs[0].location
+        doubt = f"{skipped.location} may hold results, but {skipped.reason}"
+        if not (skipped.is_damaged and damaged.suffix == ".eval" and damaged.is_file()):
+            self.doubts.append(doubt)
+            return []
+        mended = (self.scratch or damaged.parent) / f".{damaged.stem}.mending.eval"
+        mend_archive(damaged, mended)
+        logs = read_logs(mended)[0]
+        if not logs or logs[0].is_open:
+            self.doubts.append(f"{damaged} is cut off, and may have held more than can be read." if logs else doubt)
+        if logs and self.scratch:
+            return [logs[0].location]
+        if logs and (self.force or not logs[0].is_open):
+            with replacing(damaged) as scratch:
+                mended.rename(scratch)
+                damaged.replace(f"{damaged}.damaged")
+            notify(f"{damaged} was damaged. It has been mended, and the old file is kept as {damaged.name}.damaged.")
+        mended.unlink(missing_ok=True)
+        return []
 
-    def recover(self, run: Run) -> None:
-        """A killed run's last rows are only in Inspect's live buffer."""
-        closed = {log.eval_id for log in run.logs if not log.is_open}
-        for log in run.logs:
-            if log.is_open and log.eval_id not in closed and log.location not in self.written:
-                self._recover(log, run)
-
-    def _recover(self, log: Log, run: Run) -> None:
+    def _recover(self, log: Log, run: Run) -> list[str]:
+        """A killed run's last rows are only in Inspect's live buffer. This writes a log that has them too."""
         still_going = MrcrError(f"The run that writes {log.location} is still going. Wait for it, or stop it.")
-        is_alive = is_running(log.eval_id)
+        is_alive = is_running(Path(retry_folder_of(log.location) or log.eval_id).name)
         if is_alive:
             raise still_going
-        if is_alive is None and not (self._force or _was_taken_over(log, run)):
+        # Whoever retried it has already decided that it was dead.
+        later = [other for other in run.all_logs if other.age > log.age and other.eval_id != log.eval_id]
+        if is_alive is None and not (
+            self.force or any(log.task_id in (each.task_id, *each.continues) for each in later)
+        ):
             self.doubts.append(f"{log.location} was never closed, and its run may still be going on another machine.")
-            return
-        output = str(self._scratch / f"recovered-{Path(log.location).name}") if self._scratch else None
+            return []
+        output = str(self.scratch / f"recovered-{Path(log.location).name}") if self.scratch else None
         try:
-            self.written += find_logs(recover_killed(log.location, output, still_going))
+            copy = recover_eval_log(
+                log.location, output, cleanup=not output, allow_no_buffer=True, untrusted_metrics="warn"
+            )
+        except RecoveryNotAvailable as error:
+            if "still running" in str(error):
+                raise still_going from error
         except ValueError:  # Inspect reads every log in the folder first
             self.doubts.append(f"The last rows of {log.location} can't be recovered beside a damaged log. Move that.")
-
-    def grade(self, run: Run) -> None:
-        if self._scratch:  # a dry run counts ungraded replies as paid for, and needs no grades
-            return
-        scorers = [mrcr_scorer(), mrcr_outcome()]
-        for location in sorted({result.log for result in run.results.values() if result.status is Status.UNGRADED}):
-            notify(f"Grading the replies in {location}.")
-            stem, _, suffix = location.rpartition(".")
-            log = read_eval_log(location)
-            roles, log.eval.model_roles = log.eval.model_roles, None  # Inspect would start each role's model
-            graded = score(log, scorers, action="append", model="mrcr/oracle", copy=False)
-            graded.eval.model_roles = roles
-            copy = f"{stem}{GRADED}.{suffix}"
-            write_eval_log(graded, copy)
-            self.written.append(copy)
+        else:
+            return find_logs(copy.location)
+        return []
 
 
-def recovered_runs(logs: Logs, recovery: LogRecovery, name: str | None = None) -> list[Run]:
-    if tables := tables_and_logs(logs).tables:
-        raise MrcrError(f"{tables[0]} is a saved table, which can't be given more rows. Give the logs of its run.")
-    given = find_logs(logs)
-    # Without the logs beside a file, the rows of an earlier resume would be bought again.
-    beside = find_logs(sorted({folder_of(location) for location in given}), recursive=False)
-    bystanders = sorted(set(beside) - set(given))
-
-    def read() -> tuple[list[Run], Ledger]:
-        ledger = read_ledger([*listed_places(logs), *recovery.written], bystanders)
-        runs = [run for run in ledger.runs if any(log.location in given for log in run.all_logs)]
-        if not runs:
-            raise MrcrError("\n".join([*ledger.notes, "None of those is an MRCR log. Give the --log-dir of a run."]))
-        return runs_called(name, runs, "--line") if name else runs, ledger
-
-    for skipped in read_logs([*given, *bystanders])[1]:
-        if skipped.may_hold_results and (mended := recovery.mend(skipped)) and skipped.location in given:
-            given.append(mended)
-    runs, ledger = read()
-    harmless = [skipped for skipped in ledger.skipped if not skipped.may_hold_results]
-    notify(*replace(ledger, skipped=harmless).passed_over)
-    for step in (recovery.recover, recovery.grade):
-        written = len(recovery.written)
-        for run in runs:
-            step(run)
-        if len(recovery.written) > written:
-            runs, _ = read()
-    recovery.doubts += [run.gap for run in runs if run.gap]
-    recovery.doubts += [_unrecorded_batch(run) for run in runs if _may_have_unrecorded_batch(run)]
-    return runs
+def _read(given: Logs, beside: list[str], name: str | None, is_first: bool = False) -> list[Run]:
+    ledger = read_ledger(given, beside)
+    runs = [run for run in ledger.runs if any(log.location not in beside for log in run.all_logs)]
+    if not runs:
+        raise MrcrError("\n".join([*ledger.notes, "None of those is an MRCR log. Give the --log-dir of a run."]))
+    if is_first:
+        notify(*replace(ledger, skipped=[each for each in ledger.skipped if not each.may_hold_results]).passed_over)
+    return runs_called(name, runs, "--line") if name else runs
 
 
-def _may_have_unrecorded_batch(run: Run) -> bool:
-    if not (run.lacking and run.can_be_rebuilt and provider_facts(run.settings.model).has_batches):
-        return False
+def _killed(run: Run) -> list[Log]:
+    closed = {log.eval_id for log in run.logs if not log.is_open}
+    return [log for log in run.logs if log.is_open and log.eval_id not in closed]
+
+
+def _grade(location: str) -> None:
+    notify(f"Grading the replies in {location}.")
+    log = read_eval_log(location)
+    roles, log.eval.model_roles = log.eval.model_roles, None  # Inspect would start each role's model
+    action: Any = "append" if any(sample.scores for sample in log.samples or []) else "overwrite"
+    graded = score(log, [mrcr_scorer(), mrcr_outcome()], action=action, model="mrcr/oracle", copy=False)
+    graded.eval.model_roles = roles
+    with replacing_anywhere(location) as scratch:
+        write_eval_log(graded, scratch, format="json" if location.endswith(".json") else "eval")
+
+
+def _unrecorded_batches(run: Run) -> str | None:
     latest = [log for log in run.logs if log.eval_id == run.logs[-1].eval_id]  # a killed log has a recovered copy
-    if not any(log.is_batched and log.was_stopped for log in latest):
-        return False
-    return not read_records(folders_of(run), run.task_ids)
-
-
-def _unrecorded_batch(run: Run) -> str:
+    was_stopped = any(log.is_batched and log.was_stopped for log in latest)
+    if not (was_stopped and run.lacking and provider_facts(run.settings.model).has_batches):
+        return None
+    if read_records(run.folders, run.task_ids):
+        return None
     return (
-        f"{run.name} was stopped while it sent batches, and no record of them is in {home_of(run)}/{FOLDER}. Put "
+        f"{run.name} was stopped while it sent batches, and no record of them is in {run.folders[0]}/{FOLDER}. Put "
         "that folder back if you have it. Otherwise cancel any batch that is running, in the provider's console."
     )
-
-
-def _was_taken_over(log: Log, run: Run) -> bool:
-    """Whoever retried or resumed it has already decided that it was dead."""
-    later = [other for other in run.logs if other.age > log.age and other.eval_id != log.eval_id]
-    return any(log.task_id in (other.task_id, *other.continues) for other in later)

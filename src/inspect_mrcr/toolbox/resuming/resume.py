@@ -1,8 +1,8 @@
-"""`mrcr resume`: run just the rows that a run still lacks, and add them to its log."""
+"""`mrcr resume`: decide which rows a run still lacks, check that it is safe to send them, and have Inspect retry."""
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +11,23 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.options.values import MAX_EPOCHS, Typed, parse_whole
 from inspect_mrcr.providers.price_book import Prices, read_prices
 from inspect_mrcr.providers.table import provider_facts
+from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.toolbox.analysis.losses import mixture_of
 from inspect_mrcr.toolbox.ledger.places import Logs
+from inspect_mrcr.toolbox.ledger.records import Log, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import may_have_replaced
 from inspect_mrcr.toolbox.planning.pilot import forecast_for_more
 from inspect_mrcr.toolbox.report.wording import mixture_words
-from inspect_mrcr.toolbox.resuming.arguments import Changes
-from inspect_mrcr.toolbox.resuming.joining import join_logs
-from inspect_mrcr.toolbox.resuming.locks import Locks, locked
-from inspect_mrcr.toolbox.resuming.rebuild import Rerun, rebuild
-from inspect_mrcr.toolbox.resuming.recovery import LogRecovery, recovered_runs
-from inspect_mrcr.toolbox.resuming.sending import Sent, send
+from inspect_mrcr.toolbox.resuming.changes import WIDENING, Changes
+from inspect_mrcr.toolbox.resuming.locks import locked
+from inspect_mrcr.toolbox.resuming.one_log import keep, tidied
+from inspect_mrcr.toolbox.resuming.parts import parts_of
+from inspect_mrcr.toolbox.resuming.plan import Retry, done_in, plan_retry
+from inspect_mrcr.toolbox.resuming.recovery import Recovery
+from inspect_mrcr.toolbox.resuming.retry import refusal_of, run_retries
+from inspect_mrcr.toolbox.resuming.widening import as_it_is, widened
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,21 @@ class ResumedRun:
     most_cost: float | None = None
 
 
+@dataclass
+class _Plan:
+    run: Run
+    missing: set[Key]
+    retries: list[Retry] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    log: str | None = None
+
+
 def resume_runs(
     logs: Logs,
     *,
     model_args: Mapping[str, Any] | None = None,
     model_base_url: str | None = None,
+    extra_headers: Mapping[str, str] | None = None,
     max_connections: int | None = None,
     max_retries: int | None = None,
     batch: bool | int | None = None,
@@ -71,6 +85,7 @@ def resume_runs(
     changes = Changes(
         model_args=dict(model_args or {}),
         model_base_url=model_base_url,
+        extra_headers=extra_headers,
         config={name: value for name, value in sending.items() if value is not None},
         task_args=dict(task_args or {}),
         epochs=None if epochs is None else parse_whole("epochs", epochs, 1, MAX_EPOCHS),
@@ -81,103 +96,137 @@ def resume_runs(
         is_dry_run=dry_run,
         prices=read_prices(prices, model_cost_config),
     )
-    with locked([] if dry_run else logs) as locks, tempfile.TemporaryDirectory() as scratch:
-        recovery = LogRecovery(Path(scratch) if dry_run else None, force)
-        runs = recovered_runs(logs, recovery, line)
+    with locked([] if dry_run else logs), tempfile.TemporaryDirectory() as scratch:
+        recovery = Recovery(Path(scratch) if dry_run else None, force)
+        runs = recovery.runs_in(logs, line)
         notify(*(f"{run.name} was imported, so it is left alone." for run in runs if run.settings.is_imported))
-        # Every run is rebuilt before any is sent, so that a refusal costs nothing.
-        reruns = [rebuild(run, changes) for run in runs if not run.settings.is_imported]
-        reruns = [_unless_replaced(rerun, runs) for rerun in reruns]
-        resumed = [_announce(rerun, changes) for rerun in reruns]
-        _refuse_one_address_for_two_servers(reruns, model_base_url)
-        recovery.doubts += [_left_in_batches(rerun) for rerun in reruns if rerun.in_batches and not rerun.is_batched]
-        notify(*recovery.doubts)
-        to_send = [rerun for rerun in reruns if rerun.task]
-        if dry_run:
-            return resumed
-        if recovery.doubts and not force:
-            if not to_send:  # nothing is joined either, since that deletes logs
-                return resumed
+        # Every run is planned before any is sent, so that a refusal costs nothing.
+        plans = [_plan(run, runs, changes) for run in runs if not run.settings.is_imported]
+        announced = [_announce(plan, changes) for plan in plans]
+        to_send = [retry for plan in plans for retry in plan.retries if retry.missing]
+        _refuse_one_address_for_two_servers(to_send, model_base_url)
+        doubts = recovery.doubts + [_left_in_batches(each) for each in to_send if each.in_batches - _to_collect(each)]
+        notify(*doubts)
+        if dry_run or (doubts and not force and not to_send):
+            return announced
+        if doubts and not force:
             raise MrcrError("Nothing was sent, since the rows above may be paid for twice. To send them, add --force.")
-        for rerun in to_send:
-            locks.check_writable(rerun.run)
-        return _finish(reruns, resumed, locks)
+        _finish(plans)
+    return [replace(each, lacking=len(plan.missing), log=plan.log) for each, plan in zip(announced, plans, strict=True)]
 
 
-def _finish(reruns: list[Rerun], announced: list[ResumedRun], locks: Locks) -> list[ResumedRun]:
-    """Sends each run's rows. A run that fails doesn't stop the others, and a dead server is waited for only once."""
-    resumed, errors = list(announced), []
-    outages: dict[tuple[str, str | None], Fault | None] = {}
-    for place, rerun in enumerate(reruns):
-        server = rerun.run.settings.model, rerun.run.settings.address
-        sent = Sent([])
-        if rerun.task:
-            rerun.watch.outage = outages.get(server)
-            [sent] = send([rerun])
-            outages[server] = sent.outage
-        whole = rerun.run.with_logs(sent.logs)
-        if sent.refusal:
-            errors.append(sent.refusal)
-        elif sent.logs:
-            resumed[place] = replace(resumed[place], lacking=len(rerun.missing & Run.of(sent.logs).lacking))
-            if shares := mixture_of(whole, "official"):
-                notify(mixture_words(whole, shares))
-        try:
-            whole = join_logs(whole, locks)
-        except MrcrError as error:
-            errors.append(error.message)
-        if whole is not rerun.run:
-            resumed[place] = replace(resumed[place], log=whole.logs[-1].location)
-        if sent.was_interrupted:
-            break
-    if errors:
-        raise MrcrError("\n".join(errors))
-    return resumed
+def _plan(run: Run, runs: list[Run], changes: Changes) -> _Plan:
+    wanted, done = as_it_is(run, changes.epochs), done_in(run, changes.overflow)
+    must_draw = changes.task_args_among(*WIDENING) or run.has_unknown_rows
+    has_rows_to_send = must_draw or wanted.keys - done
+    if not (has_rows_to_send or any(part.is_scattered for part in parts_of(run))):
+        return _Plan(run, missing=set())
+    try:
+        if run.is_of_our_task:
+            wanted = widened(run, changes)
+        elif changes.task_args:
+            raise MrcrError(f"-T is for our tasks, and {run.name} is of your own. Use --line for other runs.")
+        plan = _Plan(run, missing=wanted.keys - done)
+        if plan.missing and (other := _successor_at_its_address(run, runs)):
+            cure = "Serve its own model there, and name it with --line."
+            plan.remarks = [
+                f"It lacks {len(plan.missing):,} rows, but {other.name} has run at its address since. {cure}"
+            ]
+            return plan
+        parts = [part for part in parts_of(run, wanted.keys) if part.keys - done or part.is_scattered]
+        plan.retries = [plan_retry(part, wanted, changes) for part in parts]
+        return plan
+    except MrcrError as error:
+        if has_rows_to_send:
+            raise
+        return _Plan(run, missing=set(), remarks=[f"It is complete, but stays in several logs. {error.message}"])
 
 
-def _unless_replaced(rerun: Rerun, runs: list[Run]) -> Rerun:
-    """Leaves a run unsent if another has used its address since, as the server may now hold that model."""
-    run = rerun.run
-    if not (rerun.missing and (run.settings.address or provider_facts(run.settings.model).is_self_hosted)):
-        return rerun
-    for other in runs:
-        if other.settings.label == run.settings.label and other.settings.measurement != run.settings.measurement:
-            continue  # another needle count of the same sweep
-        if other.last_ran > run.last_ran and may_have_replaced(other, run):
-            fact = (
-                f"It lacks {len(rerun.missing):,} rows, but {other.name} has run at its address since. "
-                "Serve its own model there, and name it with --line."
-            )
-            return Rerun(run, rerun.missing, facts=[fact])
-    return rerun
+def _successor_at_its_address(run: Run, runs: list[Run]) -> Run | None:
+    """A later run whose model the server may now hold. Another needle count of the same sweep is none."""
+    own = run.settings
+    if not (own.address or provider_facts(own.model).is_self_hosted):
+        return None
+    others = [each for each in runs if each.settings.label != own.label or each.settings.measurement == own.measurement]
+    return next((other for other in others if other.last_ran > run.last_ran and may_have_replaced(other, run)), None)
 
 
-def _announce(rerun: Rerun, changes: Changes) -> ResumedRun:
-    run, to_collect = rerun.run, rerun.in_batches if rerun.is_batched else set()
-    entries = [entry for key, entry in rerun.entries.items() if key not in to_collect]
-    requests, prompt_tokens = len(entries), sum(entry.prompt_tokens for entry in entries)
-    cost = forecast_for_more(run, changes.prices, rerun.is_batched, has_larger_window=changes.overflow).cost(entries)
-    needles = run.settings.measurement.needles
-    size = f"{requests:,} to send, with {prompt_tokens:,} prompt tokens" if requests else "nothing to send"
-    priced = f", for {cost.in_dollars}" if cost and requests else ""
-    collected = f"{len(to_collect):,} to collect from batches that were sent, and " if to_collect else ""
-    notify(f"{run.name}, {needles} needles: {collected}{size}{priced}.", *(f"  {fact}" for fact in rerun.facts))
+def _to_collect(retry: Retry) -> set[Key]:
+    return retry.in_batches if retry.model.config.batch else set()
+
+
+def _announce(plan: _Plan, changes: Changes) -> ResumedRun:
+    run, needles = plan.run, plan.run.settings.measurement.needles
+    keys = [(retry, key) for retry in plan.retries for key in retry.missing - _to_collect(retry)]
+    entries = [retry.entries[row] for retry, (row, _) in keys if retry.entries]
+    is_batched = any(retry.model.config.batch for retry in plan.retries)
+    cost = forecast_for_more(run, changes.prices, is_batched, has_larger_window=changes.overflow).cost(entries)
+    tokens = sum(entry.prompt_tokens for entry in entries)
+
+    words = f"{len(keys):,} to send" if keys else "nothing to send"
+    if entries:
+        words += f", with {tokens:,} prompt tokens" + (f", for {cost.in_dollars}" if cost else "")
+    if to_collect := sum(len(_to_collect(retry)) for retry in plan.retries):
+        words = f"{to_collect:,} to collect from batches that were sent, and {words}"
+    facts = [fact for retry in plan.retries if retry.missing for fact in retry.facts] + plan.remarks
+    if ungraded := run.keys_with(Status.UNGRADED):
+        facts.append(
+            f"{len(ungraded):,} replies have no grade of ours yet. Without --dry-run, they get one for nothing."
+        )
+    notify(f"{run.name}, {needles} needles: {words}.", *(f"  {fact}" for fact in dict.fromkeys(facts)))
     least, most = (cost.least, cost.most) if cost else (None, None)
-    return ResumedRun(run.name, needles, requests, prompt_tokens, least, lacking=len(rerun.missing), most_cost=most)
+    return ResumedRun(run.name, needles, len(keys), tokens, least, len(plan.missing | ungraded), most_cost=most)
 
 
-def _left_in_batches(rerun: Rerun) -> str:
-    return (
-        f"{len(rerun.in_batches):,} rows of {rerun.run.name} are in batches that were sent, and only --batch collects "
-        "them."
-    )
+def _left_in_batches(retry: Retry) -> str:
+    rows = f"{len(retry.in_batches):,} rows of {retry.part.run.name}"
+    return f"{rows} are in batches that were sent, and only --batch collects them."
 
 
-def _refuse_one_address_for_two_servers(reruns: list[Rerun], new_address: str | None) -> None:
+def _refuse_one_address_for_two_servers(retries: list[Retry], new_address: str | None) -> None:
     addresses: dict[str, str | None] = {}
-    for settings in (rerun.run.settings for rerun in reruns if rerun.task and new_address):
+    for settings in (retry.part.run.settings for retry in retries if new_address):
         if addresses.setdefault(settings.model, settings.address) != settings.address:
             raise MrcrError(
                 f"{settings.model} ran at several addresses, which may serve different weights. "
                 "Say with --line which of them has moved."
             )
+
+
+def _finish(plans: list[_Plan]) -> None:
+    """A run that fails doesn't stop the others, and a dead server is waited for only once."""
+    errors: list[str] = []
+    outages: dict[tuple[str, str | None], Fault | None] = {}
+    for plan, retry in [(each, retry) for each in plans for retry in each.retries]:
+        server = retry.model.name, retry.model.address
+        retry.steering.outage = outages.get(server)
+        try:
+            [retried] = run_retries([retry])
+            if retried:
+                _take_in(plan, retry, retried)
+        except MrcrError as error:
+            if retry.missing:
+                errors.append(error.message)
+            else:
+                notify(f"{plan.run.name} is complete, but stays in several logs. {error.message}")
+            continue
+        if not retried or retried.was_stopped:
+            break
+        if live := retry.steering.run:
+            outages[server] = live.guard.silence.fault
+        if refusal := refusal_of(retry) or retried.error:
+            errors.append(refusal)
+        elif live and live.stop_reason:
+            notify(live.stop_reason)
+    for plan in plans:
+        tidied(plan.run)
+    if errors:
+        raise MrcrError("\n".join(errors))
+
+
+def _take_in(plan: _Plan, retry: Retry, retried: Log) -> None:
+    plan.missing -= done_in(Run.of([retried]))
+    plan.run = keep(plan.run.with_logs([retried]), retry, retried)
+    plan.log = retry.part.base.location
+    if shares := mixture_of(plan.run, "official"):
+        notify(mixture_words(plan.run, shares))

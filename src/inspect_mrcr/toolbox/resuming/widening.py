@@ -1,17 +1,52 @@
-"""Adds rows to a run's selections. Each bin keeps its own, since a run's parts may have been chosen differently."""
+"""The rows that a run should have. Each bin keeps its own selection, since a run's parts may differ in theirs."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.data.selection import draw
 from inspect_mrcr.options.selection import Selection, selection_for
 from inspect_mrcr.options.values import as_typed, parse_bins, parse_per_bin, parse_size, parse_spans
-from inspect_mrcr.rules.bins import Bin, bin_of_id, parts_of_bins
+from inspect_mrcr.rules.bins import Bin, Key, bin_of_id, parts_of_bins
+from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.resuming.changes import LENGTH_FILTERS, WIDENING, Changes
+from inspect_mrcr.toolbox.resuming.source import RunSource, load_source
 
-LENGTH_FILTERS = ("max_row_tokens", "max_words")
-WIDENING = ("per_bin", "bins", *LENGTH_FILTERS)
+
+class Wanted(NamedTuple):
+    keys: set[Key]
+    selections: list[Selection]
+    too_long: set[str]
+    source: RunSource | None
+    """None if the data has not been loaded."""
+
+
+def as_it_is(run: Run, epochs: int | None = None) -> Wanted:
+    keys = run.asked | every_epoch(run.asked_rows, epochs or 0)
+    return Wanted(keys, run.selections, run.rows_with(Status.TOO_LONG), source=None)
+
+
+def widened(run: Run, changes: Changes) -> Wanted:
+    """With the run's data. Its rows are drawn again if the user has added any, or no log that is here lists them."""
+    typed, keys = changes.task_args_among(*WIDENING), as_it_is(run, changes.epochs).keys
+    new_bins = bins_asked_for(typed)
+    if run.has_unknown_rows and new_bins is not None:
+        new_bins |= run.selected_bins
+    source = load_source(run, changes, new_bins)
+    if not (typed or run.has_unknown_rows):
+        return as_it_is(run, changes.epochs)._replace(source=source)
+    selections, too_long = widened_selections(run, typed, sorted({entry.bin for entry in source.rows.entries})), set()
+    for selection in selections:
+        fitting, left_out = draw(source.rows.in_source, selection, rows_held(run, selection))
+        keys |= every_epoch({entry.id for entry in fitting}, max(changes.epochs or 1, run.epochs))
+        too_long |= {entry.id for entry in left_out}
+    return Wanted(keys, selections, too_long, source)
+
+
+def every_epoch(rows: set[str], epochs: int) -> set[Key]:
+    return {(row, epoch) for row in rows for epoch in range(1, epochs + 1)}
 
 
 def bins_asked_for(typed: dict[str, Any]) -> set[Bin] | None:

@@ -1,8 +1,10 @@
-"""Saved responses as Inspect's outputs. Inspect's own converters read each provider's form."""
+"""Responses that were saved, in a batch's results or in a file for `mrcr grade`. Both are read here."""
 
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from inspect_ai.model import (
+    ModelCall,
     ModelOutput,
     ModelUsage,
     model_output_from_anthropic,
@@ -12,9 +14,56 @@ from inspect_ai.model import (
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.providers.dialects import Json, chat_output, responses_output
 from inspect_mrcr.scoring.errors import Rejection
+from inspect_mrcr.scoring.faults import BROKEN_OFF, Fault
+from inspect_mrcr.scoring.responses import Received, read_rejection, read_reply
 
 Saved = Json | Rejection
 """An API's response, or its error."""
+# In a batch, Anthropic's errors have only their type.
+_ANTHROPIC_STATUSES = {
+    "invalid_request_error": 400, "authentication_error": 401, "billing_error": 402, "permission_error": 403,
+    "not_found_error": 404, "request_too_large": 413, "rate_limit_error": 429, "api_error": 500, "timeout_error": 504,
+    "overloaded_error": 529,
+}  # fmt: skip
+
+
+async def read_saved(saved: Saved) -> Received:
+    """By the rules of a live request. A response of an unknown form raises an error."""
+    if isinstance(saved, Rejection):
+        return read_rejection(saved, "imported")
+    if not saved:
+        return Received(Fault(BROKEN_OFF, "nothing"), ModelOutput(), ModelCall(request={}, response=saved))
+    if not (convert := converter_of(saved)):
+        raise ValueError("The response is of an unknown form.")
+    return read_reply(await convert(saved), ModelCall(request={}, response=saved))
+
+
+def saved_in_batch_line(line: Json) -> Saved:
+    """OpenAI and vLLM wrap the body with its status. Gemini and Vertex give it bare, and Vertex's error is `status`."""
+    if isinstance(result := line.get("result"), dict):  # Anthropic's
+        if result["type"] == "succeeded":
+            return as_saved(result["message"])
+        error = result.get("error") or {"message": result["type"]}
+        return as_error(error, _ANTHROPIC_STATUSES.get((error.get("error") or error).get("type", "")))
+    if not line.keys() & {"response", "error", "status"}:
+        raise LookupError("The line has neither a response nor an error.")
+    response = line.get("response") or {}
+    body, status = response.get("body", response), response.get("status_code")
+    if error := line.get("error") or (not body and line.get("status")):
+        return as_error(error, status)
+    return as_error(body, status) if str(status or 200) != "200" else as_saved(body)
+
+
+def as_error(error: Any, status: object = None) -> Rejection:
+    status = status or (error.get("code") if isinstance(error, dict) else None)
+    # Google's errors may carry a gRPC code, which is no HTTP status.
+    return Rejection(status if isinstance(status, int) and status >= 400 else None, error)
+
+
+def as_saved(body: Any) -> Saved:
+    """A server may send its error with a 200."""
+    is_error = isinstance(body, dict) and body.get("error") and not is_response(body)
+    return as_error(body["error"]) if is_error else body or {}
 
 
 def is_response(body: object) -> bool:

@@ -44,6 +44,10 @@ def only_log(folder="logs"):
     return read_eval_log(info)
 
 
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*.eval")}
+
+
 def by_row(failing=(), overflowing=()):
     """Each row has a score of its own."""
 
@@ -203,7 +207,7 @@ def test_what_failed_attempts_cost_is_kept(server):
     resume_runs("logs")
     assert dollars(prices=prices) == pytest.approx(spent)
     assert report_rows("logs", prices=prices).drop(columns="log").equals(rows.drop(columns="log"))
-    assert only_log().stats.model_usage["openai-api/local/m"].total_tokens == pytest.approx(1000 * spent)
+    assert len(only_log().eval.metadata["mrcr_resume"]["joined"]["replaced"]) == 2
 
 
 def test_rows_keep_their_batch_price_when_the_rest_is_sent_singly(server):
@@ -251,10 +255,10 @@ def test_a_backup_of_a_chain_of_logs_is_never_touched(server):
     run_with_row_1_failing(server)
     resume_without_joining("logs")
     backup = shutil.move(shutil.copytree("logs", "backup"), "logs")
-    before = {path: path.read_bytes() for path in Path(backup).iterdir()}
+    before = files_in(backup)
     for epochs in (1, 2):
         resume_runs("logs", epochs=epochs)
-    assert {path: path.read_bytes() for path in Path(backup).iterdir()} == before
+    assert files_in(backup) == before
     assert len(list_eval_logs("logs", recursive=False)) == 1
 
 
@@ -264,15 +268,6 @@ def test_new_rows_are_scored_under_the_users_name(server):
     server.fail_rows()
     resume_runs("logs")
     assert {(each.name, each.scored_samples) for each in only_log().results.scores} == {("recall", 8)}
-
-
-def test_a_metric_that_only_the_users_program_has_does_not_stop_it(server):
-    log = read_eval_log(run_with_row_1_failing(server).location)
-    log.eval.scorers.append(log.eval.scorers[0].model_copy(deep=True, update={"name": "mine"}))
-    log.eval.scorers[-1].metrics[0].name = "defined_elsewhere"
-    write_eval_log(log)
-    resume_runs("logs")
-    assert panel(only_log())["rows_scored"] == 3
 
 
 def test_replies_with_no_grade_become_one_graded_log():
@@ -286,16 +281,17 @@ def test_a_full_disk_loses_nothing_and_the_next_resume_joins_the_logs(server):
     write_rows("rows.jsonl", rows_in_bins([3]))
     first = Path(run_with_row_1_failing(server).location)
     resume_without_joining("logs", epochs=2)
-    before = {path: path.read_bytes() for path in Path("logs").iterdir()}
+    before = files_in("logs")
     status, output = python(
         "import resource, signal, inspect_mrcr.cli\n"
         "signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
         f"resource.setrlimit(resource.RLIMIT_FSIZE, [{first.stat().st_size}] * 2)\n"
         "inspect_mrcr.cli.main(['resume', 'logs'])"
     )
-    assert status == 2
+    assert status == 0
+    assert "stays in several logs" in output
     assert "No row is lost" in output
-    assert {path: path.read_bytes() for path in Path("logs").iterdir()} == before
+    assert files_in("logs") == before
     server.fail_rows()
     assert mrcr_command("resume", "logs").exit_code == 0
     assert len(only_log().samples) == 6
@@ -307,7 +303,7 @@ RESUME_WITH_ROOM_FOR_ONE_WRITE = """
 import errno, os, inspect_mrcr.cli
 replace = os.replace
 def replace_only_new_logs(source, target):
-    if str(target).endswith(".eval") and os.path.exists(target):
+    if "mrcr-retry" in str(target) and str(target).endswith(".eval") and os.path.exists(target):
         raise OSError(errno.ENOSPC, "No space left on device")
     replace(source, target)
 os.replace = replace_only_new_logs

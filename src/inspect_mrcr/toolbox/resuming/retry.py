@@ -1,0 +1,140 @@
+"""Has Inspect retry a run's files, with `eval_set`.
+
+That retries a log only if it has the header that the task would give it, and would take any other log in its folder
+for one of its own. So it gets a new folder, with a copy of the results to keep under just that header.
+"""
+
+import uuid
+from asyncio import CancelledError
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from inspect_ai import Task, eval_set, task_with
+from inspect_ai.log import EvalLog, EvalStats, read_eval_log
+from inspect_ai.model import ModelCost, ModelUsage
+from inspect_ai.util import DisplayType, display_type
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.log_schema import RECORD_KEY, RunRecord, resume_record_in
+from inspect_mrcr.scoring.faults import NEED_FORCE
+from inspect_mrcr.toolbox.ledger.logs import read_logs
+from inspect_mrcr.toolbox.ledger.places import RETRY_FOLDER, note_retry
+from inspect_mrcr.toolbox.ledger.records import Log
+from inspect_mrcr.toolbox.resuming.one_log import write_part
+from inspect_mrcr.toolbox.resuming.parts import Part
+from inspect_mrcr.toolbox.resuming.plan import Retry
+from inspect_mrcr.toolbox.resuming.task import starting_header
+from inspect_mrcr.trust.own_runs import marked_as_running
+
+
+def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) -> list[Log | None]:
+    """Runs them all at the same time, and returns the log of each. One that never started has none."""
+    name, shown = f"{RETRY_FOLDER}{uuid.uuid4().hex[:8]}", display or display_type()
+    folder, task_ids = f"{retries[0].part.home}/{name}", []
+    with errors_of_inspect(), marked_as_running(name):
+        tasks = [_with_its_model(retry, place) for place, retry in enumerate(retries)]
+        prices = {model: cost for retry in retries for model, cost in _prices(retry)}
+        arguments: dict[str, Any] = {"model": None, "model_cost_config": prices or None}
+        for place, (retry, task) in enumerate(zip(retries, tasks, strict=True)):
+            header = starting_header(task, **arguments)
+            task_ids.append(header.eval.task_id)
+            note_retry(retry.part.base.location, folder, header.eval.task_id)
+            _write_seed(retry, header, f"{folder}/seed-{place}.eval")
+        eval_set(
+            tasks,
+            folder,
+            retry_attempts=1,
+            retry_immediate=False,
+            retry_cleanup=False,
+            max_tasks=len(tasks),
+            display=shown,
+            log_format="eval",
+            log_model_api=retries[0].part.last_header.eval.config.log_model_api,
+            **arguments,
+        )
+        _refuse_unclosed(folder)
+    logs = {log.task_id: log for log in _logs_in(folder)}
+    return [logs.get(task_id) for task_id in task_ids] + [None] * (len(retries) - len(task_ids))
+
+
+@contextmanager
+def errors_of_inspect() -> Iterator[None]:
+    """After Ctrl-C or SIGTERM, the logs show what became of the run."""
+    try:
+        yield
+    except (KeyboardInterrupt, CancelledError):
+        return
+    except MrcrError:
+        raise
+    except Exception as error:  # a missing key or package, or a full disk
+        raise MrcrError(f"Inspect could not run it: {getattr(error, 'message', error)}") from error
+
+
+def refusal_of(retry: Retry) -> str | None:
+    """What to tell the user, if it met another model or a lost batch. Only `--force` goes on from there."""
+    if not (run := retry.steering.run):
+        return None
+    if change := run.guard.change_of_model:
+        return (
+            f"Stopped {retry.part.run.name}. {change} None of the new model's replies count. Serve the earlier model "
+            "again, or start a new run. If they are the same model, or you want the two in one score, add --force."
+        )
+    return next((fault.message for fault in run.faults.values() if fault.kind in NEED_FORCE), None)
+
+
+def _with_its_model(retry: Retry, place: int) -> Task:
+    assert retry.task
+    model: Any = retry.model.load()
+    # Inspect has one limit on connections for all the models with one key, and two servers often have one.
+    model.api.connection_key = partial(str, f"{model.api.connection_key()} {place}")
+    return task_with(retry.task, model=model, config=retry.task.config.merge(retry.model.config))
+
+
+def _prices(retry: Retry) -> Iterator[tuple[str, ModelCost]]:
+    """For a limit on cost. Inspect's own prices have no tiers."""
+    price = retry.changes.prices.price_of(retry.model.name, retry.model.address)
+    if price and retry.task and retry.task.cost_limit:
+        tier = price.tiers[0]
+        cache = {"input_cache_read": tier.cache_read, "input_cache_write": tier.cache_write}
+        yield retry.model.name, ModelCost(input=tier.input, output=tier.output, **cache)
+
+
+def _write_seed(retry: Retry, header: EvalLog, location: str) -> None:
+    part = retry.part
+    steps = [[step.solver.rpartition("/")[2] for step in each.plan.steps] for each in (part.first_header, header)]
+    if steps[0] != steps[1]:
+        raise MrcrError(f"{part.run.name} can't be resumed: its steps were {steps[0]}, and would now be {steps[1]}.")
+    header.status, header.stats = "error", _stats_so_far(part)
+    metadata = header.eval.metadata or {}
+    resume = resume_record_in(metadata, header.eval.task_id)
+    assert resume
+    record = RunRecord(**metadata[RECORD_KEY]) if RECORD_KEY in metadata else part.base.record
+    write_part(part, part.keys - retry.missing, set(resume.asked), record, header, location)
+
+
+def _stats_so_far(part: Part) -> EvalStats:
+    """Inspect adds to these. A log that has all of an earlier one's samples has its usage too."""
+    usage: dict[str, ModelUsage] = defaultdict(ModelUsage)
+    counted: set[str] = set()
+    for log in reversed(part.own.logs):
+        requests = {result.request for result in (*log.results, *log.replaced)}
+        if not log.is_open and requests.isdisjoint(counted):
+            counted |= requests
+            for model, used in read_eval_log(log.location, header_only=True).stats.model_usage.items():
+                usage[model] += used
+    return EvalStats(model_usage=dict(usage))
+
+
+def _logs_in(folder: str) -> list[Log]:
+    try:
+        return [log for log in read_logs(folder)[0] if log.task_id in log.location]
+    except MrcrError:  # it was stopped before the folder was made
+        return []
+
+
+def _refuse_unclosed(folder: str) -> None:
+    if any(log.is_open for log in _logs_in(folder)):
+        raise MrcrError(f"Inspect could not finish its log in {folder}. Free some space, and run this again.")

@@ -1,0 +1,164 @@
+"""A run's task, with the solver, scorers and limits that its log names."""
+
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+from inspect_ai import Epochs, Task, eval, task_with
+from inspect_ai.log import EvalLog, EvalSpec
+from inspect_ai.model import get_model
+from inspect_ai.solver import SolverSpec
+from inspect_ai.util import TokenLimit, registry_create, registry_info
+
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.redaction import REDACTED, is_secret
+from inspect_mrcr.data.run_record import record_in_samples
+from inspect_mrcr.log_schema import OUTCOME_SCORER, SCORER, TASK_VERSION
+from inspect_mrcr.options.task_options import parse_run_options
+from inspect_mrcr.tasks import task_of_rows
+from inspect_mrcr.toolbox.ledger.samples import bare_name
+from inspect_mrcr.toolbox.resuming.changes import SENDING, Changes
+from inspect_mrcr.toolbox.resuming.parts import Part
+from inspect_mrcr.toolbox.resuming.source import RunSource, likely_folders_of
+from inspect_mrcr.trust.demands import found_in, has_default_solver, solver_file, solvers_of
+
+LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
+
+
+def task_of(part: Part, source: RunSource | None, changes: Changes) -> Task:
+    """With no source it is the user's own task, which loads its own data."""
+    header, spec, rows = part.first_header, part.first_header.eval, part.rows
+    task = _our_task(part, source, changes) if source else _users_task(part)
+    if (spec.sandbox and not task.sandbox) or (spec.config.approval and not task.approval):
+        raise _cant_resume(part, "it was given a sandbox or an approval policy")
+    if str(spec.task_version) != str(task.version) or part.base.record.task_version not in (None, TASK_VERSION):
+        raise _cant_resume(part, "its task has another version now")
+    if file := solver_file(spec):
+        path = _file(part, file)
+        in_file = SolverSpec(str(spec.solver).replace(file, str(path), 1), {}, spec.solver_args_passed or {})
+        _import(path, Task(), solver=in_file)
+    if solvers := [_created("solver", name, arguments) for name, arguments in solvers_of(header)]:
+        task_with(task, solver=solvers[0] if len(solvers) == 1 else solvers)
+    if isinstance(spec.metrics, list) and not task.metrics:
+        metrics = [_created("metric", each.name, each.options) for each in spec.metrics if not isinstance(each, dict)]
+        task_with(task, metrics=metrics)
+    limits: dict[str, Any] = dict.fromkeys(LIMITS) | limits_of(part, changes)
+    return task_with(
+        task,
+        dataset=task.dataset.filter(lambda sample: sample.id in rows),
+        scorer=_scorers(spec, task),
+        epochs=Epochs(max(epoch for _, epoch in part.keys), spec.config.epochs_reducer),
+        model_roles=_roles(part),
+        fail_on_error=True,
+        continue_on_fail=True,
+        **limits,
+    )
+
+
+def limits_of(part: Part, changes: Changes) -> dict[str, Any]:
+    """With one request a row, a limit that stopped it once would only stop it again."""
+    if changes.lift_limits or has_default_solver(part.first_header):
+        return {}
+    config = part.last_header.eval.config
+    limits = {name: value for name in LIMITS if (value := getattr(config, name)) is not None}
+    if config.token_limit and config.token_limit_type:
+        limits["token_limit"] = TokenLimit(tokens=config.token_limit, type=config.token_limit_type)
+    return limits
+
+
+def _our_task(part: Part, source: RunSource, changes: Changes) -> Task:
+    typed = part.first_header.eval.task_args | changes.task_args
+    options = parse_run_options(
+        label=part.base.record.label,
+        merge_user_turns=part.base.record.merge_user_turns,
+        **{name: value for name, value in typed.items() if name in ("slim_log", *SENDING)},
+    )
+    task = task_of_rows(source.rows, options, retry_of=part.base.eval_id)
+    return task_with(task, name=f"inspect_mrcr/{source.rows.options.protocol.task}")
+
+
+def _users_task(part: Part) -> Task:
+    spec, folder = part.first_header.eval, Path.cwd()
+    if not spec.task_registry_name:
+        raise _cant_resume(part, "its Task was not made by a function with @task", "Run its program with `eval_set`")
+    if spec.task_file:
+        path = _file(part, spec.task_file)
+        _import(path, f"{path}@{spec.task_registry_name}", task_args=spec.task_args_passed)
+        folder = path.parent
+    with chdir(folder):
+        task: Task = _created("task", spec.task_registry_name, spec.task_args_passed)
+    data = {str(sample.id): (sample.metadata or {}).get("data") for sample in task.dataset}
+    if any(data.get(row) != part.base.record.sha256[:12] for row in part.rows):
+        raise _cant_resume(part, "its task now has other data", "Give it the earlier data again")
+    if part.base.is_of_users_task:  # its samples carry the record, which has this package's version
+        for sample in task.dataset:
+            sample.metadata = (sample.metadata or {}) | record_in_samples(part.base.record)
+    return task
+
+
+def _file(part: Part, typed: str) -> Path:
+    if not (path := found_in(likely_folders_of(part), typed)).is_file():
+        raise MrcrError(f"The file {path} was not found. Run this in the folder where the run started.")
+    return path
+
+
+def _import(path: Path, task: Task | str, **arguments: Any) -> None:
+    """Inspect imports it, so that a call of `eval` in the file fails, and doesn't start a new run."""
+    if not any(getattr(module, "__file__", None) == str(path) for module in list(sys.modules.values())):
+        starting_header(task, model="mrcr/oracle", **arguments)
+
+
+def starting_header(task: Task | str, **arguments: Any) -> EvalLog:
+    """The header that the task's log would have. Nothing is sent."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            [header] = eval(task, run_samples=False, log_dir=folder, log_realtime=False, **arguments)
+        except Exception as error:  # it may be the user's code
+            cure = 'If its file calls `eval`, put that under `if __name__ == "__main__":`.'
+            raise MrcrError(f"Inspect could not load the task: {getattr(error, 'message', error)} {cure}") from error
+    if header.error:
+        raise MrcrError(f"Inspect could not start a log: {header.error.message} Free some space, and run this again.")
+    return header
+
+
+def _scorers(spec: EvalSpec, task: Task) -> dict[str, Any]:
+    """Under the names that the run's other rows have. The task's own are taken before any is made from the log."""
+    own = task.scorer.values() if isinstance(task.scorer, dict) else task.scorer or []
+    unused = [(bare_name(registry_info(scorer).name), scorer) for scorer in own]
+    scorers = {}
+    for logged in spec.scorers or []:
+        name = bare_name(logged.name)
+        if found := next((each for each in unused if each[0] == name), None):
+            unused.remove(found)
+        whole_name = f"inspect_mrcr/{name}" if name in (SCORER, OUTCOME_SCORER) else logged.name
+        scorers[logged.score_name or name] = found[1] if found else _created("scorer", whole_name, logged.options)
+    return scorers
+
+
+def _created(kind: Any, name: str, arguments: dict[str, Any] | None) -> Any:
+    name = name.rpartition("@")[2]
+    if any(mark in str(arguments) for mark in ("<lambda>", "<unknown>", REDACTED)):
+        raise MrcrError(f"The {kind} {name} can't be rebuilt: an argument of it is not in the log. Use `eval_set`.")
+    errors = []
+    for each in (kind, "agent") if kind == "solver" else (kind,):
+        try:
+            return registry_create(each, name, **arguments or {})
+        except Exception as error:  # it is the user's code
+            errors.append(error)
+    cure = "Call inspect_mrcr.resume_runs from the program that defines it."
+    raise MrcrError(f"The {kind} {name} can't be rebuilt ({errors[0]}). {cure}") from errors[0]
+
+
+def _roles(part: Part) -> dict[str, Any]:
+    roles = {}
+    for role, logged in (part.last_header.eval.model_roles or {}).items():
+        if isinstance(logged, list) or REDACTED in str(logged) or any(is_secret(*each) for each in logged.args.items()):
+            raise _cant_resume(part, f"its role {role} has several models, or a key")
+        roles[role] = get_model(logged.model, config=logged.config, base_url=logged.base_url, **logged.args)
+    return roles
+
+
+def _cant_resume(part: Part, cause: str, cure: str = "Finish it with `inspect eval-retry`") -> MrcrError:
+    return MrcrError(f"{part.run.name} can't be resumed: {cause}. {cure}, and use --line for other runs.")

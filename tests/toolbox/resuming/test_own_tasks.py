@@ -1,0 +1,135 @@
+"""A resume runs the task that the user ran, with their scorers and their code."""
+
+from pathlib import Path
+
+import pytest
+from inspect_ai import task_with
+from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
+from inspect_ai.scorer import includes, match
+from support.processes import python, shell
+from support.rows import rows_in_bins, write_rows
+from support.running import mrcr_command, own_task, panel, report_text, run, run_with_row_1_failing, standing
+
+from inspect_mrcr import MrcrError, mrcr, mrcr_samples, resume_runs
+
+TASKS = """
+from inspect_ai import Task, task, task_with
+from inspect_ai.scorer import Score, mean, scorer
+from inspect_ai.solver import generate, system_message
+from inspect_mrcr import guarded_generate, mrcr, mrcr_samples, mrcr_scorer
+
+@scorer(metrics=[mean()])
+def length():
+    async def score(state, target):
+        return Score(value=len(state.output.completion))
+    return score
+
+@task
+def changed(words="Be exact."):
+    ours = mrcr(data="rows.jsonl")
+    return task_with(ours, solver=[system_message(words), guarded_generate()], scorer=[*ours.scorer, length()])
+
+@task
+def written(words="Be exact."):
+    solver, scorer = [system_message(words), generate()], [mrcr_scorer(), length()]
+    return Task(mrcr_samples(data="rows.jsonl"), solver=solver, scorer=scorer, continue_on_fail=True)
+"""
+
+
+@pytest.fixture(autouse=True)
+def rows(in_own_folder):
+    write_rows("rows.jsonl", rows_in_bins([3]))
+
+
+def only_log():
+    [info] = list_eval_logs("logs")
+    return read_eval_log(info)
+
+
+def test_every_row_gets_a_scorer_that_the_user_added(server):
+    server.fail_rows(1)
+    task = mrcr(data="rows.jsonl")
+    run(task_with(task, scorer=[*task.scorer, includes(), match(location="begin")]), **server.model())
+    server.fail_rows()
+    resume_runs("logs")
+    log = only_log()
+    assert [list(sample.scores) for sample in log.samples] == [["mrcr_scorer", "mrcr_outcome", "includes", "match"]] * 3
+    assert {each.scored_samples for each in log.results.scores} == {3}
+    assert log.eval.scorers[-1].options == {"location": "begin"}
+
+
+def test_nothing_is_sent_without_a_scorer_that_only_the_users_program_has(server):
+    log = read_eval_log(run_with_row_1_failing(server).location)
+    log.eval.scorers.append(log.eval.scorers[0].model_copy(update={"name": "mine"}))
+    write_eval_log(log)
+    with pytest.raises(MrcrError, match=r"scorer mine can't be rebuilt.*resume_runs"):
+        resume_runs("logs")
+    assert server.requests == []
+
+
+def test_replies_that_only_the_users_scorer_has_graded_are_named_as_such_and_graded_for_nothing(server):
+    run(task_with(mrcr(data="rows.jsonl"), scorer=includes()), **server.model())
+    report, dry = report_text(), mrcr_command("resume", "logs", "--dry-run")
+    assert "no grade of ours yet" in report
+    assert "not run" not in report
+    assert dry.exit_code == 1
+    assert "nothing to send.\n  3 replies have no grade of ours yet" in dry.stderr
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert len(server.requests) == 3
+    assert standing() == [[3, 1, False, False]]
+    resume_runs("logs", epochs=2)
+    assert {tuple(sample.scores) for sample in only_log().samples} == {("includes", "mrcr_scorer", "mrcr_outcome")}
+
+
+@pytest.mark.parametrize(("name", "flags"), [("changed", []), ("written", ["--trust"])])
+def test_a_task_in_the_users_file_is_finished_from_any_folder(server, name, flags):
+    Path("tasks.py").write_text(TASKS, "utf-8")
+    server.fail_rows(1)
+    shell("inspect", "eval", f"tasks.py@{name}", "-T", "words=Be brief.", *server.flags())
+    [first] = Path("logs").iterdir()
+    server.fail_rows()
+    assert "-T is for our tasks" in mrcr_command("resume", "logs", "-T", "per_bin=2").stderr
+    assert shell("mrcr", "resume", Path("logs").absolute(), *flags, cwd="/")[0] == 0
+    assert server.rows_sent == [1]
+    assert server.requests[0].messages[0]["content"] == "Be brief."
+    log = only_log()
+    assert (Path(log.location).name, log.eval.task, log.status) == (first.name, name, "success")
+    assert all("length" in sample.scores for sample in log.samples)
+    assert panel(log)["overall"] == 1
+    assert shell("mrcr", "resume", "logs", "--epochs", 2)[0] == 0
+    assert server.rows_sent == [0, 1, 1, 2]
+    assert standing() == [[3, 1, False, False]]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda: write_rows("rows.jsonl", rows_in_bins([4])), "other data"),
+        (lambda: Path("tasks.py").write_text(TASKS.replace("system_message(words), ", ""), "utf-8"), "its steps were"),
+    ],
+)
+def test_a_task_that_has_changed_since_is_sent_nothing(server, change, cause):
+    Path("tasks.py").write_text(TASKS, "utf-8")
+    server.fail_rows(1)
+    shell("inspect", "eval", "tasks.py@changed", *server.flags())
+    server.fail_rows()
+    change()
+    status, output = shell("mrcr", "resume", "logs")
+    assert (status, server.requests) == (2, [])
+    assert cause in output
+
+
+def test_a_program_that_starts_a_run_as_it_is_imported_does_not_start_another(server):
+    server.fail_rows(1)
+    python(f"{TASKS}\nimport inspect_ai\ninspect_ai.eval(changed, **{server.model()})")
+    server.fail_rows()
+    status, output = shell("mrcr", "resume", "logs")
+    assert (status, server.requests) == (2, [])
+    assert '__name__ == "__main__"' in output
+
+
+def test_a_task_that_no_function_makes_is_refused(server):
+    server.fail_rows(1)
+    run(own_task(mrcr_samples(data="rows.jsonl")), **server.model())
+    with pytest.raises(MrcrError, match="not made by a function with @task"):
+        resume_runs("logs", trust=True)
