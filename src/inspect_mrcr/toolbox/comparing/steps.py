@@ -48,7 +48,7 @@ class Steps:
         """A step that has not been taken. Inspect runs a row only once, so one that has failed needs a new retry."""
         self.error: Exception | None = None
         self._is_over = False
-        self._changed: anyio.Event | None = None
+        self._waiting: dict[tuple[Feed, Key], anyio.Event] = {}
 
     async def wait_for(self, feed: "Feed", key: Key) -> bool:
         """False if the row is not wanted."""
@@ -57,9 +57,9 @@ class Steps:
             if have_started and not any(each.under_way for each in self.feeds):
                 self._take_step()
                 continue
-            self._changed = self._changed or anyio.Event()
+            self._waiting[feed, key] = woken = anyio.Event()
             with anyio.move_on_after(None if have_started else SECONDS_TO_START) as waiting:
-                await self._changed.wait()
+                await woken.wait()
             if waiting.cancelled_caught:
                 self.end()
         return key in feed.released
@@ -77,16 +77,17 @@ class Steps:
         for feed, order in orders:
             feed.release(order)
         self.left_over = None
-        self.wake()
+        for feed, key in [(feed, key) for feed, key in self._waiting if key in feed.under_way]:
+            self._waiting.pop((feed, key)).set()
 
     def end(self) -> None:
         self._is_over = True
-        self.wake()
+        while self._waiting:
+            self.wake_one()
 
-    def wake(self) -> None:
-        if self._changed:
-            self._changed.set()
-        self._changed = None
+    def wake_one(self) -> None:
+        if self._waiting:
+            self._waiting.popitem()[1].set()
 
 
 class Feed:
@@ -123,7 +124,7 @@ class Feed:
         call_when_run_ends(self._note_end)
         name = await self._watch.start_task(task, samples, epochs)
         self._rows, self.header = [str(sample.id) for sample in samples], EvalLog(eval=task)
-        self._steps.wake()
+        self._steps.wake_one()
         return name
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
@@ -173,7 +174,7 @@ class Feed:
             run = self.pair.runs[self.side]
             step = replace(run.logs[-1], location="", to_send=set(self.released), results=self._results, replaced=[])
             self.pair.runs[self.side], self._results = run.with_logs([step]), []
-            self._steps.wake()
+            self._steps.wake_one()
 
     def _note_end(self) -> None:
         """A task that ends with rows that might still be wanted has met an error, or has been stopped."""

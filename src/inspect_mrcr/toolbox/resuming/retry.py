@@ -21,7 +21,7 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.log_schema import RECORD_KEY, RunRecord, resume_record_in
 from inspect_mrcr.scoring.faults import NEED_FORCE
 from inspect_mrcr.toolbox.ledger.logs import read_logs
-from inspect_mrcr.toolbox.ledger.places import RETRY_FOLDER, note_retry
+from inspect_mrcr.toolbox.ledger.places import RETRY_FOLDER, folder_of, note_retry
 from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.resuming.one_log import write_part
 from inspect_mrcr.toolbox.resuming.parts import Part
@@ -31,16 +31,20 @@ from inspect_mrcr.trust.own_runs import marked_as_running
 
 
 def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) -> list[Log | None]:
-    """Runs them all at the same time, and returns the log of each. One that never started has none."""
+    """Runs them all at the same time, and returns the log of each. One that was stopped early may have none."""
     name, shown = f"{RETRY_FOLDER}{uuid.uuid4().hex[:8]}", display or display_type()
-    folder, task_ids = f"{retries[0].part.home}/{name}", []
+    folder = f"{retries[0].part.home}/{name}"
+
+    def closed_log(retry: Retry) -> Log | None:
+        logs, _ = read_logs(retry.part.base.location)
+        return next((log for log in logs if folder_of(log.location) == folder and not log.is_open), None)
+
     with errors_of_inspect(), marked_as_running(name):
         tasks = [_with_its_model(retry, place) for place, retry in enumerate(retries)]
         prices = {model: cost for retry in retries for model, cost in _prices(retry)}
         arguments: dict[str, Any] = {"model": None, "model_cost_config": prices or None}
         for place, (retry, task) in enumerate(zip(retries, tasks, strict=True)):
             header = starting_header(task, **arguments)
-            task_ids.append(header.eval.task_id)
             note_retry(retry.part.base.location, folder, header.eval.task_id)
             _write_seed(retry, header, f"{folder}/seed-{place}.eval")
         eval_set(
@@ -55,9 +59,9 @@ def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) ->
             log_model_api=retries[0].part.last_header.eval.config.log_model_api,
             **arguments,
         )
-        _refuse_unclosed(folder)
-    logs = {log.task_id: log for log in _logs_in(folder)}
-    return [logs.get(task_id) for task_id in task_ids] + [None] * (len(retries) - len(task_ids))
+        if None in map(closed_log, retries):
+            raise MrcrError(f"Inspect could not finish its log in {folder}. Free some space, and run this again.")
+    return list(map(closed_log, retries))
 
 
 @contextmanager
@@ -126,15 +130,3 @@ def _stats_so_far(part: Part) -> EvalStats:
             for model, used in read_eval_log(log.location, header_only=True).stats.model_usage.items():
                 usage[model] += used
     return EvalStats(model_usage=dict(usage))
-
-
-def _logs_in(folder: str) -> list[Log]:
-    try:
-        return [log for log in read_logs(folder)[0] if log.task_id in log.location]
-    except MrcrError:  # it was stopped before the folder was made
-        return []
-
-
-def _refuse_unclosed(folder: str) -> None:
-    if any(log.is_open for log in _logs_in(folder)):
-        raise MrcrError(f"Inspect could not finish its log in {folder}. Free some space, and run this again.")

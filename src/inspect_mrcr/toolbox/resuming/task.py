@@ -114,13 +114,15 @@ def starting_header(task: Task | str, **arguments: Any) -> EvalLog:
     """The header that the task's log would have. Nothing is sent."""
     with tempfile.TemporaryDirectory() as folder:
         try:
-            [header] = eval(task, run_samples=False, log_dir=folder, log_realtime=False, **arguments)
+            headers = eval(task, run_samples=False, log_dir=folder, log_realtime=False, **arguments)
         except Exception as error:  # it may be the user's code
             cure = 'If its file calls `eval`, put that under `if __name__ == "__main__":`.'
             raise MrcrError(f"Inspect could not load the task: {getattr(error, 'message', error)} {cure}") from error
-    if header.error:
-        raise MrcrError(f"Inspect could not start a log: {header.error.message} Free some space, and run this again.")
-    return header
+    if not headers or headers[0].status == "cancelled":
+        raise KeyboardInterrupt
+    if headers[0].error:
+        raise MrcrError("Inspect could not start a log in the temporary folder. Free some space, and run this again.")
+    return headers[0]
 
 
 def _scorers(spec: EvalSpec, task: Task) -> dict[str, Any]:
