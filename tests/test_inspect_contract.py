@@ -17,6 +17,7 @@ from inspect_ai.log import (
     read_eval_log,
     read_eval_log_sample_summaries,
     recover_eval_log,
+    write_eval_log,
 )
 from inspect_ai.util import EarlyStop
 from support.processes import Command, shell
@@ -138,8 +139,13 @@ def test_the_hf_provider_keeps_its_model_and_tokenizer_as_attributes():
 def test_inspect_reads_a_log_whose_members_were_copied_from_another(server, new_metadata):
     server.script = lambda request: TOO_LONG if request.prefix.endswith("1") else request.answer + " é\u2028😀"
     log = read_eval_log(run(task_of(2), **server.model()).location)
-    copies = [SampleCopy(log.location, summary, new_metadata) for summary in read_summaries(log.location)]
-    copy_samples(copies, log, Path("joined.eval"))
+    copies = [
+        SampleCopy(log.location, summary, new_metadata and {"metadata": new_metadata})
+        for summary in read_summaries(log.location)
+    ]
+    copy_samples(copies, Path("joined.eval"))
+    write_eval_log(log, "joined.eval", header_only=True)
+    log.reductions = None
     for sample in log.samples:
         sample.metadata |= new_metadata
     assert read_eval_log("joined.eval").model_dump_json() == log.model_dump_json()

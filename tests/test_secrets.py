@@ -183,3 +183,16 @@ def test_cleaning_what_is_clean_changes_nothing():
     for _ in range(5000):
         once = clean_settings("".join(rng.choices(pieces, k=rng.randrange(1, 9))))
         assert clean_settings(once) == once
+
+
+def test_a_token_from_the_environment_stays_out_of_a_log_whose_rows_are_all_new(server, monkeypatch):
+    monkeypatch.setenv("LOCAL_BASE_URL", f"{server.url}/planted-token/v1")
+    server.fail_rows(0)
+    run(mrcr(data=file_of(1)), "openai-api/local/m")
+    address = report_rows("logs")["address"].item()
+    monkeypatch.delenv("LOCAL_BASE_URL")
+    server.fail_rows()
+    for epochs in (1, 2):
+        assert resume_runs("logs", epochs=epochs)[0].lacking == 0
+        assert "planted" not in text_of_log()
+        assert set(report_rows("logs")["address"]) == {address}

@@ -247,3 +247,12 @@ def test_the_log_of_a_users_own_task_keeps_its_scores_and_its_mark():
     rows = report_rows(STORED / "own-task")
     assert rows["official"].tolist() == pytest.approx([1, 0.003945], abs=1e-6)
     assert rows["prompt_cut"].tolist() == [False, True]
+
+
+def test_a_retry_that_was_killed_before_it_took_its_logs_place_counts_and_is_finished():
+    """The run had two rows, and its retry added an epoch."""
+    shutil.copytree(STORED / "killed-retry", "logs")
+    assert outcomes() == ["right_needle"] * 4
+    assert resume_runs("logs")[0].requests == 0
+    [log] = Path("logs").glob("[!.]*")
+    assert len(read_eval_log(log).samples) == 4

@@ -127,13 +127,13 @@ class JoinRecord(_Logged):
 
 
 class ResumeRecord(_Logged):
-    """`metadata["mrcr_resume"]` of imported replies, of a retry that is under way, and of a run that has had one."""
+    """`metadata["mrcr_resume"]` of imported replies, and of a run that was resumed or topped up."""
 
     format: int
     continues: list[str]
     """The task ids of the run's earlier logs, or of its other logs if they were joined."""
     epochs: dict[str, list[int]]
-    """The epochs that it set out to run, by row. A retry has the rest of `asked` from the earlier logs."""
+    """The epochs that it set out to run, by row."""
     unanswered: dict[str, list[int]] = {}
     """The epochs of an import's selection to which its file had no reply."""
     selections: list[dict[str, Any]] = []
@@ -145,7 +145,7 @@ class ResumeRecord(_Logged):
     top_up_created: str | None = None
     """When that top-up began, if not at the log's own time."""
     asked: dict[str, list[int]] = {}
-    """The epochs that the run has asked for, by row."""
+    """The epochs that the whole run has asked for, by row."""
     expects: list[Answerer] = []
     """Who answered the earlier logs. It is empty under `--force`, when any model's replies count."""
     joins_turns: bool | None = None

@@ -346,7 +346,9 @@ def test_a_reply_that_was_invalidated_or_broken_off_is_not_collected_again(serve
     log = run(mrcr(data=file_of(2)), **server.model("openai"), batch=QUICK, max_retries=0)
     answered = next(sample for sample in log.samples if not sample.error)
     write_eval_log(invalidate_samples(read_eval_log(log.location), [answered.uuid], ProvenanceData(author="test")))
-    server.fail_rows()
     server.batches = {}  # as after a month
+    server.fail_rows(0, 1)
+    assert resume_runs("logs")[0].lacking == 2
+    server.fail_rows()
     assert resume_runs("logs")[0].lacking == 0
     assert server.rows_sent == [0, 1]

@@ -136,7 +136,7 @@ def test_a_model_that_changes_during_a_resume_keeps_only_the_earlier_replies(ser
     server.script = lambda request: Reply(request.answer, model=next(models))
     with pytest.raises(MrcrError, match="now it is other"):
         resume_runs("logs")
-    assert sorted(report_rows("logs")["outcome"]) == ["error", "not_own", "right_needle", "right_needle"]
+    assert sorted(report_rows("logs")["outcome"]) == ["not_own", "not_run", "right_needle", "right_needle"]
 
 
 def test_an_overflow_beside_another_models_reply_is_not_the_runs(server):

@@ -129,7 +129,7 @@ def run_with_row_1_failing(server, log_dir="logs", task_args=None, **options):
 
 def resume_without_joining(logs, **options):
     """As if it were killed at its last step. Returns the log of its retry."""
-    with patch("inspect_mrcr.toolbox.resuming.resume.keep", lambda run, retry, retried: run):
+    with patch("inspect_mrcr.toolbox.resuming.resume.keep", lambda retry, retried: None):
         resume_runs(logs, **options)
     return max(Path(logs).glob("mrcr-retry-*/*_*.eval"), key=os.path.getmtime)
 

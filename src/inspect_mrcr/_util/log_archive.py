@@ -1,24 +1,25 @@
 """What we assume of a log on disk: an `.eval` file is a zip archive, and a finished one has `summaries.json`."""
 
 import json
-import os
 import re
 import shutil
 import struct
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import fsspec
-from inspect_ai.log import EvalLog, read_eval_log, read_eval_log_sample, read_eval_log_sample_summaries
-from pydantic import BaseModel
+from inspect_ai.log import read_eval_log, read_eval_log_sample, read_eval_log_sample_summaries
+
+from inspect_mrcr._util.grouping import grouped
 
 # The fields of a sample that hold its conversation, and are slow to read.
 BULKY_FIELDS = {"messages", "events", "events_data", "attachments", "store"}
 # A zip member's own header: signature, method, checksum, both sizes, and the lengths of its name and extra field.
 _MEMBER_HEADER = struct.Struct("<4s4xH4xIIIHH")
 _SIZES_ARE_IN_EXTRA = 0xFFFFFFFF
+_KEPT_BY_A_RETRY = ("samples/", "_journal/summaries/1.json")
 
 
 def read_summaries(location: str) -> list[dict[str, Any]]:
@@ -55,36 +56,27 @@ class SampleCopy(NamedTuple):
     location: str
     """The `.eval` log that has the sample."""
     summary: dict[str, Any]
-    new_metadata: dict[str, Any]
+    changes: dict[str, Any]
+    """Fields to replace, and under `metadata` the keys to add. A sample with none is copied much faster."""
 
 
-def copy_samples(samples: list[SampleCopy], header: EvalLog, path: Path) -> None:
-    """Writes a log of these samples. Inspect's own writer holds them all in memory, which takes gigabytes."""
-    with ExitStack() as stack, path.open("wb") as file:
-        locations = {sample.location for sample in samples}
-        sources = {location: stack.enter_context(fsspec.open(location, expand=False)) for location in locations}
-        archives = {location: ZipFile(source) for location, source in sources.items()}
-        with ZipFile(file, "w", ZIP_DEFLATED) as archive:
-            # In Inspect's order, so that a file that loses its end can be mended.
-            archive.writestr("_journal/start.json", _as_json(header, include={"version", "eval", "plan"}))
-            for location, summary, new_metadata in samples:
-                member = archives[location].getinfo(f"samples/{summary['id']}_epoch_{summary['epoch']}.json")
-                content = archives[location].read(member)
-                if new_metadata:
-                    sample = json.loads(content)
-                    content = json.dumps(sample | {"metadata": sample["metadata"] | new_metadata}).encode()
-                archive.writestr(member.filename, content, member.compress_type)
-            summaries = [each.summary | {"metadata": each.summary["metadata"] | each.new_metadata} for each in samples]
-            archive.writestr("summaries.json", json.dumps(summaries))
-            archive.writestr("reductions.json", f"[{','.join(map(_as_json, header.reductions or []))}]")
-            archive.writestr("header.json", _as_json(header, exclude={"samples", "reductions"}))
-        file.flush()
-        os.fsync(file.fileno())  # the logs that it came from are deleted next
+def copy_samples(samples: list[SampleCopy], path: Path) -> None:
+    """Writes a log that lacks only its header. Inspect's own writer holds every sample in memory at once."""
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+        for of_one_log in grouped(samples, lambda sample: sample.location):
+            with fsspec.open(of_one_log[0].location, expand=False) as file, ZipFile(file) as source:
+                for _, summary, changes in of_one_log:
+                    member = source.getinfo(f"samples/{summary['id']}_epoch_{summary['epoch']}.json")
+                    content = source.read(member)
+                    if changes:
+                        content = json.dumps(_changed(json.loads(content), changes)).encode()
+                    archive.writestr(member.filename, content, member.compress_type)
+        summaries = [_changed(sample.summary, sample.changes) for sample in samples]
+        archive.writestr("summaries.json", json.dumps(summaries))
 
 
-def _as_json(model: BaseModel, **fields: Any) -> str:
-    """Through `json`, since Pydantic would write the NaN of an unscored row as null."""
-    return json.dumps(model.model_dump(mode="json", exclude_none=True, **fields))
+def _changed(sample: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return sample | changes | {"metadata": sample["metadata"] | changes.get("metadata", {})}
 
 
 def mend_archive(damaged: Path, mended: Path) -> None:
@@ -95,8 +87,8 @@ def mend_archive(damaged: Path, mended: Path) -> None:
     with mended.open("r+b") as file:
         end = 0
         while (member := _read_member(file)) and file.tell() <= size:
-            if member.filename == "_journal/start.json":  # a retry's log begins as a copy of the earlier one
-                members = {name: each for name, each in members.items() if name.startswith("samples/")}
+            if member.filename == "_journal/start.json":  # before it, a retry's log has a copy of the earlier one
+                members = {name: each for name, each in members.items() if name.startswith(_KEPT_BY_A_RETRY)}
             members[member.filename] = member
             end = file.tell()
         file.seek(end)

@@ -44,7 +44,9 @@ async def open_batches(
 
     folders = steering.log_folders if steering else [header.location.removeprefix("file://").rpartition("/")[0]]
     # In a context of its own, or Inspect's readers would use this event loop's S3 client from another.
-    record = await anyio.to_thread.run_sync(Context().run, OpenRecord, spec, folders)
+    record = await anyio.to_thread.run_sync(
+        Context().run, OpenRecord, spec, folders, steering.missing if steering else ()
+    )
     jobs = Jobs(record, partial(announce, spec), guard.warn)
     is_prompt_known = has_default_solver(header) and not spec.config.message_limit
     force = bool(steering and steering.force)

@@ -15,6 +15,7 @@ from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import replacing_anywhere, writing_errors
 from inspect_mrcr._util.log_archive import read_summaries, was_cancelled
 from inspect_mrcr.log_schema import resume_record_in
+from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.trust.own_runs import OwnRun, own_run, remember_run
 
 FORMAT = 1
@@ -40,21 +41,23 @@ class BatchRecord(BaseModel):
     format: int
     batches: list[SentBatch] = []
     given_up: list[str] = []
-    """The requests, of this log or an earlier one, that the provider failed or that `--force` left behind."""
+    """The requests, of this log or an earlier one, that the provider failed, or that a resume has left behind."""
 
 
 class OpenRecord:
     """The record of a run that is going."""
 
-    def __init__(self, spec: EvalSpec, log_folders: list[str]) -> None:
-        """The first folder is that of the run's log."""
+    def __init__(self, spec: EvalSpec, log_folders: list[str], replacing: Collection[Key]) -> None:
+        """The first folder is that of the run's log. The samples that it is `replacing` will be in no log."""
         home = log_folders[0] if "://" in log_folders[0] else Path(log_folders[0]).absolute().as_posix()
         self._location = f"{home}/{FOLDER}/{spec.task_id}-{spec.eval_id}.json"  # Inspect's retry keeps the task's id
         self._record = BatchRecord(format=FORMAT)
         self._write()  # even an empty one tells a resume that no batch is missing
         remember_run(spec.task_id, OwnRun(log_folders=[home]))
         resume = resume_record_in(spec.metadata, spec.task_id)
-        self.uncollected = uncollected_batches(log_folders, [spec.task_id, *(resume.continues if resume else ())])
+        task_ids = [spec.task_id, *(resume.continues if resume else ())]
+        self.uncollected = uncollected_batches(log_folders, task_ids)
+        self.give_up(name for name, key in _logged_requests(log_folders, task_ids) if key in replacing)
 
     def add(self, batch: SentBatch) -> None:
         self._record.batches.append(batch)
@@ -107,13 +110,14 @@ def uncollected_batches(log_folders: Collection[str], task_ids: Collection[str])
     batches = sorted((batch for record in records for batch in record.batches), key=lambda batch: batch.sent_at)
     if not batches:
         return []
-    settled = {*_logged_requests(log_folders, task_ids), *(each for record in records for each in record.given_up)}
+    settled = {name for record in records for name in record.given_up}
+    settled |= {name for name, _ in _logged_requests(log_folders, task_ids)}
     for batch in batches:
         batch.requests = {name: request for name, request in batch.requests.items() if name not in settled}
     return [batch for batch in batches if batch.requests]
 
 
-def _logged_requests(log_folders: Iterable[str], task_ids: Collection[str]) -> Iterator[str]:
+def _logged_requests(log_folders: Iterable[str], task_ids: Collection[str]) -> Iterator[tuple[str, Key]]:
     logs = [log.name for folder in log_folders for log in list_eval_logs(folder, recursive=False)]
     for location in logs:
         if not any(task_id in location for task_id in task_ids):
@@ -121,4 +125,5 @@ def _logged_requests(log_folders: Iterable[str], task_ids: Collection[str]) -> I
         with suppress(Exception):  # the rows of a damaged log are collected again, which is free
             for summary in read_summaries(location.removeprefix("file://")):
                 if not was_cancelled(summary):
-                    yield from summary["metadata"].get("batch_requests", [])
+                    key = summary["id"], summary["epoch"]
+                    yield from ((name, key) for name in summary["metadata"].get("batch_requests", []))

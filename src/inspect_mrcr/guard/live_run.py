@@ -57,10 +57,15 @@ REPLACED = (
 class Steering:
     """What `mrcr resume` or a top-up tells a run that it has started."""
 
+    missing: set[Key]
     log_folders: list[str]
     """Those of the run's logs, and so of the records of its batches. Its own comes first."""
     force: bool
     shard: str | None
+    expects: list[Answerer]
+    """Who answered the run so far. It is empty under `--force`, when any model's replies count."""
+    address: str | None = None
+    """The server's, without its token, if that came from the environment and so must stay out of the log."""
     outage: Fault | None = None
     """The fault of a server that is known to be down."""
     on_warning: Callable[[str], None] = lambda message: None
@@ -201,7 +206,7 @@ def start_row(state: TaskState, messages: list[ChatMessage]) -> None:
         raise MrcrError(REPLACED.format("early_stopping"))
     row.note_conversation(messages)
     state.metadata |= run.shares[run.entries[str(state.sample_id)].bin]
-    if address := address_from_environment(run.guard.model):
+    if address := address_from_environment(run.guard.model) or (run.steering and run.steering.address):
         state.metadata["address"] = clean_address(address)
     state.metadata[RETRY_KEY] = True
 

@@ -79,6 +79,7 @@ class RunWatch:
         rows = [str(sample.id) for sample in samples]
         epochs_of = resume.epochs if resume else dict.fromkeys(rows, range(1, epochs + 1))
         to_send = [(row, epoch) for row in rows for epoch in epochs_of.get(row, ())]
+        to_send = [key for key in to_send if not self.steering or key in self.steering.missing]
         if epochs > 1:
             run.keep_epochs_together()
         # An import also selects the rows to which its file had no reply.
@@ -94,7 +95,9 @@ class RunWatch:
         remember_as_own(header or EvalLog(eval=spec), model, likely_folders(self._guess))
 
         requests = [self.entries[row] for row, _ in to_send]
-        if not resume or resume.joined:  # `mrcr resume` has its own forecast, and an import sends nothing
+        if not self.steering and (
+            not resume or resume.joined
+        ):  # `mrcr resume` has its own forecast, and an import sends nothing
             is_deepminds = self._rows.options.protocol.task == DEEPMIND_TASK
             notices.announce(spec, notices.size_and_price(guard, requests, is_deepminds, bool(run.batches)))
         if not has_another_solver:  # which may shorten the rows
@@ -135,7 +138,7 @@ class RunWatch:
             guard.learnt["joins_turns"] = True
         if resume and resume.joins_turns is not None:
             guard.learnt.setdefault("joins_turns", resume.joins_turns)
-        guard.expected = resume.expects if resume else []
+        guard.expected = self.steering.expects if self.steering else resume.expects if resume else []
         server = await guard.lookup.current()
         guard.check_answerer(Answerer(loaded_model=server.loaded))
         return guard

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import signal
 import threading
 import time
 from collections import Counter
@@ -260,14 +259,13 @@ def test_all_the_steps_are_one_retry_in_which_the_sides_run_at_the_same_time(sid
     assert [len(list(Path(side).glob("[!.]*"))) for side in ("old", "new")] == [1, 1]
 
 
-@pytest.mark.parametrize("with_signal", [signal.SIGKILL, signal.SIGINT])
-def test_each_side_of_a_stopped_top_up_keeps_its_own_rows(sides, with_signal):
+def test_each_side_of_a_killed_top_up_keeps_its_own_rows(sides):
     for server in sides:
         server.script = lambda request, server=server: HANG if server.requests.index(request) > 3 else request.answer
     process = Command("mrcr", "compare", "old", "new", "--top-up", "--budget-time", "1h")
     process.wait_until(lambda: all(len(server.requests) > 4 for server in sides))
-    time.sleep(3)  # for Inspect's live buffer to have the answers
-    process.stop(with_signal)
+    time.sleep(2)  # for Inspect's live buffer to have the answers
+    process.stop()
     answered = [{request.prefix for request in server.requests[:4]} for server in sides]
     for server in sides:
         server.fail_rows()

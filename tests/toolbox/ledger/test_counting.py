@@ -169,9 +169,9 @@ with patch(function, call_or_die):
 """
 # In the middle of the retry's seed, in the middle of the run's new file, and before the other logs are deleted.
 MOMENTS = [
-    ("inspect_mrcr._util.log_archive._as_json", 2),
-    ("inspect_mrcr._util.log_archive._as_json", 4),
-    ("inspect_mrcr.toolbox.resuming.one_log.tidied", 1),
+    ("inspect_mrcr.toolbox.resuming.retry.write_eval_log", 1),
+    ("inspect_mrcr.toolbox.resuming.one_log.write_eval_log", 1),
+    ("inspect_mrcr.toolbox.resuming.one_log.delete", 1),
 ]
 
 

@@ -8,7 +8,15 @@ from zipfile import ZipFile
 import pytest
 from inspect_ai import Epochs, eval_retry, eval_set, score, task_with
 from inspect_ai.analysis import evals_df
-from inspect_ai.log import ProvenanceData, TagsEdit, edit_eval_log, list_eval_logs, read_eval_log, write_eval_log
+from inspect_ai.log import (
+    ProvenanceData,
+    TagsEdit,
+    edit_eval_log,
+    exclude_samples,
+    list_eval_logs,
+    read_eval_log,
+    write_eval_log,
+)
 from inspect_ai.scorer import includes
 from support.api_bodies import Reply
 from support.processes import python
@@ -19,6 +27,7 @@ from support.running import (
     dollars,
     mrcr_command,
     names_in,
+    outcomes,
     panel,
     resume_without_joining,
     run,
@@ -28,6 +37,7 @@ from support.running import (
 from support.servers import BAD_LUCK, TOO_LONG
 
 from inspect_mrcr import (
+    MrcrError,
     compare_runs,
     deepmind_mrcr_v2,
     mrcr,
@@ -356,3 +366,35 @@ def test_a_widened_log_keeps_its_data_as_it_was_typed(tmp_path, monkeypatch, is_
         assert only_log().eval.task_args["data"] == typed
     [retried] = eval_retry(only_log().location)
     assert retried.status == "success"
+
+
+def test_a_failed_row_that_was_excluded_is_never_sent(server):
+    log = read_eval_log(run_with_row_1_failing(server).location)
+    exclude_samples(log, [sample.id for sample in log.samples if sample.error], ProvenanceData(author="a", reason="b"))
+    write_eval_log(log)
+    for _ in range(2):
+        assert resume_runs("logs", epochs=2)[0].lacking == 0
+    assert server.rows_sent == [0, 1, 2]
+    assert outcomes().count("excluded") == 1
+
+
+@pytest.mark.parametrize("log_format", ["eval", "json"])
+def test_a_resume_that_meets_another_model_changes_nothing_but_the_cost(server, log_format):
+    run_with_row_1_failing(server, log_format=log_format)
+    prices = {"": "1000,1000"}
+    before, spent = report_rows("logs"), dollars(prices=prices)
+    server.script = lambda request: Reply(request.answer, model="another")
+    with pytest.raises(MrcrError, match="now it is another"):
+        resume_runs("logs", epochs=2)
+    assert report_rows("logs").equals(before)
+    assert dollars(prices=prices) > spent
+    assert len(only_log().samples) == 3
+
+
+def test_a_run_whose_retrys_folder_is_gone_is_sent_nothing_without_force(server):
+    run_with_row_1_failing(server)
+    shutil.rmtree(resume_without_joining("logs").parent)
+    server.fail_rows()
+    assert "the folder of the retry that it names is gone" in mrcr_command("resume", "logs").stderr
+    assert server.requests == []
+    assert mrcr_command("resume", "logs", "--force").exit_code == 0

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import zip_longest
 
 from inspect_mrcr._util.errors import MrcrError
@@ -32,7 +33,7 @@ from inspect_mrcr.toolbox.resuming.changes import Changes
 from inspect_mrcr.toolbox.resuming.parts import Part, parts_of
 from inspect_mrcr.toolbox.resuming.plan import Retry, done_in, plan_retry
 from inspect_mrcr.toolbox.resuming.source import load_source
-from inspect_mrcr.toolbox.resuming.widening import as_it_is, every_epoch
+from inspect_mrcr.toolbox.resuming.widening import every_epoch, rows_wanted
 
 # DeepMind's chats are bought this many questions at a time.
 PART_OF_A_CHAT = 20
@@ -64,12 +65,17 @@ class Pair:
         bins = _selected_bins(baseline, "baseline" in live) & _selected_bins(candidate, "candidate" in live)
         if not bins:
             raise MrcrError("The two sides have no bin in common. Give both the same bins.")
-        self._sources = {side: load_source(run, changes, bins) for side, run in live.items()}
+        self._sources = {
+            side: load_source(run, changes, bins | {result.bin for result in run.results.values()})
+            for side, run in live.items()
+        }
         if not self._sources:
             raise MrcrError(
                 "Neither side can be topped up. That takes the logs of one of our tasks, with a model that was the "
                 "last to run at its address. Compare them without --top-up."
             )
+        if len(live) == 2 and baseline.task_ids & candidate.task_ids:
+            raise MrcrError("The two sides are copies of one run, so they can't be topped up. Start a new run for one.")
         rows = next(iter(self._sources.values())).rows
         self._entries = {entry.id: entry for entry in rows.in_source}
         seed = live.get("candidate", baseline).selections[-1].seed
@@ -203,15 +209,17 @@ class Pair:
 
     def retries(self) -> Iterator[tuple[str, Retry]]:
         """For each side, the retry of each of its files that could get more rows. It may be given any of those."""
-        for side, source in self._sources.items():
+        for side in self._sources:
             run = self.runs[side]
             [other] = (each for name, each in self.runs.items() if name != side)
-            top_up = TopUp(self._pool_sizes, against=other.logs[0].task_id if other.logs else None)
+            against = other.logs[0].task_id if other.logs else None
             pool = self.missing(side, {entry.id for entry in self._pool})
             for part in parts_of(run, pool):
                 if part.keys & pool:
                     changes = replace(self._changes, task_args={"chats_ahead": _chats_ahead(part)})
-                    yield side, plan_retry(part, as_it_is(run)._replace(source=source), changes, top_up)
+                    retry = plan_retry(part, rows_wanted(run, self._changes), changes)
+                    retry.top_up = TopUp(self._pool_sizes, against, created=datetime.now(UTC).isoformat())
+                    yield side, retry
 
 
 def _chats_ahead(part: Part) -> int:

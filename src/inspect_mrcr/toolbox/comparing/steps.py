@@ -115,8 +115,8 @@ class Feed:
         self.under_way = order.keys & self.retry.missing
         self.released |= self.under_way
         places = {row: place for place, row in enumerate(self._rows)}
-        selected = (self.retry.part.run.asked & self.retry.part.keys) | self.released
-        run.take_on(sorted(self.under_way, key=lambda key: places[key[0]]), {row for row, _ in selected})
+        self.retry.asked |= self.under_way
+        run.take_on(sorted(self.under_way, key=lambda key: places[key[0]]), {row for row, _ in self.retry.asked})
         run.guard.meter = order.meter
         self._room = anyio.Semaphore(len(self.under_way) if run.batches else run.connections)
 
@@ -147,6 +147,7 @@ class Feed:
         """Inspect writes its log only now and then, so a look at the rows so far is from their summaries in memory."""
         assert self.header
         key = str(state.sample_id), state.epoch
+        state.metadata["top_up"] = True
         seconds = (datetime.now(UTC) - self._started[key]).total_seconds()
         summary = {
             "id": state.sample_id,
@@ -163,7 +164,7 @@ class Feed:
             "total_time": seconds,
         }
         try:
-            self._results += [replace(each, is_top_up=True) for each in read_results([summary], "", self.header)]
+            self._results += read_results([summary], "", self.header)
         finally:
             self._end_row(key)
 
@@ -172,7 +173,7 @@ class Feed:
         self.under_way.remove(key)
         if not self.under_way:
             run = self.pair.runs[self.side]
-            step = replace(run.logs[-1], location="", to_send=set(self.released), results=self._results, replaced=[])
+            step = replace(run.logs[-1], to_send=set(self.released), results=self._results, top_up=self.retry.top_up)
             self.pair.runs[self.side], self._results = run.with_logs([step]), []
             self._steps.wake_one()
 

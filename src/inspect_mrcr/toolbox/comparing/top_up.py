@@ -4,7 +4,6 @@ import sys
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import redirect_stdout
-from dataclasses import replace
 from functools import partial
 
 from inspect_mrcr._util.console import notify
@@ -18,7 +17,7 @@ from inspect_mrcr.toolbox.comparing.pair import Pair
 from inspect_mrcr.toolbox.comparing.sides import SIDES
 from inspect_mrcr.toolbox.comparing.steps import Feed, Order, Step, Steps
 from inspect_mrcr.toolbox.ledger.serving import share_a_server
-from inspect_mrcr.toolbox.resuming.one_log import keep
+from inspect_mrcr.toolbox.resuming.one_log import discard, keep, tidied
 from inspect_mrcr.toolbox.resuming.retry import refusal_of, run_retries
 
 TRIES = 2
@@ -50,19 +49,16 @@ class TopUpLoop:
         for feed in feeds:
             self._say_once(feed.pair, f"Topping up the {feed.side}.", *(f"  {fact}" for fact in feed.retry.facts))
             feed.retry.steering.on_warning = partial(self._warn, feed.pair, feed.side)
-        as_logged = {pair: dict(pair.runs) for pair in self._pairs}
         with redirect_stdout(sys.stderr):
             logs = run_retries([feed.retry for feed in feeds], display="none")
-        for pair, runs in as_logged.items():
-            pair.runs = runs
         for feed, log in zip(feeds, logs, strict=True):
-            if log:
-                log = replace(log, to_send=log.to_send | feed.released)
-                feed.pair.runs[feed.side] = feed.pair.runs[feed.side].with_logs([log])
-                try:
-                    feed.pair.runs[feed.side] = keep(feed.pair.runs[feed.side], feed.retry, log)
-                except MrcrError as error:  # the verdict stands without it
-                    notify(error.message)
+            try:
+                if log:
+                    (keep if feed.released else discard)(feed.retry, log)
+            except MrcrError as error:  # the verdict stands without it
+                notify(error.message)
+        for feed in {feed.retry.part.run: feed for feed in feeds}.values():
+            feed.pair.runs[feed.side] = tidied(feed.retry.part.run)
         if any(log is None or log.was_stopped for log in logs):
             raise KeyboardInterrupt
         if steps.error:

@@ -96,10 +96,8 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
     joined, top_up = resume.joined, None
     if resume.top_up_pool:
         top_up = TopUp(resume.top_up_pool, resume.top_up_against, resume.top_up_created or spec.created)
-    reused = _keys(resume.asked) - _keys(resume.epochs)
-    own_results = [result for result in results if result.key not in reused]
     if top_up and not joined:
-        for result in own_results:
+        for result in results:
             result.is_top_up = True
     version = spec.packages.get(PACKAGE) or record.package_version
     return Log(
@@ -119,13 +117,13 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         run_asked=_keys(resume.asked),
         top_up=top_up,
         results=results,
-        was_refused=_was_refused(header, resume, own_results),
+        was_refused=_was_refused(header, resume, results),
         is_batched=bool(header.plan.config.batch),
-        was_stopped=(joined.last_status if joined else header.status) in ("started", "cancelled"),
+        was_stopped=not {header.status, joined and joined.last_status}.isdisjoint(["started", "cancelled"]),
         joined=joined,
         replaced=[replaced_result(sample) for sample in joined.replaced] if joined else [],
         logged_mean=_logged_mean(header),
-        error=header.error.message if header.error and not own_results else None,
+        error=header.error.message if header.error else None,
         is_of_our_task=is_our_task(spec),
     )
 

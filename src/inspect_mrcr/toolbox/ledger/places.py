@@ -44,16 +44,16 @@ def note_retry(location: str, folder: str, task_id: str) -> None:
     """Says beside a log where its retry logs to. The two sides of a top-up share a folder, beside one of them."""
     is_local = "://" not in location + folder
     place = Path(os.path.relpath(folder, folder_of(location))).as_posix() if is_local else folder
-    notes = {f"{folder}/{task_id}.noted": "", f"{location}.retry": json.dumps(_notes_of(location) | {task_id: place})}
+    notes = {f"{folder}/{task_id}.noted": "", f"{location}.retry": json.dumps(_notes_of(location) | {place: task_id})}
     for file, text in notes.items():
         with replacing_anywhere(file) as scratch:
             scratch.write_text(text, encoding="utf-8")
 
 
-def forget_retries(location: str) -> None:
+def forget_retries(location: str) -> bool:
     """Once their logs have been deleted, this deletes the note of them, and any folder that no other log has noted."""
     retries = list(_noted_retries(location))
-    if retries and not _retries_of(location):
+    if is_over := bool(retries) and not _retries_of(location):
         delete(f"{location}.retry")
         for task_id, folder in retries:
             delete(f"{folder}/{task_id}.noted")
@@ -63,6 +63,7 @@ def forget_retries(location: str) -> None:
                     for name in system.ls(path, detail=False):
                         system.rm_file(name)
                     system.rmdir(path)
+    return is_over
 
 
 def delete(location: str) -> None:
@@ -77,7 +78,7 @@ def _notes_of(location: str) -> dict[str, str]:
 
 def _noted_retries(location: str) -> Iterator[tuple[str, str]]:
     """A note may be someone else's, so it counts only if it names a folder of ours."""
-    for task_id, place in _notes_of(location).items():
+    for place, task_id in _notes_of(location).items():
         is_relative = "://" not in location + place
         folder = Path(os.path.normpath(Path(folder_of(location), place))).as_posix() if is_relative else place
         if task_id.isalnum() and retry_folder_of(f"{folder}/"):

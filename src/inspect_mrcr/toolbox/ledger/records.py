@@ -115,6 +115,11 @@ class Result(RowFacts):
         return bin_of_id(self.row)
 
     @property
+    def is_done(self) -> bool:
+        """Whether it needn't be sent again. Grading a reply costs nothing."""
+        return self.status not in LACKING or self.status is Status.UNGRADED
+
+    @property
     def counted_attempts(self) -> list[Usage]:
         return [usage for usage in self.attempts if usage.is_counted]
 
@@ -245,7 +250,6 @@ class Log:
     """Requests whose samples a resume has replaced. They count only for the cost."""
     logged_mean: LoggedMean | None
     error: str | None
-    """Why it stopped before any row of its own had ended, if it did."""
     is_of_our_task: bool
 
     @cached_property
@@ -260,7 +264,7 @@ class Log:
 
     @property
     def is_resume(self) -> bool:
-        """Whether a resume wrote it, and it is still to take the place of the run's log."""
+        """Whether it has only the rows that a resume added, and not the whole run."""
         return bool(self.continues) and not self.joined
 
     @property

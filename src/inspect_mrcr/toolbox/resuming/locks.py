@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from inspect_mrcr._util.console import notify
-from inspect_mrcr._util.files import if_it_was_killed, lock_at, writing_errors
+from inspect_mrcr._util.files import has_locks, if_it_was_killed, lock_at, writing_errors
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of, retry_folder_of
 
 _LOCK = ".mrcr-resume.lock"
@@ -33,4 +33,5 @@ def refuse_if_not_locked(folder: str) -> None:
     """A folder that can't be written matters only if its run needs rows."""
     if "://" not in folder:
         with writing_errors(Path(folder, _LOCK), "Copy the logs to a folder that can be written."):
-            Path(folder, _LOCK).open("ab").close()
+            if has_locks(Path(folder)):
+                Path(folder, _LOCK).open("ab").close()

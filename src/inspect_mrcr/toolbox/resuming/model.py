@@ -40,7 +40,7 @@ class ModelSpec:
         """A sentence on each setting that the log has only in part."""
         if self.address and is_incomplete(self.address):
             yield f"The address of {self.name} held a key, which is not logged. Give it with --model-base-url."
-        for name, value in self.config.extra_headers.items() if self.config.extra_headers else ():
+        for name, value in (self.config.extra_headers or {}).items():
             if REDACTED in value:
                 yield f"The header {name} is not logged. Give it in --extra-headers or {HEADERS_VARIABLE}, as JSON."
         for name, value in self.args.items():
@@ -94,6 +94,6 @@ def _filled_in(logged: Any, given: Any) -> Any:
     if REDACTED not in str(logged) or given is None:
         return logged
     if not isinstance(logged, dict):
-        return given
+        return str(given) if logged == REDACTED else given
     by_name = {str(name).lower(): value for name, value in given.items()} if isinstance(given, dict) else {}
     return {name: _filled_in(value, by_name.get(name.lower())) for name, value in logged.items()}

@@ -3,14 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from inspect_ai.log import EvalLog, read_eval_log
 
 from inspect_mrcr._util.grouping import grouped
-from inspect_mrcr.rules.bins import Key, bin_of_id
-from inspect_mrcr.toolbox.ledger.places import find_logs, folder_of
+from inspect_mrcr.options.selection import Selection
+from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
+from inspect_mrcr.toolbox.ledger.places import find_logs, folder_of, retry_folder_of
 from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.runs import Run
 
@@ -21,6 +22,7 @@ class Part:
     base: Log
     """The file that keeps it."""
     keys: set[Key]
+    selections: list[Selection]
 
     @property
     def home(self) -> str:
@@ -30,30 +32,36 @@ class Part:
     def rows(self) -> set[str]:
         return {row for row, _ in self.keys}
 
+    @property
+    def bins(self) -> set[Bin] | None:
+        """Those that it selects. None stands for all the bins of the set."""
+        if any(selection.bins is None for selection in self.selections):
+            return None
+        return {bin for selection in self.selections for bin in selection.bins or ()} | set(map(bin_of_id, self.rows))
+
     @cached_property
     def own(self) -> Run:
         """What its own logs say, since each shard may have had a server of its own."""
-        retries = [log for log in self.run.logs if log.is_resume and log.to_send & self.keys]
-        return Run.of([log for log in self.run.logs if log.task_id == self.base.task_id or log in retries])
+        return Run.of([log for log in self.run.logs if log.task_id == self.base.task_id or log.is_resume])
 
     @cached_property
     def first_header(self) -> EvalLog:
         """It names the task, the solver and the scorers."""
-        return header_as_last_sent(self.base)
+        return _as_last_sent(self.base)
 
     @cached_property
     def last_header(self) -> EvalLog:
         """It has the model's settings, which a resume that was killed may have changed."""
-        return header_as_last_sent(self.own.logs[-1])
+        return _as_last_sent(self.own.logs[-1])
 
     @property
     def is_scattered(self) -> bool:
         """Whether its file was never closed, or another log has something of it that the file lacks."""
         others = [log for log in spare_logs(self.run) if not is_superseded(log, self.run)]
-        return self.base.is_open or any((log.to_send | log.run_asked) & self.keys for log in others)
+        return self.base.is_open or any(log.to_send & self.keys for log in others)
 
 
-def parts_of(run: Run, more: Collection[Key] = ()) -> list[Part]:
+def parts_of(run: Run, more: Collection[Key] = (), selections: list[Selection] | None = None) -> list[Part]:
     """A new row goes to the last file that has its bin, or else to the last file."""
     bases = _bases(run)
     by_row = {row: place for place, base in enumerate(bases) for row, _ in base.to_send}
@@ -61,10 +69,16 @@ def parts_of(run: Run, more: Collection[Key] = ()) -> list[Part]:
     keys: dict[int, set[Key]] = defaultdict(set)
     for row, epoch in {*run.asked, *more}:
         keys[by_row.get(row, by_bin.get(bin_of_id(row), len(bases) - 1))].add((row, epoch))
-    return [Part(run, bases[place], keys[place]) for place in sorted(keys)]
+    parts = []
+    for place in sorted(keys):
+        own, bins = selections or run.selections, sorted({bin_of_id(row) for row, _ in keys[place]})
+        if len(bases) > 1 and not bases[place].merged_into:
+            own = [replace(each, bins=tuple(filter(each.has, bins))) for each in own if any(map(each.has, bins))]
+        parts.append(Part(run, bases[place], keys[place], own))
+    return parts
 
 
-def header_as_last_sent(log: Log) -> EvalLog:
+def _as_last_sent(log: Log) -> EvalLog:
     header = read_eval_log(log.location, header_only=True)
     if log.joined:
         header.eval.task_args, header.eval.model_args = log.joined.task_args, log.joined.model_args
@@ -74,7 +88,7 @@ def header_as_last_sent(log: Log) -> EvalLog:
 
 def _bases(run: Run) -> list[Log]:
     """The latest try of each task that a user started. If they are lost, the first resume takes their place."""
-    originals = _originals(run)
+    originals = [log for log in _originals(run) if not retry_folder_of(log.location)] or run.logs
     starts = [log for log in originals if not log.is_resume] or originals[:1]
     starts = [log for log in starts if log.merged_into] or starts  # shards are merged again by Inspect
     return [tries[-1] for tries in grouped(starts, lambda log: log.task_id)]
@@ -97,10 +111,12 @@ def spare_logs(run: Run) -> list[Log]:
 
 
 def is_superseded(log: Log, run: Run) -> bool:
+    if log.is_open and all(other.is_open for other in run.all_logs if other.eval_id == log.eval_id):
+        return False  # its last rows may still be in Inspect's live buffer
     bases = _bases(run)
     requests = {(result.key, result.request) for base in bases for result in (*base.results, *base.replaced)}
-    continued = {task_id for base in bases if base.joined for task_id in (base.task_id, *base.continues)}
-    return log.task_id in continued and all((result.key, result.request) in requests for result in log.results)
+    asks_no_more = log.was_refused or log.to_send <= {key for base in bases for key in base.to_send}
+    return asks_no_more and all((result.key, result.request) in requests for result in log.results)
 
 
 def _stem(log: Log) -> str:

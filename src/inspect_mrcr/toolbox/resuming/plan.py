@@ -2,29 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
-from inspect_ai import Task
+from inspect_ai import Task, task_with
 
 from inspect_mrcr._util.console import printable
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_text, is_secret
-from inspect_mrcr.batches.record import uncollected_batches
-from inspect_mrcr.data.indexing import Entry
+from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_text, has_hidden_part, is_secret
 from inspect_mrcr.data.selection import out_of_range
 from inspect_mrcr.guard.live_run import Steering
 from inspect_mrcr.guard.watch import RunWatch
-from inspect_mrcr.log_schema import FORMAT, RECORD_KEY, RESUME_KEY, ResumeRecord, by_row
-from inspect_mrcr.rules.bins import Key
+from inspect_mrcr.log_schema import RECORD_KEY
+from inspect_mrcr.options.selection import selection_for
+from inspect_mrcr.options.task_options import parse_run_options
+from inspect_mrcr.rules.bins import Key, bin_of_id
+from inspect_mrcr.tasks import task_of_rows
 from inspect_mrcr.toolbox.ledger.records import Status, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import known_answerers, whole_address
-from inspect_mrcr.toolbox.resuming.changes import Changes
+from inspect_mrcr.toolbox.resuming.changes import SENDING, Changes
 from inspect_mrcr.toolbox.resuming.locks import refuse_if_not_locked
 from inspect_mrcr.toolbox.resuming.model import ModelSpec, model_of
 from inspect_mrcr.toolbox.resuming.parts import Part
-from inspect_mrcr.toolbox.resuming.source import RunSource, likely_folders_of
-from inspect_mrcr.toolbox.resuming.task import limits_of, task_of
+from inspect_mrcr.toolbox.resuming.source import RunSource, likely_folders_of, load_source
+from inspect_mrcr.toolbox.resuming.task import as_logged, limits_of, users_task
 from inspect_mrcr.toolbox.resuming.widening import Wanted
 from inspect_mrcr.trust.demands import code_files, demands_of_code, demands_of_models, solvers_of
 from inspect_mrcr.trust.own_runs import is_trusted, trust
@@ -35,90 +36,86 @@ class Retry:
     """All that it takes to have Inspect retry one of a run's files."""
 
     part: Part
-    missing: set[Key]
-    source: RunSource | None
     changes: Changes
+    missing: set[Key]
+    asked: set[Key]
+    """All of the part's rows, but for those that a top-up has yet to choose."""
+    source: RunSource | None
+    """None if the task is the user's own."""
     model: ModelSpec
     steering: Steering
-    task: Task | None
-    """Only a dry run may have none."""
     facts: list[str]
     """What it would load, and where it would send."""
+    task: Task | None = None
+    """Only a dry run may have none."""
+    top_up: TopUp | None = None
+
+    @property
+    def kept(self) -> set[Key]:
+        return self.part.keys - self.missing
+
+    @property
+    def task_args(self) -> dict[str, Any]:
+        return self.part.last_header.eval.task_args | self.changes.task_args_among("data", *SENDING)
 
     @property
     def watch(self) -> RunWatch | None:
         """A `Task` that the user wrote has none."""
         return self.task.early_stopping if self.task and isinstance(self.task.early_stopping, RunWatch) else None
 
-    @cached_property
-    def entries(self) -> dict[str, Entry]:
-        if self.source:
-            return {entry.id: entry for entry in self.source.rows.entries}
-        return self.watch.entries if self.watch else {}
-
-    @cached_property
-    def in_batches(self) -> set[Key]:
-        """Those of its rows that have been sent already, and whose results are at the provider."""
-        batches = uncollected_batches(self.steering.log_folders, self.part.run.task_ids) if self.missing else []
-        return {(request.row, request.epoch) for batch in batches for request in batch.requests.values()} & self.missing
-
 
 def done_in(run: Run, overflow: bool = False) -> set[Key]:
-    """The rows and epochs that needn't be sent. Grading a reply costs nothing."""
-    done = (run.asked - run.lacking) | run.keys_with(Status.UNGRADED)
-    maybe_cut = {key for key, result in run.results.items() if result.prompt_cut}
+    """The rows and epochs that needn't be sent."""
+    done = {key for key in run.asked if run.results[key].is_done}
+    maybe_cut = {key for key in done if run.results[key].prompt_cut}
     return done - run.keys_with(Status.OVERFLOW) - maybe_cut if overflow else done
 
 
-def plan_retry(part: Part, wanted: Wanted, changes: Changes, top_up: TopUp | None = None) -> Retry:
+def plan_retry(part: Part, wanted: Wanted, changes: Changes) -> Retry:
     run, missing = part.run, part.keys - done_in(part.run, changes.overflow)
     model = model_of(part.last_header, whole_address(part.own), changes)
     obstacles = [*_untrusted(part, model, changes), *model.missing_secrets()]
-    if obstacles and not changes.is_dry_run:
-        raise MrcrError("\n".join(map(printable, obstacles)))
-
     if not changes.is_dry_run:
+        if obstacles:
+            raise MrcrError("\n".join(map(printable, obstacles)))
         refuse_if_not_locked(part.home)
-    folders = list(dict.fromkeys([part.home, *run.folders]))
-    steering = Steering(folders, changes.force, shard=part.base.task_id if part.base.merged_into else None)
-    task = None if obstacles else task_of(part, wanted.source, changes)
-    retry = Retry(
-        part, missing, wanted.source, changes, model, steering, task, _facts(part, model, changes) + obstacles
+
+    source = load_source(run, changes, part.bins) if run.is_of_our_task else None
+    steering = Steering(
+        missing,
+        log_folders=list(dict.fromkeys([part.home, *run.folders])),
+        force=changes.force,
+        shard=part.base.task_id if part.base.merged_into else None,
+        expects=known_answerers(run) if missing and not changes.force else [],
     )
+    address = clean_address(model.address or "")
+    if has_hidden_part(address) and not (changes.model_base_url or part.first_header.eval.model_base_url):
+        steering.address = address
+    facts = _facts(part, model, changes) + obstacles
+    retry = Retry(part, changes, missing, part.keys & wanted.keys, source, model, steering, facts)
+    if not obstacles:
+        retry.task = _our_task(retry, source, wanted) if source else users_task(part)
+        retry.task = as_logged(retry.task, part, changes)
     if retry.watch:
         retry.watch.steering, retry.watch.outlives_sigterm = steering, True
-    if task:
-        task.metadata = (task.metadata or {}) | {RESUME_KEY: _resume_record(retry, wanted, top_up).logged()}
-        if wanted.source:
-            task.metadata[RECORD_KEY] |= _run_record(run, wanted, wanted.source)
     return retry
 
 
-def _resume_record(retry: Retry, wanted: Wanted, top_up: TopUp | None) -> ResumeRecord:
-    run, asked = retry.part.run, retry.part.keys & wanted.keys
-    record = ResumeRecord(
-        format=FORMAT,
-        continues=sorted(run.task_ids),
-        epochs=by_row(retry.missing & asked),
-        asked=by_row(asked),
-        expects=known_answerers(run) if retry.missing and not retry.changes.force else [],
-        selections=[selection.as_json() for selection in wanted.selections],
-    )
-    if run.keys_with(Status.SCORED, Status.UNGRADED):
-        record.joins_turns = "merge_user_turns" in run.settings.generation
-    if top_up:
-        record.top_up_pool, record.top_up_against = top_up.pool, top_up.against
-    return record
-
-
-def _run_record(run: Run, wanted: Wanted, source: RunSource) -> dict[str, object]:
-    outside = [entry for each in wanted.selections for entry in out_of_range(source.rows.in_source, each)]
+def _our_task(retry: Retry, source: RunSource, wanted: Wanted) -> Task:
+    part, record = retry.part, retry.part.base.record
+    sending = {name: value for name, value in retry.task_args.items() if name in ("slim_log", *SENDING)}
+    options = parse_run_options(label=record.label, merge_user_turns=record.merge_user_turns, **sending)
+    task = task_of_rows(source.rows, options, retry_of=part.base.task_id)
+    outside = [entry for each in part.selections for entry in out_of_range(source.rows.in_source, each)]
+    too_long = wanted.too_long - part.rows
     # The data's names stay the run's, since a moved copy may have been recognised by its hash alone.
-    return run.logs[-1].record.model_dump(include={"dataset", "revision", "commit"}) | {
-        "selection": wanted.selections[-1].as_json(),
-        "too_long": sorted(wanted.too_long - {row for row, _ in wanted.keys}),
+    changed = record.model_dump(include={"dataset", "revision", "commit"}) | {
+        "selection": part.selections[-1].as_json(),
+        "too_long": sorted(row for row in too_long if selection_for(bin_of_id(row), part.selections)),
         "out_of_range": {entry.id: entry.length for entry in outside},
     }
+    metadata = {RECORD_KEY: (task.metadata or {})[RECORD_KEY] | changed}
+    return task_with(task, name=f"inspect_mrcr/{source.rows.options.protocol.task}", metadata=metadata)
 
 
 def _untrusted(part: Part, model: ModelSpec, changes: Changes) -> Iterator[str]:

@@ -21,6 +21,7 @@ from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of, retry
 from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.resuming.parts import parts_of, spare_logs
 from inspect_mrcr.trust.own_runs import is_running
 
 
@@ -47,9 +48,8 @@ class Recovery:
         runs = _read(given or logs, beside, name, is_first=True)
         if recovered := [location for run in runs for log in _killed(run) for location in self._recover(log, run)]:
             runs = _read(given := given + recovered, beside, name)
-        results = [result for run in runs for result in run.results.values()]
-        if not self.scratch and (ungraded := {result.log for result in results if result.status is Status.UNGRADED}):
-            for location in sorted(ungraded):
+        if not self.scratch and (ungraded := [location for run in runs for location in _ungraded(run)]):
+            for location in ungraded:
                 _grade(location)
             runs = _read(given, beside, name)
         self.doubts += [run.gap for run in runs if run.gap]
@@ -119,6 +119,13 @@ def _read(given: Logs, beside: list[str], name: str | None, is_first: bool = Fal
 def _killed(run: Run) -> list[Log]:
     closed = {log.eval_id for log in run.logs if not log.is_open}
     return [log for log in run.logs if log.is_open and log.eval_id not in closed]
+
+
+def _ungraded(run: Run) -> list[str]:
+    """A user's copy is never graded, and a killed log only as its recovered copy."""
+    keys = run.keys_with(Status.UNGRADED)
+    logs = [*(part.base for part in parts_of(run)), *spare_logs(run)] if keys else []
+    return [log.location for log in logs if not log.is_open and any(result.key in keys for result in log.results)]
 
 
 def _grade(location: str) -> None:

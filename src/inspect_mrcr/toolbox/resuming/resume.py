@@ -8,6 +8,7 @@ from typing import Any
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr.batches.record import uncollected_batches
 from inspect_mrcr.options.values import MAX_EPOCHS, Typed, parse_whole
 from inspect_mrcr.providers.price_book import Prices, read_prices
 from inspect_mrcr.providers.table import provider_facts
@@ -15,19 +16,19 @@ from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.toolbox.analysis.losses import mixture_of
 from inspect_mrcr.toolbox.ledger.places import Logs
-from inspect_mrcr.toolbox.ledger.records import Log, Status
+from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import may_have_replaced
 from inspect_mrcr.toolbox.planning.pilot import forecast_for_more
 from inspect_mrcr.toolbox.report.wording import mixture_words
-from inspect_mrcr.toolbox.resuming.changes import WIDENING, Changes
+from inspect_mrcr.toolbox.resuming.changes import Changes
 from inspect_mrcr.toolbox.resuming.locks import locked
 from inspect_mrcr.toolbox.resuming.one_log import keep, tidied
 from inspect_mrcr.toolbox.resuming.parts import parts_of
 from inspect_mrcr.toolbox.resuming.plan import Retry, done_in, plan_retry
 from inspect_mrcr.toolbox.resuming.recovery import Recovery
 from inspect_mrcr.toolbox.resuming.retry import refusal_of, run_retries
-from inspect_mrcr.toolbox.resuming.widening import as_it_is, widened
+from inspect_mrcr.toolbox.resuming.widening import rows_wanted
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def resume_runs(
         announced = [_announce(plan, changes) for plan in plans]
         to_send = [retry for plan in plans for retry in plan.retries if retry.missing]
         _refuse_one_address_for_two_servers(to_send, model_base_url)
-        doubts = recovery.doubts + [_left_in_batches(each) for each in to_send if each.in_batches - _to_collect(each)]
+        doubts = recovery.doubts + list(filter(None, map(_left_in_batches, to_send)))
         notify(*doubts)
         if dry_run or (doubts and not force and not to_send):
             return announced
@@ -116,30 +117,22 @@ def resume_runs(
 
 
 def _plan(run: Run, runs: list[Run], changes: Changes) -> _Plan:
-    wanted, done = as_it_is(run, changes.epochs), done_in(run, changes.overflow)
-    must_draw = changes.task_args_among(*WIDENING) or run.has_unknown_rows
-    has_rows_to_send = must_draw or wanted.keys - done
-    if not (has_rows_to_send or any(part.is_scattered for part in parts_of(run))):
-        return _Plan(run, missing=set())
-    try:
-        if run.is_of_our_task:
-            wanted = widened(run, changes)
-        elif changes.task_args:
-            raise MrcrError(f"-T is for our tasks, and {run.name} is of your own. Use --line for other runs.")
-        plan = _Plan(run, missing=wanted.keys - done)
-        if plan.missing and (other := _successor_at_its_address(run, runs)):
-            cure = "Serve its own model there, and name it with --line."
-            plan.remarks = [
-                f"It lacks {len(plan.missing):,} rows, but {other.name} has run at its address since. {cure}"
-            ]
-            return plan
-        parts = [part for part in parts_of(run, wanted.keys) if part.keys - done or part.is_scattered]
-        plan.retries = [plan_retry(part, wanted, changes) for part in parts]
+    if changes.task_args and not run.is_of_our_task:
+        raise MrcrError(f"-T is for our tasks, and {run.name} is of your own. Use --line for other runs.")
+    wanted, done = rows_wanted(run, changes), done_in(run, changes.overflow)
+    plan = _Plan(run, missing=wanted.keys - done)
+    if plan.missing and (other := _successor_at_its_address(run, runs)):
+        cause = f"It lacks {len(plan.missing):,} rows, but {other.name} has run at its address since."
+        plan.remarks = [f"{cause} Serve its own model there, and name it with --line."]
         return plan
+    parts = [part for part in parts_of(run, wanted.keys, wanted.selections) if part.keys - done or part.is_scattered]
+    try:
+        plan.retries = [plan_retry(part, wanted, changes) for part in parts]
     except MrcrError as error:
-        if has_rows_to_send:
+        if plan.missing:
             raise
-        return _Plan(run, missing=set(), remarks=[f"It is complete, but stays in several logs. {error.message}"])
+        plan.remarks = [f"It is complete, but stays in several logs. {error.message}"]
+    return plan
 
 
 def _successor_at_its_address(run: Run, runs: list[Run]) -> Run | None:
@@ -151,36 +144,39 @@ def _successor_at_its_address(run: Run, runs: list[Run]) -> Run | None:
     return next((other for other in others if other.last_ran > run.last_ran and may_have_replaced(other, run)), None)
 
 
-def _to_collect(retry: Retry) -> set[Key]:
-    return retry.in_batches if retry.model.config.batch else set()
+def _in_batches(retry: Retry) -> set[Key]:
+    """Those of its rows that have been sent already, and whose results are at the provider."""
+    batches = uncollected_batches(retry.steering.log_folders, retry.part.run.task_ids) if retry.missing else []
+    return {(request.row, request.epoch) for batch in batches for request in batch.requests.values()} & retry.missing
 
 
 def _announce(plan: _Plan, changes: Changes) -> ResumedRun:
     run, needles = plan.run, plan.run.settings.measurement.needles
-    keys = [(retry, key) for retry in plan.retries for key in retry.missing - _to_collect(retry)]
-    entries = [retry.entries[row] for retry, (row, _) in keys if retry.entries]
-    is_batched = any(retry.model.config.batch for retry in plan.retries)
-    cost = forecast_for_more(run, changes.prices, is_batched, has_larger_window=changes.overflow).cost(entries)
+    batched = [retry for retry in plan.retries if retry.model.config.batch]
+    to_collect = {key for retry in batched for key in _in_batches(retry)}
+    to_send = plan.missing - to_collect if plan.retries else set()
+    known = {entry.id: entry for retry in plan.retries if retry.source for entry in retry.source.rows.entries}
+    entries = [known[row] for row, _ in to_send if row in known]
+    cost = forecast_for_more(run, changes.prices, bool(batched), has_larger_window=changes.overflow).cost(entries)
     tokens = sum(entry.prompt_tokens for entry in entries)
 
-    words = f"{len(keys):,} to send" if keys else "nothing to send"
+    words = f"{len(to_send):,} to send" if to_send else "nothing to send"
     if entries:
         words += f", with {tokens:,} prompt tokens" + (f", for {cost.in_dollars}" if cost else "")
-    if to_collect := sum(len(_to_collect(retry)) for retry in plan.retries):
-        words = f"{to_collect:,} to collect from batches that were sent, and {words}"
+    if to_collect:
+        words = f"{len(to_collect):,} to collect from batches that were sent, and {words}"
     facts = [fact for retry in plan.retries if retry.missing for fact in retry.facts] + plan.remarks
     if ungraded := run.keys_with(Status.UNGRADED):
-        facts.append(
-            f"{len(ungraded):,} replies have no grade of ours yet. Without --dry-run, they get one for nothing."
-        )
+        facts.append(f"{len(ungraded):,} replies have no grade of ours yet. A resume grades them for nothing.")
     notify(f"{run.name}, {needles} needles: {words}.", *(f"  {fact}" for fact in dict.fromkeys(facts)))
     least, most = (cost.least, cost.most) if cost else (None, None)
-    return ResumedRun(run.name, needles, len(keys), tokens, least, len(plan.missing | ungraded), most_cost=most)
+    return ResumedRun(run.name, needles, len(to_send), tokens, least, len(plan.missing | ungraded), most_cost=most)
 
 
-def _left_in_batches(retry: Retry) -> str:
-    rows = f"{len(retry.in_batches):,} rows of {retry.part.run.name}"
-    return f"{rows} are in batches that were sent, and only --batch collects them."
+def _left_in_batches(retry: Retry) -> str | None:
+    if retry.model.config.batch or not (keys := _in_batches(retry)):
+        return None
+    return f"{len(keys):,} rows of {retry.part.run.name} are in batches that were sent, and only --batch collects them."
 
 
 def _refuse_one_address_for_two_servers(retries: list[Retry], new_address: str | None) -> None:
@@ -202,15 +198,18 @@ def _finish(plans: list[_Plan]) -> None:
         retry.steering.outage = outages.get(server)
         try:
             [retried] = run_retries([retry])
-            if retried:
-                _take_in(plan, retry, retried)
+            if not retried:
+                break
+            keep(retry, retried)
         except MrcrError as error:
             if retry.missing:
                 errors.append(error.message)
             else:
                 notify(f"{plan.run.name} is complete, but stays in several logs. {error.message}")
             continue
-        if not retried or retried.was_stopped:
+        plan.missing -= {result.key for result in retried.results if result.is_done}
+        plan.log = retry.part.base.location
+        if retried.was_stopped:
             break
         if live := retry.steering.run:
             outages[server] = live.guard.silence.fault
@@ -219,14 +218,8 @@ def _finish(plans: list[_Plan]) -> None:
         elif live and live.stop_reason:
             notify(live.stop_reason)
     for plan in plans:
-        tidied(plan.run)
+        run = tidied(plan.run)
+        if plan.log and (shares := mixture_of(run, "official")):
+            notify(mixture_words(run, shares))
     if errors:
         raise MrcrError("\n".join(errors))
-
-
-def _take_in(plan: _Plan, retry: Retry, retried: Log) -> None:
-    plan.missing -= done_in(Run.of([retried]))
-    plan.run = keep(plan.run.with_logs([retried]), retry, retried)
-    plan.log = retry.part.base.location
-    if shares := mixture_of(plan.run, "official"):
-        notify(mixture_words(plan.run, shares))

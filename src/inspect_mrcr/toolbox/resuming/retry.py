@@ -4,6 +4,7 @@ That retries a log only if it has the header that the task would give it, and wo
 for one of its own. So it gets a new folder, with a copy of the results to keep under just that header.
 """
 
+import tempfile
 import uuid
 from asyncio import CancelledError
 from collections import defaultdict
@@ -13,17 +14,22 @@ from functools import partial
 from typing import Any
 
 from inspect_ai import Task, eval_set, task_with
-from inspect_ai.log import EvalLog, EvalStats, read_eval_log
+from inspect_ai.log import EvalLog, EvalStats, read_eval_log, write_eval_log
 from inspect_ai.model import ModelCost, ModelUsage
 from inspect_ai.util import DisplayType, display_type
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.log_schema import RECORD_KEY, RunRecord, resume_record_in
+from inspect_mrcr._util.files import replacing_anywhere, writing_errors
+from inspect_mrcr._util.grouping import grouped
+from inspect_mrcr._util.log_archive import SampleCopy, copy_samples, read_summaries
+from inspect_mrcr.data.run_record import record_in_samples, shares_by_bin
+from inspect_mrcr.log_schema import RECORD_KEY, RunRecord
 from inspect_mrcr.scoring.faults import NEED_FORCE
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.places import RETRY_FOLDER, folder_of, note_retry
 from inspect_mrcr.toolbox.ledger.records import Log
-from inspect_mrcr.toolbox.resuming.one_log import write_part
+from inspect_mrcr.toolbox.resuming.header import resume_record
+from inspect_mrcr.toolbox.resuming.one_log import NOTHING_LOST
 from inspect_mrcr.toolbox.resuming.parts import Part
 from inspect_mrcr.toolbox.resuming.plan import Retry
 from inspect_mrcr.toolbox.resuming.task import starting_header
@@ -45,7 +51,9 @@ def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) ->
         arguments: dict[str, Any] = {"model": None, "model_cost_config": prices or None}
         for place, (retry, task) in enumerate(zip(retries, tasks, strict=True)):
             header = starting_header(task, **arguments)
-            note_retry(retry.part.base.location, folder, header.eval.task_id)
+            header.status, header.eval.task_id = "error", retry.part.base.task_id
+            task.metadata = (task.metadata or {}) | resume_record(retry, header, disowned=[])
+            note_retry(retry.part.base.location, folder, retry.part.base.task_id)
             _write_seed(retry, header, f"{folder}/seed-{place}.eval")
         eval_set(
             tasks,
@@ -111,12 +119,41 @@ def _write_seed(retry: Retry, header: EvalLog, location: str) -> None:
     steps = [[step.solver.rpartition("/")[2] for step in each.plan.steps] for each in (part.first_header, header)]
     if steps[0] != steps[1]:
         raise MrcrError(f"{part.run.name} can't be resumed: its steps were {steps[0]}, and would now be {steps[1]}.")
-    header.status, header.stats = "error", _stats_so_far(part)
-    metadata = header.eval.metadata or {}
-    resume = resume_record_in(metadata, header.eval.task_id)
-    assert resume
-    record = RunRecord(**metadata[RECORD_KEY]) if RECORD_KEY in metadata else part.base.record
-    write_part(part, part.keys - retry.missing, set(resume.asked), record, header, location)
+    header.stats = _stats_so_far(part)
+    with writing_errors(location, NOTHING_LOST), tempfile.TemporaryDirectory() as folder:
+        samples = list(_kept_samples(retry, header, folder))
+        with replacing_anywhere(location) as scratch:
+            copy_samples(samples, scratch)
+            write_eval_log(header, scratch, format="eval", header_only=True)
+
+
+def _kept_samples(retry: Retry, header: EvalLog, scratch: str) -> Iterator[SampleCopy]:
+    """Each is told its share of the run as it is now, since the rows that are added may all go unscored."""
+    base, logged = retry.part.base, (header.eval.metadata or {}).get(RECORD_KEY)
+    record = RunRecord(**logged) if logged else base.record
+    shares = shares_by_bin(record, {row for row, _ in retry.asked}, retry.steering.shard)
+    of_run: dict[str, Any] = {"data": record.sha256[:12]}
+    if base.is_of_users_task:
+        of_run["selection_id"] = record_in_samples(base.record)["selection_id"]
+    # Where copies of a sample have the same grade, the one in the run's own file is kept.
+    own = {(result.request, result.outcome, str(result.scores)): result for result in base.results}
+    results = [retry.part.run.results[key] for key in sorted(retry.kept)]
+    results = [own.get((result.request, result.outcome, str(result.scores)), result) for result in results]
+    for of_one_log in grouped(results, lambda result: result.log):
+        location = of_one_log[0].log
+        if location.endswith(".json"):
+            whole, location = read_eval_log(location), f"{scratch}/{uuid.uuid4().hex}.eval"
+            write_eval_log(whole, location)
+        summaries = {(str(summary["id"]), summary["epoch"]): summary for summary in read_summaries(location)}
+        for result in of_one_log:
+            facts = shares[result.bin] | of_run | {"top_up": result.is_top_up, "batched": result.batched}
+            implied = {"top_up": False, "batched": bool(header.plan.config.batch), "rows_drawn": facts["rows_drawn"]}
+            known = implied | summaries[result.key]["metadata"]
+            news = {name: value for name, value in facts.items() if known.get(name) != value}
+            changes: dict[str, Any] = {"metadata": news} if news else {}
+            if summaries[result.key].get("error"):  # it was excluded, but Inspect would send it again
+                changes["error"] = None
+            yield SampleCopy(location, summaries[result.key], changes)
 
 
 def _stats_so_far(part: Part) -> EvalStats:

@@ -34,19 +34,19 @@ def likely_folders_of(part: Part) -> list[Path]:
 def logged_data(run: Run) -> str | None:
     """The task's `data` option, with a relative path found again."""
     part = parts_of(run)[-1]
-    if (typed := part.first_header.eval.task_args.get("data")) is None:
+    if (typed := part.last_header.eval.task_args.get("data")) is None:
         return None
     data = as_typed(typed)
     return data if data.lower() == "demo" else str(found_in(likely_folders_of(part), data))
 
 
-def load_source(run: Run, changes: Changes, new_bins: set[Bin] | None) -> RunSource:
-    """Loads all the rows of the run's bins and of `new_bins`, or of every bin if that is None."""
+def load_source(run: Run, changes: Changes, bins: set[Bin] | None) -> RunSource:
+    """Loads all the rows of these bins, or of every bin if that is None."""
     record, cure = run.logs[-1].record, "Say where that data is now with -T data=."
     data = changes.task_args["data"] if "data" in changes.task_args else logged_data(run)
     options: dict[str, Any] = {"needles": record.needles, "data": data, "bins": "all"}
-    if new_bins is not None:
-        options["bins"] = [bin.label for bin in sorted(new_bins | {result.bin for result in run.results.values()})]
+    if bins is not None:
+        options["bins"] = [bin.label for bin in sorted(bins)]
     if "protocol" not in PROTOCOLS[record.protocol].refuses:
         revision = parts_of(run)[-1].first_header.eval.task_args.get("revision")
         options |= {"protocol": record.protocol, "revision": revision, "max_words": "none"}
@@ -62,6 +62,4 @@ def load_source(run: Run, changes: Changes, new_bins: set[Bin] | None) -> RunSou
         is_same_set = same_files and (found.dataset, found.revision) == (logged.dataset, logged.revision)
         if not (is_same_set or found.sha256 == logged.sha256):
             raise MrcrError(f"{data} is not the data that {run.name} ran on: its content differs. {cure}")
-    if absent := run.asked_rows - {entry.id for entry in rows.entries}:
-        raise MrcrError(f"{data} lacks rows of {run.name}, such as {min(absent)}. {cure}")
     return RunSource(options, rows)

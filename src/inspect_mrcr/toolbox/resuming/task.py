@@ -16,21 +16,18 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import REDACTED, is_secret
 from inspect_mrcr.data.run_record import record_in_samples
 from inspect_mrcr.log_schema import OUTCOME_SCORER, SCORER, TASK_VERSION
-from inspect_mrcr.options.task_options import parse_run_options
-from inspect_mrcr.tasks import task_of_rows
 from inspect_mrcr.toolbox.ledger.samples import bare_name
-from inspect_mrcr.toolbox.resuming.changes import SENDING, Changes
+from inspect_mrcr.toolbox.resuming.changes import Changes
 from inspect_mrcr.toolbox.resuming.parts import Part
-from inspect_mrcr.toolbox.resuming.source import RunSource, likely_folders_of
-from inspect_mrcr.trust.demands import found_in, has_default_solver, solver_file, solvers_of
+from inspect_mrcr.toolbox.resuming.source import likely_folders_of
+from inspect_mrcr.trust.demands import found_in, has_default_solver, metrics_of, solver_file, solvers_of
 
 LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
 
 
-def task_of(part: Part, source: RunSource | None, changes: Changes) -> Task:
-    """With no source it is the user's own task, which loads its own data."""
+def as_logged(task: Task, part: Part, changes: Changes) -> Task:
+    """The task on the part's rows, with all that the run's command or program added to it."""
     header, spec, rows = part.first_header, part.first_header.eval, part.rows
-    task = _our_task(part, source, changes) if source else _users_task(part)
     if (spec.sandbox and not task.sandbox) or (spec.config.approval and not task.approval):
         raise _cant_resume(part, "it was given a sandbox or an approval policy")
     if str(spec.task_version) != str(task.version) or part.base.record.task_version not in (None, TASK_VERSION):
@@ -41,9 +38,8 @@ def task_of(part: Part, source: RunSource | None, changes: Changes) -> Task:
         _import(path, Task(), solver=in_file)
     if solvers := [_created("solver", name, arguments) for name, arguments in solvers_of(header)]:
         task_with(task, solver=solvers[0] if len(solvers) == 1 else solvers)
-    if isinstance(spec.metrics, list) and not task.metrics:
-        metrics = [_created("metric", each.name, each.options) for each in spec.metrics if not isinstance(each, dict)]
-        task_with(task, metrics=metrics)
+    if metrics_of(spec) and not task.metrics:
+        task_with(task, metrics=[_created("metric", each.name, each.options) for each in metrics_of(spec)])
     limits: dict[str, Any] = dict.fromkeys(LIMITS) | limits_of(part, changes)
     return task_with(
         task,
@@ -68,18 +64,7 @@ def limits_of(part: Part, changes: Changes) -> dict[str, Any]:
     return limits
 
 
-def _our_task(part: Part, source: RunSource, changes: Changes) -> Task:
-    typed = part.first_header.eval.task_args | changes.task_args
-    options = parse_run_options(
-        label=part.base.record.label,
-        merge_user_turns=part.base.record.merge_user_turns,
-        **{name: value for name, value in typed.items() if name in ("slim_log", *SENDING)},
-    )
-    task = task_of_rows(source.rows, options, retry_of=part.base.eval_id)
-    return task_with(task, name=f"inspect_mrcr/{source.rows.options.protocol.task}")
-
-
-def _users_task(part: Part) -> Task:
+def users_task(part: Part) -> Task:
     spec, folder = part.first_header.eval, Path.cwd()
     if not spec.task_registry_name:
         raise _cant_resume(part, "its Task was not made by a function with @task", "Run its program with `eval_set`")

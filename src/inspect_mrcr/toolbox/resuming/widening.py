@@ -12,37 +12,30 @@ from inspect_mrcr.rules.bins import Bin, Key, bin_of_id, parts_of_bins
 from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.changes import LENGTH_FILTERS, WIDENING, Changes
-from inspect_mrcr.toolbox.resuming.source import RunSource, load_source
+from inspect_mrcr.toolbox.resuming.source import load_source
 
 
 class Wanted(NamedTuple):
     keys: set[Key]
     selections: list[Selection]
     too_long: set[str]
-    source: RunSource | None
-    """None if the data has not been loaded."""
 
 
-def as_it_is(run: Run, epochs: int | None = None) -> Wanted:
-    keys = run.asked | every_epoch(run.asked_rows, epochs or 0)
-    return Wanted(keys, run.selections, run.rows_with(Status.TOO_LONG), source=None)
-
-
-def widened(run: Run, changes: Changes) -> Wanted:
-    """With the run's data. Its rows are drawn again if the user has added any, or no log that is here lists them."""
-    typed, keys = changes.task_args_among(*WIDENING), as_it_is(run, changes.epochs).keys
-    new_bins = bins_asked_for(typed)
-    if run.has_unknown_rows and new_bins is not None:
-        new_bins |= run.selected_bins
-    source = load_source(run, changes, new_bins)
+def rows_wanted(run: Run, changes: Changes) -> Wanted:
+    """They are drawn again if the user has added any, or if no log that is here lists them all."""
+    typed, keys = changes.task_args_among(*WIDENING), run.asked | every_epoch(run.asked_rows, changes.epochs or 0)
     if not (typed or run.has_unknown_rows):
-        return as_it_is(run, changes.epochs)._replace(source=source)
-    selections, too_long = widened_selections(run, typed, sorted({entry.bin for entry in source.rows.entries})), set()
+        return Wanted(keys, run.selections, run.rows_with(Status.TOO_LONG))
+    new_bins = bins_asked_for(typed)
+    own_bins = run.selected_bins if run.has_unknown_rows else {result.bin for result in run.results.values()}
+    entries = load_source(run, changes, None if new_bins is None else new_bins | own_bins).rows.in_source
+    bins = sorted({entry.bin for entry in entries if new_bins is None or entry.bin in new_bins | own_bins})
+    selections, too_long = widened_selections(run, typed, bins), set()
     for selection in selections:
-        fitting, left_out = draw(source.rows.in_source, selection, rows_held(run, selection))
+        fitting, left_out = draw(entries, selection, rows_held(run, selection))
         keys |= every_epoch({entry.id for entry in fitting}, max(changes.epochs or 1, run.epochs))
         too_long |= {entry.id for entry in left_out}
-    return Wanted(keys, selections, too_long, source)
+    return Wanted(keys, selections, too_long)
 
 
 def every_epoch(rows: set[str], epochs: int) -> set[Key]:
