@@ -147,7 +147,7 @@ class ResumeRecord(_Logged):
     asked: dict[str, list[int]] = {}
     """The epochs that the whole run has asked for, by row."""
     expects: list[Answerer] = []
-    """Who answered the earlier logs. It is empty under `--force`, when any model's replies count."""
+    """Who answered the earlier logs, in a log that has only the rows that a resume added."""
     joins_turns: bool | None = None
     """Whether the earlier logs' rows had their opening user messages joined. None if no row was answered."""
     joined: JoinRecord | None = None

@@ -93,6 +93,17 @@ def replacing_anywhere(location: str) -> Iterator[Path]:
         system.put_file(str(Path(folder, "scratch")), path)
 
 
+def exists_anywhere(location: str) -> bool:
+    system, path = url_to_fs(location)
+    system.invalidate_cache()
+    return bool(system.exists(path))
+
+
+def delete_anywhere(location: str) -> None:
+    system, path = url_to_fs(location)
+    system.rm_file(path)
+
+
 def refuse_to_replace(path: Path, force: bool) -> None:
     if path.exists() and not force:
         raise MrcrError(f"{path} exists. Pass --force to replace it, or choose another name.")

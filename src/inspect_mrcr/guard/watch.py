@@ -138,7 +138,7 @@ class RunWatch:
             guard.learnt["joins_turns"] = True
         if resume and resume.joins_turns is not None:
             guard.learnt.setdefault("joins_turns", resume.joins_turns)
-        guard.expected = self.steering.expects if self.steering else resume.expects if resume else []
+        guard.expected = self.steering.expects if self.steering else []
         server = await guard.lookup.current()
         guard.check_answerer(Answerer(loaded_model=server.loaded))
         return guard

@@ -79,11 +79,6 @@ def solvers_of(header: EvalLog) -> list[tuple[str, dict[str, Any]]]:
     return [(name, arguments) for name, arguments in steps if not name.endswith("load_conversation")]
 
 
-def metrics_of(spec: EvalSpec) -> list[Any]:
-    """Those that the task was given in place of its scorers' own."""
-    return [each for each in spec.metrics or [] if not isinstance(each, dict | str)]
-
-
 def demands_of_code(header: EvalLog, folders: Sequence[Path]) -> Iterator[Demand]:
     spec = header.eval
     for path in code_files(spec, folders):
@@ -93,7 +88,6 @@ def demands_of_code(header: EvalLog, folders: Sequence[Path]) -> Iterator[Demand
 
     calls = [("solver", *each) for each in solvers_of(header)]
     calls += [("scorer", each.name, each.options or {}) for each in spec.scorers or []]
-    calls += [("metric", each.name, each.options or {}) for each in metrics_of(spec)]
     if not is_our_task(spec):
         calls.append(("task", spec.task, spec.task_args_passed))
     for kind, function, arguments in calls:

@@ -171,7 +171,7 @@ with patch(function, call_or_die):
 MOMENTS = [
     ("inspect_mrcr.toolbox.resuming.retry.write_eval_log", 1),
     ("inspect_mrcr.toolbox.resuming.one_log.write_eval_log", 1),
-    ("inspect_mrcr.toolbox.resuming.one_log.delete", 1),
+    ("inspect_mrcr.toolbox.resuming.one_log.delete_anywhere", 1),
 ]
 
 

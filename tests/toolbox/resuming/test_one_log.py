@@ -6,6 +6,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
+from datasets import Dataset
 from inspect_ai import Epochs, eval_retry, eval_set, score, task_with
 from inspect_ai.analysis import evals_df
 from inspect_ai.log import (
@@ -398,3 +399,26 @@ def test_a_run_whose_retrys_folder_is_gone_is_sent_nothing_without_force(server)
     assert "the folder of the retry that it names is gone" in mrcr_command("resume", "logs").stderr
     assert server.requests == []
     assert mrcr_command("resume", "logs", "--force").exit_code == 0
+    assert len(list(Path("logs").glob("[!.]*"))) == 1
+
+
+def test_a_row_that_the_user_excludes_while_a_resume_runs_stays_excluded(server):
+    location = run_with_row_1_failing(server).location
+    log = read_eval_log(location)
+    exclude_samples(log, [log.samples[0].id], ProvenanceData(author="a", reason="b"))
+    write_eval_log(log, "edited.eval")
+    server.script = lambda request: shutil.copy("edited.eval", location) and request.answer
+    assert "both are kept" in mrcr_command("resume", "logs").stderr
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert server.rows_sent == [1]
+    assert outcomes() == ["excluded", "right_needle", "right_needle"]
+    assert only_log().status == "success"
+
+
+def test_a_run_on_a_dataset_in_memory_is_finished_when_that_is_given_again(server):
+    data = Dataset.from_list(rows_in_bins([2]))
+    server.fail_rows(1)
+    run(mrcr(data=data), **server.model())
+    server.fail_rows()
+    assert resume_runs("logs", task_args={"data": data}, epochs=2)[0].lacking == 0
+    assert len(only_log().samples) == 4

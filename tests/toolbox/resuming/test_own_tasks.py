@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from inspect_ai import task_with
 from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
-from inspect_ai.scorer import includes, match, std
+from inspect_ai.scorer import includes, match
 from support.processes import python, shell
 from support.rows import rows_in_bins, write_rows
 from support.running import mrcr_command, own_task, panel, report_text, run, run_with_row_1_failing, standing
 
-from inspect_mrcr import MrcrError, mrcr, mrcr_samples, mrcr_scorer, resume_runs
+from inspect_mrcr import MrcrError, mrcr, mrcr_samples, resume_runs
 
 TASKS = """
 from inspect_ai import Task, task, task_with
@@ -133,11 +133,3 @@ def test_a_task_that_no_function_makes_is_refused(server):
     run(own_task(mrcr_samples(data="rows.jsonl")), **server.model())
     with pytest.raises(MrcrError, match="not made by a function with @task"):
         resume_runs("logs", trust=True)
-
-
-def test_the_metrics_that_the_user_chose_are_kept(server):
-    server.fail_rows(1)
-    run(task_with(mrcr(data="rows.jsonl"), scorer=mrcr_scorer(), metrics=[std()]), **server.model())
-    server.fail_rows()
-    resume_runs("logs")
-    assert panel(only_log()) == {"std": 0}

@@ -224,7 +224,7 @@ class Pair:
 
 def _chats_ahead(part: Part) -> int:
     """Unless the user chose otherwise, one chat goes at a time, since a small cache forgets it as it reads the next."""
-    logged: int = part.first_header.eval.task_args.get("chats_ahead", CHATS_AHEAD)
+    logged: int = part.task_args.get("chats_ahead", CHATS_AHEAD)
     return 0 if logged == CHATS_AHEAD else logged
 
 

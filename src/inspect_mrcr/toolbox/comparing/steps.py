@@ -19,6 +19,7 @@ from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.toolbox.comparing.pair import Pair
 from inspect_mrcr.toolbox.ledger.records import Result
 from inspect_mrcr.toolbox.ledger.samples import read_results
+from inspect_mrcr.toolbox.ledger.serving import known_answerers
 from inspect_mrcr.toolbox.resuming.plan import Retry
 
 # Inspect tells the other tasks nothing if one can't start, as on a full disk.
@@ -50,17 +51,20 @@ class Steps:
         self._is_over = False
         self._waiting: dict[tuple[Feed, Key], anyio.Event] = {}
 
+    @property
+    def _have_started(self) -> bool:
+        return all(feed.header for feed in self.feeds)
+
     async def wait_for(self, feed: "Feed", key: Key) -> bool:
         """False if the row is not wanted."""
         while key not in feed.released and not self._is_over:
-            have_started = all(each.header for each in self.feeds)
-            if have_started and not any(each.under_way for each in self.feeds):
+            if self._have_started and not any(each.under_way for each in self.feeds):
                 self._take_step()
                 continue
             self._waiting[feed, key] = woken = anyio.Event()
-            with anyio.move_on_after(None if have_started else SECONDS_TO_START) as waiting:
+            with anyio.move_on_after(None if self._have_started else SECONDS_TO_START) as waiting:
                 await woken.wait()
-            if waiting.cancelled_caught:
+            if waiting.cancelled_caught and not self._have_started:
                 self.end()
         return key in feed.released
 
@@ -118,6 +122,8 @@ class Feed:
         self.retry.asked |= self.under_way
         run.take_on(sorted(self.under_way, key=lambda key: places[key[0]]), {row for row, _ in self.retry.asked})
         run.guard.meter = order.meter
+        if not (run.guard.expected or self.retry.changes.force):
+            run.guard.expected = known_answerers(self.pair.runs[self.side])
         self._room = anyio.Semaphore(len(self.under_way) if run.batches else run.connections)
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:

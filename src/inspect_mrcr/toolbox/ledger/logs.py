@@ -25,6 +25,7 @@ from inspect_mrcr.rules.answerers import is_another_model
 from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
 from inspect_mrcr.toolbox.ledger.records import Log, LoggedMean, Result, Skipped, Status, TopUp
+from inspect_mrcr.toolbox.ledger.retry_notes import NOTE
 from inspect_mrcr.toolbox.ledger.samples import read_results, replaced_result, score_names
 from inspect_mrcr.toolbox.ledger.settings import settings_of
 from inspect_mrcr.trust.demands import is_our_task
@@ -40,7 +41,7 @@ def read_logs(places: Logs) -> tuple[list[Log], list[Skipped]]:
 
 
 def _read_or_skip(location: str) -> Log | Skipped:
-    if location.endswith(".retry"):
+    if location.endswith(NOTE):
         return Skipped(location, "the folder of the retry that it names is gone. Put that back, or delete this file.")
     try:
         header = read_eval_log(location, header_only=True)

@@ -120,6 +120,11 @@ class Result(RowFacts):
         return self.status not in LACKING or self.status is Status.UNGRADED
 
     @property
+    def grade(self) -> object:
+        """It is the same for the copies of a sample, unless one was regraded or edited."""
+        return self.key, self.request, self.outcome, *self.scores.values()
+
+    @property
     def counted_attempts(self) -> list[Usage]:
         return [usage for usage in self.attempts if usage.is_counted]
 

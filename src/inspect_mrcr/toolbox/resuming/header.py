@@ -1,5 +1,6 @@
 """What a retry's header must say that Inspect doesn't know: the run's records, and the command that it began with."""
 
+import json
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -31,7 +32,7 @@ def resume_record(retry: Retry, sent: EvalLog, disowned: list[Result]) -> dict[s
         last_status=sent.status,
         was_killed=any(log.was_killed for log in part.own.logs),
         replaced=list(map(replaced_sample, replaced + disowned)),
-        task_args=retry.task_args,
+        task_args=json.loads(json.dumps(retry.task_args, default=str)),
         model_args=sent.eval.model_args,
         limits={name: getattr(sent.eval.config, name) for name in LIMITS},
     )

@@ -4,6 +4,7 @@ That file is replaced first, and the other logs are deleted after it. The ledger
 wherever this is stopped, the logs that are left hold the same results.
 """
 
+import os
 import shutil
 from contextlib import suppress
 from dataclasses import replace
@@ -13,12 +14,19 @@ from fsspec.core import url_to_fs
 from inspect_ai.log import EvalLog, read_eval_log, write_eval_log, write_log_dir_manifest
 
 from inspect_mrcr._util.console import notify
-from inspect_mrcr._util.files import remove_abandoned, replacing_anywhere, writing_errors
+from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import (
+    delete_anywhere,
+    exists_anywhere,
+    remove_abandoned,
+    replacing_anywhere,
+    writing_errors,
+)
 from inspect_mrcr._util.log_archive import SampleCopy, copy_samples, read_summaries
 from inspect_mrcr.log_schema import by_row
 from inspect_mrcr.toolbox.ledger.logs import read_logs
-from inspect_mrcr.toolbox.ledger.places import delete, forget_retries
 from inspect_mrcr.toolbox.ledger.records import Log, Status
+from inspect_mrcr.toolbox.ledger.retry_notes import forget_retries
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.changes import Changes
 from inspect_mrcr.toolbox.resuming.header import as_first_command, resume_record
@@ -34,13 +42,14 @@ def keep(retry: Retry, retried: Log) -> None:
     met_another_model = bool(live and live.guard.change_of_model)
     if (retried.error or met_another_model) and not any(result.status is Status.SCORED for result in new):
         return discard(retry, retried)
+    _refuse_to_lose_results(retry, retried)
     # An overflow doesn't say who answered, so beside another model's replies it may be that model's.
     disowned = [result for result in new if result.status is Status.OVERFLOW and met_another_model]
     lacking = len(retry.asked - {result.key for result in retried.results if result.is_done}) + len(disowned)
     sent = read_eval_log(retried.location, header_only=True)
     sent.eval.metadata = (sent.eval.metadata or {}) | resume_record(retry, sent, disowned)
     _replace(base.location, retried.location, as_first_command(retry, sent, lacking), bool(retry.steering.address))
-    delete(retried.location)
+    delete_anywhere(retried.location)
     notify(f"{retry.part.run.name} is now one log of {len(by_row(retry.asked)):,} rows: {base.location}")
     if base.merged_into:
         notify(f"To bring its merged log up to date, run `inspect log merge-shards` on {base.merged_into}.")
@@ -55,7 +64,18 @@ def discard(retry: Retry, retried: Log) -> None:
         header.eval.metadata = (header.eval.metadata or {}) | resume_record(unchanged, part.last_header, new)
         header.recompute_tags_and_metadata()
         _replace(part.base.location, part.base.location, header, hides_address=False)
-    delete(retried.location)
+    delete_anywhere(retried.location)
+
+
+def _refuse_to_lose_results(retry: Retry, retried: Log) -> None:
+    base = retry.part.base
+    now = next((log for log in read_logs(base.location)[0] if log.location == base.location), None)
+    was_edited = not now or [result.grade for result in now.results] != [result.grade for result in base.results]
+    if was_edited or retry.kept - {result.key for result in retried.results}:
+        raise MrcrError(
+            f"{base.location} has results that its retry lacks, as after an edit, so both are kept. `mrcr report` "
+            "reads them all, and `mrcr resume` makes them one log."
+        )
 
 
 def _replace(location: str, source: str, header: EvalLog, hides_address: bool) -> None:
@@ -71,6 +91,8 @@ def _replace(location: str, source: str, header: EvalLog, hides_address: bool) -
         write_eval_log(header, scratch, format="json" if source.endswith(".json") else "eval", header_only=True)
         if location.endswith(".json") and not source.endswith(".json"):
             write_eval_log(read_eval_log(scratch, format="eval"), scratch, format="json")
+        with scratch.open("ab") as file:
+            os.fsync(file.fileno())  # the logs that it came from are deleted next
         with suppress(OSError):
             shutil.copymode(location, scratch)
 
@@ -80,9 +102,9 @@ def tidied(run: Run) -> Run:
     run = Run.of(read_logs([log.location for log in run.all_logs])[0]).named_as(run)
     spare = [log for log in spare_logs(run) if is_superseded(log, run)]
     for log in spare:
-        delete(log.location)
+        delete_anywhere(log.location)
     for part in parts_of(run):
-        system, path = url_to_fs(f"{part.home}/logs.json")  # `eval-set` keeps a list of its logs there
-        if (forget_retries(part.base.location) or spare) and system.exists(path):
+        has_changed = forget_retries(part.base.location) or spare
+        if has_changed and exists_anywhere(f"{part.home}/logs.json"):  # `eval-set` keeps a list of its logs there
             write_log_dir_manifest(part.home)
     return Run.of([log for log in run.all_logs if log not in spare]).named_as(run)

@@ -5,14 +5,16 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from inspect_ai.log import EvalLog, read_eval_log
 
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
-from inspect_mrcr.toolbox.ledger.places import find_logs, folder_of, retry_folder_of
+from inspect_mrcr.toolbox.ledger.places import find_logs, folder_of
 from inspect_mrcr.toolbox.ledger.records import Log
+from inspect_mrcr.toolbox.ledger.retry_notes import retry_folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
 
 
@@ -53,6 +55,11 @@ class Part:
     def last_header(self) -> EvalLog:
         """It has the model's settings, which a resume that was killed may have changed."""
         return _as_last_sent(self.own.logs[-1])
+
+    @property
+    def task_args(self) -> dict[str, Any]:
+        """As the user last typed them."""
+        return (self.last_header if self.own.logs[-1].joined else self.first_header).eval.task_args
 
     @property
     def is_scattered(self) -> bool:

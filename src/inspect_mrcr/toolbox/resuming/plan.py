@@ -56,7 +56,7 @@ class Retry:
 
     @property
     def task_args(self) -> dict[str, Any]:
-        return self.part.last_header.eval.task_args | self.changes.task_args_among("data", *SENDING)
+        return self.part.task_args | self.changes.task_args_among("data", *SENDING)
 
     @property
     def watch(self) -> RunWatch | None:

@@ -1,5 +1,6 @@
 """Finds results that were paid for and can't be read yet: in a damaged log, after a kill, or with no grade."""
 
+import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from inspect_ai.log import RecoveryNotAvailable, read_eval_log, recover_eval_log
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.files import replacing, replacing_anywhere
+from inspect_mrcr._util.files import replacing_anywhere
 from inspect_mrcr._util.log_archive import mend_archive
 from inspect_mrcr.batches.record import FOLDER, read_records
 from inspect_mrcr.outcome_scorer import mrcr_outcome
@@ -17,9 +18,10 @@ from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import runs_called
-from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of, retry_folder_of, tables_and_logs
+from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of, tables_and_logs
 from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
+from inspect_mrcr.toolbox.ledger.retry_notes import retry_folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.parts import parts_of, spare_logs
 from inspect_mrcr.trust.own_runs import is_running
@@ -71,9 +73,8 @@ class Recovery:
         if logs and self.scratch:
             return [logs[0].location]
         if logs and (self.force or not logs[0].is_open):
-            with replacing(damaged) as scratch:
-                mended.rename(scratch)
-                damaged.replace(f"{damaged}.damaged")
+            shutil.copyfile(damaged, f"{damaged}.damaged")
+            mended.replace(damaged)
             notify(f"{damaged} was damaged. It has been mended, and the old file is kept as {damaged.name}.damaged.")
         mended.unlink(missing_ok=True)
         return []
@@ -86,9 +87,8 @@ class Recovery:
             raise still_going
         # Whoever retried it has already decided that it was dead.
         later = [other for other in run.all_logs if other.age > log.age and other.eval_id != log.eval_id]
-        if is_alive is None and not (
-            self.force or any(log.task_id in (each.task_id, *each.continues) for each in later)
-        ):
+        was_retried = any(log.task_id in (other.task_id, *other.continues) for other in later)
+        if is_alive is None and not (self.force or was_retried):
             self.doubts.append(f"{log.location} was never closed, and its run may still be going on another machine.")
             return []
         output = str(self.scratch / f"recovered-{Path(log.location).name}") if self.scratch else None

@@ -26,8 +26,8 @@ from inspect_mrcr.data.run_record import record_in_samples, shares_by_bin
 from inspect_mrcr.log_schema import RECORD_KEY, RunRecord
 from inspect_mrcr.scoring.faults import NEED_FORCE
 from inspect_mrcr.toolbox.ledger.logs import read_logs
-from inspect_mrcr.toolbox.ledger.places import RETRY_FOLDER, folder_of, note_retry
 from inspect_mrcr.toolbox.ledger.records import Log
+from inspect_mrcr.toolbox.ledger.retry_notes import RETRY_FOLDER, note_retry, retry_folder_of
 from inspect_mrcr.toolbox.resuming.header import resume_record
 from inspect_mrcr.toolbox.resuming.one_log import NOTHING_LOST
 from inspect_mrcr.toolbox.resuming.parts import Part
@@ -43,7 +43,7 @@ def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) ->
 
     def closed_log(retry: Retry) -> Log | None:
         logs, _ = read_logs(retry.part.base.location)
-        return next((log for log in logs if folder_of(log.location) == folder and not log.is_open), None)
+        return next((log for log in logs if retry_folder_of(log.location) == folder and not log.is_open), None)
 
     with errors_of_inspect(), marked_as_running(name):
         tasks = [_with_its_model(retry, place) for place, retry in enumerate(retries)]
@@ -136,9 +136,9 @@ def _kept_samples(retry: Retry, header: EvalLog, scratch: str) -> Iterator[Sampl
     if base.is_of_users_task:
         of_run["selection_id"] = record_in_samples(base.record)["selection_id"]
     # Where copies of a sample have the same grade, the one in the run's own file is kept.
-    own = {(result.request, result.outcome, str(result.scores)): result for result in base.results}
+    own = {result.grade: result for result in base.results}
     results = [retry.part.run.results[key] for key in sorted(retry.kept)]
-    results = [own.get((result.request, result.outcome, str(result.scores)), result) for result in results]
+    results = [own.get(result.grade, result) for result in results]
     for of_one_log in grouped(results, lambda result: result.log):
         location = of_one_log[0].log
         if location.endswith(".json"):

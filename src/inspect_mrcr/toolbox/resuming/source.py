@@ -34,7 +34,7 @@ def likely_folders_of(part: Part) -> list[Path]:
 def logged_data(run: Run) -> str | None:
     """The task's `data` option, with a relative path found again."""
     part = parts_of(run)[-1]
-    if (typed := part.last_header.eval.task_args.get("data")) is None:
+    if (typed := part.task_args.get("data")) is None:
         return None
     data = as_typed(typed)
     return data if data.lower() == "demo" else str(found_in(likely_folders_of(part), data))
@@ -48,7 +48,7 @@ def load_source(run: Run, changes: Changes, bins: set[Bin] | None) -> RunSource:
     if bins is not None:
         options["bins"] = [bin.label for bin in sorted(bins)]
     if "protocol" not in PROTOCOLS[record.protocol].refuses:
-        revision = parts_of(run)[-1].first_header.eval.task_args.get("revision")
+        revision = parts_of(run)[-1].task_args.get("revision")
         options |= {"protocol": record.protocol, "revision": revision, "max_words": "none"}
     try:
         rows = rows_for(PROTOCOLS[record.protocol].task, **options)

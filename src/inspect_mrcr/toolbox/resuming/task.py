@@ -20,7 +20,7 @@ from inspect_mrcr.toolbox.ledger.samples import bare_name
 from inspect_mrcr.toolbox.resuming.changes import Changes
 from inspect_mrcr.toolbox.resuming.parts import Part
 from inspect_mrcr.toolbox.resuming.source import likely_folders_of
-from inspect_mrcr.trust.demands import found_in, has_default_solver, metrics_of, solver_file, solvers_of
+from inspect_mrcr.trust.demands import found_in, has_default_solver, solver_file, solvers_of
 
 LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
 
@@ -38,8 +38,6 @@ def as_logged(task: Task, part: Part, changes: Changes) -> Task:
         _import(path, Task(), solver=in_file)
     if solvers := [_created("solver", name, arguments) for name, arguments in solvers_of(header)]:
         task_with(task, solver=solvers[0] if len(solvers) == 1 else solvers)
-    if metrics_of(spec) and not task.metrics:
-        task_with(task, metrics=[_created("metric", each.name, each.options) for each in metrics_of(spec)])
     limits: dict[str, Any] = dict.fromkeys(LIMITS) | limits_of(part, changes)
     return task_with(
         task,
