@@ -176,8 +176,11 @@ MOMENTS = [
 
 
 @pytest.mark.parametrize("seed", seeds(len(MOMENTS)))
-def test_any_mix_of_swaps_caches_failures_damage_kills_and_resumes_agrees_with_a_simple_model(four_rows, seed):
+def test_any_mix_of_swaps_caches_failures_damage_kills_and_resumes_agrees_with_a_simple_model(
+    four_rows, seed, monkeypatch, tmp_path
+):
     """In the model, a row has a score once its own server's first model has answered it, until it is invalidated."""
+    monkeypatch.setenv("INSPECT_CACHE_DIR", str(tmp_path / "cache"))  # an earlier test may have had the same port
     rng = random.Random(seed)
     with ModelServer() as right, ModelServer() as wrong:
         shifts = {right: 0, wrong: 1}

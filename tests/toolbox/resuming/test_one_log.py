@@ -218,7 +218,7 @@ def test_what_failed_attempts_cost_is_kept(server):
     resume_runs("logs")
     assert dollars(prices=prices) == pytest.approx(spent)
     assert report_rows("logs", prices=prices).drop(columns="log").equals(rows.drop(columns="log"))
-    assert len(only_log().eval.metadata["mrcr_resume"]["joined"]["replaced"]) == 2
+    assert only_log().stats.model_usage["openai-api/local/m"].total_tokens == pytest.approx(1000 * spent)
 
 
 def test_rows_keep_their_batch_price_when_the_rest_is_sent_singly(server):

@@ -22,9 +22,7 @@ def resume_record(retry: Retry, sent: EvalLog, disowned: list[Result]) -> dict[s
     """`sent` is the retry's header. Of its own results, those in `disowned` count only for the cost."""
     part, run = retry.part, retry.part.run
     kept = {(key, run.results[key].request) for key in retry.kept}
-    of_other_parts = run.asked - part.keys
-    requests = [result for result in run.requests if result.key not in of_other_parts]
-    replaced = [result for result in requests if (result.key, result.request) not in kept]
+    replaced = [result for result in part.requests if (result.key, result.request) not in kept]
     joined = JoinRecord(
         task_id=part.base.task_id,
         last_created=datetime.now(UTC).isoformat(),

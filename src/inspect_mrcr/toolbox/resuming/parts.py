@@ -13,7 +13,7 @@ from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
 from inspect_mrcr.toolbox.ledger.places import find_logs, folder_of
-from inspect_mrcr.toolbox.ledger.records import Log
+from inspect_mrcr.toolbox.ledger.records import Log, Result
 from inspect_mrcr.toolbox.ledger.retry_notes import retry_folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
 
@@ -40,6 +40,12 @@ class Part:
         if any(selection.bins is None for selection in self.selections):
             return None
         return {bin for selection in self.selections for bin in selection.bins or ()} | set(map(bin_of_id, self.rows))
+
+    @property
+    def requests(self) -> list[Result]:
+        """All that were sent for it, even those that failed or were replaced."""
+        of_other_parts = self.run.asked - self.keys
+        return [result for result in self.run.requests if result.key not in of_other_parts]
 
     @cached_property
     def own(self) -> Run:

@@ -30,7 +30,7 @@ from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.retry_notes import RETRY_FOLDER, note_retry, retry_folder_of
 from inspect_mrcr.toolbox.resuming.header import resume_record
 from inspect_mrcr.toolbox.resuming.one_log import NOTHING_LOST
-from inspect_mrcr.toolbox.resuming.parts import Part
+from inspect_mrcr.toolbox.resuming.parts import Part, spare_logs
 from inspect_mrcr.toolbox.resuming.plan import Retry
 from inspect_mrcr.toolbox.resuming.task import starting_header
 from inspect_mrcr.trust.own_runs import marked_as_running
@@ -135,8 +135,8 @@ def _kept_samples(retry: Retry, header: EvalLog, scratch: str) -> Iterator[Sampl
     of_run: dict[str, Any] = {"data": record.sha256[:12]}
     if base.is_of_users_task:
         of_run["selection_id"] = record_in_samples(base.record)["selection_id"]
-    # Where copies of a sample have the same grade, the one in the run's own file is kept.
-    own = {result.grade: result for result in base.results}
+    # Where copies of a sample have the same grade, the one in the run's own logs is kept.
+    own = {result.grade: result for log in [*spare_logs(retry.part.run), base] for result in log.results}
     results = [retry.part.run.results[key] for key in sorted(retry.kept)]
     results = [own.get(result.grade, result) for result in results]
     for of_one_log in grouped(results, lambda result: result.log):
@@ -157,13 +157,16 @@ def _kept_samples(retry: Retry, header: EvalLog, scratch: str) -> Iterator[Sampl
 
 
 def _stats_so_far(part: Part) -> EvalStats:
-    """Inspect adds to these. A log that has all of an earlier one's samples has its usage too."""
-    usage: dict[str, ModelUsage] = defaultdict(ModelUsage)
-    counted: set[str] = set()
-    for log in reversed(part.own.logs):
-        requests = {result.request for result in (*log.results, *log.replaced)}
-        if not log.is_open and requests.isdisjoint(counted):
-            counted |= requests
-            for model, used in read_eval_log(log.location, header_only=True).stats.model_usage.items():
-                usage[model] += used
-    return EvalStats(model_usage=dict(usage))
+    """Inspect adds to these."""
+    totals: dict[str, ModelUsage] = defaultdict(ModelUsage)
+    for usage in (usage for result in part.requests for usage in result.counted_attempts):
+        totals[usage.model] += ModelUsage(
+            input_tokens=usage.fresh,
+            input_tokens_cache_read=usage.cache_read,
+            input_tokens_cache_write=usage.cache_write,
+            output_tokens=usage.output,
+            reasoning_tokens=usage.reasoning,
+            total_tokens=usage.prompt + usage.output,
+            total_cost=usage.logged_cost,
+        )
+    return EvalStats(model_usage=dict(totals), role_usage=part.last_header.stats.role_usage)
