@@ -59,7 +59,7 @@ class RunWatch:
     def __init__(self, task: Task, rows: SelectedRows, options: RunOptions, guess: Guess | None) -> None:
         self._task, self._own_solver = task, task.solver
         self._rows, self._options, self._guess = rows, options, guess
-        self.entries = {entry.id: entry for entry in rows.entries}
+        self._entries = {entry.id: entry for entry in rows.entries}
         self.steering: Steering | None = None
         self.outlives_sigterm = False
 
@@ -68,7 +68,7 @@ class RunWatch:
         resume = self._checked_resume_record(spec, samples)
         close_logs_on_sigterm(self.outlives_sigterm)
         guard = await self._guard_for(model, resume)
-        run = LiveRun(spec, guard, self._options, self.entries, self.steering)
+        run = LiveRun(spec, guard, self._options, self._entries, self.steering)
         if self.steering:
             self.steering.run = run
         current_run.set(run)
@@ -94,14 +94,13 @@ class RunWatch:
         header = await header_of(spec) if has_another_solver else None
         remember_as_own(header or EvalLog(eval=spec), model, likely_folders(self._guess))
 
-        requests = [self.entries[row] for row, _ in to_send]
-        if not self.steering and (
-            not resume or resume.joined
-        ):  # `mrcr resume` has its own forecast, and an import sends nothing
+        requests = [self._entries[row] for row, _ in to_send]
+        # `mrcr resume` has its own forecast, and an import sends nothing.
+        if not self.steering and (not resume or resume.joined):
             is_deepminds = self._rows.options.protocol.task == DEEPMIND_TASK
             notices.announce(spec, notices.size_and_price(guard, requests, is_deepminds, bool(run.batches)))
         if not has_another_solver:  # which may shorten the rows
-            notices.warn_if_most_overflow(guard, [self.entries[row] for row in dict(to_send)])
+            notices.warn_if_most_overflow(guard, [self._entries[row] for row in dict(to_send)])
         return "mrcr"
 
     def _checked_resume_record(self, spec: EvalSpec, samples: list[Sample]) -> ResumeRecord | None:
@@ -116,7 +115,7 @@ class RunWatch:
             raise MrcrError(_NO_RECORD)
         if self._task.cleanup is not finish_row:
             raise MrcrError(REPLACED.format("cleanup"))
-        answers = {row: entry.answer for row, entry in self.entries.items()}
+        answers = {row: entry.answer for row, entry in self._entries.items()}
         if any(answers.get(str(sample.id)) != sample.target for sample in samples):
             raise MrcrError(REPLACED.format("dataset"))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from inspect_ai.log import list_eval_logs, merge_eval_log_shards, read_eval_log
 from support.rows import row_of, rows_in_bins, write_rows
-from support.running import panel, run
+from support.running import panel, report_text, run
 from support.servers import BAD_LUCK, TOO_LONG, ModelServer
 
 from inspect_mrcr import mrcr, report_table, resume_runs
@@ -73,3 +73,9 @@ def test_other_models_and_other_sets_of_shards_stay_apart(machines):
     Path("logs/again.shards").mkdir()
     run(task(), **machines[0].model(), limit=5, log_dir="logs/again.shards/0")
     assert report_table("logs")["line"].nunique() == 3
+
+
+def test_the_report_says_that_a_shard_is_missing(machines):
+    assert "leaves out" not in report_text()
+    shutil.rmtree("logs/run.shards/1")
+    assert "leaves out 5 of the rows" in report_text()

@@ -20,7 +20,7 @@ from inspect_mrcr.toolbox.comparing.budget import budget_of, spent_by_side
 from inspect_mrcr.toolbox.comparing.pair import Pair
 from inspect_mrcr.toolbox.comparing.sides import Side, read_side, refuse_one_model_for_both, replaced_side
 from inspect_mrcr.toolbox.comparing.top_up import TopUpLoop
-from inspect_mrcr.toolbox.ledger.omissions import omissions_of_table
+from inspect_mrcr.toolbox.ledger.omissions import unexpected_omissions
 from inspect_mrcr.toolbox.ledger.places import Logs, tables_and_logs
 from inspect_mrcr.toolbox.ledger.records import TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
@@ -195,7 +195,7 @@ def _mixtures(runs: list[tuple[Run, Run]], metric: str) -> list[str]:
 
 
 def _omissions(runs: list[tuple[Run, Run]]) -> list[str]:
-    return [omission for both in runs for run in both for omission in omissions_of_table(run)]
+    return [omission for both in runs for run in both for omission in unexpected_omissions(run)]
 
 
 def _needle_counts(old: Side, new: Side, wanted: set[int]) -> tuple[list[int], list[int]]:

@@ -38,6 +38,6 @@ def _is_not_the_seeds(run: Run, bin: Bin, in_range: int) -> bool:
     return math.exp(-in_range * divergence) < TOO_UNLIKELY
 
 
-def omissions_of_table(run: Run) -> list[str]:
-    """Only for a saved table, which may be someone else's. Whoever has the logs knows of their own `--limit`."""
-    return [] if run.logs else list(omissions_of(run))
+def unexpected_omissions(run: Run) -> list[str]:
+    """A saved table may be someone else's, and a shard may be missing. Otherwise users know of their own `--limit`."""
+    return [] if run.logs and not any(log.merged_into for log in run.logs) else list(omissions_of(run))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from inspect_mrcr.toolbox.analysis.losses import PROMPT_CUT, AffectedRun, Losses
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Line
-from inspect_mrcr.toolbox.ledger.omissions import omissions_of_table
+from inspect_mrcr.toolbox.ledger.omissions import unexpected_omissions
 from inspect_mrcr.toolbox.ledger.records import LACKING, LoggedMean, Status
 from inspect_mrcr.toolbox.report.wording import listed, mixture_words, names_of, not_mrcr_remarks
 
@@ -34,7 +34,7 @@ def caveats(findings: Findings) -> Iterator[str]:
     table = findings.table
     lines = sorted(table.lines, key=lambda line: line.name)  # so that a study's tables word a shared caveat alike
     yield from filter(None, (line.run.gap for line in table.lines))
-    yield from (omission for line in lines for omission in omissions_of_table(line.run))
+    yield from (omission for line in lines for omission in unexpected_omissions(line.run))
     yield from (mixture_words(line.run, shares) for line, shares in findings.mixtures.items())
     yield from (_other_mean_words(line, *means) for line, means in findings.differing_means.items())
     if table.has_near_identical_needles:
