@@ -72,7 +72,8 @@ class Steering:
     """It is given each warning, since a command may hide Inspect's display."""
     on_row_end: Callable[[TaskState], None] = lambda state: None
     run: "LiveRun | None" = None
-    """It is set as the run starts."""
+    """It is set as the run starts, unless the user wrote the `Task`."""
+    guard: Guard | None = None
 
 
 class LiveRun:

@@ -70,7 +70,7 @@ class RunWatch:
         guard = await self._guard_for(model, resume)
         run = LiveRun(spec, guard, self._options, self._entries, self.steering)
         if self.steering:
-            self.steering.run = run
+            self.steering.run, self.steering.guard = run, guard
         current_run.set(run)
         call_when_run_ends(run.end.close)
         run.end.enter_context(marked_as_running(spec.eval_id))

@@ -6,11 +6,12 @@ import pytest
 from inspect_ai import task_with
 from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
 from inspect_ai.scorer import includes, match
+from support.api_bodies import Reply
 from support.processes import python, shell
 from support.rows import rows_in_bins, write_rows
 from support.running import mrcr_command, own_task, panel, report_text, run, run_with_row_1_failing, standing
 
-from inspect_mrcr import MrcrError, mrcr, mrcr_samples, resume_runs
+from inspect_mrcr import MrcrError, mrcr, mrcr_samples, report_rows, resume_runs
 
 TASKS = """
 from inspect_ai import Task, task, task_with
@@ -99,6 +100,21 @@ def test_a_task_in_the_users_file_is_finished_from_any_folder(server, name, flag
     assert shell("mrcr", "resume", "logs", "--epochs", 2)[0] == 0
     assert server.rows_sent == [0, 1, 1, 2]
     assert standing() == [[3, 1, False, False]]
+
+
+@pytest.mark.parametrize("solver", ["generate", "guarded_generate"])
+def test_a_task_that_the_user_wrote_stops_when_another_model_answers(server, solver):
+    Path("tasks.py").write_text(TASKS.replace(", generate()]", f", {solver}()]"), "utf-8")
+    server.fail_rows(1, 2)
+    shell("inspect", "eval", "tasks.py@written", *server.flags())
+    server.fail_rows()
+    server.script = lambda request: Reply(request.answer, model="another")
+    status, output = shell("mrcr", "resume", "logs", "--trust")
+    assert (status, len(server.requests)) == (2, 1)
+    assert "now it is another" in output
+    assert report_rows("logs")["official"].count() == 1
+    assert shell("mrcr", "resume", "logs", "--force")[0] == 0
+    assert report_rows("logs")["official"].count() == 3
 
 
 @pytest.mark.parametrize(

@@ -37,9 +37,9 @@ NOTHING_LOST = "No row is lost, and `mrcr report` reads them all. Free some spac
 
 
 def keep(retry: Retry, retried: Log) -> None:
-    base, live = retry.part.base, retry.steering.run
+    base, guard = retry.part.base, retry.steering.guard
     new = [result for result in retried.results if result.key not in retry.kept]
-    met_another_model = bool(live and live.guard.change_of_model)
+    met_another_model = bool(guard and guard.change_of_model)
     if (retried.error or met_another_model) and not any(result.status is Status.SCORED for result in new):
         return discard(retry, retried)
     _refuse_to_lose_results(retry, retried)

@@ -32,6 +32,7 @@ from inspect_mrcr.toolbox.resuming.header import resume_record
 from inspect_mrcr.toolbox.resuming.one_log import NOTHING_LOST
 from inspect_mrcr.toolbox.resuming.parts import Part, spare_logs
 from inspect_mrcr.toolbox.resuming.plan import Retry
+from inspect_mrcr.toolbox.resuming.same_model import stop_at_another_model
 from inspect_mrcr.toolbox.resuming.task import starting_header
 from inspect_mrcr.trust.own_runs import marked_as_running
 
@@ -87,14 +88,14 @@ def errors_of_inspect() -> Iterator[None]:
 
 def refusal_of(retry: Retry) -> str | None:
     """What to tell the user, if it met another model or a lost batch. Only `--force` goes on from there."""
-    if not (run := retry.steering.run):
-        return None
-    if change := run.guard.change_of_model:
+    guard, run = retry.steering.guard, retry.steering.run
+    if guard and (change := guard.change_of_model):
         return (
             f"Stopped {retry.part.run.name}. {change} None of the new model's replies count. Serve the earlier model "
             "again, or start a new run. If they are the same model, or you want the two in one score, add --force."
         )
-    return next((fault.message for fault in run.faults.values() if fault.kind in NEED_FORCE), None)
+    faults = run.faults.values() if run else []
+    return next((fault.message for fault in faults if fault.kind in NEED_FORCE), None)
 
 
 def _with_its_model(retry: Retry, place: int) -> Task:
@@ -102,6 +103,8 @@ def _with_its_model(retry: Retry, place: int) -> Task:
     model: Any = retry.model.load()
     # Inspect has one limit on connections for all the models with one key, and two servers often have one.
     model.api.connection_key = partial(str, f"{model.api.connection_key()} {place}")
+    if retry.steering.expects and not retry.watch:
+        stop_at_another_model(model, retry.steering)
     return task_with(retry.task, model=model, config=retry.task.config.merge(retry.model.config))
 
 
