@@ -27,7 +27,7 @@ from inspect_mrcr.log_schema import RECORD_KEY, RunRecord
 from inspect_mrcr.scoring.faults import NEED_FORCE
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.records import Log
-from inspect_mrcr.toolbox.ledger.retry_notes import RETRY_FOLDER, note_retry, retry_folder_of
+from inspect_mrcr.toolbox.ledger.retry_notes import RETRY_FOLDER, note_retry
 from inspect_mrcr.toolbox.resuming.header import resume_record
 from inspect_mrcr.toolbox.resuming.one_log import NOTHING_LOST
 from inspect_mrcr.toolbox.resuming.parts import Part, spare_logs
@@ -44,7 +44,7 @@ def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) ->
 
     def closed_log(retry: Retry) -> Log | None:
         logs, _ = read_logs(retry.part.base.location)
-        return next((log for log in logs if retry_folder_of(log.location) == folder and not log.is_open), None)
+        return next((log for log in logs if f"/{name}/" in log.location and not log.is_open), None)
 
     with errors_of_inspect(), marked_as_running(name):
         tasks = [_with_its_model(retry, place) for place, retry in enumerate(retries)]
