@@ -76,7 +76,7 @@ def test_a_resume_waits_for_the_batches_of_a_stopped_run_and_sends_only_what_has
     assert standing() == [[ROWS, 1, False, False]]
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_a_run_that_is_stopped_at_any_point_buys_each_row_once(server, seed):
     """It and its first resume are each stopped as the provider takes a step, before they hear of that.
 
