@@ -341,11 +341,14 @@ def test_each_call_of_a_solver_is_collected(server):
     assert rows_enqueued(server) == Counter([0, 0])
 
 
-def test_a_reply_that_was_invalidated_or_broken_off_is_not_collected_again(server):
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_reply_that_was_invalidated_or_broken_off_is_not_collected_again(server, is_renamed):
     server.script = lambda request: Failure(500, "Down") if row_of(request) == 1 else request.answer
     log = run(mrcr(data=file_of(2)), **server.model("openai"), batch=QUICK, max_retries=0)
     answered = next(sample for sample in log.samples if not sample.error)
     write_eval_log(invalidate_samples(read_eval_log(log.location), [answered.uuid], ProvenanceData(author="test")))
+    if is_renamed:
+        Path(log.location).rename("logs/mine.eval")
     server.batches = {}  # as after a month
     server.fail_rows(0, 1)
     assert resume_runs("logs")[0].lacking == 2

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fsspec.core import url_to_fs
-from inspect_ai.log import EvalSpec, list_eval_logs
+from inspect_ai.log import EvalSpec, list_eval_logs, read_eval_log
 from pydantic import BaseModel
 
 from inspect_mrcr._util.errors import MrcrError, check_format
@@ -57,7 +57,8 @@ class OpenRecord:
         resume = resume_record_in(spec.metadata, spec.task_id)
         task_ids = [spec.task_id, *(resume.continues if resume else ())]
         self.uncollected = uncollected_batches(log_folders, task_ids)
-        self.give_up(name for name, key in _logged_requests(log_folders, task_ids) if key in replacing)
+        if replacing:
+            self.give_up(name for name, key in _logged_requests(log_folders, task_ids) if key in replacing)
 
     def add(self, batch: SentBatch) -> None:
         self._record.batches.append(batch)
@@ -118,12 +119,12 @@ def uncollected_batches(log_folders: Collection[str], task_ids: Collection[str])
 
 
 def _logged_requests(log_folders: Iterable[str], task_ids: Collection[str]) -> Iterator[tuple[str, Key]]:
-    logs = [log.name for folder in log_folders for log in list_eval_logs(folder, recursive=False)]
-    for location in logs:
-        if not any(task_id in location for task_id in task_ids):
-            continue
+    logs = [log for folder in log_folders for log in list_eval_logs(folder, recursive=False)]
+    for location in (log.name.removeprefix("file://") for log in logs):
         with suppress(Exception):  # the rows of a damaged log are collected again, which is free
-            for summary in read_summaries(location.removeprefix("file://")):
+            if read_eval_log(location, header_only=True).eval.task_id not in task_ids:
+                continue
+            for summary in read_summaries(location):
                 if not was_cancelled(summary):
                     key = summary["id"], summary["epoch"]
                     yield from ((name, key) for name in summary["metadata"].get("batch_requests", []))

@@ -4,15 +4,36 @@ import json
 from pathlib import Path
 
 import pytest
+from inspect_ai import task_with
 from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai.model import GenerateConfig
 from inspect_ai.solver import generate, system_message
-from support.running import mrcr_command, resume_without_joining, run_with_row_1_failing, standing
+from support.rows import file_of, row_of
+from support.running import mrcr_command, resume_without_joining, run, run_with_row_1_failing, standing
 
-from inspect_mrcr import MrcrError, report_table, resume_runs
+from inspect_mrcr import MrcrError, mrcr, report_table, resume_runs
 
 
 def resumed_header(**options):
     return read_eval_log(resume_without_joining("logs", **options), header_only=True)
+
+
+@pytest.mark.parametrize(
+    ("in_task", "in_command"),
+    [
+        (GenerateConfig(), {}),
+        (GenerateConfig(top_p=0.9, system_message="Be exact."), {"seed": 3}),
+        (None, {"temperature": 0.7, "extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}),
+    ],
+)
+def test_a_row_is_asked_again_in_the_very_same_words(server, in_task, in_command):
+    task = mrcr(data=file_of(2))
+    server.fail_rows(1)
+    run(task_with(task, config=in_task) if in_task else task, **server.model(), **in_command)
+    first_try = next(request.body for request in server.requests if row_of(request) == 1)
+    server.fail_rows()
+    resume_runs("logs")
+    assert [request.body for request in server.requests] == [first_try]
 
 
 def test_joined_opening_turns_stay_joined(server):

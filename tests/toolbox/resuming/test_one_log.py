@@ -1,6 +1,7 @@
 """A run that has been resumed or topped up is one log, and Inspect's own tools are right about it."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 from zipfile import ZipFile
@@ -422,3 +423,36 @@ def test_a_run_on_a_dataset_in_memory_is_finished_when_that_is_given_again(serve
     server.fail_rows()
     assert resume_runs("logs", task_args={"data": data}, epochs=2)[0].lacking == 0
     assert len(only_log().samples) == 4
+
+
+def test_logs_whose_names_have_no_id_are_resumed_and_topped_up(server, monkeypatch):
+    monkeypatch.setenv("INSPECT_EVAL_LOG_FILE_PATTERN", "{task}")
+    run_with_row_1_failing(server)
+    resume_runs("logs")
+    assert server.rows_sent == [1]
+    assert only_log().location.endswith("_mrcr.eval")
+    assert standing() == [[3, 1, False, False]]
+    for side in "ab":
+        run(mrcr(data="rows.jsonl", per_bin=1), log_dir=side)
+    compare_runs("a", "b", margin=0.05, **PLENTY)
+    assert [len(only_log(side).samples) for side in "ab"] == [3, 3]
+    assert os.environ["INSPECT_EVAL_LOG_FILE_PATTERN"] == "{task}"
+
+
+def test_nothing_is_sent_while_vs_code_forces_such_names(server, monkeypatch):
+    run_with_row_1_failing(server)
+    Path(".env").write_text("INSPECT_EVAL_LOG_FILE_PATTERN={task}", encoding="utf-8")
+    monkeypatch.setenv("INSPECT_EVAL_LOG_FILE_PATTERN", "{task}")
+    monkeypatch.setenv("VSCODE_PID", "1")
+    assert "Add {id}" in mrcr_command("resume", "logs").stderr
+    assert not server.requests
+
+
+@pytest.mark.parametrize("folder", ["run#2", "why?", "my%20run"])
+def test_a_folder_that_inspect_would_misread_is_named_before_anything_is_sent(server, folder):
+    run_with_row_1_failing(server, log_dir=folder)
+    with pytest.raises(MrcrError, match="Move the logs"):
+        resume_runs(folder)
+    assert not server.requests
+    resume_runs(shutil.move(folder, "100% done"))
+    assert server.rows_sent == [1]

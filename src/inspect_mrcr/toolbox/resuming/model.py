@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +10,7 @@ from inspect_ai.log import EvalLog
 from inspect_ai.model import GenerateConfig, Model, get_model
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.patches import environment_with
 from inspect_mrcr._util.redaction import REDACTED, is_incomplete, is_secret
 from inspect_mrcr.options.values import parse_yaml
 from inspect_mrcr.providers.table import account_of, refuse_unsafe_batches
@@ -33,7 +33,11 @@ class ModelSpec:
 
     def load(self) -> Model:
         load_dotenv(find_dotenv(usecwd=True))  # as `eval` would
-        with _only_the_servers_key() if account_of(self.name) == ADDRESS_ACCOUNT else nullcontext():
+        variables: dict[str, str | None] = {}
+        if account_of(self.name) == ADDRESS_ACCOUNT:  # its client would add headers from OPENAI_CUSTOM_HEADERS
+            variables = {name: None for name in os.environ if name.startswith("OPENAI_")}
+            os.environ[KEY_VARIABLE] = server_key()
+        with environment_with(variables):
             return get_model(self.name, base_url=self.address, config=self.config, memoize=False, **self.args)
 
     def missing_secrets(self) -> Iterator[str]:
@@ -51,17 +55,6 @@ class ModelSpec:
 def server_key() -> str:
     """Most servers take any key, but Inspect must have one."""
     return os.environ.get(KEY_VARIABLE) or "none"
-
-
-@contextmanager
-def _only_the_servers_key() -> Iterator[None]:
-    """Its client would add headers from variables such as OPENAI_CUSTOM_HEADERS."""
-    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
-    os.environ[KEY_VARIABLE] = server_key()
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
 
 
 def model_of(header: EvalLog, address: str | None, changes: Changes) -> ModelSpec:

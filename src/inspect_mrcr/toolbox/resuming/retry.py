@@ -15,13 +15,14 @@ from typing import Any
 
 from inspect_ai import Task, eval_set, task_with
 from inspect_ai.log import EvalLog, EvalStats, read_eval_log, write_eval_log
-from inspect_ai.model import ModelCost, ModelUsage
+from inspect_ai.model import GenerateConfig, ModelCost, ModelUsage
 from inspect_ai.util import DisplayType, display_type
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import replacing_anywhere, writing_errors
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr._util.log_archive import SampleCopy, copy_samples, read_summaries
+from inspect_mrcr._util.patches import environment_with
 from inspect_mrcr.data.run_record import record_in_samples, shares_by_bin
 from inspect_mrcr.log_schema import RECORD_KEY, RunRecord
 from inspect_mrcr.scoring.faults import NEED_FORCE
@@ -36,6 +37,9 @@ from inspect_mrcr.toolbox.resuming.same_model import stop_at_another_model
 from inspect_mrcr.toolbox.resuming.task import starting_header
 from inspect_mrcr.trust.own_runs import marked_as_running
 
+# A retry's logs are told apart by the ids in their names.
+_FILE_PATTERN = "INSPECT_EVAL_LOG_FILE_PATTERN"
+
 
 def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) -> list[Log | None]:
     """Runs them all at the same time, and returns the log of each. One that was stopped early may have none."""
@@ -46,12 +50,14 @@ def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) ->
         logs, _ = read_logs(retry.part.base.location)
         return next((log for log in logs if f"/{name}/" in log.location and not log.is_open), None)
 
-    with errors_of_inspect(), marked_as_running(name):
+    with errors_of_inspect(), marked_as_running(name), environment_with({_FILE_PATTERN: "{task}_{id}"}):
         tasks = [_with_its_model(retry, place) for place, retry in enumerate(retries)]
         prices = {model: cost for retry in retries for model, cost in _prices(retry)}
         arguments: dict[str, Any] = {"model": None, "model_cost_config": prices or None}
         for place, (retry, task) in enumerate(zip(retries, tasks, strict=True)):
             header = starting_header(task, **arguments)
+            if header.eval.task_id not in header.location:  # in VS Code, `.env` overrides the environment
+                raise MrcrError(f"Add {{id}} to {_FILE_PATTERN} in your .env file, and run this again.")
             header.status, header.eval.task_id = "error", retry.part.base.task_id
             task.metadata = (task.metadata or {}) | resume_record(retry, header, disowned=[])
             note_retry(retry.part.base.location, folder, retry.part.base.task_id)
@@ -105,7 +111,9 @@ def _with_its_model(retry: Retry, place: int) -> Task:
     model.api.connection_key = partial(str, f"{model.api.connection_key()} {place}")
     if retry.steering.expects and not retry.watch:
         stop_at_another_model(model, retry.steering)
-    return task_with(retry.task, model=model, config=retry.task.config.merge(retry.model.config))
+    # What the model is asked comes from the log alone, since the user may have taken out a setting of the task's.
+    sending = GenerateConfig(max_retries=retry.task.config.max_retries, cache_prompt=retry.task.config.cache_prompt)
+    return task_with(retry.task, model=model, config=sending.merge(retry.model.config))
 
 
 def _prices(retry: Retry) -> Iterator[tuple[str, ModelCost]]:
