@@ -57,7 +57,7 @@ _OTHER_OPTIONS = (
 
 class RunWatch:
     def __init__(self, task: Task, rows: SelectedRows, options: RunOptions, guess: Guess | None) -> None:
-        self._task, self._own_solver = task, task.solver
+        self._task, self._own_steps = task, (task.setup, task.solver)
         self._rows, self._options, self._guess = rows, options, guess
         self._entries = {entry.id: entry for entry in rows.entries}
         self.steering: Steering | None = None
@@ -90,7 +90,7 @@ class RunWatch:
             prompt_of = partial(chat_messages, self._rows, merge_user_turns=self._options.merge_user_turns)
             run.batches = await open_batches(spec, run, prompt_of)
         # Only its log's header lists the steps of another solver, which a resume must know to be the user's own.
-        has_another_solver = spec.solver or self._task.solver is not self._own_solver
+        has_another_solver = spec.solver or (self._task.setup, self._task.solver) != self._own_steps
         header = await header_of(spec) if has_another_solver else None
         remember_as_own(header or EvalLog(eval=spec), model, likely_folders(self._guess))
 

@@ -403,6 +403,17 @@ def test_a_run_whose_retrys_folder_is_gone_is_sent_nothing_without_force(server)
     assert len(list(Path("logs").glob("[!.]*"))) == 1
 
 
+def test_a_log_that_was_renamed_after_a_killed_resume_does_not_buy_its_rows_again(server):
+    location = run_with_row_1_failing(server).location
+    resume_without_joining("logs")
+    Path(location).rename("logs/mine.eval")
+    assert "Do the same to it" in mrcr_command("resume", "logs").stderr
+    Path(f"{location}.retry").rename("logs/mine.eval.retry")
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert server.rows_sent == [1]
+    assert [path.name for path in Path("logs").glob("[!.]*")] == ["mine.eval"]
+
+
 def test_a_row_that_the_user_excludes_while_a_resume_runs_stays_excluded(server):
     location = run_with_row_1_failing(server).location
     log = read_eval_log(location)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from inspect_ai import task_with
 from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
 from inspect_ai.model import ModelConfig, get_model
 from inspect_ai.solver import generate, system_message
@@ -167,6 +168,15 @@ def test_a_solvers_text_may_name_a_file_to_send_but_its_numbers_are_harmless(ser
         run_with_row_1_failing(server, "numbers", solver=[keep_last(20), generate()])
     assert_stopped(server, "give the solver system_message template='private.txt'")
     assert resume_runs("numbers")[0].lacking == 0
+
+
+def test_a_step_that_you_added_to_the_setup_needs_no_flag(server):
+    task = mrcr(data=file_of(2))
+    server.fail_rows(1)
+    run(task_with(task, setup=[task.setup, system_message("Be exact.")]), **server.model())
+    server.fail_rows()
+    resume_runs("logs")
+    assert [request.messages[0]["content"] for request in server.requests] == ["Be exact."]
 
 
 def test_a_role_at_their_address_needs_trust_and_one_of_your_own_doesnt(server):

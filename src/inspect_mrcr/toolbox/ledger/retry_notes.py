@@ -45,6 +45,13 @@ def retries_of(location: str) -> list[str]:
     return found
 
 
+def notes_without_logs(folder: str) -> list[str]:
+    system, path = url_to_fs(folder)
+    names = {file.rpartition("/")[2] for file in system.ls(path, detail=False)}
+    notes = [name for name in sorted(names) if name.endswith((f".eval{NOTE}", f".json{NOTE}"))]
+    return [f"{folder}/{note}" for note in notes if note.removesuffix(NOTE) not in names]
+
+
 def forget_retries(location: str) -> bool:
     """Once their logs have been deleted, this deletes the note, and any folder that no other log has noted."""
     noted = _noted(location)

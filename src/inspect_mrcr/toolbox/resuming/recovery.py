@@ -21,7 +21,7 @@ from inspect_mrcr.toolbox.ledger.names import runs_called
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of, tables_and_logs
 from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
-from inspect_mrcr.toolbox.ledger.retry_notes import retry_folder_of
+from inspect_mrcr.toolbox.ledger.retry_notes import notes_without_logs, retry_folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.parts import parts_of, spare_logs
 from inspect_mrcr.trust.own_runs import is_running
@@ -43,6 +43,8 @@ class Recovery:
         # Without the logs beside a file, the rows of an earlier retry would be bought again.
         folders = {folder_of(location) for location in given if not retry_folder_of(location)}
         beside = sorted(set(find_logs(sorted(folders), recursive=False)) - set(given))
+        for note in (note for folder in sorted(folders) for note in notes_without_logs(folder)):
+            self.doubts.append(f"{note} lists rows of a log that was renamed or moved. Do the same to it.")
         for skipped in read_logs([*given, *beside])[1]:
             if skipped.may_hold_results:
                 (given if skipped.location in given else beside).extend(self._mend(skipped))

@@ -34,7 +34,7 @@ from inspect_mrcr.toolbox.resuming.one_log import NOTHING_LOST
 from inspect_mrcr.toolbox.resuming.parts import Part, spare_logs
 from inspect_mrcr.toolbox.resuming.plan import Retry
 from inspect_mrcr.toolbox.resuming.same_model import stop_at_another_model
-from inspect_mrcr.toolbox.resuming.task import starting_header
+from inspect_mrcr.toolbox.resuming.task import BY_ITS_PROGRAM, cant_resume, starting_header
 from inspect_mrcr.trust.own_runs import marked_as_running
 
 # A retry's logs are told apart by the ids in their names.
@@ -129,7 +129,7 @@ def _write_seed(retry: Retry, header: EvalLog, location: str) -> None:
     part = retry.part
     steps = [[step.solver.rpartition("/")[2] for step in each.plan.steps] for each in (part.first_header, header)]
     if steps[0] != steps[1]:
-        raise MrcrError(f"{part.run.name} can't be resumed: its steps were {steps[0]}, and would now be {steps[1]}.")
+        raise cant_resume(part, f"its steps were {steps[0]}, and would now be {steps[1]}", BY_ITS_PROGRAM)
     header.stats = _stats_so_far(part)
     with writing_errors(location, NOTHING_LOST), tempfile.TemporaryDirectory() as folder:
         samples = list(_kept_samples(retry, header, folder))

@@ -23,15 +23,16 @@ from inspect_mrcr.toolbox.resuming.source import likely_folders_of
 from inspect_mrcr.trust.demands import found_in, has_default_solver, solver_file, solvers_of
 
 LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
+BY_ITS_PROGRAM = "Run the program that made it with `eval_set`"
 
 
 def as_logged(task: Task, part: Part, changes: Changes) -> Task:
     """The task on the part's rows, with all that the run's command or program added to it."""
     header, spec, rows = part.first_header, part.first_header.eval, part.rows
     if (spec.sandbox and not task.sandbox) or (spec.config.approval and not task.approval):
-        raise _cant_resume(part, "it was given a sandbox or an approval policy")
+        raise cant_resume(part, "it was given a sandbox or an approval policy")
     if str(spec.task_version) != str(task.version) or part.base.record.task_version not in (None, TASK_VERSION):
-        raise _cant_resume(part, "its task has another version now")
+        raise cant_resume(part, "its task has another version now")
     if file := solver_file(spec):
         path = _file(part, file)
         in_file = SolverSpec(str(spec.solver).replace(file, str(path), 1), {}, spec.solver_args_passed or {})
@@ -65,7 +66,7 @@ def limits_of(part: Part, changes: Changes) -> dict[str, Any]:
 def users_task(part: Part) -> Task:
     spec, folder = part.first_header.eval, Path.cwd()
     if not spec.task_registry_name:
-        raise _cant_resume(part, "its Task was not made by a function with @task", "Run its program with `eval_set`")
+        raise cant_resume(part, "its Task was not made by a function with @task", BY_ITS_PROGRAM)
     if spec.task_file:
         path = _file(part, spec.task_file)
         _import(path, f"{path}@{spec.task_registry_name}", task_args=spec.task_args_passed)
@@ -74,7 +75,7 @@ def users_task(part: Part) -> Task:
         task: Task = _created("task", spec.task_registry_name, spec.task_args_passed)
     data = {str(sample.id): (sample.metadata or {}).get("data") for sample in task.dataset}
     if any(data.get(row) != part.base.record.sha256[:12] for row in part.rows):
-        raise _cant_resume(part, "its task now has other data", "Give it the earlier data again")
+        raise cant_resume(part, "its task now has other data", "Give it the earlier data again")
     if part.base.is_of_users_task:  # its samples carry the record, which has this package's version
         for sample in task.dataset:
             sample.metadata = (sample.metadata or {}) | record_in_samples(part.base.record)
@@ -140,10 +141,10 @@ def _roles(part: Part) -> dict[str, Any]:
     roles = {}
     for role, logged in (part.last_header.eval.model_roles or {}).items():
         if isinstance(logged, list) or REDACTED in str(logged) or any(is_secret(*each) for each in logged.args.items()):
-            raise _cant_resume(part, f"its role {role} has several models, or a key")
+            raise cant_resume(part, f"its role {role} has several models, or a key")
         roles[role] = get_model(logged.model, config=logged.config, base_url=logged.base_url, **logged.args)
     return roles
 
 
-def _cant_resume(part: Part, cause: str, cure: str = "Finish it with `inspect eval-retry`") -> MrcrError:
+def cant_resume(part: Part, cause: str, cure: str = "Finish it with `inspect eval-retry`") -> MrcrError:
     return MrcrError(f"{part.run.name} can't be resumed: {cause}. {cure}, and use --line for other runs.")
