@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from inspect_ai.model import Model, get_model
 
+from inspect_mrcr._util.patches import environment_with
 from inspect_mrcr._util.redaction import clean_address
 from inspect_mrcr.providers.prices import provider_at
 from inspect_mrcr.providers.table import provider_facts, provider_of
@@ -51,14 +52,11 @@ def server_identity() -> dict[str, str]:
     Inspect builds a task that it is given by name or as a function once for each model, with that model active.
     """
     # With none active, `get_model` would start the one that this variable names, and some load weights.
-    default = os.environ.pop(_DEFAULT_MODEL, None)
     try:
-        server = _own_server(get_model())
+        with environment_with({_DEFAULT_MODEL: None}):
+            server = _own_server(get_model())
     except ValueError:
         server = None
-    finally:
-        if default is not None:
-            os.environ[_DEFAULT_MODEL] = default
     return {"server": server} if server else {}
 
 
