@@ -459,11 +459,10 @@ def test_nothing_is_sent_while_vs_code_forces_such_names(server, monkeypatch):
     assert not server.requests
 
 
-@pytest.mark.parametrize("folder", ["run#2", "why?", "my%20run"])
-def test_a_folder_that_inspect_would_misread_is_named_before_anything_is_sent(server, folder):
-    run_with_row_1_failing(server, log_dir=folder)
-    with pytest.raises(MrcrError, match="Move the logs"):
-        resume_runs(folder)
-    assert not server.requests
-    resume_runs(shutil.move(folder, "100% done"))
+@pytest.mark.parametrize("folder", ["run#2", "why?/logs", "sweep/my%20run"])
+def test_a_run_is_finished_in_a_path_that_reads_as_a_url(server, folder):
+    first = run_with_row_1_failing(server, log_dir=folder)
+    resume_runs(folder)
     assert server.rows_sent == [1]
+    assert standing(folder) == [[3, 1, False, False]]
+    assert [log.name for log in Path().rglob("*.eval*")] == [first.location.rpartition("/")[2]]

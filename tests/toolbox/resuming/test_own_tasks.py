@@ -14,8 +14,8 @@ from support.running import mrcr_command, own_task, panel, report_text, run, run
 from inspect_mrcr import MrcrError, mrcr, mrcr_samples, report_rows, resume_runs
 
 TASKS = """
-from inspect_ai import Task, task, task_with
-from inspect_ai.scorer import Score, mean, scorer
+from inspect_ai import Epochs, Task, task, task_with
+from inspect_ai.scorer import Score, at_least, mean, scorer
 from inspect_ai.solver import generate, system_message
 from inspect_mrcr import guarded_generate, mrcr, mrcr_samples, mrcr_scorer
 
@@ -34,6 +34,10 @@ def changed(words="Be exact."):
 def written(words="Be exact."):
     solver, scorer = [system_message(words), generate()], [mrcr_scorer(), length()]
     return Task(mrcr_samples(data="rows.jsonl"), solver=solver, scorer=scorer, continue_on_fail=True)
+
+@task
+def nearly_twice():
+    return task_with(mrcr(data="rows.jsonl"), epochs=Epochs(2, at_least(2, 0.5)))
 """
 
 
@@ -100,6 +104,20 @@ def test_a_task_in_the_users_file_is_finished_from_any_folder(server, name, flag
     assert shell("mrcr", "resume", "logs", "--epochs", 2)[0] == 0
     assert server.rows_sent == [0, 1, 1, 2]
     assert standing() == [[3, 1, False, False]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "reducer", "value"), [([], "at_least_2", 1), (["--epochs-reducer", "at_least_1"], "at_least_1", 0)]
+)
+def test_a_tasks_own_reducer_keeps_its_threshold_unless_a_flag_replaced_it(server, flags, reducer, value):
+    Path("tasks.py").write_text(TASKS, "utf-8")
+    server.fail_rows(1)
+    shell("inspect", "eval", "tasks.py@nearly_twice", "--epochs", 2, *flags, *server.flags())
+    server.script = lambda request: request.answer[:-1]
+    assert shell("mrcr", "resume", "logs")[0] == 0
+    log = only_log()
+    assert log.eval.config.epochs_reducer == [reducer]
+    assert sorted(sample.value for sample in log.reductions[0].samples) == [value, 1, 1]
 
 
 @pytest.mark.parametrize("solver", ["generate", "guarded_generate"])

@@ -111,3 +111,18 @@ def test_after_ctrl_c_the_rows_that_were_answered_are_not_counted_as_lacking(ser
     process = Command("mrcr", "resume", "logs")
     process.wait_until(lambda: len(server.requests) == 3)
     assert "Rows with no result: 3." in process.stop(signal.SIGINT)[1]
+
+
+def test_a_run_and_its_resume_are_killed_in_a_path_that_reads_as_a_url(server):
+    server.script = lambda request: HANG if len(server.requests) in (2, 4) else request.answer
+    data = write_rows("rows.jsonl", rows_in_bins([3]))
+    flags = ["-T", f"data={data}", *server.flags(), "--max-connections", 1, "--log-dir", "run#2"]
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", *flags)
+    process.wait_until(lambda: len(server.requests) == 2)
+    process.stop()
+    process = Command("mrcr", "resume", "run#2")
+    process.wait_until(lambda: len(server.requests) == 4)
+    process.stop()
+    assert resume_runs("run#2")[0].requests == 1
+    assert standing("run#2") == [[3, 1, False, False]]
+    assert len(list(Path().rglob("*.eval*"))) == 1

@@ -26,6 +26,12 @@ def folder_of(location: str) -> str:
     return location.rpartition("/")[0]
 
 
+def nearest_plain_folder(folder: str) -> str:
+    """Inspect lists a local folder's logs as URLs, so it can't read them if the path has `#`, `?` or an escape."""
+    mark = None if "://" in folder else re.search("[#?]|%[0-9a-fA-F]{2}", folder)
+    return folder_of(folder[: mark.start()]) if mark else folder
+
+
 def merged_log_of(location: str) -> str | None:
     """If the log is one of Inspect's shards, where the merged log goes."""
     return f"{shard[1]}.eval" if (shard := re.fullmatch(r"(.*)\.shards/\d+/[^/]*", location)) else None

@@ -1,6 +1,5 @@
 """Which rows of a run should be sent, and whether it is safe to send them."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -79,8 +78,6 @@ def plan_retry(part: Part, wanted: Wanted, changes: Changes) -> Retry:
     if not changes.is_dry_run:
         if obstacles:
             raise MrcrError("\n".join(map(printable, obstacles)))
-        if "://" not in part.home and (mark := re.search("[#?]|%[0-9a-fA-F]{2}", part.home)):
-            raise MrcrError(f"Inspect can't retry in {part.home}, whose path has {mark[0]}. Move the logs elsewhere.")
         refuse_if_not_locked(part.home)
 
     source = load_source(run, changes, part.bins) if run.is_of_our_task else None

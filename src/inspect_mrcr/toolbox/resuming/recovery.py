@@ -18,7 +18,7 @@ from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import runs_called
-from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of, tables_and_logs
+from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of, nearest_plain_folder, tables_and_logs
 from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
 from inspect_mrcr.toolbox.ledger.retry_notes import notes_without_logs, retry_folder_of
@@ -93,7 +93,9 @@ class Recovery:
         if is_alive is None and not (self.force or was_retried):
             self.doubts.append(f"{log.location} was never closed, and its run may still be going on another machine.")
             return []
-        output = str(self.scratch / f"recovered-{Path(log.location).name}") if self.scratch else None
+        home = folder_of(log.location)
+        folder = self.scratch or nearest_plain_folder(home)
+        output = None if folder == home else f"{folder}/{Path(log.location).stem}-recovered.eval"
         try:
             copy = recover_eval_log(
                 log.location, output, cleanup=not output, allow_no_buffer=True, untrusted_metrics="warn"
@@ -104,6 +106,8 @@ class Recovery:
         except ValueError:  # Inspect reads every log in the folder first
             self.doubts.append(f"The last rows of {log.location} can't be recovered beside a damaged log. Move that.")
         else:
+            if output and not self.scratch:
+                return find_logs(shutil.move(output, f"{home}/{Path(output).name}"))
             return find_logs(copy.location)
         return []
 

@@ -27,6 +27,7 @@ from inspect_mrcr.data.run_record import record_in_samples, shares_by_bin
 from inspect_mrcr.log_schema import RECORD_KEY, RunRecord
 from inspect_mrcr.scoring.faults import NEED_FORCE
 from inspect_mrcr.toolbox.ledger.logs import read_logs
+from inspect_mrcr.toolbox.ledger.places import nearest_plain_folder
 from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.retry_notes import RETRY_FOLDER, note_retry
 from inspect_mrcr.toolbox.resuming.header import resume_record
@@ -44,7 +45,7 @@ _FILE_PATTERN = "INSPECT_EVAL_LOG_FILE_PATTERN"
 def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) -> list[Log | None]:
     """Runs them all at the same time, and returns the log of each. One that was stopped early may have none."""
     name, shown = f"{RETRY_FOLDER}{uuid.uuid4().hex[:8]}", display or display_type()
-    folder = f"{retries[0].part.home}/{name}"
+    folder = f"{nearest_plain_folder(retries[0].part.home)}/{name}"
 
     def closed_log(retry: Retry) -> Log | None:
         logs, _ = read_logs(retry.part.base.location)

@@ -9,6 +9,7 @@ from typing import Any
 from inspect_ai import Epochs, Task, eval, task_with
 from inspect_ai.log import EvalLog, EvalSpec
 from inspect_ai.model import get_model
+from inspect_ai.scorer import ScoreReducers
 from inspect_ai.solver import SolverSpec
 from inspect_ai.util import TokenLimit, registry_create, registry_info
 
@@ -44,7 +45,7 @@ def as_logged(task: Task, part: Part, changes: Changes) -> Task:
         task,
         dataset=task.dataset.filter(lambda sample: sample.id in rows),
         scorer=_scorers(spec, task),
-        epochs=Epochs(max(epoch for _, epoch in part.keys), spec.config.epochs_reducer),
+        epochs=Epochs(max(epoch for _, epoch in part.keys), _reducers(spec, task)),
         model_roles=_roles(part),
         fail_on_error=True,
         continue_on_fail=True,
@@ -121,6 +122,15 @@ def _scorers(spec: EvalSpec, task: Task) -> dict[str, Any]:
         whole_name = f"inspect_mrcr/{name}" if name in (SCORER, OUTCOME_SCORER) else logged.name
         scorers[logged.score_name or name] = found[1] if found else _created("scorer", whole_name, logged.options)
     return scorers
+
+
+def _reducers(spec: EvalSpec, task: Task) -> ScoreReducers | None:
+    """A log has only a reducer's name and `k`, so the task's own are taken, unless a flag replaced them."""
+    if own := task.epochs_reducer:
+        header = starting_header(Task(epochs=Epochs(task.epochs or 1, own)), model="mrcr/oracle")
+        if header.eval.config.epochs_reducer == spec.config.epochs_reducer:
+            return own
+    return spec.config.epochs_reducer
 
 
 def _created(kind: Any, name: str, arguments: dict[str, Any] | None) -> Any:
