@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import tiktoken.registry
+
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["support.preloaded"])
 
@@ -62,6 +64,8 @@ def python(source, *arguments, **options):
 
 
 def _run(words, environment, folder, output):
+    if environment["TIKTOKEN_CACHE_DIR"] != os.environ["TIKTOKEN_CACHE_DIR"]:
+        tiktoken.registry.ENCODINGS.clear()  # the command must not have the vocabulary that was read for it
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
