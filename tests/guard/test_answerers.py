@@ -126,7 +126,7 @@ def test_a_resume_stops_at_the_first_reply_of_another_model_unless_it_is_forced(
 
     forced = mrcr_command("resume", "logs", "--force")
     assert forced.exit_code == 0
-    assert "fp16 (1 row, mean 1.000) and q2 (5 rows, mean 0.000)" in forced.stderr
+    assert "fp16 (1 row, mean 1.000) and q2 (5 rows, mean 0.000)" in report_text("logs")
 
 
 def test_a_model_that_changes_during_a_resume_keeps_only_the_earlier_replies(server):

@@ -14,13 +14,11 @@ from inspect_mrcr.providers.price_book import Prices, read_prices
 from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.scoring.faults import Fault
-from inspect_mrcr.toolbox.analysis.losses import mixture_of
 from inspect_mrcr.toolbox.ledger.places import Logs
 from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import may_have_replaced
 from inspect_mrcr.toolbox.planning.pilot import forecast_for_more
-from inspect_mrcr.toolbox.report.wording import mixture_words
 from inspect_mrcr.toolbox.resuming.changes import Changes
 from inspect_mrcr.toolbox.resuming.locks import locked
 from inspect_mrcr.toolbox.resuming.one_log import keep, tidied
@@ -218,8 +216,6 @@ def _finish(plans: list[_Plan]) -> None:
         elif live and live.stop_reason:
             notify(live.stop_reason)
     for plan in plans:
-        run = tidied(plan.run)
-        if plan.log and (shares := mixture_of(run, "official")):
-            notify(mixture_words(run, shares))
+        tidied(plan.run)
     if errors:
         raise MrcrError("\n".join(errors))
