@@ -274,6 +274,32 @@ def test_a_backup_of_a_chain_of_logs_is_never_touched(server):
     assert len(list_eval_logs("logs", recursive=False)) == 1
 
 
+@pytest.mark.parametrize("place", ["logs/copy.eval", "logs", "logs/backup"])
+@pytest.mark.parametrize("name", ["*_*.eval", "seed-0.eval"])
+def test_a_copy_from_a_retrys_folder_never_takes_the_place_of_the_runs_own_file(server, name, place):
+    own = run_with_row_1_failing(server).location
+    [in_retry] = resume_without_joining("logs").parent.glob(name)
+    Path("logs/backup").mkdir()
+    copy = Path(shutil.copy(in_retry, place))
+    before = copy.read_bytes()
+    for epochs in (1, 2, 3):
+        resume_runs("logs", epochs=epochs)
+        assert copy.read_bytes() == before
+        assert len(read_eval_log(own).samples) == 3 * epochs
+    assert len(server.requests) == 7
+
+
+def test_a_retrys_log_that_is_all_that_is_left_becomes_the_runs_own_file(server):
+    run_with_row_1_failing(server)
+    Path("rescued").mkdir()
+    own = shutil.copy(resume_without_joining("logs"), "rescued/run.eval")
+    resume_without_joining("rescued", epochs=2)
+    resume_runs("rescued")
+    assert list(files_in("rescued")) == [Path(own)]
+    assert len(read_eval_log(own).samples) == 6
+    assert len(server.requests) == 4
+
+
 def test_new_rows_are_scored_under_the_users_name(server):
     server.fail_rows(1)
     run(task_with(mrcr(data="rows.jsonl"), scorer={"recall": mrcr_scorer()}), **server.model())

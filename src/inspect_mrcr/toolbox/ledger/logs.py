@@ -25,7 +25,7 @@ from inspect_mrcr.rules.answerers import is_another_model
 from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
 from inspect_mrcr.toolbox.ledger.records import Log, LoggedMean, Result, Skipped, Status, TopUp
-from inspect_mrcr.toolbox.ledger.retry_notes import NOTE
+from inspect_mrcr.toolbox.ledger.retry_notes import NOTE, RETRY_FOLDER
 from inspect_mrcr.toolbox.ledger.samples import read_results, replaced_result, score_names
 from inspect_mrcr.toolbox.ledger.settings import settings_of
 from inspect_mrcr.trust.demands import is_our_task
@@ -105,6 +105,7 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         location=location,
         task_id=spec.task_id,
         eval_id=spec.eval_id,
+        is_retry=(spec.eval_set_id or "").startswith(RETRY_FOLDER),
         created=max(spec.created, joined.last_created) if joined else spec.created,
         versions=list(filter(None, [version, *(joined.package_versions if joined else [])])),
         is_open=header.status == "started" and not spec.shards,

@@ -223,6 +223,8 @@ class Log:
     task_id: str
     """A retry keeps the task id of the log that it resumes."""
     eval_id: str
+    is_retry: bool
+    """It was written in a retry's folder, wherever it is now."""
     created: str
     """For a log that others were merged into, when the latest of them was created."""
     versions: list[str]

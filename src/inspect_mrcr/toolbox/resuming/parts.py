@@ -108,8 +108,10 @@ def _bases(run: Run) -> list[Log]:
 
 
 def _originals(run: Run) -> list[Log]:
-    """The files that Inspect wrote. A copy has another name or a deeper folder."""
-    copies = grouped(run.all_logs, lambda log: log.eval_id)
+    """The files that Inspect wrote for the user. A copy has another name or a deeper folder, or is of our retry."""
+    started = {log.task_id for log in run.all_logs if not log.is_retry}
+    logs = [log for log in run.all_logs if not (log.is_retry and log.task_id in started)]
+    copies = grouped(logs, lambda log: log.eval_id)
     return [min(each, key=lambda log: (not _is_named_by_inspect(log), len(log.location))) for each in copies]
 
 
