@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from inspect_ai.log import write_eval_log
+from inspect_ai.log import ProvenanceData, exclude_samples, invalidate_samples, read_eval_log, write_eval_log
 from inspect_ai.model import ModelCall
 from support.api_bodies import Failure, Reply, chat_completion, gemini_response, openai_response
 from support.rows import file_of, row_of, write_rows
@@ -127,6 +127,21 @@ def test_a_resume_stops_at_the_first_reply_of_another_model_unless_it_is_forced(
     forced = mrcr_command("resume", "logs", "--force")
     assert forced.exit_code == 0
     assert "fp16 (1 row, mean 1.000) and q2 (5 rows, mean 0.000)" in report_text("logs")
+
+
+@pytest.mark.parametrize(("set_aside", "by"), [(invalidate_samples, "uuid"), (exclude_samples, "id")])
+def test_a_run_whose_replies_were_all_set_aside_still_knows_its_model(server, set_aside, by):
+    serve(server, "fp16")
+    log = read_eval_log(run(some_rows(), **server.model()).location)
+    names = [getattr(sample, by) for sample in log.samples]
+    edited = set_aside(log, names, ProvenanceData(author="tester", reason="They looked wrong."))
+    write_eval_log(edited or log, log.location)  # `exclude_samples` edits it in place
+    serve(server, "q2")
+    with pytest.raises(MrcrError, match="answered by fp16, and now it is q2"):
+        resume_runs("logs", epochs=2)
+    assert len(server.requests) == 1
+    resume_runs("logs", epochs=2, force=True)
+    assert set(report_rows("logs").dropna(subset="official")["answered_by"]) == {"q2"}
 
 
 def test_a_model_that_changes_during_a_resume_keeps_only_the_earlier_replies(server):

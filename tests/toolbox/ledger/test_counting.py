@@ -237,7 +237,7 @@ def test_any_mix_of_swaps_caches_failures_damage_kills_and_resumes_agrees_with_a
         def resume_on_a_swapped_server():
             server = rng.choice([right, wrong])
             swapped.add(server)
-            with pytest.raises(MrcrError) if 0 < len(answered[server]) < 4 else nullcontext():
+            with pytest.raises(MrcrError) if len(answered[server]) < 4 else nullcontext():
                 resume()
             swapped.clear()
 

@@ -26,7 +26,9 @@ def known_answerers(run: Run) -> list[Answerer]:
     unrecorded = [result for result in unrecorded if result.answerer is None]
     shortest = {result.log: result for result in sorted(unrecorded, key=lambda result: -result.length)}
     named = {_named_in_sample(result, run.settings.model) for result in shortest.values()}
-    return sorted(filter(None, run.answerers | named), key=str)
+    # Replies that the user has set aside may be a wrong model's, so they are heard only if there are no others.
+    set_aside = {result.answerer for result in run.requests if result.status in (Status.INVALIDATED, Status.EXCLUDED)}
+    return sorted(filter(None, (run.answerers | named) or set_aside), key=str)
 
 
 def _named_in_sample(result: Result, model: str) -> Answerer:
