@@ -26,9 +26,12 @@ def known_answerers(run: Run) -> list[Answerer]:
     unrecorded = [result for result in unrecorded if result.answerer is None]
     shortest = {result.log: result for result in sorted(unrecorded, key=lambda result: -result.length)}
     named = {_named_in_sample(result, run.settings.model) for result in shortest.values()}
-    # Replies that the user has set aside may be a wrong model's, so they are heard only if there are no others.
-    set_aside = {result.answerer for result in run.requests if result.status in (Status.INVALIDATED, Status.EXCLUDED)}
-    return sorted(filter(None, (run.answerers | named) or set_aside), key=str)
+    return sorted(filter(None, (run.answerers | named) or _of_replies_set_aside(run)), key=str)
+
+
+def _of_replies_set_aside(run: Run) -> set[Answerer | None]:
+    """The user may have done that because a wrong model gave them, so they count only if there are no others."""
+    return {result.answerer for result in run.requests if result.status in (Status.INVALIDATED, Status.EXCLUDED)}
 
 
 def _named_in_sample(result: Result, model: str) -> Answerer:

@@ -59,7 +59,8 @@ def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) ->
             header = starting_header(task, **arguments)
             if header.eval.task_id not in header.location:  # in VS Code, `.env` overrides the environment
                 raise MrcrError(f"Add {{id}} to {_FILE_PATTERN} in your .env file, and run this again.")
-            header.status, header.eval.task_id, header.eval.eval_set_id = "error", retry.part.base.task_id, name
+            header.status, header.eval.task_id = "error", retry.part.base.task_id
+            header.eval.eval_set_id = name  # by which a retry's log is known, even if it is moved
             task.metadata = (task.metadata or {}) | resume_record(retry, header, disowned=[])
             note_retry(retry.part.base.location, folder, retry.part.base.task_id)
             _write_seed(retry, header, f"{folder}/seed-{place}.eval")
