@@ -492,3 +492,29 @@ def test_a_run_is_finished_in_a_path_that_reads_as_a_url(server, folder):
     assert server.rows_sent == [1]
     assert standing(folder) == [[3, 1, False, False]]
     assert [log.name for log in Path().rglob("*.eval*")] == [first.location.rpartition("/")[2]]
+
+
+def test_a_top_up_is_finished_in_paths_that_read_as_urls(server):
+    write_rows("rows.jsonl", rows_in_bins([30]))
+    for side, temperature in (("run#1", 0), ("why?/logs", 1)):
+        run(mrcr(data="rows.jsonl", per_bin=2), **server.model(), temperature=temperature, log_dir=side)
+    assert compare_runs("run#1", "why?/logs", margin=0.3, same_server=True, **PLENTY).verdict == "pass"
+    assert standing("run#1") == standing("why?/logs") == [[len(server.requests) / 2, 1, False, False]]
+    assert len(list(Path().rglob("*.eval*"))) == 2
+
+
+def test_a_top_up_saves_its_rows_as_often_as_a_run_of_their_number_however_many_it_could_buy(server):
+    """Until then they are in memory. Inspect would wait for a twentieth of 1,000 rows."""
+    write_rows("rows.jsonl", rows_in_bins([1000]))
+    for side, temperature in (("old", 0), ("new", 1)):
+        run(mrcr(data="rows.jsonl", per_bin=2), **server.model(), temperature=temperature, log_dir=side)
+    saved = []
+
+    def count_saved_rows(request):
+        if len(server.requests) >= 60 and not saved:
+            saved.extend(report_rows(side)["official"].count() for side in ("old", "new"))
+        return request.answer
+
+    server.script = count_saved_rows
+    compare_runs("old", "new", margin=0.1, same_server=True, **PLENTY)
+    assert min(saved) >= 10

@@ -21,6 +21,8 @@ from inspect_mrcr.toolbox.resuming.one_log import discard, keep, tidied
 from inspect_mrcr.toolbox.resuming.retry import refusal_of, run_retries
 
 TRIES = 2
+# Inspect's usual number. Left to itself, it would wait for a twentieth of all the rows that may be bought.
+ROWS_IN_MEMORY = 10
 GOES_ON = "The answers so far are kept, and a top-up of the same logs goes on from here."
 
 
@@ -50,7 +52,7 @@ class TopUpLoop:
             self._say_once(feed.pair, f"Topping up the {feed.side}.", *(f"  {fact}" for fact in feed.retry.facts))
             feed.retry.steering.on_warning = partial(self._warn, feed.pair, feed.side)
         with redirect_stdout(sys.stderr):
-            logs = run_retries([feed.retry for feed in feeds], display="none")
+            logs = run_retries([feed.retry for feed in feeds], display="none", log_buffer=ROWS_IN_MEMORY)
         for feed, log in zip(feeds, logs, strict=True):
             try:
                 if log:

@@ -42,7 +42,9 @@ from inspect_mrcr.trust.own_runs import marked_as_running
 _FILE_PATTERN = "INSPECT_EVAL_LOG_FILE_PATTERN"
 
 
-def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) -> list[Log | None]:
+def run_retries(
+    retries: Sequence[Retry], display: DisplayType | None = None, log_buffer: int | None = None
+) -> list[Log | None]:
     """Runs them all at the same time, and returns the log of each. One that was stopped early may have none."""
     name, shown = f"{RETRY_FOLDER}{uuid.uuid4().hex[:8]}", display or display_type()
     folder = f"{nearest_plain_folder(retries[0].part.home)}/{name}"
@@ -74,6 +76,7 @@ def run_retries(retries: Sequence[Retry], display: DisplayType | None = None) ->
             max_tasks=len(tasks),
             display=shown,
             log_format="eval",
+            log_buffer=log_buffer,
             log_model_api=retries[0].part.last_header.eval.config.log_model_api,
             **arguments,
         )
