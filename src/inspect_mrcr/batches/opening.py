@@ -10,7 +10,7 @@ from inspect_ai.log import EvalSpec
 from inspect_ai.model import ChatMessage
 
 from inspect_mrcr._util.errors import inspect_has_changed
-from inspect_mrcr.batches.record import OpenRecord
+from inspect_mrcr.batches.record import OpenRecord, with_logs_beside
 from inspect_mrcr.data.indexing import Entry
 from inspect_mrcr.guard.live_run import LiveRun
 from inspect_mrcr.guard.notices import announce
@@ -42,11 +42,13 @@ async def open_batches(
     if not (header := await header_of(spec)):
         raise inspect_has_changed("has what --batch needs")
 
-    folders = steering.log_folders if steering else [header.location.removeprefix("file://").rpartition("/")[0]]
+    def open_record() -> OpenRecord:
+        if steering:
+            return OpenRecord(spec, steering.logs, replacing=steering.missing)
+        return OpenRecord(spec, with_logs_beside(header.location), replacing=())
+
     # In a context of its own, or Inspect's readers would use this event loop's S3 client from another.
-    record = await anyio.to_thread.run_sync(
-        Context().run, OpenRecord, spec, folders, steering.missing if steering else ()
-    )
+    record = await anyio.to_thread.run_sync(Context().run, open_record)
     jobs = Jobs(record, partial(announce, spec), guard.warn)
     is_prompt_known = has_default_solver(header) and not spec.config.message_limit
     force = bool(steering and steering.force)

@@ -47,18 +47,19 @@ class BatchRecord(BaseModel):
 class OpenRecord:
     """The record of a run that is going."""
 
-    def __init__(self, spec: EvalSpec, log_folders: list[str], replacing: Collection[Key]) -> None:
-        """The first folder is that of the run's log. The samples that it is `replacing` will be in no log."""
-        home = log_folders[0] if "://" in log_folders[0] else Path(log_folders[0]).absolute().as_posix()
+    def __init__(self, spec: EvalSpec, logs: list[str], replacing: Collection[Key]) -> None:
+        """The record goes beside the first log. The samples that the run is `replacing` will be in no log."""
+        home = _folders_of(logs)[0]
+        home = home if "://" in home else Path(home).absolute().as_posix()
         self._location = f"{home}/{FOLDER}/{spec.task_id}-{spec.eval_id}.json"  # Inspect's retry keeps the task's id
         self._record = BatchRecord(format=FORMAT)
         self._write()  # even an empty one tells a resume that no batch is missing
         remember_run(spec.task_id, OwnRun(log_folders=[home]))
         resume = resume_record_in(spec.metadata, spec.task_id)
         task_ids = [spec.task_id, *(resume.continues if resume else ())]
-        self.uncollected = uncollected_batches(log_folders, task_ids)
+        self.uncollected = uncollected_batches(logs, task_ids)
         if replacing:
-            self.give_up(name for name, key in _logged_requests(log_folders, task_ids) if key in replacing)
+            self.give_up(name for name, key in _logged_requests(logs, task_ids) if key in replacing)
 
     def add(self, batch: SentBatch) -> None:
         self._record.batches.append(batch)
@@ -105,22 +106,31 @@ def _parsed(content: bytes, location: str) -> BatchRecord:
         ) from error
 
 
-def uncollected_batches(log_folders: Collection[str], task_ids: Collection[str]) -> list[SentBatch]:
+def uncollected_batches(logs: list[str], task_ids: Collection[str]) -> list[SentBatch]:
     """Oldest first, each with only the requests that may have a result which no log has."""
-    records = read_records(log_folders, task_ids)
+    records = read_records(_folders_of(logs), task_ids)
     batches = sorted((batch for record in records for batch in record.batches), key=lambda batch: batch.sent_at)
     if not batches:
         return []
     settled = {name for record in records for name in record.given_up}
-    settled |= {name for name, _ in _logged_requests(log_folders, task_ids)}
+    settled |= {name for name, _ in _logged_requests(logs, task_ids)}
     for batch in batches:
         batch.requests = {name: request for name, request in batch.requests.items() if name not in settled}
     return [batch for batch in batches if batch.requests]
 
 
-def _logged_requests(log_folders: Iterable[str], task_ids: Collection[str]) -> Iterator[tuple[str, Key]]:
-    logs = [log for folder in log_folders for log in list_eval_logs(folder, recursive=False)]
-    for location in (log.name.removeprefix("file://") for log in logs):
+def with_logs_beside(location: str) -> list[str]:
+    """When Inspect retries a run, its earlier logs are among these."""
+    beside = list_eval_logs(_folders_of([location])[0], recursive=False)
+    return [each.removeprefix("file://") for each in (location, *(log.name for log in beside))]
+
+
+def _folders_of(logs: list[str]) -> list[str]:
+    return list(dict.fromkeys(location.rpartition("/")[0] for location in logs))
+
+
+def _logged_requests(logs: list[str], task_ids: Collection[str]) -> Iterator[tuple[str, Key]]:
+    for location in logs:
         with suppress(Exception):  # the rows of a damaged log are collected again, which is free
             if read_eval_log(location, header_only=True).eval.task_id not in task_ids:
                 continue

@@ -58,8 +58,8 @@ class Steering:
     """What `mrcr resume` or a top-up tells a run that it has started."""
 
     missing: set[Key]
-    log_folders: list[str]
-    """Those of the run's logs, and so of the records of its batches. Its own comes first."""
+    logs: list[str]
+    """All of the run's, with the records of its batches beside them. The one that is retried comes first."""
     force: bool
     shard: str | None
     expects: list[Answerer]

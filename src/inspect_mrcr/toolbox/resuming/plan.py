@@ -83,7 +83,7 @@ def plan_retry(part: Part, wanted: Wanted, changes: Changes) -> Retry:
     source = load_source(run, changes, part.bins) if run.is_of_our_task else None
     steering = Steering(
         missing,
-        log_folders=list(dict.fromkeys([part.home, *run.folders])),
+        logs=list(dict.fromkeys(log.location for log in [part.base, *run.all_logs])),
         force=changes.force,
         shard=part.base.task_id if part.base.merged_into else None,
         expects=known_answerers(run) if missing and not changes.force else [],

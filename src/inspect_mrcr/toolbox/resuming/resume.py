@@ -144,7 +144,7 @@ def _successor_at_its_address(run: Run, runs: list[Run]) -> Run | None:
 
 def _in_batches(retry: Retry) -> set[Key]:
     """Those of its rows that have been sent already, and whose results are at the provider."""
-    batches = uncollected_batches(retry.steering.log_folders, retry.part.run.task_ids) if retry.missing else []
+    batches = uncollected_batches(retry.steering.logs, retry.part.run.task_ids) if retry.missing else []
     return {(request.row, request.epoch) for batch in batches for request in batch.requests.values()} & retry.missing
 
 
