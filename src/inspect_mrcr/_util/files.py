@@ -93,6 +93,10 @@ def replacing_anywhere(location: str) -> Iterator[Path]:
         system.put_file(str(Path(folder, "scratch")), path)
 
 
+def folder_of(location: str) -> str:
+    return location.rpartition("/")[0]
+
+
 def exists_anywhere(location: str) -> bool:
     system, path = url_to_fs(location)
     system.invalidate_cache()

@@ -12,7 +12,7 @@ from inspect_ai.log import EvalSpec, list_eval_logs, read_eval_log
 from pydantic import BaseModel
 
 from inspect_mrcr._util.errors import MrcrError, check_format
-from inspect_mrcr._util.files import replacing_anywhere, writing_errors
+from inspect_mrcr._util.files import folder_of, replacing_anywhere, writing_errors
 from inspect_mrcr._util.log_archive import read_summaries, was_cancelled
 from inspect_mrcr.log_schema import resume_record_in
 from inspect_mrcr.rules.bins import Key
@@ -49,7 +49,7 @@ class OpenRecord:
 
     def __init__(self, spec: EvalSpec, logs: list[str], replacing: Collection[Key]) -> None:
         """The record goes beside the first log. The samples that the run is `replacing` will be in no log."""
-        home = _folders_of(logs)[0]
+        home = folder_of(logs[0])
         home = home if "://" in home else Path(home).absolute().as_posix()
         self._location = f"{home}/{FOLDER}/{spec.task_id}-{spec.eval_id}.json"  # Inspect's retry keeps the task's id
         self._record = BatchRecord(format=FORMAT)
@@ -108,7 +108,7 @@ def _parsed(content: bytes, location: str) -> BatchRecord:
 
 def uncollected_batches(logs: list[str], task_ids: Collection[str]) -> list[SentBatch]:
     """Oldest first, each with only the requests that may have a result which no log has."""
-    records = read_records(_folders_of(logs), task_ids)
+    records = read_records(dict.fromkeys(map(folder_of, logs)), task_ids)
     batches = sorted((batch for record in records for batch in record.batches), key=lambda batch: batch.sent_at)
     if not batches:
         return []
@@ -121,12 +121,8 @@ def uncollected_batches(logs: list[str], task_ids: Collection[str]) -> list[Sent
 
 def with_logs_beside(location: str) -> list[str]:
     """When Inspect retries a run, its earlier logs are among these."""
-    beside = list_eval_logs(_folders_of([location])[0], recursive=False)
-    return [each.removeprefix("file://") for each in (location, *(log.name for log in beside))]
-
-
-def _folders_of(logs: list[str]) -> list[str]:
-    return list(dict.fromkeys(location.rpartition("/")[0] for location in logs))
+    beside = [log.name for log in list_eval_logs(folder_of(location), recursive=False)]
+    return list(dict.fromkeys(each.removeprefix("file://") for each in (location, *beside)))
 
 
 def _logged_requests(logs: list[str], task_ids: Collection[str]) -> Iterator[tuple[str, Key]]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
+from inspect_mrcr._util.files import folder_of
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.rules.bins import bin_of_id
-from inspect_mrcr.toolbox.ledger.places import folder_of
 from inspect_mrcr.toolbox.ledger.records import Log, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 

@@ -10,6 +10,7 @@ from fsspec.core import url_to_fs
 from inspect_ai.log import list_eval_logs
 
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import folder_of
 from inspect_mrcr._util.tables import TABLE_SUFFIXES
 from inspect_mrcr.toolbox.ledger.retry_notes import retries_of, retry_folder_of
 
@@ -20,10 +21,6 @@ def find_logs(places: Logs, recursive: bool = True) -> list[str]:
     """With the logs of their retries that are under way, or were killed."""
     found = {location for place in listed_places(places) for location in _find(place, recursive)}
     return sorted(found | {retry for location in found for retry in retries_of(location)})
-
-
-def folder_of(location: str) -> str:
-    return location.rpartition("/")[0]
 
 
 def nearest_plain_folder(folder: str) -> str:

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
-from inspect_mrcr._util.files import joint_sha256
+from inspect_mrcr._util.files import folder_of, joint_sha256
 from inspect_mrcr.options.selection import Selection, selection_for
 from inspect_mrcr.rules.answerers import Answerer, is_another_model
 from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
 from inspect_mrcr.toolbox.ledger.counting import counted_results, with_marks_reviewed
-from inspect_mrcr.toolbox.ledger.places import folder_of
 from inspect_mrcr.toolbox.ledger.records import LACKING, Log, Result, SavedTable, Settings, Status, TopUp
 
 _NEVER = datetime.min.replace(tzinfo=UTC)

@@ -7,8 +7,8 @@ from pathlib import Path
 from filelock import Timeout
 
 from inspect_mrcr._util.console import notify
-from inspect_mrcr._util.files import has_locks, if_it_was_killed, lock_at, writing_errors
-from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of
+from inspect_mrcr._util.files import folder_of, has_locks, if_it_was_killed, lock_at, writing_errors
+from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
 from inspect_mrcr.toolbox.ledger.retry_notes import retry_folder_of
 
 _LOCK = ".mrcr-resume.lock"

@@ -9,10 +9,11 @@ from typing import Any
 
 from inspect_ai.log import EvalLog, read_eval_log
 
+from inspect_mrcr._util.files import folder_of
 from inspect_mrcr._util.grouping import grouped
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
-from inspect_mrcr.toolbox.ledger.places import find_logs, folder_of
+from inspect_mrcr.toolbox.ledger.places import find_logs
 from inspect_mrcr.toolbox.ledger.records import Log, Result
 from inspect_mrcr.toolbox.ledger.retry_notes import retry_folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run

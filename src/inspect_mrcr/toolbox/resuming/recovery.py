@@ -10,7 +10,7 @@ from inspect_ai.log import RecoveryNotAvailable, read_eval_log, recover_eval_log
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.files import replacing_anywhere
+from inspect_mrcr._util.files import folder_of, replacing_anywhere
 from inspect_mrcr._util.log_archive import mend_archive
 from inspect_mrcr.batches.record import FOLDER, read_records
 from inspect_mrcr.outcome_scorer import mrcr_outcome
@@ -18,7 +18,7 @@ from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import runs_called
-from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, folder_of, nearest_plain_folder, tables_and_logs
+from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, nearest_plain_folder, tables_and_logs
 from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
 from inspect_mrcr.toolbox.ledger.retry_notes import notes_without_logs, retry_folder_of
