@@ -33,7 +33,7 @@ from inspect_mrcr.toolbox.resuming.changes import Changes
 from inspect_mrcr.toolbox.resuming.parts import Part, parts_of
 from inspect_mrcr.toolbox.resuming.plan import Retry, done_in, plan_retry
 from inspect_mrcr.toolbox.resuming.source import load_source
-from inspect_mrcr.toolbox.resuming.widening import every_epoch, rows_wanted
+from inspect_mrcr.toolbox.resuming.widening import every_epoch
 
 # DeepMind's chats are bought this many questions at a time.
 PART_OF_A_CHAT = 20
@@ -76,7 +76,7 @@ class Pair:
             )
         if len(live) == 2 and baseline.task_ids & candidate.task_ids:
             raise MrcrError("The two sides are copies of one run, so they can't be topped up. Start a new run for one.")
-        rows = next(iter(self._sources.values())).rows
+        rows = next(iter(self._sources.values()))
         self._entries = {entry.id: entry for entry in rows.in_source}
         seed = live.get("candidate", baseline).selections[-1].seed
         self._pool = [
@@ -217,7 +217,7 @@ class Pair:
             for part in parts_of(run, pool):
                 if part.keys & pool:
                     changes = replace(self._changes, task_args={"chats_ahead": _chats_ahead(part)})
-                    retry = plan_retry(part, rows_wanted(run, self._changes), changes)
+                    retry = plan_retry(part, changes)
                     retry.top_up = TopUp(self._pool_sizes, against, created=datetime.now(UTC).isoformat())
                     yield side, retry
 

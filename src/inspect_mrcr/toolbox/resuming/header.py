@@ -12,6 +12,7 @@ from inspect_mrcr.log_schema import FORMAT, RESUME_KEY, JoinRecord, ResumeRecord
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.samples import replaced_sample
 from inspect_mrcr.toolbox.resuming.plan import Retry
+from inspect_mrcr.toolbox.resuming.source import whole_bins
 from inspect_mrcr.toolbox.resuming.task import LIMITS
 
 # A resume may change these, and `eval-set` doesn't know a task by them.
@@ -84,8 +85,7 @@ def _widen_command(header: EvalLog, retry: Retry) -> None:
         spec.config.limit, spec.config.sample_id, spec.config.epochs = None, [*rows], epochs
         header.plan.steps[0].params_passed["widened"] = True  # so that it is no `eval-set` command's
         if retry.source:
-            wider = {name: value for name, value in retry.source.options.items() if name in ("bins", "max_words")}
-            wider |= {"per_bin": None, "max_row_tokens": None, "data": retry.task_args.get("data")}
+            wider = whole_bins(retry.part.bins, retry.source.options.protocol) | {"data": retry.task_args.get("data")}
     spec.task_args |= wider
     passed = spec.task_args_passed | wider
     spec.task_args_passed = {name: value for name, value in passed.items() if value is not None}

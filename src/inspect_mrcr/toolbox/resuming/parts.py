@@ -5,18 +5,21 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from inspect_ai.log import EvalLog, read_eval_log
 
 from inspect_mrcr._util.files import folder_of
 from inspect_mrcr._util.grouping import grouped
+from inspect_mrcr.earlier_releases import folders_in
 from inspect_mrcr.options.selection import Selection
 from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
 from inspect_mrcr.toolbox.ledger.places import find_logs
 from inspect_mrcr.toolbox.ledger.records import Log, Result
 from inspect_mrcr.toolbox.ledger.retry_notes import retry_folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.trust.own_runs import own_run
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,15 @@ class Part:
         """As the user last typed them."""
         return (self.last_header if self.own.logs[-1].joined else self.first_header).eval.task_args
 
+    @cached_property
+    def likely_folders(self) -> list[Path]:
+        """What a relative path in its log may be relative to. Only the user's own runs are known, and logs move."""
+        task_ids = [self.base.task_id, *sorted(self.run.task_ids)]
+        known = [folder for task_id in task_ids for folder in own_run(task_id).folders]
+        known += folders_in(self.first_header.eval.metadata)
+        above_log = [] if "://" in self.home else Path(self.base.location).parents
+        return list(dict.fromkeys([*map(Path, known), Path.cwd(), *above_log]))
+
     @property
     def is_scattered(self) -> bool:
         """Whether its file was never closed, or another log has something of it that the file lacks."""
@@ -75,7 +87,7 @@ class Part:
         return self.base.is_open or any(log.to_send & self.keys for log in others)
 
 
-def parts_of(run: Run, more: Collection[Key] = (), selections: list[Selection] | None = None) -> list[Part]:
+def parts_of(run: Run, more: Collection[Key] = ()) -> list[Part]:
     """A new row goes to the last file that has its bin, or else to the last file."""
     bases = _bases(run)
     by_row = {row: place for place, base in enumerate(bases) for row, _ in base.to_send}
@@ -85,7 +97,7 @@ def parts_of(run: Run, more: Collection[Key] = (), selections: list[Selection] |
         keys[by_row.get(row, by_bin.get(bin_of_id(row), len(bases) - 1))].add((row, epoch))
     parts = []
     for place in sorted(keys):
-        own, bins = selections or run.selections, sorted({bin_of_id(row) for row, _ in keys[place]})
+        own, bins = run.selections, sorted({bin_of_id(row) for row, _ in keys[place]})
         if len(bases) > 1 and not bases[place].merged_into:
             own = [replace(each, bins=tuple(filter(each.has, bins))) for each in own if any(map(each.has, bins))]
         parts.append(Part(run, bases[place], keys[place], own))

@@ -9,6 +9,7 @@ from inspect_ai import Task, task_with
 from inspect_mrcr._util.console import printable
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_text, has_hidden_part, is_secret
+from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.data.selection import out_of_range
 from inspect_mrcr.guard.live_run import Steering
 from inspect_mrcr.guard.watch import RunWatch
@@ -24,9 +25,8 @@ from inspect_mrcr.toolbox.resuming.changes import SENDING, Changes
 from inspect_mrcr.toolbox.resuming.locks import refuse_if_not_locked
 from inspect_mrcr.toolbox.resuming.model import ModelSpec, model_of
 from inspect_mrcr.toolbox.resuming.parts import Part
-from inspect_mrcr.toolbox.resuming.source import RunSource, likely_folders_of, load_source
+from inspect_mrcr.toolbox.resuming.source import load_source
 from inspect_mrcr.toolbox.resuming.task import as_logged, limits_of, users_task
-from inspect_mrcr.toolbox.resuming.widening import Wanted
 from inspect_mrcr.trust.demands import code_files, demands_of_code, demands_of_models, solvers_of
 from inspect_mrcr.trust.own_runs import is_trusted, trust
 
@@ -40,7 +40,7 @@ class Retry:
     missing: set[Key]
     asked: set[Key]
     """All of the part's rows, but for those that a top-up has yet to choose."""
-    source: RunSource | None
+    source: SelectedRows | None
     """None if the task is the user's own."""
     model: ModelSpec
     steering: Steering
@@ -71,7 +71,7 @@ def done_in(run: Run, overflow: bool = False) -> set[Key]:
     return done - run.keys_with(Status.OVERFLOW) - maybe_cut if overflow else done
 
 
-def plan_retry(part: Part, wanted: Wanted, changes: Changes) -> Retry:
+def plan_retry(part: Part, changes: Changes) -> Retry:
     run, missing = part.run, part.keys - done_in(part.run, changes.overflow)
     model = model_of(part.last_header, whole_address(part.own), changes)
     obstacles = [*_untrusted(part, model, changes), *model.missing_secrets()]
@@ -92,22 +92,22 @@ def plan_retry(part: Part, wanted: Wanted, changes: Changes) -> Retry:
     if has_hidden_part(address) and not (changes.model_base_url or part.first_header.eval.model_base_url):
         steering.address = address
     facts = _facts(part, model, changes) + obstacles
-    retry = Retry(part, changes, missing, part.keys & wanted.keys, source, model, steering, facts)
+    retry = Retry(part, changes, missing, part.keys & run.asked, source, model, steering, facts)
     if not obstacles:
-        retry.task = _our_task(retry, source, wanted) if source else users_task(part)
+        retry.task = _our_task(retry, source) if source else users_task(part)
         retry.task = as_logged(retry.task, part, changes)
     if retry.watch:
         retry.watch.steering, retry.watch.outlives_sigterm = steering, True
     return retry
 
 
-def _our_task(retry: Retry, source: RunSource, wanted: Wanted) -> Task:
+def _our_task(retry: Retry, source: SelectedRows) -> Task:
     part, record = retry.part, retry.part.base.record
     sending = {name: value for name, value in retry.task_args.items() if name in ("slim_log", *SENDING)}
     options = parse_run_options(label=record.label, merge_user_turns=record.merge_user_turns, **sending)
-    task = task_of_rows(source.rows, options, retry_of=part.base.task_id)
-    outside = [entry for each in part.selections for entry in out_of_range(source.rows.in_source, each)]
-    too_long = wanted.too_long - part.rows
+    task = task_of_rows(source, options, retry_of=part.base.task_id)
+    outside = [entry for each in part.selections for entry in out_of_range(source.in_source, each)]
+    too_long = part.run.rows_with(Status.TOO_LONG)
     # The data's names stay the run's, since a moved copy may have been recognised by its hash alone.
     changed = record.model_dump(include={"dataset", "revision", "commit"}) | {
         "selection": part.selections[-1].as_json(),
@@ -115,7 +115,7 @@ def _our_task(retry: Retry, source: RunSource, wanted: Wanted) -> Task:
         "out_of_range": {entry.id: entry.length for entry in outside},
     }
     metadata = {RECORD_KEY: (task.metadata or {})[RECORD_KEY] | changed}
-    return task_with(task, name=f"inspect_mrcr/{source.rows.options.protocol.task}", metadata=metadata)
+    return task_with(task, name=f"inspect_mrcr/{source.options.protocol.task}", metadata=metadata)
 
 
 def _untrusted(part: Part, model: ModelSpec, changes: Changes) -> Iterator[str]:
@@ -123,7 +123,7 @@ def _untrusted(part: Part, model: ModelSpec, changes: Changes) -> Iterator[str]:
     typed = {f"-M {name}" for name in changes.model_args} | ({"--model-base-url"} if changes.model_base_url else set())
     demands = [
         *demands_of_models(part.last_header.eval, model.address),
-        *demands_of_code(part.first_header, likely_folders_of(part)),
+        *demands_of_code(part.first_header, part.likely_folders),
     ]
     demands = [demand for demand in demands if demand.given_by not in typed and not demand.is_in_environment]
     new = [demand for demand in demands if not any(map(is_trusted, demand.keys))]
@@ -143,7 +143,7 @@ def _facts(part: Part, model: ModelSpec, changes: Changes) -> list[str]:
     facts = [f"Model: {clean_text(model.name)} at {address}{shown}"]
     if dropped := logged.keys() - model.args.keys():
         facts.append(f"Not taken from the log, as it may hold a key: {', '.join(sorted(dropped))}. Give it with -M.")
-    facts += [f"Code: {path}" for path in code_files(part.first_header.eval, likely_folders_of(part))]
+    facts += [f"Code: {path}" for path in code_files(part.first_header.eval, part.likely_folders)]
     for name, arguments in solvers_of(part.first_header):
         facts.append(f"Solver: {name} with {clean_settings(arguments) or 'no arguments'}")
     if limits := limits_of(part, changes):

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from inspect_mrcr.toolbox.resuming.parts import parts_of
 from inspect_mrcr.toolbox.resuming.plan import Retry, done_in, plan_retry
 from inspect_mrcr.toolbox.resuming.recovery import Recovery
 from inspect_mrcr.toolbox.resuming.retry import refusal_of, run_retries
-from inspect_mrcr.toolbox.resuming.widening import rows_wanted
+from inspect_mrcr.toolbox.resuming.widening import widened
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,6 @@ class ResumedRun:
     log: str | None = None
     """The run's log, if it was written."""
     most_cost: float | None = None
-
-
-@dataclass
-class _Plan:
-    run: Run
-    missing: set[Key]
-    retries: list[Retry] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-    log: str | None = None
 
 
 def resume_runs(
@@ -100,37 +91,33 @@ def resume_runs(
         runs = recovery.runs_in(logs, line)
         notify(*(f"{run.name} was imported, so it is left alone." for run in runs if run.settings.is_imported))
         # Every run is planned before any is sent, so that a refusal costs nothing.
-        plans = [_plan(run, runs, changes) for run in runs if not run.settings.is_imported]
-        announced = [_announce(plan, changes) for plan in plans]
-        to_send = [retry for plan in plans for retry in plan.retries if retry.missing]
+        wanted = [widened(run, changes) for run in runs if not run.settings.is_imported]
+        plans = {run: _plan(run, runs, changes) for run in wanted}
+        resumed = {run: _announce(run, retries, changes) for run, retries in plans.items()}
+        to_send = [retry for retries in plans.values() for retry in retries if retry.missing]
         _refuse_one_address_for_two_servers(to_send, model_base_url)
         doubts = recovery.doubts + list(filter(None, map(_left_in_batches, to_send)))
         notify(*doubts)
-        if dry_run or (doubts and not force and not to_send):
-            return announced
-        if doubts and not force:
+        if not dry_run and (force or not doubts):
+            _finish(plans, resumed)
+        elif not dry_run and to_send:
             raise MrcrError("Nothing was sent, since the rows above may be paid for twice. To send them, add --force.")
-        _finish(plans)
-    return [replace(each, lacking=len(plan.missing), log=plan.log) for each, plan in zip(announced, plans, strict=True)]
+    return list(resumed.values())
 
 
-def _plan(run: Run, runs: list[Run], changes: Changes) -> _Plan:
-    if changes.task_args and not run.is_of_our_task:
-        raise MrcrError(f"-T is for our tasks, and {run.name} is of your own. Use --line for other runs.")
-    wanted, done = rows_wanted(run, changes), done_in(run, changes.overflow)
-    plan = _Plan(run, missing=wanted.keys - done)
-    if plan.missing and (other := _successor_at_its_address(run, runs)):
-        cause = f"It lacks {len(plan.missing):,} rows, but {other.name} has run at its address since."
-        plan.remarks = [f"{cause} Serve its own model there, and name it with --line."]
-        return plan
-    parts = [part for part in parts_of(run, wanted.keys, wanted.selections) if part.keys - done or part.is_scattered]
+def _plan(run: Run, runs: list[Run], changes: Changes) -> list[Retry]:
+    missing = run.asked - done_in(run, changes.overflow)
+    if missing and (other := _successor_at_its_address(run, runs)):
+        cause = f"{run.name} lacks {len(missing):,} rows, but {other.name} has run at its address since."
+        notify(f"{cause} Serve its own model there, and name it with --line.")
+        return []
     try:
-        plan.retries = [plan_retry(part, wanted, changes) for part in parts]
+        return [plan_retry(part, changes) for part in parts_of(run) if part.keys & missing or part.is_scattered]
     except MrcrError as error:
-        if plan.missing:
+        if missing:
             raise
-        plan.remarks = [f"It is complete, but stays in several logs. {error.message}"]
-    return plan
+        notify(f"{run.name} is complete, but stays in several logs. {error.message}")
+        return []
 
 
 def _successor_at_its_address(run: Run, runs: list[Run]) -> Run | None:
@@ -148,12 +135,12 @@ def _in_batches(retry: Retry) -> set[Key]:
     return {(request.row, request.epoch) for batch in batches for request in batch.requests.values()} & retry.missing
 
 
-def _announce(plan: _Plan, changes: Changes) -> ResumedRun:
-    run, needles = plan.run, plan.run.settings.measurement.needles
-    batched = [retry for retry in plan.retries if retry.model.config.batch]
+def _announce(run: Run, retries: list[Retry], changes: Changes) -> ResumedRun:
+    needles = run.settings.measurement.needles
+    batched = [retry for retry in retries if retry.model.config.batch]
     to_collect = {key for retry in batched for key in _in_batches(retry)}
-    to_send = plan.missing - to_collect if plan.retries else set()
-    known = {entry.id: entry for retry in plan.retries if retry.source for entry in retry.source.rows.entries}
+    to_send = {key for retry in retries for key in retry.missing} - to_collect
+    known = {entry.id: entry for retry in retries if retry.source for entry in retry.source.entries}
     entries = [known[row] for row, _ in to_send if row in known]
     cost = forecast_for_more(run, changes.prices, bool(batched), has_larger_window=changes.overflow).cost(entries)
     tokens = sum(entry.prompt_tokens for entry in entries)
@@ -163,12 +150,13 @@ def _announce(plan: _Plan, changes: Changes) -> ResumedRun:
         words += f", with {tokens:,} prompt tokens" + (f", for {cost.in_dollars}" if cost else "")
     if to_collect:
         words = f"{len(to_collect):,} to collect from batches that were sent, and {words}"
-    facts = [fact for retry in plan.retries if retry.missing for fact in retry.facts] + plan.remarks
+    facts = [fact for retry in retries if retry.missing for fact in retry.facts]
     if ungraded := run.keys_with(Status.UNGRADED):
         facts.append(f"{len(ungraded):,} replies have no grade of ours yet. A resume grades them for nothing.")
     notify(f"{run.name}, {needles} needles: {words}.", *(f"  {fact}" for fact in dict.fromkeys(facts)))
     least, most = (cost.least, cost.most) if cost else (None, None)
-    return ResumedRun(run.name, needles, len(to_send), tokens, least, len(plan.missing | ungraded), most_cost=most)
+    lacking = len(run.asked - done_in(run, changes.overflow) | ungraded)
+    return ResumedRun(run.name, needles, len(to_send), tokens, least, lacking, most_cost=most)
 
 
 def _left_in_batches(retry: Retry) -> str | None:
@@ -187,11 +175,11 @@ def _refuse_one_address_for_two_servers(retries: list[Retry], new_address: str |
             )
 
 
-def _finish(plans: list[_Plan]) -> None:
+def _finish(plans: dict[Run, list[Retry]], resumed: dict[Run, ResumedRun]) -> None:
     """A run that fails doesn't stop the others, and a dead server is waited for only once."""
     errors: list[str] = []
     outages: dict[tuple[str, str | None], Fault | None] = {}
-    for plan, retry in [(each, retry) for each in plans for retry in each.retries]:
+    for run, retry in [(each, retry) for each in plans for retry in plans[each]]:
         server = retry.model.name, retry.model.address
         retry.steering.outage = outages.get(server)
         try:
@@ -203,10 +191,10 @@ def _finish(plans: list[_Plan]) -> None:
             if retry.missing:
                 errors.append(error.message)
             else:
-                notify(f"{plan.run.name} is complete, but stays in several logs. {error.message}")
+                notify(f"{run.name} is complete, but stays in several logs. {error.message}")
             continue
-        plan.missing -= {result.key for result in retried.results if result.is_done}
-        plan.log = retry.part.base.location
+        finished = retry.missing & {result.key for result in retried.results if result.is_done}
+        resumed[run] = replace(resumed[run], lacking=resumed[run].lacking - len(finished), log=retry.part.base.location)
         if retried.was_stopped:
             break
         if live := retry.steering.run:
@@ -215,7 +203,7 @@ def _finish(plans: list[_Plan]) -> None:
             errors.append(refusal)
         elif live and live.stop_reason:
             notify(live.stop_reason)
-    for plan in plans:
-        tidied(plan.run)
+    for run in plans:
+        tidied(run)
     if errors:
         raise MrcrError("\n".join(errors))

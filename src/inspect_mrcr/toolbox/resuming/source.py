@@ -1,34 +1,16 @@
 """A run's data, found again and checked against what its logs recorded."""
 
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.loading import SelectedRows, rows_for
-from inspect_mrcr.earlier_releases import folders_in
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.rules.bins import Bin
-from inspect_mrcr.rules.protocols import PROTOCOLS
+from inspect_mrcr.rules.protocols import PROTOCOLS, LabProtocol
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.changes import Changes
-from inspect_mrcr.toolbox.resuming.parts import Part, parts_of
+from inspect_mrcr.toolbox.resuming.parts import parts_of
 from inspect_mrcr.trust.demands import found_in
-from inspect_mrcr.trust.own_runs import own_run
-
-
-class RunSource(NamedTuple):
-    options: dict[str, Any]
-    """The task options that select these rows."""
-    rows: SelectedRows
-
-
-def likely_folders_of(part: Part) -> list[Path]:
-    """What a relative path in the log may be relative to. Only the user's own runs are known, and logs are moved."""
-    task_ids = [part.base.task_id, *sorted(part.run.task_ids)]
-    known = [folder for task_id in task_ids for folder in own_run(task_id).folders]
-    known += folders_in(part.first_header.eval.metadata)
-    above_log = [] if "://" in part.home else Path(part.base.location).parents
-    return list(dict.fromkeys([*map(Path, known), Path.cwd(), *above_log]))
 
 
 def logged_data(run: Run) -> str | None:
@@ -37,21 +19,25 @@ def logged_data(run: Run) -> str | None:
     if (typed := part.task_args.get("data")) is None:
         return None
     data = as_typed(typed)
-    return data if data.lower() == "demo" else str(found_in(likely_folders_of(part), data))
+    return data if data.lower() == "demo" else str(found_in(part.likely_folders, data))
 
 
-def load_source(run: Run, changes: Changes, bins: set[Bin] | None) -> RunSource:
-    """Loads all the rows of these bins, or of every bin if that is None."""
+def whole_bins(bins: set[Bin] | None, protocol: LabProtocol) -> dict[str, Any]:
+    """The task options that select all the rows of these bins, or of every bin if that is None."""
+    labels = "all" if bins is None else [bin.label for bin in sorted(bins)]
+    options = {"bins": labels, "per_bin": None, "max_row_tokens": None, "max_words": "none"}
+    return {name: value for name, value in options.items() if name not in protocol.refuses}
+
+
+def load_source(run: Run, changes: Changes, bins: set[Bin] | None) -> SelectedRows:
     record, cure = run.logs[-1].record, "Say where that data is now with -T data=."
     data = changes.task_args["data"] if "data" in changes.task_args else logged_data(run)
-    options: dict[str, Any] = {"needles": record.needles, "data": data, "bins": "all"}
-    if bins is not None:
-        options["bins"] = [bin.label for bin in sorted(bins)]
-    if "protocol" not in PROTOCOLS[record.protocol].refuses:
-        revision = parts_of(run)[-1].task_args.get("revision")
-        options |= {"protocol": record.protocol, "revision": revision, "max_words": "none"}
+    protocol = PROTOCOLS[record.protocol]
+    options = whole_bins(bins, protocol)
+    if "protocol" not in protocol.refuses:
+        options |= {"protocol": protocol.name, "revision": parts_of(run)[-1].task_args.get("revision")}
     try:
-        rows = rows_for(PROTOCOLS[record.protocol].task, **options)
+        rows = rows_for(protocol.task, needles=record.needles, data=data, **options)
     except MrcrError as error:
         raise MrcrError(f"The data of {run.name} could not be loaded. {error.message} {cure}") from error
 
@@ -62,4 +48,4 @@ def load_source(run: Run, changes: Changes, bins: set[Bin] | None) -> RunSource:
         is_same_set = same_files and (found.dataset, found.revision) == (logged.dataset, logged.revision)
         if not (is_same_set or found.sha256 == logged.sha256):
             raise MrcrError(f"{data} is not the data that {run.name} ran on: its content differs. {cure}")
-    return RunSource(options, rows)
+    return rows

@@ -20,7 +20,6 @@ from inspect_mrcr.log_schema import OUTCOME_SCORER, SCORER, TASK_VERSION
 from inspect_mrcr.toolbox.ledger.samples import bare_name
 from inspect_mrcr.toolbox.resuming.changes import Changes
 from inspect_mrcr.toolbox.resuming.parts import Part
-from inspect_mrcr.toolbox.resuming.source import likely_folders_of
 from inspect_mrcr.trust.demands import found_in, has_default_solver, solver_file, solvers_of
 
 LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
@@ -84,7 +83,7 @@ def users_task(part: Part) -> Task:
 
 
 def _file(part: Part, typed: str) -> Path:
-    if not (path := found_in(likely_folders_of(part), typed)).is_file():
+    if not (path := found_in(part.likely_folders, typed)).is_file():
         raise MrcrError(f"The file {path} was not found. Run this in the folder where the run started.")
     return path
 

@@ -2,47 +2,45 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr.data.selection import draw
 from inspect_mrcr.options.selection import Selection, selection_for
 from inspect_mrcr.options.values import as_typed, parse_bins, parse_per_bin, parse_size, parse_spans
 from inspect_mrcr.rules.bins import Bin, Key, bin_of_id, parts_of_bins
-from inspect_mrcr.toolbox.ledger.records import Status
+from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.changes import LENGTH_FILTERS, WIDENING, Changes
 from inspect_mrcr.toolbox.resuming.source import load_source
 
 
-class Wanted(NamedTuple):
-    keys: set[Key]
-    selections: list[Selection]
-    too_long: set[str]
-
-
-def rows_wanted(run: Run, changes: Changes) -> Wanted:
-    """They are drawn again if the user has added any, or if no log that is here lists them all."""
-    typed, keys = changes.task_args_among(*WIDENING), run.asked | every_epoch(run.asked_rows, changes.epochs or 0)
-    if not (typed or run.has_unknown_rows):
-        return Wanted(keys, run.selections, run.rows_with(Status.TOO_LONG))
-    new_bins = bins_asked_for(typed)
-    own_bins = run.selected_bins if run.has_unknown_rows else {result.bin for result in run.results.values()}
-    entries = load_source(run, changes, None if new_bins is None else new_bins | own_bins).rows.in_source
-    bins = sorted({entry.bin for entry in entries if new_bins is None or entry.bin in new_bins | own_bins})
-    selections, too_long = widened_selections(run, typed, bins), set()
-    for selection in selections:
-        fitting, left_out = draw(entries, selection, rows_held(run, selection))
-        keys |= every_epoch({entry.id for entry in fitting}, max(changes.epochs or 1, run.epochs))
-        too_long |= {entry.id for entry in left_out}
-    return Wanted(keys, selections, too_long)
+def widened(run: Run, changes: Changes) -> Run:
+    """The run with the rows that the user has added. They are also drawn again if no log here lists them all."""
+    if changes.task_args and not run.is_of_our_task:
+        raise MrcrError(f"-T is for our tasks, and {run.name} is of your own. Use --line for other runs.")
+    typed, keys = changes.task_args_among(*WIDENING), every_epoch(run.asked_rows, changes.epochs or 0)
+    selections, too_long = run.selections, run.rows_with(Status.TOO_LONG)
+    if typed or run.has_unknown_rows:
+        new_bins = _bins_asked_for(typed)
+        own_bins = run.selected_bins if run.has_unknown_rows else {result.bin for result in run.results.values()}
+        entries = load_source(run, changes, None if new_bins is None else new_bins | own_bins).in_source
+        bins = sorted({entry.bin for entry in entries if new_bins is None or entry.bin in new_bins | own_bins})
+        selections, too_long = _selections(run, typed, bins), set()
+        for selection in selections:
+            fitting, left_out = draw(entries, selection, _rows_held(run, selection))
+            keys |= every_epoch({entry.id for entry in fitting}, max(changes.epochs or 1, run.epochs))
+            too_long |= {entry.id for entry in left_out}
+    results = {(row, 1): Result(row, 1, Status.TOO_LONG) for row in too_long - run.asked_rows}
+    results |= {key: Result(*key, Status.NOT_RUN) for key in keys}
+    return replace(run, results=results | {key: run.results[key] for key in run.asked}, selections=selections)
 
 
 def every_epoch(rows: set[str], epochs: int) -> set[Key]:
     return {(row, epoch) for row in rows for epoch in range(1, epochs + 1)}
 
 
-def bins_asked_for(typed: dict[str, Any]) -> set[Bin] | None:
+def _bins_asked_for(typed: dict[str, Any]) -> set[Bin] | None:
     """The bins that these options name. None stands for all the bins of the set."""
     bins = parse_bins(typed["bins"]) if "bins" in typed else ()
     if bins is None:
@@ -53,10 +51,10 @@ def bins_asked_for(typed: dict[str, Any]) -> set[Bin] | None:
     return set(bins)
 
 
-def widened_selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list[Selection]:
+def _selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list[Selection]:
     """`bins` are those of the data that was loaded. A new bin is chosen as the run's latest were."""
     selections = _as_samples(run) if run.was_limited else run.selections
-    latest, new_bins = selections[-1], bins_asked_for(typed)
+    latest, new_bins = selections[-1], _bins_asked_for(typed)
     bins = [bin for bin in bins if new_bins is None or bin in new_bins or selection_for(bin, selections)]
     # A list of counts is for the bins that were given, or else for the run's.
     counts = parse_per_bin(typed.get("per_bin"), parse_bins(typed.get("bins")) or tuple(bins))
@@ -80,13 +78,13 @@ def widened_selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list
     return [selection for rule, sizes in alike.items() for selection in _with_sizes(rule, sizes)]
 
 
-def rows_held(run: Run, widened: Selection) -> set[str]:
+def _rows_held(run: Run, wider: Selection) -> set[str]:
     """The rows that count towards its `per_bin`. Where a bin's range has grown, its sample is drawn anew."""
     if run.has_unknown_rows:  # only the sample itself can show which they were
         return set()
     rows = run.asked_rows if run.was_limited else run.rows
     own = {bin: selection.spans_in(bin) for bin in run.in_source if (selection := run.selection_of(bin))}
-    same_range = {bin for bin, spans in own.items() if spans == widened.spans_in(bin)}
+    same_range = {bin for bin, spans in own.items() if spans == wider.spans_in(bin)}
     return {row for row in rows if bin_of_id(row) in same_range}
 
 
