@@ -28,8 +28,6 @@ _NO_SUCH_BATCH = (400, 401, 403, 404)
 @dataclass(eq=False)
 class Job:
     sent: SentBatch
-    is_earlier: bool = False
-    """Another process sent it."""
     bodies: dict[str, Body] = field(default_factory=dict)
     """Its requests, until it is sent."""
     results: dict[str, Received] = field(default_factory=dict)

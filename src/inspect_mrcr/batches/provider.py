@@ -13,15 +13,22 @@ from typing import Any, cast
 
 import anyio
 from inspect_ai.log import Transcript
-from inspect_ai.log._transcript import init_transcript, transcript
 from inspect_ai.model import Model
-from inspect_ai.model._providers.util.batch import Batch, Batcher, BatchRequest
 
+from inspect_mrcr._util.errors import inspect_has_changed
 from inspect_mrcr._util.files import text_sha256
 from inspect_mrcr._util.patches import holding, replaced
 from inspect_mrcr.guard import clients
 from inspect_mrcr.guard.requests import Request
 from inspect_mrcr.scoring.responses import Received
+
+try:
+    from inspect_ai.log._transcript import init_transcript, transcript
+    from inspect_ai.model._providers.util.batch import Batch, Batcher, BatchRequest
+
+    _enqueue = Batcher.generate_for_request
+except (ImportError, AttributeError) as error:
+    raise inspect_has_changed("has what --batch needs") from error
 
 
 class BatchApi:
@@ -88,7 +95,6 @@ class Body:
 
 
 _taker: ContextVar[Callable[[Any, dict[str, Any]], None] | None] = ContextVar("mrcr_taker", default=None)
-_enqueue = Batcher.generate_for_request
 
 
 async def body_of(model: Model, request: Request) -> Body | Received:

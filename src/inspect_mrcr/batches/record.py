@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from inspect_mrcr._util.errors import MrcrError, check_format
 from inspect_mrcr._util.files import folder_of, replacing_anywhere, writing_errors
 from inspect_mrcr._util.log_archive import read_summaries, was_cancelled
+from inspect_mrcr.guard.live_run import Steering
 from inspect_mrcr.log_schema import resume_record_in
 from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.trust.own_runs import OwnRun, own_run, remember_run
@@ -47,8 +48,9 @@ class BatchRecord(BaseModel):
 class OpenRecord:
     """The record of a run that is going."""
 
-    def __init__(self, spec: EvalSpec, logs: list[str], replacing: Collection[Key]) -> None:
-        """The record goes beside the first log. The samples that the run is `replacing` will be in no log."""
+    def __init__(self, spec: EvalSpec, location: str, steering: Steering | None) -> None:
+        """`location` is that of its log. A resume's record goes beside the log that it retries."""
+        logs = steering.logs if steering else _with_logs_beside(location)
         home = folder_of(logs[0])
         home = home if "://" in home else Path(home).absolute().as_posix()
         self._location = f"{home}/{FOLDER}/{spec.task_id}-{spec.eval_id}.json"  # Inspect's retry keeps the task's id
@@ -58,8 +60,8 @@ class OpenRecord:
         resume = resume_record_in(spec.metadata, spec.task_id)
         task_ids = [spec.task_id, *(resume.continues if resume else ())]
         self.uncollected = uncollected_batches(logs, task_ids)
-        if replacing:
-            self.give_up(name for name, key in _logged_requests(logs, task_ids) if key in replacing)
+        if steering:  # the samples that it replaces will be in no log
+            self.give_up(name for name, key in _logged_requests(logs, task_ids) if key in steering.missing)
 
     def add(self, batch: SentBatch) -> None:
         self._record.batches.append(batch)
@@ -119,7 +121,7 @@ def uncollected_batches(logs: list[str], task_ids: Collection[str]) -> list[Sent
     return [batch for batch in batches if batch.requests]
 
 
-def with_logs_beside(location: str) -> list[str]:
+def _with_logs_beside(location: str) -> list[str]:
     """When Inspect retries a run, its earlier logs are among these."""
     beside = [log.name for log in list_eval_logs(folder_of(location), recursive=False)]
     return list(dict.fromkeys(each.removeprefix("file://") for each in (location, *beside)))

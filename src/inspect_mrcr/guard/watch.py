@@ -85,7 +85,7 @@ class RunWatch:
         # An import also selects the rows to which its file had no reply.
         run.take_on(to_send, selected={*rows, *(resume.unanswered if resume else ())})
         if spec.model_generate_config.batch:
-            from inspect_mrcr.batches.opening import open_batches
+            from inspect_mrcr.batches.sending import open_batches
 
             prompt_of = partial(chat_messages, self._rows, merge_user_turns=self._options.merge_user_turns)
             run.batches = await open_batches(spec, run, prompt_of)

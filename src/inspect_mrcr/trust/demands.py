@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from inspect_mrcr._util.files import file_sha256
 from inspect_mrcr._util.redaction import clean_address, clean_settings, is_secret
 from inspect_mrcr.providers.addresses import address_from_environment, address_variable, same_for_one_server
 from inspect_mrcr.providers.table import account_of, provider_facts, usual_address
-from inspect_mrcr.trust.own_runs import OwnRun, remember_run, trust
+from inspect_mrcr.trust.own_runs import OwnRun, is_trusted, remember_run, trust
 
 # Any other `-M` argument may name a host, a file to load or code to run.
 _HARMLESS_ARGS = {
@@ -29,17 +29,24 @@ class Demand(NamedTuple):
     words: str
     keys: list[str]
     """The names under which it is remembered. If any of them is trusted, the user has run this before."""
-    given_by: str | None = None
-    """The flag with which the user can give it themselves."""
-    is_in_environment: bool = False
+    is_given: bool = False
+    """The user has asked for it themselves, by a flag or a variable."""
 
 
 def remember_as_own(header: EvalLog, model: Model, folders: list[str]) -> None:
     """Trusts all that a run's log asks for, as that run starts. The user has chosen it, after all."""
     address, paths = address_from_environment(model), list(map(Path, folders))
-    demands = [*demands_of_models(header.eval, header.eval.model_base_url or address), *demands_of_code(header, paths)]
+    demands = [*_of_models(header.eval, header.eval.model_base_url or address, ()), *_of_code(header, paths)]
     trust(key for demand in demands for key in demand.keys)
     remember_run(header.eval.task_id, OwnRun(folders=folders, address=address))
+
+
+def new_demands(
+    code: EvalLog, folders: Sequence[Path], models: EvalSpec, address: str | None, flags: Collection[str]
+) -> list[Demand]:
+    """Those that the user has neither run before nor given now. `flags` are as `--model-base-url` and `-M port`."""
+    demands = [*_of_models(models, address, flags), *_of_code(code, folders)]
+    return [demand for demand in demands if not (demand.is_given or any(map(is_trusted, demand.keys)))]
 
 
 def is_our_task(spec: EvalSpec) -> bool:
@@ -79,7 +86,7 @@ def solvers_of(header: EvalLog) -> list[tuple[str, dict[str, Any]]]:
     return [(name, arguments) for name, arguments in steps if not name.endswith("load_conversation")]
 
 
-def demands_of_code(header: EvalLog, folders: Sequence[Path]) -> Iterator[Demand]:
+def _of_code(header: EvalLog, folders: Sequence[Path]) -> Iterator[Demand]:
     spec = header.eval
     for path in code_files(spec, folders):
         # Any two of these, so that a run's own file may have been mended or moved since.
@@ -99,29 +106,29 @@ def demands_of_code(header: EvalLog, folders: Sequence[Path]) -> Iterator[Demand
                 yield Demand(words, [_key(kind, bare, name, value)])
 
 
-def demands_of_models(spec: EvalSpec, address: str | None) -> Iterator[Demand]:
-    yield from _of_model(spec.model, address, spec.model_args)
+def _of_models(spec: EvalSpec, address: str | None, flags: Collection[str]) -> Iterator[Demand]:
+    yield from _of_model(spec.model, address, spec.model_args, flags)
     for role, logged in (spec.model_roles or {}).items():
         for model in logged if isinstance(logged, list) else [logged]:
-            for demand in _of_model(model.model, model.base_url, model.args):
-                yield demand._replace(words=f"{demand.words}, for the role {role}", given_by=None)
+            for demand in _of_model(model.model, model.base_url, model.args, flags=()):
+                yield demand._replace(words=f"{demand.words}, for the role {role}")
 
 
-def _of_model(model: str, address: str | None, arguments: dict[str, Any]) -> Iterator[Demand]:
+def _of_model(model: str, address: str | None, arguments: dict[str, Any], flags: Collection[str]) -> Iterator[Demand]:
     """The name of a model chooses which key is sent, so an address is trusted only together with that."""
     account, place = account_of(model), same_for_one_server(address or "")
     if address and not _is_usual(model, address):
+        is_given = "--model-base-url" in flags or _is_in_environment(account, place)
         words = f"send your key for {account} to {clean_address(address)}"
-        yield Demand(words, [_key("address", account, place)], "--model-base-url", _is_in_environment(account, place))
+        yield Demand(words, [_key("address", account, place)], is_given)
     starts_here = provider_facts(model).is_self_hosted and not usual_address(model)
     if starts_here and not (address or "port" in arguments):
-        words = f"load {model} on this machine"
-        yield Demand(words, [_key("load", model)], "--model-base-url", bool(address_variable(model)))
+        yield Demand(f"load {model} on this machine", [_key("load", model)], bool(address_variable(model)))
     for name, value in arguments.items():
         if name not in _HARMLESS_ARGS and not is_secret(name, None):
+            is_given = f"-M {name}" in flags and not is_secret(name, value)  # that would give only what was redacted
             words = f"give {model} -M {name}={clean_settings(value, name)}"
-            flag = None if is_secret(name, value) else f"-M {name}"  # which gives only the part that was redacted
-            yield Demand(words, [_key("argument", account, name, value)], flag)
+            yield Demand(words, [_key("argument", account, name, value)], is_given)
 
 
 def _is_usual(model: str, address: str) -> bool:

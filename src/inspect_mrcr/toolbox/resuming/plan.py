@@ -27,8 +27,8 @@ from inspect_mrcr.toolbox.resuming.model import ModelSpec, model_of
 from inspect_mrcr.toolbox.resuming.parts import Part
 from inspect_mrcr.toolbox.resuming.source import load_source
 from inspect_mrcr.toolbox.resuming.task import as_logged, limits_of, users_task
-from inspect_mrcr.trust.demands import code_files, demands_of_code, demands_of_models, solvers_of
-from inspect_mrcr.trust.own_runs import is_trusted, trust
+from inspect_mrcr.trust.demands import code_files, new_demands, solvers_of
+from inspect_mrcr.trust.own_runs import trust
 
 
 @dataclass(eq=False)
@@ -121,12 +121,7 @@ def _our_task(retry: Retry, source: SelectedRows) -> Task:
 def _untrusted(part: Part, model: ModelSpec, changes: Changes) -> Iterator[str]:
     """The lines that say what the log wants and how to allow it. There are none if it may be run."""
     typed = {f"-M {name}" for name in changes.model_args} | ({"--model-base-url"} if changes.model_base_url else set())
-    demands = [
-        *demands_of_models(part.last_header.eval, model.address),
-        *demands_of_code(part.first_header, part.likely_folders),
-    ]
-    demands = [demand for demand in demands if demand.given_by not in typed and not demand.is_in_environment]
-    new = [demand for demand in demands if not any(map(is_trusted, demand.keys))]
+    new = new_demands(part.first_header, part.likely_folders, part.last_header.eval, model.address, typed)
     if changes.trust and not changes.is_dry_run:
         trust(key for demand in new for key in demand.keys)
     if new and not changes.trust:
