@@ -47,6 +47,7 @@ from inspect_mrcr import (
     mrcr_outcome,
     mrcr_scorer,
     report_rows,
+    report_table,
     resume_runs,
 )
 
@@ -242,6 +243,20 @@ def test_each_part_of_a_split_sweep_keeps_its_own_log(server):
     assert [panel(only_log(folder))["rows_selected"] for folder in parts] == [2, 4]
     assert standing() == [[6, 1, False, False]]
     assert standing("logs/short") == [[2, 1, False, False]]
+
+
+@pytest.mark.parametrize("parts", [["4k-8k", "8k-32k"], ["8k-32k", "4k-8k"]])
+def test_a_part_of_a_split_sweep_keeps_a_bin_whose_rows_were_all_too_long(server, parts):
+    write_rows("rows.jsonl", rows_in_bins([2, 2, 2]))
+    for folder, script in (("logs", by_row(failing={3, 5})), ("clean", by_row())):
+        server.script = script
+        for bins in parts:
+            run(mrcr(data="rows.jsonl", bins=bins, max_row_tokens="16k"), **server.model(), log_dir=f"{folder}/{bins}")
+    assert sum(each.requests for each in resume_runs("logs")) == 2
+    assert outcomes() == outcomes("clean")
+    assert report_table("logs")["score"].equals(report_table("clean")["score"])
+    assert resume_runs("logs", task_args={"max_row_tokens": "1m"})[0].requests == 2
+    assert [len(only_log(f"logs/{bins}").samples) for bins in sorted(parts)] == [2, 4]
 
 
 def test_the_users_copies_tags_and_other_scores_are_kept(server):

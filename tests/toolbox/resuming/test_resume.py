@@ -99,6 +99,32 @@ def test_bins_that_a_limit_never_reached_are_not_bought(server):
     assert resume_runs("logs", task_args={"max_row_tokens": "1m"})[0].requests == 0
 
 
+@pytest.mark.parametrize("counts", [{"4k-8k": 3, "8k-16k": 1}, {"8k-16k": 1, "4k-8k": 3}])
+def test_a_new_bin_is_chosen_like_the_runs_longest_in_whichever_order_its_parts_ran(counts):
+    data = write_rows("rows.jsonl", rows_in_bins([4, 4, 4]))
+    for bins, per_bin in counts.items():
+        run(mrcr(data=data, bins=bins, per_bin=per_bin))
+    assert resume_runs("logs", task_args={"bins": "all"})[0].requests == 1
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_any_widening_buys_what_its_dry_run_said_and_nothing_if_it_is_repeated(seed):
+    rng = random.Random(seed)
+    data = write_rows("rows.jsonl", rows_in_bins([4, 4, 3]))
+    for bins in rng.choice([["4k-16k"], ["4k-8k", "8k-16k"], ["4k-8k", "8k-32k"], ["8k-32k", "4k-8k"]]):
+        run(mrcr(data=data, bins=bins, per_bin=rng.choice([1, 2, None]), max_row_tokens=rng.choice([None, "16k"])))
+    choices = {"per_bin": [2, 3], "bins": ["all", "16k-32k"], "max_row_tokens": ["8k", "1m"]}
+    for _ in range(3):
+        typed = {name: rng.choice(choices[name]) for name in rng.sample(sorted(choices), rng.randrange(3))}
+        options = {"task_args": typed, "epochs": rng.choice([None, 2])}
+        [foreseen], before = resume_runs("logs", **options, dry_run=True), report_rows("logs")
+        resume_runs("logs", **options)
+        after = report_rows("logs")
+        assert after["official"].count() - before["official"].count() == foreseen.requests
+        assert set(before["id"]) <= set(after["id"])
+        assert resume_runs("logs", **options, dry_run=True)[0].requests == 0
+
+
 def test_deepminds_bands_are_widened_too():
     for top in (8192, 16384):
         write_rows(f"set/{band_name(top)}", [deepmind_row(top, asked, top) for asked in (1, 2)])

@@ -88,19 +88,20 @@ class Part:
 
 
 def parts_of(run: Run, more: Collection[Key] = ()) -> list[Part]:
-    """A new row goes to the last file that has its bin, or else to the last file."""
-    bases = _bases(run)
+    """A new row goes to the last file that has its bin, or else to the last file. So does a row that is too long."""
+    bases, to_have = _bases(run), {*run.asked, *more}
     by_row = {row: place for place, base in enumerate(bases) for row, _ in base.to_send}
-    by_bin = {bin_of_id(row): place for row, place in by_row.items()}
+    by_bin = {bin_of_id(row): place for place, base in enumerate(bases) for row in base.record.too_long}
+    by_bin |= {bin_of_id(row): place for row, place in by_row.items()}
     keys: dict[int, set[Key]] = defaultdict(set)
-    for row, epoch in {*run.asked, *more}:
+    for row, epoch in {*run.results, *more}:
         keys[by_row.get(row, by_bin.get(bin_of_id(row), len(bases) - 1))].add((row, epoch))
     parts = []
     for place in sorted(keys):
         own, bins = run.selections, sorted({bin_of_id(row) for row, _ in keys[place]})
         if len(bases) > 1 and not bases[place].merged_into:
             own = [replace(each, bins=tuple(filter(each.has, bins))) for each in own if any(map(each.has, bins))]
-        parts.append(Part(run, bases[place], keys[place], own))
+        parts.append(Part(run, bases[place], keys[place] & to_have, own))
     return parts
 
 

@@ -52,9 +52,10 @@ def _bins_asked_for(typed: dict[str, Any]) -> set[Bin] | None:
 
 
 def _selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list[Selection]:
-    """`bins` are those of the data that was loaded. A new bin is chosen as the run's latest were."""
+    """`bins` are those of the data that was loaded. A new bin is chosen as the run's longest was."""
     selections = _as_samples(run) if run.was_limited else run.selections
-    latest, new_bins = selections[-1], _bins_asked_for(typed)
+    new_bins = _bins_asked_for(typed)
+    longest = [selection for bin in bins if (selection := selection_for(bin, selections))][-1]
     bins = [bin for bin in bins if new_bins is None or bin in new_bins or selection_for(bin, selections)]
     # A list of counts is for the bins that were given, or else for the run's.
     counts = parse_per_bin(typed.get("per_bin"), parse_bins(typed.get("bins")) or tuple(bins))
@@ -69,11 +70,11 @@ def _selections(run: Run, typed: dict[str, Any], bins: list[Bin]) -> list[Select
         sizes = [own.size_of(bin)] if own else []
         if "per_bin" in typed and (not isinstance(counts, dict) or bin in counts):
             sizes.append(Selection(per_bin=counts).size_of(bin))
-        if not sizes and isinstance(latest.per_bin, dict):
+        if not sizes and isinstance(longest.per_bin, dict):
             raise MrcrError(f"{run.name} has a count for each of its bins. Give one for {bin.label} with -T per_bin=.")
-        sizes = sizes or [latest.size_of(bin)]
+        sizes = sizes or [longest.size_of(bin)]
         spans = [span for selection in ranges for span in selection.spans_in(bin)]
-        rule = replace(own or latest, bins=None, per_bin=None, parts=parts_of_bins(spans), **filters)
+        rule = replace(own or longest, bins=None, per_bin=None, parts=parts_of_bins(spans), **filters)
         alike[rule][bin] = None if None in sizes else max(size or 0 for size in sizes)
     return [selection for rule, sizes in alike.items() for selection in _with_sizes(rule, sizes)]
 
