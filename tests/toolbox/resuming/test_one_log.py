@@ -175,6 +175,26 @@ def test_eval_retry_finishes_a_widened_log_and_eval_set_does_not_cut_it_back(ser
     assert len(server.requests) == 1
 
 
+def test_eval_retry_buys_nothing_if_the_first_command_with_a_larger_per_bin_would_select_fewer_rows(server):
+    """The higher limit adds no row at the time, since the one row that was drawn from its bin is still too long."""
+    write_rows("rows.jsonl", rows_in_bins([3, 3, 3]))
+    server.fail_rows(*range(9))
+    run(mrcr(data="rows.jsonl", per_bin=1, max_row_tokens="16k"), **server.model())
+    server.fail_rows()
+    assert resume_runs("logs", task_args={"max_row_tokens": 20_660})[0].requests == 2
+    assert resume_runs("logs", task_args={"per_bin": 3})[0].requests == 5
+    assert len(eval_retry(only_log().location)[0].samples) == len(server.requests) == 7
+
+
+def test_a_widening_that_was_killed_is_finished_as_it_was_typed(server):
+    wider = {"per_bin": 4, "max_row_tokens": "1m"}
+    for folder, widen in (("logs", resume_without_joining), ("clean", resume_runs)):
+        run(mrcr(data="rows.jsonl", per_bin=1, max_row_tokens="16k"), **server.model(), log_dir=folder)
+        widen(folder, task_args=wider)
+        resume_runs(folder)
+    assert report_table("logs")["selection"].equals(report_table("clean")["selection"])
+
+
 def test_a_run_with_a_larger_per_bin_is_what_eval_set_would_have_made_of_that(server):
     sweep(server, per_bin=1, slim_log=True)
     for per_bin in (2, 4):

@@ -296,7 +296,7 @@ def _selections(logs: list[Log]) -> list[Selection]:
     """A resume's selections take the place of those before it for the same bins."""
     selections: list[Selection] = []
     for log in logs:
-        if log.continues:
+        if log.continues or log.joined:
             selections = [old for old in selections if not any(map(old.shares_a_bin_with, log.selections))]
         selections += [selection for selection in log.selections if selection not in selections]
     return selections

@@ -5,10 +5,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from inspect_ai.log import EvalError, EvalLog, read_eval_log
+from inspect_ai.log import EvalError, EvalLog, EvalSpec, read_eval_log
 
+from inspect_mrcr.data.selection import draw
 from inspect_mrcr.earlier_releases import without_count_of_unscored
 from inspect_mrcr.log_schema import FORMAT, RESUME_KEY, JoinRecord, ResumeRecord, by_row
+from inspect_mrcr.options.selection import parse_selection
 from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.samples import replaced_sample
 from inspect_mrcr.toolbox.resuming.plan import Retry
@@ -79,7 +81,7 @@ def _widen_command(header: EvalLog, retry: Retry) -> None:
     """
     spec, rows, epochs = header.eval, list(by_row(retry.asked)), max(epoch for _, epoch in retry.asked)
     wider: dict[str, Any] = {}
-    if epochs == (spec.config.epochs or 1) and _is_a_larger_sample(header, retry):
+    if epochs == (spec.config.epochs or 1) and _is_a_larger_sample(spec, retry):
         wider = {"per_bin": retry.part.selections[0].per_bin}
     else:
         spec.config.limit, spec.config.sample_id, spec.config.epochs = None, [*rows], epochs
@@ -92,11 +94,13 @@ def _widen_command(header: EvalLog, retry: Retry) -> None:
     spec.dataset.sample_ids, spec.dataset.samples = rows, len(rows)
 
 
-def _is_a_larger_sample(header: EvalLog, retry: Retry) -> bool:
-    """Whether the first command would have asked for just these rows, with a larger `per_bin`."""
-    old, (new, *others) = retry.part.base.selections[0], retry.part.selections
-    if header.eval.config.limit or header.eval.config.sample_id or retry.top_up or others:
+def _is_a_larger_sample(spec: EvalSpec, retry: Retry) -> bool:
+    """Whether the header's command would ask for just these rows, if it had the run's `per_bin`."""
+    if spec.config.limit or spec.config.sample_id or not retry.source:
         return False
-    if isinstance(new.per_bin, dict) or not all(map(old.has, new.bins or ())):
+    given = {name: value for name, value in spec.task_args.items() if value is not None}
+    logged, per_bin = parse_selection(given, retry.source.options.protocol), retry.part.selections[0].per_bin
+    if isinstance(logged.per_bin, dict) or isinstance(per_bin, dict):  # those choose the bins too
         return False
-    return replace(new, bins=old.bins, per_bin=old.per_bin) == old
+    drawn, _ = draw(retry.source.in_source, replace(logged, per_bin=per_bin))
+    return {entry.id for entry in drawn} == {row for row, _ in retry.asked}

@@ -52,7 +52,7 @@ def keep(retry: Retry, retried: Log) -> None:
     delete_anywhere(retried.location)
     notify(f"{retry.part.run.name} is now one log of {len(by_row(retry.asked)):,} rows: {base.location}")
     if base.merged_into:
-        notify(f"To bring its merged log up to date, run `inspect log merge-shards` on {base.merged_into}.")
+        notify(f"That is a shard, so {base.merged_into} doesn't have its new rows. `mrcr report` reads them all.")
 
 
 def discard(retry: Retry, retried: Log) -> None:
