@@ -279,6 +279,18 @@ def test_a_part_of_a_split_sweep_keeps_a_bin_whose_rows_were_all_too_long(server
     assert [len(only_log(f"logs/{bins}").samples) for bins in sorted(parts)] == [2, 4]
 
 
+def test_each_part_is_finished_in_turn_where_a_later_one_ran_what_was_too_long_for_the_first(server):
+    write_rows("rows.jsonl", rows_in_bins([2, 2, 2, 2]))
+    server.fail_rows(3, 7)
+    run(mrcr(data="rows.jsonl", max_row_tokens="16k"), **server.model(), log_dir="logs/first")
+    run(mrcr(data="rows.jsonl", bins="16k-32k"), **server.model(), log_dir="logs/long")
+    server.fail_rows()
+    for logs in ("logs/long", "logs"):
+        assert resume_runs(logs)[0].requests == 1
+    assert resume_runs("logs", task_args={"per_bin": "16k-32k:2"}, epochs=2)[0].requests == 6
+    assert outcomes().count("too_long") == 2
+
+
 def test_the_users_copies_tags_and_other_scores_are_kept(server):
     log = read_eval_log(run_with_row_1_failing(server).location)
     Path("logs/backup").mkdir()

@@ -8,12 +8,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai import eval_retry
+from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
 from inspect_ai.solver import SolverSpec, generate, system_message
 from support.api_bodies import Reply
 from support.processes import Command
 from support.rows import band_name, deepmind_row, make_row, row_of, rows_in_bins, write_rows
-from support.running import mrcr_command, run, run_with_row_1_failing, seeds, standing
+from support.running import mrcr_command, resume_without_joining, run, run_with_row_1_failing, seeds, standing
 from support.servers import BAD_LUCK, HANG, TOO_LONG, ModelServer
 
 from inspect_mrcr import MrcrError, deepmind_mrcr_v2, mrcr, report_rows, report_table, resume_runs
@@ -108,21 +109,26 @@ def test_a_new_bin_is_chosen_like_the_runs_longest_in_whichever_order_its_parts_
 
 
 @pytest.mark.parametrize("seed", seeds(2))
-def test_any_widening_buys_what_its_dry_run_said_and_nothing_if_it_is_repeated(seed):
+def test_any_widening_buys_what_its_dry_run_said_and_loses_no_row_and_nothing_buys_it_again(seed):
     rng = random.Random(seed)
     data = write_rows("rows.jsonl", rows_in_bins([4, 4, 3]))
     for bins in rng.choice([["4k-16k"], ["4k-8k", "8k-16k"], ["4k-8k", "8k-32k"], ["8k-32k", "4k-8k"]]):
         run(mrcr(data=data, bins=bins, per_bin=rng.choice([1, 2, None]), max_row_tokens=rng.choice([None, "16k"])))
-    choices = {"per_bin": [2, 3], "bins": ["all", "16k-32k"], "max_row_tokens": ["8k", "1m"]}
+    choices = {"per_bin": [2, 3], "bins": ["all", "16k-32k"], "max_row_tokens": ["8k", 20_660, "1m"]}
     for _ in range(3):
         typed = {name: rng.choice(choices[name]) for name in rng.sample(sorted(choices), rng.randrange(3))}
         options = {"task_args": typed, "epochs": rng.choice([None, 2])}
         [foreseen], before = resume_runs("logs", **options, dry_run=True), report_rows("logs")
-        resume_runs("logs", **options)
+        resume = resume_without_joining if foreseen.requests and rng.random() < 0.3 else resume_runs
+        resume("logs", **options)
         after = report_rows("logs")
         assert after["official"].count() - before["official"].count() == foreseen.requests
         assert set(before["id"]) <= set(after["id"])
         assert resume_runs("logs", **options, dry_run=True)[0].requests == 0
+    resume_runs("logs")
+    for log in map(read_eval_log, list_eval_logs("logs")):
+        [retried] = eval_retry(log.location, log_dir="retried")
+        assert {sample.uuid for sample in retried.samples} == {sample.uuid for sample in log.samples}
 
 
 def test_deepminds_bands_are_widened_too():

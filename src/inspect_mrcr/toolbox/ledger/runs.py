@@ -297,6 +297,15 @@ def _selections(logs: list[Log]) -> list[Selection]:
     selections: list[Selection] = []
     for log in logs:
         if log.continues or log.joined:
-            selections = [old for old in selections if not any(map(old.shares_a_bin_with, log.selections))]
+            selections = [rest for old in selections if (rest := _rest_of(old, log.selections, logs))]
         selections += [selection for selection in log.selections if selection not in selections]
     return selections
+
+
+def _rest_of(old: Selection, newer: list[Selection], logs: list[Log]) -> Selection | None:
+    """The old selection, for those of the run's bins that the newer ones don't have."""
+    if not any(map(old.shares_a_bin_with, newer)):
+        return old
+    rows = {row for log in logs for row, _ in log.to_send} | {row for log in logs for row in log.record.too_long}
+    bins = {bin for bin in map(bin_of_id, rows) if old.has(bin) and not selection_for(bin, newer)}
+    return replace(old, bins=tuple(sorted(bins))) if bins else None
