@@ -294,18 +294,19 @@ def _latest_top_up(logs: list[Log]) -> TopUp | None:
 
 def _selections(logs: list[Log]) -> list[Selection]:
     """A resume's selections take the place of those before it for the same bins."""
+    rows = {row for log in logs for row, _ in log.to_send} | {row for log in logs for row in log.record.too_long}
+    bins = sorted(set(map(bin_of_id, rows)))
     selections: list[Selection] = []
     for log in logs:
         if log.continues or log.joined:
-            selections = [rest for old in selections if (rest := _rest_of(old, log.selections, logs))]
+            selections = [rest for old in selections if (rest := _rest_of(old, log.selections, bins))]
         selections += [selection for selection in log.selections if selection not in selections]
     return selections
 
 
-def _rest_of(old: Selection, newer: list[Selection], logs: list[Log]) -> Selection | None:
+def _rest_of(old: Selection, newer: list[Selection], bins: list[Bin]) -> Selection | None:
     """The old selection, for those of the run's bins that the newer ones don't have."""
     if not any(map(old.shares_a_bin_with, newer)):
         return old
-    rows = {row for log in logs for row, _ in log.to_send} | {row for log in logs for row in log.record.too_long}
-    bins = {bin for bin in map(bin_of_id, rows) if old.has(bin) and not selection_for(bin, newer)}
-    return replace(old, bins=tuple(sorted(bins))) if bins else None
+    left = tuple(bin for bin in bins if old.has(bin) and not selection_for(bin, newer))
+    return replace(old, bins=left) if left else None

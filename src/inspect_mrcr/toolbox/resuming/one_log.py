@@ -57,8 +57,9 @@ def keep(retry: Retry, retried: Log) -> None:
 
 def discard(retry: Retry, retried: Log) -> None:
     """Leaves the run as it was, but for what the retry cost."""
-    [part] = [part for part in parts_of(Run.of(retry.part.run.all_logs)) if part.base is retry.part.base]
     if new := [result for result in retried.results if result.key not in retry.kept]:
+        before_widening = Run.of(retry.part.run.all_logs)
+        [part] = [part for part in parts_of(before_widening) if part.base is retry.part.base]
         unchanged = replace(retry, part=part, changes=Changes(), missing=set(), asked=part.keys, top_up=None)
         header = read_eval_log(part.base.location, header_only=True)
         header.eval.metadata = (header.eval.metadata or {}) | resume_record(unchanged, part.last_header, new)

@@ -93,15 +93,17 @@ def resume_runs(
         # Every run is planned before any is sent, so that a refusal costs nothing.
         wanted = [widened(run, changes) for run in runs if not run.settings.is_imported]
         plans = {run: _plan(run, runs, changes) for run in wanted}
-        resumed = {run: _announce(run, retries, changes) for run, retries in plans.items()}
-        to_send = [retry for retries in plans.values() for retry in retries if retry.missing]
+        resumed = {run: _announce(run, plans[run], changes) for run in plans}
+        retries = [retry for run in plans for retry in plans[run]]
+        to_send = [retry for retry in retries if retry.missing]
         _refuse_one_address_for_two_servers(to_send, model_base_url)
         doubts = recovery.doubts + list(filter(None, map(_left_in_batches, to_send)))
         notify(*doubts)
-        if not dry_run and (force or not doubts):
-            _finish(plans, resumed)
-        elif not dry_run and to_send:
+        is_held = bool(doubts) and not force
+        if is_held and to_send and not dry_run:
             raise MrcrError("Nothing was sent, since the rows above may be paid for twice. To send them, add --force.")
+        if not (is_held or dry_run):
+            _finish(retries, resumed)
     return list(resumed.values())
 
 
@@ -175,12 +177,12 @@ def _refuse_one_address_for_two_servers(retries: list[Retry], new_address: str |
             )
 
 
-def _finish(plans: dict[Run, list[Retry]], resumed: dict[Run, ResumedRun]) -> None:
+def _finish(retries: list[Retry], resumed: dict[Run, ResumedRun]) -> None:
     """A run that fails doesn't stop the others, and a dead server is waited for only once."""
     errors: list[str] = []
     outages: dict[tuple[str, str | None], Fault | None] = {}
-    for run, retry in [(each, retry) for each in plans for retry in plans[each]]:
-        server = retry.model.name, retry.model.address
+    for retry in retries:
+        run, server = retry.part.run, (retry.model.name, retry.model.address)
         retry.steering.outage = outages.get(server)
         try:
             [retried] = run_retries([retry])
@@ -203,7 +205,7 @@ def _finish(plans: dict[Run, list[Retry]], resumed: dict[Run, ResumedRun]) -> No
             errors.append(refusal)
         elif live and live.stop_reason:
             notify(live.stop_reason)
-    for run in plans:
+    for run in resumed:
         tidied(run)
     if errors:
         raise MrcrError("\n".join(errors))
