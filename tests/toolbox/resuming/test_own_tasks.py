@@ -7,9 +7,10 @@ from inspect_ai import task_with
 from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
 from inspect_ai.scorer import includes, match
 from support.api_bodies import Reply
-from support.processes import python, shell
+from support.processes import Command, python, shell
 from support.rows import rows_in_bins, write_rows
 from support.running import mrcr_command, own_task, panel, report_text, run, run_with_row_1_failing, standing
+from support.servers import HANG
 
 from inspect_mrcr import MrcrError, mrcr, mrcr_samples, report_rows, resume_runs
 
@@ -151,6 +152,26 @@ def test_a_task_that_has_changed_since_is_sent_nothing(server, change, cause):
     status, output = shell("mrcr", "resume", "logs")
     assert (status, server.requests) == (2, [])
     assert cause in output
+
+
+@pytest.mark.parametrize("cure", [["log", "recover", "--overwrite"], ["eval-retry"]])
+def test_a_task_that_was_killed_before_it_logged_a_row_is_not_called_complete(server, cure):
+    """Its record is in its samples, and those are still in Inspect's live buffer."""
+    Path("tasks.py").write_text(TASKS, "utf-8")
+    server.script = lambda request: HANG if len(server.requests) > 1 else request.answer
+    process = Command("inspect", "eval", "tasks.py@written", *server.flags(), "--max-samples", 1, "--log-buffer", 9)
+    process.wait_until(lambda: len(server.requests) == 2)
+    process.stop()
+    [killed] = Path("logs").iterdir()
+    run(mrcr(data="rows.jsonl"))
+    stopped = mrcr_command("resume", "logs")
+    assert stopped.exit_code == 2
+    assert "inspect log recover --overwrite" in stopped.stderr
+    server.fail_rows()
+    shell("inspect", *cure, killed)
+    assert shell("mrcr", "resume", "logs", "--trust")[0] == 0
+    assert len(server.requests) == 2
+    assert standing() == [[3, 1, False, False]] * 2
 
 
 def test_a_program_that_starts_a_run_as_it_is_imported_does_not_start_another(server):

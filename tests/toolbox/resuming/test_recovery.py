@@ -1,9 +1,11 @@
 """What a killed run or a damaged log paid for is kept, and nothing is bought twice."""
 
+import re
 import shutil
 import signal
 import threading
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from inspect_ai.log import list_eval_logs
@@ -102,6 +104,34 @@ def test_rows_that_a_damaged_log_may_hold_are_bought_only_with_force(server, sha
     assert server.requests == []
     assert mrcr_command("resume", "logs", "--force").exit_code == 0
     assert server.requests
+
+
+@pytest.mark.parametrize("others", [[], ["mrcr/oracle"]])
+def test_a_run_whose_only_log_is_cut_off_is_priced_and_finished_only_with_force(server, others):
+    log = Path(run_with_row_1_failing(server).location)
+    for model in others:
+        run(mrcr(data="rows.jsonl"), model)
+    log.write_bytes(cut := log.read_bytes()[: ZipFile(log).getinfo("summaries.json").header_offset])
+    for flags, status in ((["--dry-run"], 1), ([], 2)):
+        stopped = mrcr_command("resume", "logs", "--price", "1000,0", *flags)
+        assert stopped.exit_code == status
+        assert re.findall(r"\S+\.eval", stopped.stderr) == [str(log)]
+        assert "1 to send" in stopped.stderr
+    assert "add --force" in stopped.stderr
+    assert log.read_bytes() == cut
+    assert mrcr_command("resume", "logs", "--force").exit_code == 0
+    assert server.rows_sent == [1]
+
+
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+def test_a_sweep_with_a_log_that_cant_be_read_is_not_called_complete(flags):
+    data = write_rows("rows.jsonl", rows_in_bins([1]))
+    run(mrcr(data=data))
+    Path(run(mrcr(data=data), "mrcr/random-needle").location).write_bytes(b"")
+    stopped = mrcr_command("resume", "logs", *flags)
+    assert (stopped.exit_code, stopped.stdout) == (2, "")
+    assert "add --force" in stopped.stderr
+    assert mrcr_command("resume", "logs", *flags, "--force").exit_code == 0
 
 
 def test_after_ctrl_c_the_rows_that_were_answered_are_not_counted_as_lacking(server):

@@ -1,8 +1,10 @@
 """The two sides of a comparison: their runs, what they lack, and whether rows can still be bought for them."""
 
+import tempfile
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import product
+from pathlib import Path
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
@@ -75,8 +77,9 @@ def _unread(skipped: Skipped, role: str) -> str:
 
 
 def _runs_to_top_up(logs: Logs) -> list[Run]:
-    recovery = Recovery()
-    runs = recovery.runs_in(logs)
+    with tempfile.TemporaryDirectory() as scratch:
+        recovery = Recovery(Path(scratch))
+        runs = recovery.runs_in(logs)
     if recovery.doubts:
         cure = "Nothing was sent. Once no run is alive, run `mrcr resume LOGS --force`, and move damaged logs away."
         raise MrcrError(" ".join([*recovery.doubts, cure]))

@@ -37,7 +37,8 @@ def read_logs(places: Logs) -> tuple[list[Log], list[Skipped]]:
     logs = [log for log in found if isinstance(log, Log)]
     logs.sort(key=lambda log: log.age)
     _date_disputed_copies(logs)
-    return logs, [skipped for skipped in found if isinstance(skipped, Skipped)]
+    task_ids = {log.task_id for log in logs}
+    return logs, [each for each in found if isinstance(each, Skipped) and each.task_id not in task_ids]
 
 
 def _read_or_skip(location: str) -> Log | Skipped:
@@ -67,6 +68,9 @@ def _checked(record: dict[str, Any]) -> RunRecord:
 def _read_users_task(location: str, header: EvalLog) -> Log | Skipped:
     """A task of the user's own has our record on its samples, and not in its header."""
     summaries = read_summaries(location)
+    if header.status == "started" and not summaries:
+        cure = "If its run was killed, get its rows with `inspect log recover --overwrite`, or delete it."
+        return Skipped(location, f"it has logged no row yet. {cure}", task_id=header.eval.task_id)
     if reason := _why_not_one_selection(summaries):
         return Skipped(location, reason, may_hold_results=False)
     first = read_eval_log_sample(location, summaries[0]["id"], summaries[0]["epoch"], exclude_fields=BULKY_FIELDS)

@@ -320,6 +320,8 @@ class Skipped(NamedTuple):
     is_damaged: bool = False
     other_task: str | None = None
     """The name of its task, if that is not MRCR."""
+    task_id: str | None = None
+    """Given if any other log of this run would make up for it."""
 
     def __str__(self) -> str:
         return f"Skipped {self.location}: {self.reason}"

@@ -1,6 +1,7 @@
 """Finds results that were paid for and can't be read yet: in a damaged log, after a kill, or with no grade."""
 
 import shutil
+import uuid
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from inspect_ai.log import RecoveryNotAvailable, read_eval_log, recover_eval_log
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.files import folder_of, replacing_anywhere
+from inspect_mrcr._util.files import folder_of, replacing, replacing_anywhere
 from inspect_mrcr._util.log_archive import mend_archive
 from inspect_mrcr.batches.record import FOLDER, read_records
 from inspect_mrcr.outcome_scorer import mrcr_outcome
@@ -29,8 +30,9 @@ from inspect_mrcr.trust.own_runs import is_running
 
 @dataclass
 class Recovery:
-    scratch: Path | None = None
-    """For a dry run, which writes only there."""
+    scratch: Path
+    is_dry_run: bool = False
+    """Nothing is written outside `scratch`."""
     force: bool = False
     """A run that was never closed is taken to be dead, unless it is seen to be alive."""
     doubts: list[str] = field(default_factory=list)
@@ -52,7 +54,7 @@ class Recovery:
         runs = _read(given or logs, beside, name, is_first=True)
         if recovered := [location for run in runs for log in _killed(run) for location in self._recover(log, run)]:
             runs = _read(given := given + recovered, beside, name)
-        if not self.scratch and (ungraded := [location for run in runs for location in _ungraded(run)]):
+        if not self.is_dry_run and (ungraded := [location for run in runs for location in _ungraded(run)]):
             for location in ungraded:
                 _grade(location)
             runs = _read(given, beside, name)
@@ -61,28 +63,27 @@ class Recovery:
         return runs
 
     def _mend(self, skipped: Skipped) -> list[str]:
-        """Puts what can be read of a log in its place, or returns a dry run's copy of that."""
-        damaged = Path(skipped.location)
-        doubt = f"{skipped.location} may hold results, but {skipped.reason}"
-        if not (skipped.is_damaged and damaged.suffix == ".eval" and damaged.is_file()):
-            self.doubts.append(doubt)
+        """Puts what can be read of a log in its place. Until that is allowed, it returns a copy."""
+        damaged, mended = Path(skipped.location), self.scratch / f"{uuid.uuid4().hex}.eval"
+        if skipped.is_damaged and damaged.suffix == ".eval" and damaged.is_file():
+            mend_archive(damaged, mended)
+        if not (logs := mended.exists() and read_logs(mended)[0]):
+            self.doubts.append(f"{skipped.location} may hold results, but {skipped.reason}")
             return []
-        mended = (self.scratch or damaged.parent) / f".{damaged.stem}.mending.eval"
-        mend_archive(damaged, mended)
-        logs = read_logs(mended)[0]
-        if not logs or logs[0].is_open:
-            self.doubts.append(f"{damaged} is cut off, and may have held more than can be read." if logs else doubt)
-        if logs and self.scratch:
+        if logs[0].is_open:
+            self.doubts.append(f"{damaged} is cut off, and may have held more than can be read.")
+        if self.is_dry_run or (logs[0].is_open and not self.force):
             return [logs[0].location]
-        if logs and (self.force or not logs[0].is_open):
-            shutil.copyfile(damaged, f"{damaged}.damaged")
-            mended.replace(damaged)
-            notify(f"{damaged} was damaged. It has been mended, and the old file is kept as {damaged.name}.damaged.")
-        mended.unlink(missing_ok=True)
+        shutil.copyfile(damaged, f"{damaged}.damaged")
+        with replacing(damaged) as whole:
+            shutil.move(mended, whole)
+        notify(f"{damaged} was damaged. It has been mended, and the old file is kept as {damaged.name}.damaged.")
         return []
 
     def _recover(self, log: Log, run: Run) -> list[str]:
         """A killed run's last rows are only in Inspect's live buffer. This writes a log that has them too."""
+        if Path(log.location).parent == self.scratch:  # it is a damaged log's copy
+            return []
         still_going = MrcrError(f"The run that writes {log.location} is still going. Wait for it, or stop it.")
         is_alive = is_running(Path(retry_folder_of(log.location) or log.eval_id).name)
         if is_alive:
@@ -94,7 +95,7 @@ class Recovery:
             self.doubts.append(f"{log.location} was never closed, and its run may still be going on another machine.")
             return []
         home = folder_of(log.location)
-        folder = self.scratch or nearest_plain_folder(home)
+        folder = self.scratch if self.is_dry_run else nearest_plain_folder(home)
         output = None if folder == home else f"{folder}/{Path(log.location).stem}-recovered.eval"
         try:
             copy = recover_eval_log(
@@ -106,7 +107,7 @@ class Recovery:
         except ValueError:  # Inspect reads every log in the folder first
             self.doubts.append(f"The last rows of {log.location} can't be recovered beside a damaged log. Move that.")
         else:
-            if output and not self.scratch:
+            if output and not self.is_dry_run:
                 return find_logs(shutil.move(output, f"{home}/{Path(output).name}"))
             return find_logs(copy.location)
         return []

@@ -87,7 +87,7 @@ def resume_runs(
         prices=read_prices(prices, model_cost_config),
     )
     with locked([] if dry_run else logs), tempfile.TemporaryDirectory() as scratch:
-        recovery = Recovery(Path(scratch) if dry_run else None, force)
+        recovery = Recovery(Path(scratch), dry_run, force)
         runs = recovery.runs_in(logs, line)
         notify(*(f"{run.name} was imported, so it is left alone." for run in runs if run.settings.is_imported))
         # Every run is planned before any is sent, so that a refusal costs nothing.
@@ -99,10 +99,11 @@ def resume_runs(
         _refuse_one_address_for_two_servers(to_send, model_base_url)
         doubts = recovery.doubts + list(filter(None, map(_left_in_batches, to_send)))
         notify(*doubts)
-        is_held = bool(doubts) and not force
-        if is_held and to_send and not dry_run:
+        if doubts and not (force or to_send):
+            raise MrcrError("The above leaves in doubt whether every run is complete. To go on anyway, add --force.")
+        if doubts and not (force or dry_run):
             raise MrcrError("Nothing was sent, since the rows above may be paid for twice. To send them, add --force.")
-        if not (is_held or dry_run):
+        if not dry_run:
             _finish(retries, resumed)
     return list(resumed.values())
 
