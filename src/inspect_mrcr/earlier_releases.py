@@ -14,7 +14,7 @@ from inspect_ai.model import ModelUsage
 from inspect_mrcr._util.log_archive import BULKY_FIELDS
 from inspect_mrcr.log_schema import NOT_OWN, WINDOW_KEY, fact_in
 from inspect_mrcr.providers.reported_usage import totals_in, usage_from_totals, with_counts
-from inspect_mrcr.providers.table import JOINED_BY_INSPECT, ServerKind, is_deployment, provider_of
+from inspect_mrcr.providers.table import JOINED_BY_INSPECT, ServerKind, is_deployment, provider_of, was_batched
 from inspect_mrcr.rules.answerers import WEIGHT_VERSION
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.usage import Usage
@@ -97,7 +97,7 @@ def _drop_names_that_the_user_chose(facts: dict[str, Any], model: str) -> None:
 def _attempts_from_counts(summary: dict[str, Any], header: EvalLog) -> Iterator[Usage]:
     """Up to 0.3, a sample had only the number of its attempts of each kind, and Inspect's totals of tokens."""
     counts = summary["metadata"]["attempts"]
-    is_batched = summary["metadata"].get("batched", bool(header.plan.config.batch))
+    is_batched = summary["metadata"].get("batched", was_batched(header))
 
     def requests(count: int, is_answer: bool) -> Usage:
         sent = count * summary["metadata"]["prompt_tokens"]

@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
-from inspect_ai.model import BatchConfig
+from inspect_ai import eval, task_with
+from inspect_ai.model import BatchConfig, GenerateConfig, get_model
 from inspect_ai.solver import generate, system_message
 from support.api_bodies import Failure, Reply
+from support.processes import shell
 from support.rows import make_row, row_of, write_rows
 from support.running import outcomes, results, run
 from support.servers import BAD_LUCK
@@ -29,6 +31,47 @@ def test_answers_overflows_and_failures(server, client):
     assert overflow == "context_overflow"
     assert "Bad luck" in failure
     assert sum(len(batch.bodies) for batch in server.batches.values()) == 3
+
+
+@pytest.mark.parametrize(
+    ("of_model", "of_task", "of_eval", "is_batched"),
+    [(None, None, QUICK, True), (None, QUICK, None, True), (QUICK, None, None, True), (QUICK, None, False, False)],
+)
+def test_it_is_the_same_wherever_it_is_turned_on_or_off(server, of_model, of_task, of_eval, is_batched):
+    how = server.model("openai")
+    config = GenerateConfig(batch=of_model)
+    model = get_model(how["model"], base_url=how["model_base_url"], config=config, **how["model_args"])
+    task = mrcr(data=rows(2))
+    task_with(task, config=task.config.merge(GenerateConfig(batch=of_task)))
+    server.script = lambda request: Reply(request.answer, stop="eos")
+    assert results(run(task, model, batch=of_eval)) == ["right_needle"] * 2
+    assert [request.is_batched for request in server.requests] == [is_batched] * 2
+    assert list(report_rows("logs")["batched"]) == [is_batched] * 2
+    assert Path("logs/mrcr-batches").exists() == is_batched
+
+
+def test_eval_retry_buys_a_row_once_after_a_resume_has_turned_batches_off(server):
+    server.fail_rows(0, 1)
+    log = run(mrcr(data=rows(2)), **server.model("openai"), batch=QUICK)
+    server.fail_rows(1)
+    resume_runs("logs", batch=False)
+    server.fail_rows()
+    assert shell("inspect", "eval-retry", log.location)[0] == 0
+    assert server.rows_sent == [1]
+
+
+def test_rows_are_not_marked_as_batched_where_the_flag_does_nothing(server):
+    run(mrcr(data=rows(1)), **server.model("groq"), batch=QUICK)
+    assert not server.batches
+    assert list(report_rows("logs")["batched"]) == [False]
+
+
+def test_tasks_that_share_a_model_each_have_their_own_setting(server):
+    tasks = [mrcr(data=rows(2), label=label) for label in ("live", "batched")]
+    tasks[1].config.batch = QUICK
+    eval(tasks, **server.model("anthropic"), max_tasks=2)
+    assert sorted(request.is_batched for request in server.requests) == [False, False, True, True]
+    assert len(list(Path("logs/mrcr-batches").iterdir())) == 1
 
 
 @pytest.mark.parametrize(("client", "count"), [("openai", 1), ("openai", 5), ("google", 5)])

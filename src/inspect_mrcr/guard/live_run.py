@@ -78,7 +78,13 @@ class Steering:
 
 class LiveRun:
     def __init__(
-        self, spec: EvalSpec, guard: Guard, options: RunOptions, entries: dict[str, Entry], steering: Steering | None
+        self,
+        spec: EvalSpec,
+        guard: Guard,
+        options: RunOptions,
+        entries: dict[str, Entry],
+        steering: Steering | None,
+        max_connections: int | None,
     ) -> None:
         self.guard, self.options, self.entries, self.steering = guard, options, entries, steering
         self.end = ExitStack()
@@ -96,9 +102,8 @@ class LiveRun:
         self._first_row_ended: anyio.Event | None = None
         self._hopeless: str | None = None
 
-        chosen = spec.model_generate_config.max_connections
-        self._goes_singly = guard.lookup.server.kind in ONE_AT_A_TIME and not chosen
-        self.connections = chosen or (1 if self._goes_singly else USUAL_CONNECTIONS)
+        self._goes_singly = guard.lookup.server.kind in ONE_AT_A_TIME and not max_connections
+        self.connections = max_connections or (1 if self._goes_singly else USUAL_CONNECTIONS)
         self._keeps_epochs_together = False
 
     def keep_epochs_together(self) -> None:

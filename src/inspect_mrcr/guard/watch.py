@@ -18,6 +18,7 @@ from inspect_mrcr.guard import notices
 from inspect_mrcr.guard.installing import current_row, installed_on
 from inspect_mrcr.guard.live_run import REPLACED, LiveRun, Steering, current_run, finish_row
 from inspect_mrcr.guard.optional import header_of
+from inspect_mrcr.guard.settings import config_in_force
 from inspect_mrcr.guard.stopping import call_when_run_ends, close_logs_on_sigterm
 from inspect_mrcr.guard.wrapper import Guard
 from inspect_mrcr.log_schema import (
@@ -68,7 +69,8 @@ class RunWatch:
         resume = self._checked_resume_record(spec, samples)
         close_logs_on_sigterm(self.outlives_sigterm)
         guard = await self._guard_for(model, resume)
-        run = LiveRun(spec, guard, self._options, self._entries, self.steering)
+        config = await config_in_force(model)
+        run = LiveRun(spec, guard, self._options, self._entries, self.steering, config.max_connections)
         if self.steering:
             self.steering.run, self.steering.guard = run, guard
         current_run.set(run)
@@ -84,7 +86,7 @@ class RunWatch:
             run.keep_epochs_together()
         # An import also selects the rows to which its file had no reply.
         run.take_on(to_send, selected={*rows, *(resume.unanswered if resume else ())})
-        if spec.model_generate_config.batch:
+        if config.batch:
             from inspect_mrcr.batches.sending import open_batches
 
             prompt_of = partial(chat_messages, self._rows, merge_user_turns=self._options.merge_user_turns)

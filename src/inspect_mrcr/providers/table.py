@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from inspect_ai.log import EvalLog
+
 from inspect_mrcr._util.errors import MrcrError
 
 
@@ -91,6 +93,12 @@ def provider_of(model: str) -> str:
 
 def provider_facts(model: str) -> Provider:
     return _PROVIDERS.get(account_of(model)) or _PROVIDERS.get(provider_of(model), Provider())
+
+
+def was_batched(header: EvalLog) -> bool:
+    """What the task or `eval` was given overrides the model's own setting."""
+    batch = header.eval.model_generate_config.batch if header.plan.config.batch is None else header.plan.config.batch
+    return bool(batch) and provider_facts(header.eval.model).has_batches
 
 
 def refuse_unsafe_batches(model: str) -> None:

@@ -20,7 +20,7 @@ from inspect_mrcr.log_schema import (
     resume_record_in,
 )
 from inspect_mrcr.options.selection import Selection
-from inspect_mrcr.providers.table import JOINED_BY_API, provider_of
+from inspect_mrcr.providers.table import JOINED_BY_API, provider_of, was_batched
 from inspect_mrcr.rules.answerers import is_another_model
 from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs
@@ -124,7 +124,7 @@ def _read(location: str, header: EvalLog, record: RunRecord, summaries: list[dic
         top_up=top_up,
         results=results,
         was_refused=_was_refused(header, resume, results),
-        is_batched=bool(header.plan.config.batch),
+        is_batched=was_batched(header),
         was_stopped=not {header.status, joined and joined.last_status}.isdisjoint(["started", "cancelled"]),
         joined=joined,
         replaced=[replaced_result(sample) for sample in joined.replaced] if joined else [],

@@ -21,7 +21,7 @@ from inspect_mrcr.log_schema import (
     scores_by_metric,
 )
 from inspect_mrcr.providers.reported_usage import totals_in, usage_from_totals, with_counts
-from inspect_mrcr.providers.table import provider_of
+from inspect_mrcr.providers.table import provider_of, was_batched
 from inspect_mrcr.rules.conversation import kind_asked_for
 from inspect_mrcr.rules.outcomes import Outcome
 from inspect_mrcr.rules.usage import Usage
@@ -68,7 +68,7 @@ def _read_result(summary: dict[str, Any], location: str, header: EvalLog, names:
         answerer=sample.answerer,
         transcript=sample.transcript,
         gold=gold_of(summary["target"]),
-        batched=bool(header.plan.config.batch) if sample.batched is None else sample.batched,
+        batched=was_batched(header) if sample.batched is None else sample.batched,
         is_top_up=sample.top_up,
         seconds=None if sample.batch_requests else summary.get("working_time"),  # such a row starts after its reply
         seconds_with_waits=summary.get("total_time") or 0,

@@ -15,7 +15,6 @@ from inspect_mrcr._util.files import folder_of, replacing, replacing_anywhere
 from inspect_mrcr._util.log_archive import mend_archive
 from inspect_mrcr.batches.record import FOLDER, read_records
 from inspect_mrcr.outcome_scorer import mrcr_outcome
-from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import runs_called
@@ -149,9 +148,7 @@ def _grade(location: str) -> None:
 def _unrecorded_batches(run: Run) -> str | None:
     latest = [log for log in run.logs if log.eval_id == run.logs[-1].eval_id]  # a killed log has a recovered copy
     was_stopped = any(log.is_batched and log.was_stopped for log in latest)
-    if not (was_stopped and run.lacking and provider_facts(run.settings.model).has_batches):
-        return None
-    if read_records(run.folders, run.task_ids):
+    if not (was_stopped and run.lacking) or read_records(run.folders, run.task_ids):
         return None
     return (
         f"{run.name} was stopped while it sent batches, and no record of them is in {run.folders[0]}/{FOLDER}. Put "

@@ -25,6 +25,7 @@ from inspect_mrcr._util.log_archive import SampleCopy, copy_samples, read_summar
 from inspect_mrcr._util.patches import environment_with
 from inspect_mrcr.data.run_record import record_in_samples, shares_by_bin
 from inspect_mrcr.log_schema import RECORD_KEY, RunRecord
+from inspect_mrcr.providers.table import was_batched
 from inspect_mrcr.scoring.faults import NEED_FORCE
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.places import nearest_plain_folder
@@ -164,7 +165,7 @@ def _kept_samples(retry: Retry, header: EvalLog, scratch: str) -> Iterator[Sampl
         summaries = {(str(summary["id"]), summary["epoch"]): summary for summary in read_summaries(location)}
         for result in of_one_log:
             facts = shares[result.bin] | of_run | {"top_up": result.is_top_up, "batched": result.batched}
-            implied = {"top_up": False, "batched": bool(header.plan.config.batch), "rows_drawn": facts["rows_drawn"]}
+            implied = {"top_up": False, "batched": was_batched(header), "rows_drawn": facts["rows_drawn"]}
             known = implied | summaries[result.key]["metadata"]
             news = {name: value for name, value in facts.items() if known.get(name) != value}
             changes: dict[str, Any] = {"metadata": news} if news else {}
