@@ -20,6 +20,8 @@ from inspect_mrcr.toolbox.resuming.changes import Changes
 # For a server that was given only by its address. Inspect works out the variable's name from the account's.
 ADDRESS_ACCOUNT, KEY_VARIABLE = "openai-api/mrcr-server", "MRCR_SERVER_API_KEY"
 HEADERS_VARIABLE = "INSPECT_EVAL_EXTRA_HEADERS"
+# A resume drops or completes these, and the model's own values would show through.
+_LEFT_TO_THE_TASK = ("cache", "fallback_models", "extra_headers", "max_transient_retries")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class ModelSpec:
     address: str | None
     args: dict[str, Any] = field(default_factory=dict)
     config: GenerateConfig = field(default_factory=GenerateConfig)
+    """The settings in force, which its task is given."""
+    own_config: GenerateConfig = field(default_factory=GenerateConfig)
+    """Those that it is made with, by which Inspect chooses among a provider's APIs."""
 
     def load(self) -> Model:
         load_dotenv(find_dotenv(usecwd=True))  # as `eval` would
@@ -38,7 +43,7 @@ class ModelSpec:
             variables = {name: None for name in os.environ if name.startswith("OPENAI_")}
             os.environ[KEY_VARIABLE] = server_key()
         with environment_with(variables):
-            return get_model(self.name, base_url=self.address, config=self.config, memoize=False, **self.args)
+            return get_model(self.name, base_url=self.address, config=self.own_config, memoize=False, **self.args)
 
     def missing_secrets(self) -> Iterator[str]:
         """A sentence on each setting that the log has only in part."""
@@ -71,7 +76,6 @@ def model_of(header: EvalLog, address: str | None, changes: Changes) -> ModelSpe
 
     config = spec.model_generate_config.merge(header.plan.config).model_copy(update=changes.config)
     config.cache = config.fallback_models = None  # only the model's own answers count
-    config.cache_prompt = spec.model_generate_config.cache_prompt  # the task's default would now pass for a flag
     if REDACTED in str(config.extra_headers):
         load_dotenv(find_dotenv(usecwd=True))
         given = changes.extra_headers or parse_yaml(HEADERS_VARIABLE, os.environ.get(HEADERS_VARIABLE, "{}"))
@@ -79,7 +83,8 @@ def model_of(header: EvalLog, address: str | None, changes: Changes) -> ModelSpe
     if config.batch:
         refuse_unsafe_batches(spec.model)
         config.max_transient_retries = None  # Inspect refuses the two together
-    return ModelSpec(spec.model, changes.model_base_url or address, arguments, config)
+    own_config = spec.model_generate_config.model_copy(update=dict.fromkeys(_LEFT_TO_THE_TASK))
+    return ModelSpec(spec.model, changes.model_base_url or address, arguments, config, own_config)
 
 
 def _filled_in(logged: Any, given: Any) -> Any:

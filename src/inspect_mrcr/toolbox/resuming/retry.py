@@ -117,7 +117,7 @@ def _with_its_model(retry: Retry, place: int) -> Task:
     # Inspect has one limit on connections for all the models with one key, and two servers often have one.
     model.api.connection_key = partial(str, f"{model.api.connection_key()} {place}")
     if retry.steering.expects and not retry.watch:
-        stop_at_another_model(model, retry.steering)
+        stop_at_another_model(model, retry.steering, bool(retry.model.config.batch))
     # What the model is asked comes from the log alone, since the user may have taken out a setting of the task's.
     sending = GenerateConfig(max_retries=retry.task.config.max_retries, cache_prompt=retry.task.config.cache_prompt)
     return task_with(retry.task, model=model, config=sending.merge(retry.model.config))

@@ -14,7 +14,7 @@ from inspect_mrcr.rules.answerers import Answerer, answerer_in
 from inspect_mrcr.scoring.responses import body_of
 
 
-def stop_at_another_model(model: Model, steering: Steering) -> None:
+def stop_at_another_model(model: Model, steering: Steering, is_batched: bool) -> None:
     """The requests stay as the user's solver makes them."""
     guard = steering.guard = Guard(model)
     guard.expected = steering.expects
@@ -24,7 +24,7 @@ def stop_at_another_model(model: Model, steering: Steering) -> None:
     async def generate(*args: Any, **kwargs: Any) -> Any:
         nonlocal calls
         calls += 1
-        if calls > 1 and not model.config.batch:  # so that another model is paid for only one row
+        if calls > 1 and not is_batched:  # so that another model is paid for only one row
             with anyio.move_on_after(FIRST_ROW_SECONDS):
                 await first_call.wait()
         try:
