@@ -100,7 +100,9 @@ def resume_runs(
         doubts = recovery.doubts + list(filter(None, map(_left_in_batches, to_send)))
         notify(*doubts)
         if doubts and not (force or to_send):
-            raise MrcrError("The above leaves in doubt whether every run is complete. To go on anyway, add --force.")
+            raise MrcrError(
+                "A run may not be complete, for the reasons above. Mend or move those logs, or add --force."
+            )
         if doubts and not (force or dry_run):
             raise MrcrError("Nothing was sent, since the rows above may be paid for twice. To send them, add --force.")
         if not dry_run:
