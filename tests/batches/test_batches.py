@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 from inspect_ai import eval, task_with
-from inspect_ai.model import BatchConfig, GenerateConfig, get_model
+from inspect_ai.model import BatchConfig, GenerateConfig
 from inspect_ai.solver import generate, system_message
 from support.api_bodies import Failure, Reply
 from support.processes import shell
 from support.rows import make_row, row_of, write_rows
-from support.running import outcomes, results, run
+from support.running import built_model, outcomes, results, run
 from support.servers import BAD_LUCK
 
 from inspect_mrcr import grade_replies, mrcr, report_rows, resume_runs
@@ -38,9 +38,7 @@ def test_answers_overflows_and_failures(server, client):
     [(None, None, QUICK, True), (None, QUICK, None, True), (QUICK, None, None, True), (QUICK, None, False, False)],
 )
 def test_it_is_the_same_wherever_it_is_turned_on_or_off(server, of_model, of_task, of_eval, is_batched):
-    how = server.model("openai")
-    config = GenerateConfig(batch=of_model)
-    model = get_model(how["model"], base_url=how["model_base_url"], config=config, **how["model_args"])
+    model = built_model(server, "openai", batch=of_model)
     task = mrcr(data=rows(2))
     task_with(task, config=task.config.merge(GenerateConfig(batch=of_task)))
     server.script = lambda request: Reply(request.answer, stop="eos")

@@ -13,7 +13,7 @@ from support import api_bodies
 from support.api_bodies import Failure, Reply
 from support.processes import python
 from support.rows import file_of, row_of, task_of
-from support.running import results, run
+from support.running import built_model, results, run
 from support.servers import BAD_LUCK, DROP, EVENT_STREAM, HALF_SENT, TOO_LONG, ModelServer, Raw, stream_of
 from support.xai_server import XaiServer
 
@@ -237,8 +237,7 @@ def test_a_scorers_call_to_a_model_is_metered(server):
 @pytest.mark.parametrize("client", ["together", "vllm", "litellm", "anthropic", "bedrock"])
 @pytest.mark.parametrize("method", [None, generate()], ids=["guarded", "plain"])
 def test_a_run_leaves_its_model_as_it_found_it(server, client, method):
-    arguments = server.model(client)
-    model = get_model(arguments["model"], base_url=arguments["model_base_url"], **arguments["model_args"])
+    model = built_model(server, client)
     inspects_own = Model.generate
     server.script = lambda request: BAD_LUCK if row_of(request) == 0 else request.answer
     run(mrcr(data=file_of(2)), model, solver=method)

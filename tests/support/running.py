@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 from inspect_ai import Task, eval
 from inspect_ai.log import read_eval_log_sample_summaries
-from inspect_ai.model import GenerateConfig
+from inspect_ai.model import GenerateConfig, get_model
 from inspect_ai.solver import generate, solver
 
 from inspect_mrcr import mrcr, mrcr_scorer, report_rows, report_table, resume_runs, write_report
@@ -32,6 +32,12 @@ BIN = Path(sys.executable).parent
 
 def run(task, model="mrcr/oracle", log_dir="logs", **options):
     return eval(task, model=model, log_dir=log_dir, log_realtime=False, **options)[0]
+
+
+def built_model(server, client, **settings):
+    """The server's model as an object, with settings of its own."""
+    how, config = server.model(client), GenerateConfig(**settings)
+    return get_model(how["model"], base_url=how["model_base_url"], config=config, **how["model_args"])
 
 
 def panel(log):

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from inspect_ai import task_with
 from inspect_ai.log import read_eval_log, write_eval_log
-from inspect_ai.model import GenerateConfig, get_model
+from inspect_ai.model import GenerateConfig
 from inspect_ai.solver import generate, system_message
 from support.rows import file_of, row_of
-from support.running import mrcr_command, resume_without_joining, run, run_with_row_1_failing, standing
+from support.running import built_model, mrcr_command, resume_without_joining, run, run_with_row_1_failing, standing
 
 from inspect_mrcr import MrcrError, mrcr, report_table, resume_runs
 
@@ -43,8 +43,7 @@ def test_a_row_is_asked_again_in_the_very_same_words(server, in_task, in_command
 def test_a_setting_stays_where_it_was_given(server, client, setting, place):
     """Inspect chooses one of OpenAI's APIs by the model's own settings, and the task's override those."""
     given = {"model": {}, "task": {}, "eval": {}} | {place: setting}
-    how, task = server.model(client), mrcr(data=file_of(2))
-    model = get_model(how["model"], base_url=how["model_base_url"], config=GenerateConfig(**given["model"]))
+    model, task = built_model(server, client, **given["model"]), mrcr(data=file_of(2))
     server.fail_rows(1)
     run(task_with(task, config=task.config.merge(given["task"])), model, **given["eval"])
     first_try = next(request.body for request in server.requests if row_of(request) == 1)

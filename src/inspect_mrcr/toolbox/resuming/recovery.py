@@ -64,9 +64,11 @@ class Recovery:
     def _mend(self, skipped: Skipped) -> list[str]:
         """Puts what can be read of a log in its place. Until that is allowed, it returns a copy."""
         damaged, mended = Path(skipped.location), self.scratch / f"{uuid.uuid4().hex}.eval"
+        logs: list[Log] = []
         if skipped.is_damaged and damaged.suffix == ".eval" and damaged.is_file():
             mend_archive(damaged, mended)
-        if not (logs := mended.exists() and read_logs(mended)[0]):
+            logs, _ = read_logs(mended)
+        if not logs:
             self.doubts.append(f"{skipped.location} may hold results, but {skipped.reason}")
             return []
         if logs[0].is_open:
