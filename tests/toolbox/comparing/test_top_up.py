@@ -5,6 +5,7 @@ import shlex
 import threading
 import time
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -141,6 +142,16 @@ def test_whole_chats_are_bought_so_that_a_small_cache_reads_each_once():
 def started(data, old, new):
     for folder, server in {"old": old, "new": new}.items():
         run(mrcr(data=data), **server.model(), limit=1, log_dir=folder)
+
+
+def test_the_cached_chat_is_finished_first_on_the_side_that_waited_for_the_other_to_start():
+    data = write_rows("set.jsonl", rows_on_shared_chats(3, 4))
+    with ModelServer() as old, ModelServer() as new:
+        started(data, old, new)
+        new.pages["/v1/models"] = lambda body: time.sleep(1) or {"data": []}
+        compare_runs("old", "new", margin=0.1, **PLENTY)
+    for server in (old, new):
+        assert [len(list(questions)) for _, questions in groupby(server.requests, chat_of)] == [4, 4, 4]
 
 
 @pytest.mark.parametrize("beyond_the_cliff", [TOO_LONG, "No."])

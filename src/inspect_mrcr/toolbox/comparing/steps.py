@@ -120,11 +120,19 @@ class Feed:
         self.released |= self.under_way
         places = {row: place for place, row in enumerate(self._rows)}
         self.retry.asked |= self.under_way
-        run.take_on(sorted(self.under_way, key=lambda key: places[key[0]]), {row for row, _ in self.retry.asked})
+        in_order = sorted(self.under_way, key=lambda key: (places[key[0]], key[1]))
+        run.take_on(in_order, {row for row, _ in self.retry.asked})
         run.guard.meter = order.meter
         if not (run.guard.expected or self.retry.changes.force):
             run.guard.expected = known_answerers(self.pair.runs[self.side])
         self._room = anyio.Semaphore(len(self.under_way) if run.batches else run.connections)
+        self._turns = {key: anyio.Event() for key in in_order}
+        self._call_next_row()
+
+    def _call_next_row(self) -> None:
+        """A step's rows wake in any order, but start in the step's, so that a cached chat is finished first."""
+        if turn := next(iter(self._turns.values()), None):
+            turn.set()
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         call_when_run_ends(self._note_end)
@@ -137,7 +145,10 @@ class Feed:
         key = str(id), epoch
         if key not in self.retry.missing or not await self._steps.wait_for(self, key):
             return EarlyStop(id=id, epoch=epoch)
+        await self._turns[key].wait()
         await self._room.acquire()
+        del self._turns[key]
+        self._call_next_row()
         if stop := await self._watch.schedule_sample(id, epoch):
             self._end_row(key)
         self._started[key] = datetime.now(UTC)
