@@ -12,6 +12,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 import fsspec
 from inspect_ai.log import read_eval_log, read_eval_log_sample, read_eval_log_sample_summaries
 
+from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.grouping import grouped
 
 # The fields of a sample that hold its conversation, and are slow to read.
@@ -65,9 +66,9 @@ def copy_samples(samples: list[SampleCopy], path: Path) -> None:
     with ZipFile(path, "w", ZIP_DEFLATED) as archive:
         for of_one_log in grouped(samples, lambda sample: sample.location):
             with fsspec.open(of_one_log[0].location, expand=False) as file, ZipFile(file) as source:
-                for _, summary, changes in of_one_log:
+                for location, summary, changes in of_one_log:
                     member = source.getinfo(f"samples/{summary['id']}_epoch_{summary['epoch']}.json")
-                    content = source.read(member)
+                    content = _checked_content(source, member, location)
                     if changes:
                         content = json.dumps(_changed(json.loads(content), changes)).encode()
                     archive.writestr(member.filename, content, member.compress_type)
@@ -77,6 +78,21 @@ def copy_samples(samples: list[SampleCopy], path: Path) -> None:
 
 def _changed(sample: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return sample | changes | {"metadata": sample["metadata"] | changes.get("metadata", {})}
+
+
+def refuse_if_corrupt(location: str) -> None:
+    """Inspect's reader doesn't look at checksums, so it may return a reply that has changed on disk."""
+    with fsspec.open(location, expand=False) as file, ZipFile(file) as archive:
+        for member in archive.infolist():
+            _checked_content(archive, member, location)
+
+
+def _checked_content(archive: ZipFile, member: ZipInfo, location: str) -> bytes:
+    try:
+        return archive.read(member)
+    except Exception as error:  # from zip, zlib or zstd
+        cause = f"{member.filename} can't be read in {location} ({error})."
+        raise MrcrError(f"{cause} Restore that log from a copy, or start a new run.") from error
 
 
 def mend_archive(damaged: Path, mended: Path) -> None:

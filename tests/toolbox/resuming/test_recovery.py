@@ -123,6 +123,22 @@ def test_a_run_whose_only_log_is_cut_off_is_priced_and_finished_only_with_force(
     assert server.rows_sent == [1]
 
 
+@pytest.mark.parametrize("is_graded", [True, False])
+def test_a_reply_that_fails_its_checksum_is_neither_graded_nor_copied(server, is_graded):
+    server.fail_rows(1)
+    task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([2])))
+    log = Path(run(task, **server.model(), score=is_graded).location)
+    whole, sample = log.read_bytes(), ZipFile(log).getinfo("samples/2needle_4k-8k_000_epoch_1.json")
+    log.write_bytes(corrupt := whole.replace(sample.CRC.to_bytes(4, "little"), bytes(4)))
+    server.fail_rows()
+    with pytest.raises(MrcrError, match=f"{sample.filename} can't be read in .*{log.name}.* Restore that log"):
+        resume_runs("logs")
+    assert (server.requests, log.read_bytes()) == ([], corrupt)
+    log.write_bytes(whole)
+    assert resume_runs("logs")[0].lacking == 0
+    assert server.rows_sent == [1]
+
+
 @pytest.mark.parametrize("flags", [[], ["--dry-run"]])
 def test_a_sweep_with_a_log_that_cant_be_read_is_not_called_complete(flags):
     data = write_rows("rows.jsonl", rows_in_bins([1]))

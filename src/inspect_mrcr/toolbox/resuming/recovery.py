@@ -12,7 +12,7 @@ from inspect_ai.log import RecoveryNotAvailable, read_eval_log, recover_eval_log
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import folder_of, replacing, replacing_anywhere
-from inspect_mrcr._util.log_archive import mend_archive
+from inspect_mrcr._util.log_archive import mend_archive, refuse_if_corrupt
 from inspect_mrcr.batches.record import FOLDER, read_records
 from inspect_mrcr.outcome_scorer import mrcr_outcome
 from inspect_mrcr.scorer import mrcr_scorer
@@ -138,6 +138,8 @@ def _ungraded(run: Run) -> list[str]:
 
 def _grade(location: str) -> None:
     notify(f"Grading the replies in {location}.")
+    if location.endswith(".eval"):
+        refuse_if_corrupt(location)
     log = read_eval_log(location)
     roles, log.eval.model_roles = log.eval.model_roles, None  # Inspect would start each role's model
     action: Any = "append" if any(sample.scores for sample in log.samples or []) else "overwrite"
