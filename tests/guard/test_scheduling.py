@@ -1,12 +1,16 @@
 """One row of a chat goes first, so that the others are read from the cache."""
 
 import json
+import random
 import threading
+import time
+from collections import Counter
+from itertools import groupby
 
 import pyarrow.parquet as pq
 import pytest
 from support.api_bodies import Failure, Reply
-from support.rows import chat_of, deepmind_row, rows_on_shared_chats, task_of, write_rows
+from support.rows import chat_of, deepmind_row, row_of, rows_on_shared_chats, task_of, write_rows
 from support.running import panel, run
 from support.servers import BAD_LUCK, TOO_LONG
 
@@ -57,6 +61,34 @@ def test_the_next_row_leads_when_the_first_fails(server, three_chats):
     misses = with_cache(server, lambda request: request is misses[0] and BAD_LUCK)
     assert panel(run(three_chats, **server.model()))["rows_scored"] == 11
     assert len(misses) == 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_no_chats_ahead_a_shared_chat_has_the_server_to_itself(server, seed):
+    rows = random.Random(seed).sample(rows_on_shared_chats(12, 4), 20)
+    events = []
+
+    def answer_slowly(request):
+        events.append(chat_of(request))
+        time.sleep(0.2)
+        events.append(chat_of(request))
+        return request.answer
+
+    server.script = answer_slowly
+    run(mrcr(data=write_rows("set.jsonl", rows), chats_ahead=0), **server.model())
+    questions = Counter(map(chat_of, server.requests))
+    turns = Counter(chat for chat, _ in groupby(events))
+    assert 1 in questions.values()
+    assert {turns[chat] for chat in questions if questions[chat] > 1} == {1}
+
+
+def test_with_no_chats_ahead_rows_that_share_no_chat_still_overlap(server):
+    rows = rows_on_shared_chats(4, 2)
+    together = threading.Barrier(3, timeout=60)
+    with_cache(server, lambda request: row_of(request) > 1 and together.wait())
+    log = run(mrcr(data=write_rows("set.jsonl", [rows[1], *rows[::2]]), chats_ahead=0), **server.model())
+    assert panel(log)["rows_scored"] == 5
+    assert not together.broken
 
 
 @pytest.mark.parametrize(("client", "back"), [("anthropic", 2), ("gpt-5.6", 3)])

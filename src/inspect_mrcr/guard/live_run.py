@@ -22,7 +22,7 @@ from inspect_mrcr.guard.installing import current_row
 from inspect_mrcr.guard.optional import start_epochs_together
 from inspect_mrcr.guard.servers import ONE_AT_A_TIME
 from inspect_mrcr.guard.solver import record_row, record_usage
-from inspect_mrcr.guard.turns import ChatQueue, wait_for_idle_moment, wait_for_server
+from inspect_mrcr.guard.turns import LONE_ROWS, ChatQueue, wait_for_idle_moment, wait_for_server
 from inspect_mrcr.guard.wrapper import Guard, Row
 from inspect_mrcr.log_schema import RECORD_KEY, RETRY_KEY, RunRecord
 from inspect_mrcr.metrics import rows_lost_so_far
@@ -119,8 +119,8 @@ class LiveRun:
         self._questions = self._sendings = Counter(self.entries[row].chat for row in rows)
         if self._keeps_epochs_together:
             self._sendings = Counter(self.entries[row].chat for row, _ in to_send)
-        has_one_chat_open = self.options.chats_ahead == 0 and len(self._questions) < len(rows)
-        self._chats = ChatQueue(most_open=1 if has_one_chat_open else self.connections)
+        self._has_one_chat_open = self.options.chats_ahead == 0 and len(self._questions) < len(rows)
+        self._chats = ChatQueue(most_open=1 if self._has_one_chat_open else self.connections)
 
     @property
     def stop_reason(self) -> str | None:
@@ -156,6 +156,8 @@ class LiveRun:
         if self._sendings[entry.chat] > 1 and not self.batches:
             await self._chats.wait(entry.chat, row_end)
             row.reuse = Reuse(entry, has_other_questions=self._questions[entry.chat] > 1)
+        elif self._has_one_chat_open and not self.batches:  # it would push the open chat out of a small cache
+            await self._chats.wait(LONE_ROWS, row_end)
         if self._goes_singly:
             await wait_for_server(self.guard.model, row_end)
         if entry.prompt_tokens > LONG_ROW_TOKENS:

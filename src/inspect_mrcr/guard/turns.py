@@ -16,6 +16,8 @@ from inspect_mrcr.providers.addresses import server_name
 TICK_SECONDS, IDLE_TICKS = 0.005, 2
 # A loop that is never idle, as on an overloaded machine, must not hold a row back for ever.
 MOST_TICKS = 40
+# Rows that share no chat take their turn together, as if on one chat that is cached already.
+LONE_ROWS = "lone rows"
 
 Shared = TypeVar("Shared")
 _shared: RunVar[dict[str, Any]] = RunVar("mrcr_shared")  # one for each event loop
@@ -73,7 +75,7 @@ class ChatQueue:
     """Lets one row of each chat go first, and the others once the server has that chat in its cache."""
 
     def __init__(self, most_open: int) -> None:
-        self.cached: set[str] = set()
+        self.cached = {LONE_ROWS}
         self._leaders: dict[str, anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(1))
         self._rows: Counter[str] = Counter()
         """Those of each chat that are waiting or running."""
