@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from itertools import groupby
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from support.api_bodies import Reply
@@ -246,6 +247,18 @@ def test_nothing_is_bought_while_a_damaged_log_may_hold_rows(sides):
     Path("new/2026-01-01T00-00-00_mrcr_cut.eval").write_bytes(b"PK")
     with pytest.raises(MrcrError, match="Nothing was sent"):
         compare_runs("old", "new", **PLENTY)
+    assert [len(server.requests) for server in sides] == [1, 1]
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+def test_a_top_up_that_cant_copy_a_log_leaves_both_folders_as_they_were(sides, side):
+    [log] = Path(side).glob("*.eval")
+    [sample] = [member for member in ZipFile(log).infolist() if member.filename.startswith("samples/")]
+    log.write_bytes(log.read_bytes().replace(sample.CRC.to_bytes(4, "little"), bytes(4)))
+    before = {path: path.read_bytes() for path in Path().glob("*/[!.]*")}
+    with pytest.raises(MrcrError, match="Restore that log"):
+        compare_runs("old", "new", **PLENTY)
+    assert {path: path.is_file() and path.read_bytes() for path in Path().glob("*/[!.]*")} == before
     assert [len(server.requests) for server in sides] == [1, 1]
 
 

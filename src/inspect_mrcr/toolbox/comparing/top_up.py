@@ -16,6 +16,7 @@ from inspect_mrcr.toolbox.comparing.budget import Budget, spent_by_side, spent_l
 from inspect_mrcr.toolbox.comparing.pair import Pair
 from inspect_mrcr.toolbox.comparing.sides import SIDES
 from inspect_mrcr.toolbox.comparing.steps import Feed, Order, Step, Steps
+from inspect_mrcr.toolbox.ledger.records import Log
 from inspect_mrcr.toolbox.ledger.serving import share_a_server
 from inspect_mrcr.toolbox.resuming.one_log import discard, keep, tidied
 from inspect_mrcr.toolbox.resuming.retry import refusal_of, run_retries
@@ -51,16 +52,15 @@ class TopUpLoop:
         for feed in feeds:
             self._say_once(feed.pair, f"Topping up the {feed.side}.", *(f"  {fact}" for fact in feed.retry.facts))
             feed.retry.steering.on_warning = partial(self._warn, feed.pair, feed.side)
-        with redirect_stdout(sys.stderr):
-            logs = run_retries([feed.retry for feed in feeds], display="none", log_buffer=ROWS_IN_MEMORY)
-        for feed, log in zip(feeds, logs, strict=True):
-            try:
+        try:
+            with redirect_stdout(sys.stderr):
+                logs = run_retries([feed.retry for feed in feeds], display="none", log_buffer=ROWS_IN_MEMORY)
+            for feed, log in zip(feeds, logs, strict=True):
                 if log:
-                    (keep if feed.released else discard)(feed.retry, log)
-            except MrcrError as error:  # the verdict stands without it
-                notify(error.message)
-        for feed in {feed.retry.part.run: feed for feed in feeds}.values():
-            feed.pair.runs[feed.side] = tidied(feed.retry.part.run)
+                    _put_in_place(feed, log)
+        finally:
+            for feed in {feed.retry.part.run: feed for feed in feeds}.values():
+                feed.pair.runs[feed.side] = tidied(feed.retry.part.run)
         if any(log is None or log.was_stopped for log in logs):
             raise KeyboardInterrupt
         if steps.error:
@@ -152,3 +152,13 @@ class TopUpLoop:
         spent = spent_by_side([pair.both for pair in self._pairs], self._prices)
         standing = f"{look.needles} needles, {look.rows:,} rows: {change}, {look.verdict}."
         notify(standing, *(f"  {line}" for line in spent_lines(spent)))
+
+
+def _put_in_place(feed: Feed, log: Log) -> None:
+    try:
+        if feed.released:
+            keep(feed.retry, log)
+        else:
+            discard(feed.retry, log)
+    except MrcrError as error:  # the verdict stands without it
+        notify(error.message)
