@@ -147,21 +147,26 @@ class LiveRun:
         return True
 
     async def _wait_for_turn(self, row: Row, entry: Entry, key: Key, row_end: ExitStack) -> None:
-        has_known_weights = self.guard.lookup.server.loaded and any(each.loaded_model for each in self.guard.expected)
+        # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
         if self.batches:
             await self.batches.wait_for_turn(row, entry, key, row_end)
-        elif self.guard.expected and not has_known_weights:  # so only a reply can show a change of model
-            await self._let_first_row_go_alone(row_end)
-        # A batch's requests run in any order, so each might pay to write a cache that none of them reads.
-        if self._sendings[entry.chat] > 1 and not self.batches:
-            await self._chats.wait(entry.chat, row_end)
-            row.reuse = Reuse(entry, has_other_questions=self._questions[entry.chat] > 1)
-        elif self._has_one_chat_open and not self.batches:  # it would push the open chat out of a small cache
-            await self._chats.wait(LONE_ROWS, row_end)
+        else:
+            expected = self.guard.expected
+            has_known_weights = self.guard.lookup.server.loaded and any(each.loaded_model for each in expected)
+            if expected and not has_known_weights:  # so only a reply can show a change of model
+                await self._let_first_row_go_alone(row_end)
+            await self._wait_for_chat(row, entry, row_end)
         if self._goes_singly:
             await wait_for_server(self.guard.model, row_end)
         if entry.prompt_tokens > LONG_ROW_TOKENS:
             await wait_for_idle_moment()
+
+    async def _wait_for_chat(self, row: Row, entry: Entry, row_end: ExitStack) -> None:
+        if self._sendings[entry.chat] > 1:
+            await self._chats.wait(entry.chat, row_end)
+            row.reuse = Reuse(entry, has_other_questions=self._questions[entry.chat] > 1)
+        elif self._has_one_chat_open:  # a lone row would push that chat out of a small cache
+            await self._chats.wait(LONE_ROWS, row_end)
 
     async def _let_first_row_go_alone(self, row_end: ExitStack) -> None:
         if self._first_row_ended is None:
