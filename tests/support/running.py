@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
+from zipfile import ZipFile
 
 import pytest
 from click.testing import CliRunner
@@ -138,6 +139,15 @@ def resume_without_joining(logs, **options):
     with patch("inspect_mrcr.toolbox.resuming.resume.keep", lambda retry, retried: None):
         resume_runs(logs, **options)
     return max(Path(logs).glob("mrcr-retry-*/*_*.eval"), key=os.path.getmtime)
+
+
+def spoil_a_checksum(log):
+    """Returns the name of the sample, the first by name, that now fails its checksum."""
+    with ZipFile(log) as archive:
+        name = min(name for name in archive.namelist() if name.startswith("samples/"))
+        checksum = archive.getinfo(name).CRC.to_bytes(4, "little")
+    log.write_bytes(log.read_bytes().replace(checksum, bytes(4)))
+    return name
 
 
 def own_task(dataset, **changes):

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from itertools import groupby
 from pathlib import Path
-from zipfile import ZipFile
 
 import pytest
 from support.api_bodies import Reply
@@ -22,7 +21,7 @@ from support.rows import (
     rows_on_shared_chats,
     write_rows,
 )
-from support.running import PLENTY, mrcr_command, run, save_table
+from support.running import PLENTY, mrcr_command, run, save_table, spoil_a_checksum
 from support.scripted_runs import make_run
 from support.servers import BAD_LUCK, HANG, TOO_LONG, ModelServer
 
@@ -253,8 +252,7 @@ def test_nothing_is_bought_while_a_damaged_log_may_hold_rows(sides):
 @pytest.mark.parametrize("side", ["old", "new"])
 def test_a_top_up_that_cant_copy_a_log_leaves_both_folders_as_they_were(sides, side):
     [log] = Path(side).glob("*.eval")
-    [sample] = [member for member in ZipFile(log).infolist() if member.filename.startswith("samples/")]
-    log.write_bytes(log.read_bytes().replace(sample.CRC.to_bytes(4, "little"), bytes(4)))
+    spoil_a_checksum(log)
     before = {path: path.read_bytes() for path in Path().glob("*/[!.]*")}
     with pytest.raises(MrcrError, match="Restore that log"):
         compare_runs("old", "new", **PLENTY)

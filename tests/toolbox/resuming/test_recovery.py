@@ -11,7 +11,15 @@ import pytest
 from inspect_ai.log import list_eval_logs
 from support.processes import Command
 from support.rows import rows_in_bins, write_rows
-from support.running import ROOT, mrcr_command, resume_without_joining, run, run_with_row_1_failing, standing
+from support.running import (
+    ROOT,
+    mrcr_command,
+    resume_without_joining,
+    run,
+    run_with_row_1_failing,
+    spoil_a_checksum,
+    standing,
+)
 from support.servers import BAD_LUCK, HANG
 
 from inspect_mrcr import MrcrError, mrcr, resume_runs
@@ -128,10 +136,11 @@ def test_a_reply_that_fails_its_checksum_is_neither_graded_nor_copied(server, is
     server.fail_rows(1)
     task = mrcr(data=write_rows("rows.jsonl", rows_in_bins([2])))
     log = Path(run(task, **server.model(), score=is_graded).location)
-    whole, sample = log.read_bytes(), ZipFile(log).getinfo("samples/2needle_4k-8k_000_epoch_1.json")
-    log.write_bytes(corrupt := whole.replace(sample.CRC.to_bytes(4, "little"), bytes(4)))
+    whole = log.read_bytes()
+    sample = spoil_a_checksum(log)
+    corrupt = log.read_bytes()
     server.fail_rows()
-    with pytest.raises(MrcrError, match=f"{sample.filename} can't be read in .*{log.name}.* Restore that log"):
+    with pytest.raises(MrcrError, match=f"{sample} can't be read in .*{log.name}.* Restore that log"):
         resume_runs("logs")
     assert (server.requests, log.read_bytes()) == ([], corrupt)
     log.write_bytes(whole)
