@@ -16,7 +16,7 @@ from inspect_mrcr import MrcrError, mrcr, mrcr_samples, report_rows, resume_runs
 
 TASKS = """
 from inspect_ai import Epochs, Task, task, task_with
-from inspect_ai.scorer import Score, at_least, mean, scorer
+from inspect_ai.scorer import Score, at_least, mean, metric, score_reducer, scorer
 from inspect_ai.solver import generate, system_message
 from inspect_mrcr import guarded_generate, mrcr, mrcr_samples, mrcr_scorer
 
@@ -39,6 +39,26 @@ def written(words="Be exact."):
 @task
 def nearly_twice():
     return task_with(mrcr(data="rows.jsonl"), epochs=Epochs(2, at_least(2, 0.5)))
+
+@task
+def replaced():
+    return task_with(mrcr(data="rows.jsonl"), scorer=length())
+
+@metric
+def count():
+    return lambda scores: len(scores)
+
+@score_reducer
+def first():
+    return lambda scores: scores[0]
+
+@task
+def counted():
+    return task_with(mrcr(data="rows.jsonl"), metrics=[count()])
+
+@task
+def reduced():
+    return task_with(mrcr(data="rows.jsonl"), epochs=Epochs(1, first()))
 """
 
 
@@ -85,6 +105,54 @@ def test_replies_that_only_the_users_scorer_has_graded_are_named_as_such_and_gra
     assert standing() == [[3, 1, False, False]]
     resume_runs("logs", epochs=2)
     assert {tuple(sample.scores) for sample in only_log().samples} == {("includes", "mrcr_scorer", "mrcr_outcome")}
+
+
+@pytest.mark.parametrize("answered", [0, 1])
+def test_new_rows_get_our_grade_after_a_kill_of_a_run_that_had_only_the_users_scorer(server, answered):
+    Path("tasks.py").write_text(TASKS, "utf-8")
+    server.script = lambda request: HANG if len(server.requests) > answered else request.answer
+    process = Command("inspect", "eval", "tasks.py@replaced", *server.flags(), "--max-samples", 1)
+    process.wait_until(lambda: len(server.requests) > answered)
+    process.stop()
+    server.fail_rows()
+    assert shell("mrcr", "resume", "logs")[0] == 0
+    assert len(server.requests) == 3 - answered
+    assert [list(sample.scores) for sample in only_log().samples] == [["length", "mrcr_scorer", "mrcr_outcome"]] * 3
+    assert panel(only_log())["overall"] == 1
+
+
+def test_a_run_that_ended_at_its_first_error_keeps_the_users_scorer(server):
+    server.fail_rows(1)
+    task = task_with(mrcr(data="rows.jsonl"), scorer=includes(), continue_on_fail=False)
+    assert run(task, **server.model(), max_samples=1).results is None
+    server.fail_rows()
+    resume_runs("logs")
+    assert [list(sample.scores) for sample in only_log().samples] == [["includes", "mrcr_scorer", "mrcr_outcome"]] * 3
+
+
+def test_a_run_that_was_never_scored_keeps_the_users_scorer(server):
+    Path("tasks.py").write_text(TASKS, "utf-8")
+    server.fail_rows(1)
+    shell("inspect", "eval", "tasks.py@changed", "--no-score", *server.flags())
+    server.fail_rows()
+    stopped = mrcr_command("resume", "logs")
+    assert (stopped.exit_code, server.requests) == (2, [])
+    assert "your own: length. Apply each with `inspect score LOG --overwrite --scorer NAME`" in stopped.stderr
+    assert shell("inspect", "score", *Path("logs").glob("*.eval"), "--overwrite", "--scorer", "length")[0] == 0
+    assert shell("mrcr", "resume", "logs")[0] == 0
+    assert server.rows_sent == [1]
+    assert [list(sample.scores) for sample in only_log().samples] == [["length", "mrcr_scorer", "mrcr_outcome"]] * 3
+
+
+@pytest.mark.parametrize("name", ["counted", "reduced"])
+def test_replies_are_graded_from_the_program_that_defines_the_tasks_metric_or_reducer(name):
+    Path("tasks.py").write_text(TASKS, "utf-8")
+    shell("inspect", "eval", f"tasks.py@{name}", "--no-score", "--model", "mrcr/oracle")
+    stopped = mrcr_command("resume", "logs")
+    assert stopped.exit_code == 2
+    assert "resume_runs from the program that defines it" in stopped.stderr
+    python(f"{TASKS}\nimport inspect_mrcr\ninspect_mrcr.resume_runs('logs')")
+    assert standing() == [[3, 1, False, False]]
 
 
 @pytest.mark.parametrize(("name", "flags"), [("changed", []), ("written", ["--trust"])])

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from inspect_ai import score
-from inspect_ai.log import RecoveryNotAvailable, read_eval_log, recover_eval_log, write_eval_log
+from inspect_ai.log import EvalResults, RecoveryNotAvailable, read_eval_log, recover_eval_log, write_eval_log
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import folder_of, replacing, replacing_anywhere
 from inspect_mrcr._util.log_archive import mend_archive, refuse_if_corrupt
 from inspect_mrcr.batches.record import FOLDER, read_records
+from inspect_mrcr.log_schema import OUTCOME_SCORER, SCORER
 from inspect_mrcr.outcome_scorer import mrcr_outcome
 from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.logs import read_logs
@@ -23,7 +24,9 @@ from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
 from inspect_mrcr.toolbox.ledger.retry_notes import notes_without_logs, retry_folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
+from inspect_mrcr.toolbox.ledger.samples import bare_name
 from inspect_mrcr.toolbox.resuming.parts import parts_of, spare_logs
+from inspect_mrcr.toolbox.resuming.task import FROM_ITS_PROGRAM
 from inspect_mrcr.trust.own_runs import is_running
 
 
@@ -141,9 +144,17 @@ def _grade(location: str) -> None:
     if location.endswith(".eval"):
         refuse_if_corrupt(location)
     log = read_eval_log(location)
-    roles, log.eval.model_roles = log.eval.model_roles, None  # Inspect would start each role's model
     action: Any = "append" if any(sample.scores for sample in log.samples or []) else "overwrite"
-    graded = score(log, [mrcr_scorer(), mrcr_outcome()], action=action, model="mrcr/oracle", copy=False)
+    others = [each.name for each in log.eval.scorers or [] if bare_name(each.name) not in (SCORER, OUTCOME_SCORER)]
+    if others and action == "overwrite":
+        cure = "Apply each with `inspect score LOG --overwrite --scorer NAME`, and run this again."
+        raise MrcrError(f"That log was never scored, and has scorers of your own: {', '.join(others)}. {cure}")
+    log.results = log.results or EvalResults()  # or Inspect would take the other scorers out of the header
+    roles, log.eval.model_roles = log.eval.model_roles, None  # Inspect would start each role's model
+    try:
+        graded = score(log, [mrcr_scorer(), mrcr_outcome()], action=action, model="mrcr/oracle", copy=False)
+    except LookupError as error:
+        raise MrcrError(f"That log's metric or reducer can't be rebuilt ({error}). {FROM_ITS_PROGRAM}") from error
     graded.eval.model_roles = roles
     with replacing_anywhere(location) as scratch:
         write_eval_log(graded, scratch, format="json" if location.endswith(".json") else "eval")

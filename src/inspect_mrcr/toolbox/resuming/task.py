@@ -17,6 +17,8 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.redaction import REDACTED, is_secret
 from inspect_mrcr.data.run_record import record_in_samples
 from inspect_mrcr.log_schema import OUTCOME_SCORER, SCORER, TASK_VERSION
+from inspect_mrcr.outcome_scorer import mrcr_outcome
+from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.samples import bare_name
 from inspect_mrcr.toolbox.resuming.changes import Changes
 from inspect_mrcr.toolbox.resuming.parts import Part
@@ -24,6 +26,7 @@ from inspect_mrcr.trust.demands import found_in, has_default_solver, solver_file
 
 LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
 BY_ITS_PROGRAM = "Run the program that made it with `eval_set`"
+FROM_ITS_PROGRAM = "Call inspect_mrcr.resume_runs from the program that defines it."
 
 
 def as_logged(task: Task, part: Part, changes: Changes) -> Task:
@@ -120,6 +123,8 @@ def _scorers(spec: EvalSpec, task: Task) -> dict[str, Any]:
             unused.remove(found)
         whole_name = f"inspect_mrcr/{name}" if name in (SCORER, OUTCOME_SCORER) else logged.name
         scorers[logged.score_name or name] = found[1] if found else _created("scorer", whole_name, logged.options)
+    if not any(bare_name(logged.name) == SCORER for logged in spec.scorers or []):  # the user replaced ours
+        scorers |= {SCORER: mrcr_scorer(), OUTCOME_SCORER: mrcr_outcome()}
     return scorers
 
 
@@ -142,8 +147,7 @@ def _created(kind: Any, name: str, arguments: dict[str, Any] | None) -> Any:
             return registry_create(each, name, **arguments or {})
         except Exception as error:  # it is the user's code
             errors.append(error)
-    cure = "Call inspect_mrcr.resume_runs from the program that defines it."
-    raise MrcrError(f"The {kind} {name} can't be rebuilt ({errors[0]}). {cure}") from errors[0]
+    raise MrcrError(f"The {kind} {name} can't be rebuilt ({errors[0]}). {FROM_ITS_PROGRAM}") from errors[0]
 
 
 def _roles(part: Part) -> dict[str, Any]:
