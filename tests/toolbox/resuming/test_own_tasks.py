@@ -21,9 +21,9 @@ from inspect_ai.solver import generate, system_message
 from inspect_mrcr import guarded_generate, mrcr, mrcr_samples, mrcr_scorer
 
 @scorer(metrics=[mean()])
-def length():
+def length(unit=1):
     async def score(state, target):
-        return Score(value=len(state.output.completion))
+        return Score(value=len(state.output.completion) / unit)
     return score
 
 @task
@@ -72,6 +72,10 @@ def only_log():
     return read_eval_log(info)
 
 
+def edit_tasks(old, new):
+    Path("tasks.py").write_text(TASKS.replace(old, new), "utf-8")
+
+
 def test_every_row_gets_a_scorer_that_the_user_added(server):
     server.fail_rows(1)
     task = mrcr(data="rows.jsonl")
@@ -82,6 +86,16 @@ def test_every_row_gets_a_scorer_that_the_user_added(server):
     assert [list(sample.scores) for sample in log.samples] == [["mrcr_scorer", "mrcr_outcome", "includes", "match"]] * 3
     assert {each.scored_samples for each in log.results.scores} == {3}
     assert log.eval.scorers[-1].options == {"location": "begin"}
+
+
+def test_two_scorers_of_one_name_each_keep_their_arguments(server):
+    server.fail_rows(1)
+    task = mrcr(data="rows.jsonl")
+    run(task_with(task, scorer=[*task.scorer, match(location="begin"), match(location="end")]), **server.model())
+    server.script = lambda request: f"{request.answer} And more."
+    resume_runs("logs")
+    [scores] = [sample.scores for sample in only_log().samples if sample.metadata["index"] == 1]
+    assert (scores["match"].value, scores["match1"].value) == ("C", "I")
 
 
 def test_nothing_is_sent_without_a_scorer_that_only_the_users_program_has(server):
@@ -191,7 +205,7 @@ def test_a_tasks_own_reducer_keeps_its_threshold_unless_a_flag_replaced_it(serve
 
 @pytest.mark.parametrize("solver", ["generate", "guarded_generate"])
 def test_a_task_that_the_user_wrote_stops_when_another_model_answers(server, solver):
-    Path("tasks.py").write_text(TASKS.replace(", generate()]", f", {solver}()]"), "utf-8")
+    edit_tasks(", generate()]", f", {solver}()]")
     server.fail_rows(1, 2)
     shell("inspect", "eval", "tasks.py@written", *server.flags())
     server.fail_rows()
@@ -208,7 +222,9 @@ def test_a_task_that_the_user_wrote_stops_when_another_model_answers(server, sol
     ("change", "cause"),
     [
         (lambda: write_rows("rows.jsonl", rows_in_bins([4])), "other data"),
-        (lambda: Path("tasks.py").write_text(TASKS.replace("system_message(words), ", ""), "utf-8"), "its steps were"),
+        (lambda: edit_tasks("system_message(words), ", ""), "it had system_message"),
+        (lambda: edit_tasks("system_message(words)", "system_message('Guess.')"), "Guess."),
+        (lambda: edit_tasks("length()]", "length(unit=1000)]"), "1000"),
     ],
 )
 def test_a_task_that_has_changed_since_is_sent_nothing(server, change, cause):

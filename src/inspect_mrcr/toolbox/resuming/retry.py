@@ -36,7 +36,7 @@ from inspect_mrcr.toolbox.resuming.one_log import NOTHING_LOST
 from inspect_mrcr.toolbox.resuming.parts import Part, spare_logs
 from inspect_mrcr.toolbox.resuming.plan import Retry
 from inspect_mrcr.toolbox.resuming.same_model import stop_at_another_model
-from inspect_mrcr.toolbox.resuming.task import BY_ITS_PROGRAM, cant_resume, starting_header
+from inspect_mrcr.toolbox.resuming.task import refuse_if_changed, starting_header
 from inspect_mrcr.trust.own_runs import marked_as_running
 
 # A retry's logs are told apart by the ids in their names.
@@ -62,6 +62,7 @@ def run_retries(
             header = starting_header(task, **arguments)
             if header.eval.task_id not in header.location:  # in VS Code, `.env` overrides the environment
                 raise MrcrError(f"Add {{id}} to {_FILE_PATTERN} in your .env file, and run this again.")
+            refuse_if_changed(retry.part, header)
             header.status, header.eval.task_id = "error", retry.part.base.task_id
             header.eval.eval_set_id = name  # by which a retry's log is known, even if it is moved
             task.metadata = (task.metadata or {}) | resume_record(retry, header, disowned=[])
@@ -133,11 +134,7 @@ def _prices(retry: Retry) -> Iterator[tuple[str, ModelCost]]:
 
 
 def _write_seed(retry: Retry, header: EvalLog, location: str) -> None:
-    part = retry.part
-    steps = [[step.solver.rpartition("/")[2] for step in each.plan.steps] for each in (part.first_header, header)]
-    if steps[0] != steps[1]:
-        raise cant_resume(part, f"its steps were {steps[0]}, and would now be {steps[1]}", BY_ITS_PROGRAM)
-    header.stats = _stats_so_far(part)
+    header.stats = _stats_so_far(retry.part)
     with writing_errors(location, NOTHING_LOST), tempfile.TemporaryDirectory() as folder:
         samples = list(_kept_samples(retry, header, folder))
         with replacing_anywhere(location) as scratch:

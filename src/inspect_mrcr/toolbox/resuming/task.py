@@ -1,8 +1,11 @@
 """A run's task, with the solver, scorers and limits that its log names."""
 
+import json
 import sys
 import tempfile
+from collections import Counter
 from contextlib import chdir
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,7 @@ from inspect_ai.solver import SolverSpec
 from inspect_ai.util import TokenLimit, registry_create, registry_info
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.redaction import REDACTED, is_secret
+from inspect_mrcr._util.redaction import REDACTED, clean_settings, is_secret
 from inspect_mrcr.data.run_record import record_in_samples
 from inspect_mrcr.log_schema import OUTCOME_SCORER, SCORER, TASK_VERSION
 from inspect_mrcr.outcome_scorer import mrcr_outcome
@@ -25,7 +28,6 @@ from inspect_mrcr.toolbox.resuming.parts import Part
 from inspect_mrcr.trust.demands import found_in, has_default_solver, solver_file, solvers_of
 
 LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
-BY_ITS_PROGRAM = "Run the program that made it with `eval_set`"
 FROM_ITS_PROGRAM = "Call inspect_mrcr.resume_runs from the program that defines it."
 
 
@@ -33,9 +35,9 @@ def as_logged(task: Task, part: Part, changes: Changes) -> Task:
     """The task on the part's rows, with all that the run's command or program added to it."""
     header, spec, rows = part.first_header, part.first_header.eval, part.rows
     if (spec.sandbox and not task.sandbox) or (spec.config.approval and not task.approval):
-        raise cant_resume(part, "it was given a sandbox or an approval policy")
+        raise _cant_resume(part, "it was given a sandbox or an approval policy")
     if str(spec.task_version) != str(task.version) or part.base.record.task_version not in (None, TASK_VERSION):
-        raise cant_resume(part, "its task has another version now")
+        raise _cant_resume(part, "its task has another version now")
     if file := solver_file(spec):
         path = _file(part, file)
         in_file = SolverSpec(str(spec.solver).replace(file, str(path), 1), {}, spec.solver_args_passed or {})
@@ -69,7 +71,8 @@ def limits_of(part: Part, changes: Changes) -> dict[str, Any]:
 def users_task(part: Part) -> Task:
     spec, folder = part.first_header.eval, Path.cwd()
     if not spec.task_registry_name:
-        raise cant_resume(part, "its Task was not made by a function with @task", BY_ITS_PROGRAM)
+        cure = "Run the program that made it with `eval_set`"
+        raise _cant_resume(part, "its Task was not made by a function with @task", cure)
     if spec.task_file:
         path = _file(part, spec.task_file)
         _import(path, f"{path}@{spec.task_registry_name}", task_args=spec.task_args_passed)
@@ -78,7 +81,7 @@ def users_task(part: Part) -> Task:
         task: Task = _created("task", spec.task_registry_name, spec.task_args_passed)
     data = {str(sample.id): (sample.metadata or {}).get("data") for sample in task.dataset}
     if any(data.get(row) != part.base.record.sha256[:12] for row in part.rows):
-        raise cant_resume(part, "its task now has other data", "Give it the earlier data again")
+        raise _cant_resume(part, "its task now has other data", "Give it the earlier data again")
     if part.base.is_of_users_task:  # its samples carry the record, which has this package's version
         for sample in task.dataset:
             sample.metadata = (sample.metadata or {}) | record_in_samples(part.base.record)
@@ -112,18 +115,37 @@ def starting_header(task: Task | str, **arguments: Any) -> EvalLog:
     return headers[0]
 
 
+def refuse_if_changed(part: Part, header: EvalLog) -> None:
+    """`header` is the one that its retry would have. The task's file may have been edited since the run."""
+    for old, new in zip_longest(_calls_in(part.first_header), _calls_in(header), fillvalue="nothing"):
+        if old != new:
+            cure = "Undo any edit to it, or else run the program that made it with `eval_set`"
+            raise _cant_resume(part, f"it had {old}, and would now have {new}", cure)
+
+
+def _calls_in(header: EvalLog) -> list[str]:
+    """Its steps and scorers, but for those of ours that a retry changes or adds."""
+    calls = [(bare_name(step.solver), step.params_passed) for step in header.plan.steps]
+    calls += [(bare_name(scorer.name), scorer.options or {}) for scorer in header.eval.scorers or []]
+    ours = ("load_conversation", SCORER, OUTCOME_SCORER)
+    return [f"{name} {json.dumps(clean_settings(given), sort_keys=True)}" for name, given in calls if name not in ours]
+
+
 def _scorers(spec: EvalSpec, task: Task) -> dict[str, Any]:
     """Under the names that the run's other rows have. The task's own are taken before any is made from the log."""
     own = task.scorer.values() if isinstance(task.scorer, dict) else task.scorer or []
     unused = [(bare_name(registry_info(scorer).name), scorer) for scorer in own]
     scorers = {}
+    earlier: Counter[str] = Counter()
     for logged in spec.scorers or []:
         name = bare_name(logged.name)
         if found := next((each for each in unused if each[0] == name), None):
             unused.remove(found)
         whole_name = f"inspect_mrcr/{name}" if name in (SCORER, OUTCOME_SCORER) else logged.name
-        scorers[logged.score_name or name] = found[1] if found else _created("scorer", whole_name, logged.options)
-    if not any(bare_name(logged.name) == SCORER for logged in spec.scorers or []):  # the user replaced ours
+        score_name = logged.score_name or f"{name}{earlier[name] or ''}"  # Inspect numbers a name that repeats
+        scorers[score_name] = found[1] if found else _created("scorer", whole_name, logged.options)
+        earlier[name] += 1
+    if not earlier[SCORER]:  # the user replaced ours
         scorers |= {SCORER: mrcr_scorer(), OUTCOME_SCORER: mrcr_outcome()}
     return scorers
 
@@ -147,17 +169,18 @@ def _created(kind: Any, name: str, arguments: dict[str, Any] | None) -> Any:
             return registry_create(each, name, **arguments or {})
         except Exception as error:  # it is the user's code
             errors.append(error)
-    raise MrcrError(f"The {kind} {name} can't be rebuilt ({errors[0]}). {FROM_ITS_PROGRAM}") from errors[0]
+    cure = f"{FROM_ITS_PROGRAM} If you have, use `eval_set`."
+    raise MrcrError(f"The {kind} {name} can't be rebuilt ({errors[0]}). {cure}") from errors[0]
 
 
 def _roles(part: Part) -> dict[str, Any]:
     roles = {}
     for role, logged in (part.last_header.eval.model_roles or {}).items():
         if isinstance(logged, list) or REDACTED in str(logged) or any(is_secret(*each) for each in logged.args.items()):
-            raise cant_resume(part, f"its role {role} has several models, or a key")
+            raise _cant_resume(part, f"its role {role} has several models, or a key")
         roles[role] = get_model(logged.model, config=logged.config, base_url=logged.base_url, **logged.args)
     return roles
 
 
-def cant_resume(part: Part, cause: str, cure: str = "Finish it with `inspect eval-retry`") -> MrcrError:
+def _cant_resume(part: Part, cause: str, cure: str = "Finish it with `inspect eval-retry`") -> MrcrError:
     return MrcrError(f"{part.run.name} can't be resumed: {cause}. {cure}, and use --line for other runs.")
