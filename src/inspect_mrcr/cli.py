@@ -295,7 +295,7 @@ def report(logs: tuple[str, ...], **options: Any) -> None:
 @click.option("--budget-time", metavar="TIME", help="A budget in time, such as 45m or 2h.")
 @price_options
 @click.option("--figure", help="What to compare, such as 64k-128k. By default the AUC over the lengths that both ran.")
-@click.option("--metric", default="official", help=f"What to score by: {', '.join(METRICS)}.")
+@click.option("--metric", help=f"What to score by: {', '.join(METRICS)}. By default as in the report.")
 @click.option("--needles", help="Compare only these needle counts, such as 4,8.")
 @click.option("--force", is_flag=True, help="Go on if one model answered both sides, or a side's model has changed.")
 @click.option("--same-server", is_flag=True, help="Both sides ran at one address, and it still serves both.")

@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 import pytest
-from support.rows import file_of
-from support.running import mrcr_command, run
+from support.rows import file_of, make_row, prose, write_rows
+from support.running import PLENTY, mrcr_command, run, save_table
 from support.scripted_logs import write_log
 from support.scripted_runs import OVERFLOW
 
@@ -123,3 +123,39 @@ def test_the_printed_command_keeps_the_users_flags():
     gate({"4k-8k": [1, 0]}, {"4k-8k": [0, 1]})
     advice = compare_runs("old", "new", bin_margin=0.5, metric="exact", force=True).advice[-1]
     assert advice.command.startswith("mrcr compare old new --bin-margin 0.5 --metric exact --force --margin ")
+
+
+def with_needles_that_differ_in_a_word(**options):
+    rows = [make_row(n, [f"{prose(n, 60)} In {days} days." for days in range(4)], 1 + n % 4) for n in range(24)]
+    return mrcr(data=write_rows("rows.jsonl", rows), **options)
+
+
+@pytest.mark.parametrize("are_saved", [False, True])
+def test_a_random_needle_never_passes_however_alike_the_needles_are(are_saved):
+    run(with_needles_that_differ_in_a_word(), "mrcr/oracle", "old")
+    run(with_needles_that_differ_in_a_word(), "mrcr/random-needle", "new")
+    sides = [save_table(side, f"{side}.csv") if are_saved else side for side in ("old", "new")]
+    failed = mrcr_command("compare", *sides, *WIDE)
+    assert failed.exit_code == 1
+    assert "(right-needle share) went from 1.000" in failed.stdout
+    by_ratio = compare_runs(*sides, margin=0.25, metric="official")
+    assert (by_ratio.verdict, by_ratio.by_needles[0].obstacle) == ("undecided", "baseline_guesses")
+    assert by_ratio.by_needles[0].guessing > 0.95
+    assert compare_runs(sides[0], sides[0], margin=0.25).verdict == "pass"
+
+
+def test_a_top_up_judges_needles_that_are_alike_by_the_right_needle_share():
+    run(with_needles_that_differ_in_a_word(per_bin=1), "mrcr/oracle", "old")
+    run(with_needles_that_differ_in_a_word(per_bin=1), "mrcr/random-needle", "new")
+    comparison = compare_runs("old", "new", margin=0.25, **PLENTY)
+    assert (comparison.verdict, comparison.metric) == ("fail", "right-needle")
+
+
+@pytest.mark.parametrize(("per_bin", "options"), [(None, {}), (1, PLENTY)])
+def test_the_right_needle_without_its_prefix_still_fails(server, per_bin, options):
+    server.script = lambda request: request.answer.removeprefix(request.prefix)
+    run(with_needles_that_differ_in_a_word(per_bin=per_bin), "mrcr/oracle", "old")
+    run(with_needles_that_differ_in_a_word(per_bin=per_bin), **server.model(), log_dir="new")
+    comparison = compare_runs("old", "new", margin=0.25, **options)
+    assert (comparison.verdict, comparison.metric) == ("fail", "official")
+    assert compare_runs("old", "new", margin=0.25, metric="right-needle").verdict == "pass"

@@ -8,14 +8,13 @@ from enum import StrEnum
 from statistics import fmean
 
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr.log_schema import RIGHT_OR_WRONG
 from inspect_mrcr.rules.bins import Bin, bin_of_id
-from inspect_mrcr.rules.protocols import CHANCE
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, bin_aggregate, parse_aggregate, range_label
 from inspect_mrcr.toolbox.analysis.betting import Chat
 from inspect_mrcr.toolbox.analysis.gate import Gate, Observed, Verdict
 from inspect_mrcr.toolbox.analysis.run_scores import Differences, RunScores, check_has_score
 from inspect_mrcr.toolbox.analysis.statistics import Estimate, RowMean, Spread, spread_of
+from inspect_mrcr.toolbox.analysis.wrong_needles import guessing_score
 from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, LACKING, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
@@ -144,7 +143,7 @@ def compare_rows(baseline: Run, candidate: Run, gate: Gate, figure_name: str | N
     unanswered = unanswered_bins(baseline, candidate, figure_name)
     rows = [row for bin in bins for row in pairs.get(bin, [])]
     maybe_cut = {row.id for row in rows} & (baseline.rows_maybe_cut | candidate.rows_maybe_cut)
-    guessing = _guessing_score(baseline.settings.measurement.needles, metric)
+    guessing = guessing_score([baseline, candidate], metric)
     obstacle = None
     is_held_back = bool(lacking or unanswered or maybe_cut)
     if not (is_held_back or verdict is Verdict.FAIL):
@@ -308,11 +307,6 @@ def _rows_needed(gate: Gate, observed: Observed) -> dict[Bin, int]:
         if gate.verdict(larger) is not Verdict.UNDECIDED:
             return {bin: math.ceil(spread.rows) for bin, spread in larger.spreads.items()}
     return {}
-
-
-def _guessing_score(needles: int, metric: str) -> float:
-    """By a ratio, a wrong needle earns a little too."""
-    return 1 / needles if metric in RIGHT_OR_WRONG else CHANCE.get(needles, 1 / needles)
 
 
 def _low_baseline(score: Estimate, guessing: float, margin: float, would_pass: bool) -> Obstacle | None:

@@ -5,15 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import fmean
 
 from inspect_mrcr._util.files import joint_sha256
 from inspect_mrcr.providers.model_facts import advertised_window
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.rules.bins import Bin, bin_of_id
-from inspect_mrcr.rules.copies import NEAR_IDENTICAL
-from inspect_mrcr.rules.outcomes import Outcome
-from inspect_mrcr.rules.protocols import CUSTOM_DATASET
 from inspect_mrcr.toolbox.analysis.aggregates import (
     MEAN_ALL,
     Aggregate,
@@ -27,6 +23,7 @@ from inspect_mrcr.toolbox.analysis.ranks import Rank, ranks_of
 from inspect_mrcr.toolbox.analysis.run_scores import Differences, EffectiveContext, RunScores
 from inspect_mrcr.toolbox.analysis.series import Series, series_in
 from inspect_mrcr.toolbox.analysis.values import AggregateValue
+from inspect_mrcr.toolbox.analysis.wrong_needles import default_metric, has_near_identical_needles
 from inspect_mrcr.toolbox.ledger.names import runs_called
 from inspect_mrcr.toolbox.ledger.reading import Ledger
 from inspect_mrcr.toolbox.ledger.records import Measurement, Status
@@ -134,8 +131,7 @@ def build_tables(ledger: Ledger, options: ReportOptions) -> list[Table]:
 
 
 def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Table:
-    needles_are_alike = _has_near_identical_needles(runs)
-    metric = options.metric or ("right-needle" if needles_are_alike else "official")
+    metric = options.metric or default_metric(runs)
     scores = {run: RunScores.of(run, metric, options.as_zero) for run in runs}
     bins = sorted({bin for each in scores.values() for bin in each.by_bin})
     scores_for = dict.fromkeys(report_aggregates(bins), scores)
@@ -170,7 +166,7 @@ def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Tab
         length_aggregates=length_aggregates,
         headline=headline,
         baseline=next((line for line in lines if line.run is baseline), None),
-        has_near_identical_needles=needles_are_alike,
+        has_near_identical_needles=has_near_identical_needles(runs),
     )
 
 
@@ -211,17 +207,6 @@ def _line(
         window=options.windows.get(model) or options.windows.get("") or run.window or advertised_window(model),
         bill=Bill(run, options.prices),
     )
-
-
-def _has_near_identical_needles(runs: list[Run]) -> bool:
-    """A log may record this. Otherwise the scores of wrong needles show it."""
-    if runs[0].settings.measurement.dataset != CUSTOM_DATASET:
-        return False
-    if any(log.record.near_identical_needles for run in runs for log in run.logs):
-        return True
-    results = [result for run in runs for result in run.results.values()]
-    wrong = [result.scores.get("official", 0) for result in results if result.diagnosis is Outcome.WRONG_NEEDLE]
-    return bool(wrong) and fmean(wrong) > NEAR_IDENTICAL
 
 
 def _choose_headline(

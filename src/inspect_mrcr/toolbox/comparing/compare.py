@@ -14,6 +14,7 @@ from inspect_mrcr.providers.price_book import Prices, read_prices
 from inspect_mrcr.toolbox.analysis.comparison import NeedleComparison, compare_rows, one_look_gate, sequential_gate
 from inspect_mrcr.toolbox.analysis.gate import Gate, Verdict
 from inspect_mrcr.toolbox.analysis.losses import mixture_of
+from inspect_mrcr.toolbox.analysis.wrong_needles import default_metric
 from inspect_mrcr.toolbox.comparing.addresses import AddressOptions, is_address, started
 from inspect_mrcr.toolbox.comparing.advice import Advice, advise, compare_command
 from inspect_mrcr.toolbox.comparing.budget import budget_of, spent_by_side
@@ -62,7 +63,7 @@ def compare_runs(
     margin: float = MARGIN,
     bin_margin: float = BIN_MARGIN,
     figure: str | None = None,
-    metric: str = "official",
+    metric: str | None = None,
     needles: Typed = None,
     top_up: bool = False,
     budget: float | None = None,
@@ -83,13 +84,13 @@ def compare_runs(
     The arguments are those that `mrcr compare --help` explains, and `prices` is as for `plan_sweep`. It raises an
     `MrcrError` if a side can't be read, or the two can't be compared.
     """
-    metric = parse_choice("metric", metric.replace("_", "-"), METRICS)
+    chosen_metric = metric and parse_choice("metric", metric.replace("_", "-"), METRICS)
     if not (0 <= margin < 1 and 0 <= bin_margin <= 1):
         raise MrcrError("A margin is not valid. Give a difference of scores from 0 to 1, such as 0.03.")
     gate = Gate(margin, bin_margin)
     price_book = read_prices(prices, model_cost_config)
     allowance = budget_of(top_up, budget, budget_tokens, budget_time, price_book)
-    flags = _flags_to_repeat(gate, figure, metric, needles, prices, model_cost_config)
+    flags = _flags_to_repeat(gate, figure, chosen_metric, needles, prices, model_cost_config)
     flags |= {"force": force, "trust": trust, "same_server": same_server}
     wanted = [parse_whole("needles", count, 1) for count in parse_list(needles or "")]
     for_addresses = AddressOptions([model] if isinstance(model, str) else model, data, bins, log_dir)
@@ -106,6 +107,7 @@ def compare_runs(
         old, new = read_side(baseline, "baseline", top_up), read_side(candidate, "candidate", top_up)
         counts, not_run = _needle_counts(old, new, set(wanted or old.runs))
         runs = [(old.runs[count], new.runs[count]) for count in counts]
+        metric = chosen_metric or default_metric([run for both in runs for run in both])
         if not force:
             refuse_one_model_for_both(runs)
         replaced = None if same_server else replaced_side(old, new)
@@ -124,6 +126,11 @@ def compare_runs(
         else:
             results = [_one_look(before, after, gate, figure, metric) for before, after in runs]
 
+    if not chosen_metric and metric != "official" and not _has_failed(results):
+        # The right-needle share doesn't show a lost prefix or a poor copy.
+        by_official_score = [_one_look(before, after, gate, figure, "official") for before, after in runs]
+        if _has_failed(by_official_score):
+            results, metric = by_official_score, "official"
     gaps = old.gaps + new.gaps
     verdict = _worst_verdict(results, is_whole=not (not_run or gaps))
     advice = []
@@ -153,6 +160,10 @@ def _check_address_flags(has_address: bool, top_up: bool, options: AddressOption
         raise MrcrError(f"--{given[0].replace('_', '-')} is for a side that is an address. Leave it out.")
 
 
+def _has_failed(results: list[NeedleComparison]) -> bool:
+    return any(result.verdict is Verdict.FAIL for result in results)
+
+
 def _worst_verdict(results: list[NeedleComparison], is_whole: bool) -> Verdict:
     verdicts = [result.verdict for result in results]
     if not is_whole:
@@ -161,7 +172,12 @@ def _worst_verdict(results: list[NeedleComparison], is_whole: bool) -> Verdict:
 
 
 def _flags_to_repeat(
-    gate: Gate, figure: str | None, metric: str, needles: Typed, prices: Prices | None, price_file: str | Path | None
+    gate: Gate,
+    figure: str | None,
+    metric: str | None,
+    needles: Typed,
+    prices: Prices | None,
+    price_file: str | Path | None,
 ) -> dict[str, object]:
     """For the commands in the advice. A default is left out."""
     flags: dict[str, object] = {"figure": figure, "needles": needles and as_typed(needles)}
@@ -169,8 +185,7 @@ def _flags_to_repeat(
         flags["margin"] = gate.margin
     if gate.bin_margin != BIN_MARGIN:
         flags["bin-margin"] = gate.bin_margin
-    if metric != "official":
-        flags["metric"] = metric
+    flags["metric"] = metric
     typed_prices = [f"{model}={as_typed(price)}".removeprefix("=") for model, price in (prices or {}).items()]
     return flags | {"price": typed_prices, "model_cost_config": price_file and without_home(str(price_file))}
 
