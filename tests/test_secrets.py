@@ -130,7 +130,18 @@ def test_a_checkpoint_is_still_found_priced_resumed_and_planned_by_its_whole_pat
     assert resume_runs("logs", line=model, prices={model: (1, 1)})[0].least_cost > 0
     assert report_table("logs", prices={model: (1, 1)}, windows={model: "32k"})["dollars"].iloc[-1] > 0
     command = plan_sweep(data="demo", pilot="logs").command
-    assert f"--model {model} --model-base-url {server.url}/token/v1" in command
+    assert f"--model {model} --model-base-url {server.url}/hidden-" in command
+
+
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_a_plan_hides_a_token_in_its_pilots_address(server, monkeypatch, is_typed):
+    address = f"{server.url}/planted/v1"
+    monkeypatch.setenv("LOCAL_BASE_URL", address)
+    run(mrcr(data=file_of(1)), "openai-api/local/m", model_base_url=address if is_typed else None)
+    planned = mrcr_command("plan", "--data", "demo", "--from", "logs")
+    assert "planted" not in planned.output
+    assert "Put that back in the command" in planned.stderr
+    assert address in plan_sweep(data="demo", pilot="logs", model_base_url=address).command
 
 
 def test_a_resume_does_not_print_what_is_typed_in_place_of_a_key_that_the_log_left_out(server):

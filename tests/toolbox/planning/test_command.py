@@ -98,3 +98,12 @@ def test_the_command_has_the_settings_that_the_pilot_was_measured_under():
     write_eval_log(log, log.location)
     command = plan_sweep(data="demo", pilot="logs").command
     assert """--reasoning-effort low -M 'dtype="int4"' -T merge_user_turns=true""" in command
+
+
+def test_the_command_has_the_pilots_folders_but_not_its_tokens():
+    log = read_eval_log(write_log({"4k-8k": [1]}))
+    log.eval.model_args = {"model_path": "/mnt/team/step-5", "endpoint_url": "https://host.invalid/planted/v1"}
+    write_eval_log(log, log.location)
+    command = plan_sweep(data="demo", pilot="logs").command
+    assert "/mnt/team/step-5" in command
+    assert "https://host.invalid/hidden-" in command

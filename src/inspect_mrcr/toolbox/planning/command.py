@@ -125,7 +125,8 @@ def _pilot_flags(run: Run) -> list[str]:
         if generation.get(name) not in (None, getattr(protocol, name, None)):
             flags += [f"--{name.replace('_', '-')}", str(generation[name])]
     for name, value in run.logged_settings.model_args.items():
-        flags += ["-M", f"{name}={json.dumps(value)}"]
+        is_path = Path(str(value)).is_absolute() or str(value).startswith("~")
+        flags += ["-M", f"{name}={json.dumps(value if is_path else run.settings.model_args[name])}"]
     if generation.get("merge_user_turns"):
         flags += ["-T", "merge_user_turns=true"]
     return flags

@@ -27,7 +27,6 @@ from inspect_mrcr.rules.protocols import DEEPMIND_TASK
 from inspect_mrcr.toolbox.ledger.names import by_whole_name, whole_name
 from inspect_mrcr.toolbox.ledger.places import Logs
 from inspect_mrcr.toolbox.ledger.reading import Ledger, read_ledger
-from inspect_mrcr.toolbox.ledger.serving import whole_address
 from inspect_mrcr.toolbox.planning.choosing import aggregate_within, choose_rows, narrowed
 from inspect_mrcr.toolbox.planning.command import report_command, sweep_command
 from inspect_mrcr.toolbox.planning.pilot import PilotedForecast, flip_rate, pilots_by_model
@@ -89,7 +88,7 @@ def plan_sweep(
 
     def forecast_for(model: str) -> PilotedForecast:
         own = pilots.get(model)
-        address = model_base_url or (whole_address(own.runs[-1]) if own else None)
+        address = model_base_url or (own.runs[-1].settings.address if own else None)
         tier = own.service_tier if own and takes_service_tier(model) else None
         price = price_book.price_of(model, address or address_variable(model), service_tier=tier)
         price = price or (own.billed_price if own else None)
