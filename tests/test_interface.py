@@ -75,7 +75,7 @@ ROW_COLUMNS = """
     output_tokens reasoning_tokens seconds dollars transcript gold rows_source format answered_by upstream_host
     loaded_model address started top_up_pool top_up_against rows_in_line date length log answer_tokens rows_in_range
     settings model_args stray_opening used_tools batched seconds_with_waits server window
-    bins per_bin seed max_row_tokens max_words sha256 commit package_version
+    bins per_bin seed max_row_tokens max_words sha256 commit package_version has_unknown_rows
 """
 
 

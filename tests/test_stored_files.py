@@ -11,7 +11,7 @@ import pytest
 from inspect_ai import score
 from inspect_ai.analysis import evals_df
 from inspect_ai.log import read_eval_log, recompute_metrics, write_eval_log
-from support.running import PLENTY, STORED, dollars, ids, names_in, outcomes, panel, run, scores, standing
+from support.running import PLENTY, STORED, dollars, ids, names_in, outcomes, panel, run, save_table, scores, standing
 from support.servers import BAD_LUCK
 
 from inspect_mrcr import (
@@ -103,8 +103,9 @@ def test_an_earlier_releases_top_up_log_alone_is_partial_too():
     stored = STORED / "top-up"
     Path("alone").mkdir()
     shutil.copy(next((stored / "candidate").glob("*_mrcr_*.eval")), "alone")
-    assert report_table("alone").query("figure == 'mean_all'")["partial"].item()
-    assert compare_runs(stored / "baseline", "alone").gaps
+    for alone in ("alone", save_table("alone"), save_table("baseline.csv", "again.json", format="json")):
+        assert report_table(alone).iloc[-1][["partial", "unfinished"]].all()
+        assert compare_runs(stored / "baseline", alone).gaps
     assert resume_runs("alone", force=True)[0].requests == 1
     assert compare_runs(stored / "baseline", "alone").gaps == []
 

@@ -52,7 +52,7 @@ class Usage:
     @property
     def is_counted(self) -> bool:
         """Whether the server said what it used."""
-        return bool(self.prompt or self.output or self.billed)
+        return bool(self.prompt or self.output or self.billed or self.logged_cost)
 
 
 def summed(attempts: Iterable[Usage]) -> list[Usage]:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from inspect_ai.log import read_eval_log_sample
+from inspect_ai.log import ProvenanceData, invalidate_samples, read_eval_log, read_eval_log_sample, write_eval_log
 from pandas.testing import assert_frame_equal
 from support.rows import make_row, rows_in_bins, task_of, write_rows
 from support.running import STORED, mrcr_command, names_in, run, save_table
 from support.scripted_logs import write_log
 from support.scripted_runs import OVERFLOW
 
-from inspect_mrcr import MrcrError, compare_runs, mrcr, plan_sweep, report_rows, report_table, write_report
+from inspect_mrcr import MrcrError, compare_runs, mrcr, plan_sweep, report_rows, report_table, resume_runs, write_report
 from inspect_mrcr.toolbox.report.columns import FOR_PROGRAMS
 
 SHORT, LONG = "4k-8k", "8k-16k"
@@ -145,3 +145,15 @@ def test_a_table_that_would_give_a_wrong_score_is_refused(edit, cause):
     edit(report_rows(write_log({"4k-8k": [1, 0]}))).to_csv("edited.csv", index=False)
     with pytest.raises(MrcrError, match=cause):
         report_table("edited.csv")
+
+
+@pytest.mark.parametrize("is_answered_again", [False, True])
+def test_a_table_costs_what_its_logs_do_with_the_replies_that_were_replaced(server, is_answered_again):
+    log = run(task_of(2), **server.model())
+    provenance = ProvenanceData(author="test")
+    write_eval_log(invalidate_samples(read_eval_log(log.location), "all", provenance))
+    server.fail_rows(*[] if is_answered_again else [1])
+    resume_runs("logs")
+    prices = {"": (1000, 1000)}
+    paid = report_table("logs", prices=prices)["dollars"].iloc[-1]
+    assert report_table(save_table("logs", prices=prices))["dollars"].iloc[-1] == pytest.approx(paid)

@@ -55,6 +55,7 @@ def read_side(given: Logs, role: str, to_top_up: bool) -> Side:
     tables, logs = tables_and_logs(given)
     if tables and not logs:
         runs = [run for path in tables for run in read_row_table(path)]
+        gaps = [run.gap for run in runs if run.gap]
     elif to_top_up:
         runs = _runs_to_top_up(given)
     else:

@@ -306,6 +306,8 @@ class SavedTable:
     """Whether it has a readable column `settings`."""
     rows_in_line: int = 0
     """How many rows it says that it has, over all the needle counts of that name."""
+    has_unknown_rows: bool = False
+    """It was saved without some of its run's logs."""
 
     def is_at(self, typed: str) -> bool:
         return typed == self.path.name or Path(typed) == self.path

@@ -207,6 +207,8 @@ class Run:
     @cached_property
     def has_unknown_rows(self) -> bool:
         """Some of its logs are absent, and none of the others lists the rows of the whole run."""
+        if self.saved and not self.logs:
+            return self.saved.has_unknown_rows
         if not self.absent_logs or any(log.run_asked for log in self.logs):
             return False
         return bool(self.top_up) or self.rows_short_of_selection > 0
@@ -227,6 +229,8 @@ class Run:
     @property
     def gap(self) -> str | None:
         """A sentence on what is missing, if some of its earlier logs were not found."""
+        if self.has_unknown_rows and not self.logs:
+            return f"{self.short_name} is only a part of a run. Save its table again, from all of its logs."
         if not (absent := set(self.absent_logs)):
             return None
         asked_since = {key for log in self.logs if absent & set(log.continues) for key in log.to_send}

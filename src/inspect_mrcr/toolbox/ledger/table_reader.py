@@ -82,6 +82,7 @@ class _SavedRow(RowFacts):
     reasoning_tokens: int = 0
     dollars: float | None = None
     rows_in_line: int = 0
+    has_unknown_rows: bool = False
     rows_in_range: int | None = None
     top_up_pool: int | None = None
     top_up_against: str | None = None
@@ -93,7 +94,7 @@ class _SavedRow(RowFacts):
 _VALIDATOR = TypeAdapter(_SavedRow)
 _REQUIRED = [name for name in _SavedRow.__annotations__ if not hasattr(_SavedRow, name)]
 # A verdict rests on these. Any other cell that a spreadsheet has spoilt is taken as empty.
-_ESSENTIAL = {*_REQUIRED, "started", "top_up_pool", "rows_in_line"}
+_ESSENTIAL = {*_REQUIRED, "started", "top_up_pool", "rows_in_line", "has_unknown_rows"}
 
 
 def read_row_table(path: Path) -> list[Run]:
@@ -140,7 +141,7 @@ def _empty_run(path: Path, measurement: Measurement, row: _SavedRow) -> Run:
     # If its settings had something to hide, its name may hold the same, whole or cut short.
     name = _cleaned_name(row.line) if cleaned == settings else " ".join(filter(None, [cleaned.model, cleaned.label]))
     run = Run(cleaned, results={}, in_source={}, name=name, short_name=name)
-    run.saved = SavedTable(path, name, has_settings=row.settings is not None, rows_in_line=row.rows_in_line)
+    run.saved = SavedTable(path, name, row.settings is not None, row.rows_in_line, row.has_unknown_rows)
     run.sha256, run.commit, run.versions = row.sha256, row.commit, row.package_version.split()
     return run
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +12,7 @@ from inspect_mrcr.log_schema import METRICS
 from inspect_mrcr.options.values import as_typed
 from inspect_mrcr.providers.price_book import PriceBook
 from inspect_mrcr.rules.answerers import Answerer
-from inspect_mrcr.rules.bins import Bin, bin_of_id
+from inspect_mrcr.rules.bins import Bin, Key, bin_of_id
 from inspect_mrcr.toolbox.ledger.records import Result, Texts, TopUp
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.spending import dollars_spent
@@ -30,9 +30,19 @@ def row_records(runs: list[Run], prices: PriceBook, replies: bool = False) -> It
     sizes = Counter((run.name, run.settings.measurement.dataset) for run in runs for _ in run.results)
     for run in runs:
         methods = {bin: _methods(run, bin) for bin in set(map(bin_of_id, run.rows))}
+        dollars, size = _dollars_by_key(run, prices), sizes[run.name, run.settings.measurement.dataset]
         for result in sorted(run.results.values(), key=lambda result: (result.bin, result.key)):
-            record = _record(run, result, prices, sizes[run.name, run.settings.measurement.dataset])
+            record = _record(run, result, dollars.get(result.key, math.nan), size)
             yield record | methods[result.bin] | (_texts(result) if replies else {})
+
+
+def _dollars_by_key(run: Run, prices: PriceBook) -> dict[Key, float]:
+    """With the replies that a resume replaced."""
+    dollars: dict[Key, float] = defaultdict(float)
+    for result in run.requests:
+        if result.counted_attempts:
+            dollars[result.key] += dollars_spent(result, run.settings, prices)
+    return dollars
 
 
 def _load_every_text(runs: list[Run]) -> None:
@@ -57,7 +67,7 @@ def _methods(run: Run, bin: Bin) -> dict[str, Any]:
     return cells | {"sha256": run.sha256, "commit": run.commit, "package_version": " ".join(run.versions) or None}
 
 
-def _record(run: Run, result: Result, prices: PriceBook, rows_in_line: int) -> dict[str, Any]:
+def _record(run: Run, result: Result, dollars: float, rows_in_line: int) -> dict[str, Any]:
     top_up = run.top_up or TopUp({}, None)
     in_source = run.in_source.get(result.bin, 0)
     return {
@@ -76,7 +86,7 @@ def _record(run: Run, result: Result, prices: PriceBook, rows_in_line: int) -> d
         "cached_tokens": sum(usage.cache_read for usage in result.usage),
         "output_tokens": sum(usage.output for usage in result.usage),
         "reasoning_tokens": sum(usage.reasoning for usage in result.usage),
-        "dollars": dollars_spent(result, run.settings, prices),
+        "dollars": dollars,
         "rows_source": in_source,
         "format": ROW_TABLE_FORMAT,
         **vars(result.answerer or Answerer()),
@@ -85,6 +95,7 @@ def _record(run: Run, result: Result, prices: PriceBook, rows_in_line: int) -> d
         "top_up_pool": top_up.pool.get(result.bin.label),
         "top_up_against": top_up.against,
         "rows_in_line": rows_in_line,
+        "has_unknown_rows": run.has_unknown_rows or None,  # a spreadsheet may translate `False`
         "date": run.date,
         "length": result.length or None,
         "log": clean_location(result.log) if result.log else None,
