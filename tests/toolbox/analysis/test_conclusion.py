@@ -6,7 +6,7 @@ import random
 import pytest
 from support.scripted_runs import BINS, OVERFLOW, findings, make_run, names
 
-from inspect_mrcr.toolbox.analysis.ranks import Contrast
+from inspect_mrcr.toolbox.analysis.values import Contrast
 
 DEAR_AND_CHEAP = {"lab/dear": (900, 0), "lab/cheap": (100, 0)}
 

@@ -90,3 +90,12 @@ def test_the_latest_run_of_each_series_is_ranked_among_the_others():
 def test_a_rise_and_a_fall_is_no_flat_line():
     runs = [checkpoint(f"step-{step}", score=score) for step, score in enumerate([0.2, 0.9, 0.2])]
     assert "It has fallen back since step-1, which scores 0.900." in text_of(*runs)
+
+
+def test_the_luckiest_checkpoint_of_a_flat_series_is_seldom_called_a_peak():
+    rng = random.Random(0)
+
+    def noisy(step):
+        return make_run({"4k-8k": [float(rng.random() < 0.6) for _ in range(60)]}, label=f"step-{step}")
+
+    assert sum("fallen back" in text_of(*map(noisy, range(20))) for _ in range(100)) <= 5

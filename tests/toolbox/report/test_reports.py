@@ -53,6 +53,17 @@ def test_partial_sampled_and_unfinished_marks():
     ]
 
 
+def test_the_table_and_the_text_give_one_difference_for_runs_on_mostly_different_rows():
+    write_log({"4k-8k": [0] * 4 + [1] * 36}, label="base")
+    write_log({"4k-8k": [1] * 20 + [0] * 20}, label="other", first_row=36)
+    other = figures("lab/model [other]", baseline="base").loc["4k-8k"]
+    # Newcombe's interval for 20 of 40 against 36 of 40.
+    expected = [-0.4, -0.560, -0.203, 4]
+    found = other[["difference", "difference_low", "difference_high", "rows_paired"]].tolist()
+    assert found == pytest.approx(expected, abs=1e-3)
+    assert "-0.400 -0.560 to -0.203" in report_text(baseline="base")
+
+
 def test_paired_differences_use_the_rows_that_both_scored():
     write_log({"4k-8k": [0.1, 0.5, 0.9, 0.3]}, label="base")
     write_log({"4k-8k": [0.1, 0.5, 0.9, 0.3]}, label="same")

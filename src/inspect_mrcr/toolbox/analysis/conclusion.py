@@ -6,9 +6,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from inspect_mrcr.toolbox.analysis.aggregates import area_over
-from inspect_mrcr.toolbox.analysis.ranks import Contrast
 from inspect_mrcr.toolbox.analysis.table import Line, Table
-from inspect_mrcr.toolbox.analysis.values import AggregateValue
+from inspect_mrcr.toolbox.analysis.values import AggregateValue, Contrast
 from inspect_mrcr.toolbox.ledger.records import Status
 
 # Cost decides only between scores that are this close, since a tie may also mean that there are too few rows.

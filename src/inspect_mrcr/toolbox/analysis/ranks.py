@@ -1,41 +1,11 @@
-"""The one rule for whether a run is better than another, and ranks that never contradict it."""
+"""Ranks that never contradict the contrast of any two runs."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
-from inspect_mrcr.toolbox.analysis.run_scores import Differences
-from inspect_mrcr.toolbox.analysis.statistics import Estimate, estimate_unpaired_difference
-from inspect_mrcr.toolbox.analysis.values import AggregateValue
-
-
-class Contrast(NamedTuple):
-    """One run's score minus another's. The answer, the ranks and every verdict of a report come from this."""
-
-    difference: Estimate
-    is_paired: bool
-
-    @classmethod
-    def of(cls, value: AggregateValue, other: AggregateValue) -> "Contrast":
-        paired = Differences(value.scores, other.scores)
-        ran_other_rows = 2 * paired.rows(value.aggregate) < min(value.rows_scored, other.rows_scored)
-        if ran_other_rows and value.range == other.range and not (value.is_blank or other.is_blank):
-            return cls(estimate_unpaired_difference(value.estimate, other.estimate), is_paired=False)
-        return cls(paired.estimate(value.aggregate), is_paired=True)
-
-    @property
-    def is_known(self) -> bool:
-        return not math.isnan(self.difference.mean)
-
-    @property
-    def is_better(self) -> bool:
-        return self.difference.low > 0
-
-    @property
-    def is_worse(self) -> bool:
-        return self.difference.high < 0
+from inspect_mrcr.toolbox.analysis.values import AggregateValue, Contrast
 
 
 class Rank(NamedTuple):

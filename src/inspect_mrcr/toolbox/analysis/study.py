@@ -8,11 +8,11 @@ from inspect_mrcr.rules.protocols import CUSTOM_DATASET
 from inspect_mrcr.toolbox.analysis.causes import LostPoints, lost_points
 from inspect_mrcr.toolbox.analysis.conclusion import Conclusion, Costs, conclusion_of, costs_of
 from inspect_mrcr.toolbox.analysis.losses import Losses, Share, losses_of, mixture_of
-from inspect_mrcr.toolbox.analysis.ranks import Contrast
 from inspect_mrcr.toolbox.analysis.reference_scores import Ceiling, Published, ceiling_of, chance_of
 from inspect_mrcr.toolbox.analysis.run_scores import differing_mean
 from inspect_mrcr.toolbox.analysis.table import Line, Table
 from inspect_mrcr.toolbox.analysis.trends import Trend, trend_of
+from inspect_mrcr.toolbox.analysis.values import Contrast
 from inspect_mrcr.toolbox.ledger.records import LoggedMean
 
 

@@ -1,12 +1,13 @@
 """How a series moved."""
 
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
-from inspect_mrcr.toolbox.analysis.ranks import Contrast
 from inspect_mrcr.toolbox.analysis.run_scores import RunScores
 from inspect_mrcr.toolbox.analysis.series import Series
+from inspect_mrcr.toolbox.analysis.statistics import Z
 from inspect_mrcr.toolbox.analysis.table import Line, Table
-from inspect_mrcr.toolbox.analysis.values import AggregateValue
+from inspect_mrcr.toolbox.analysis.values import AggregateValue, Contrast
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,12 @@ class Trend:
         if not (self.series.is_by_step and with_scores):
             return None
         best = max(with_scores, key=lambda line: line.headline.estimate.mean)
-        has_fallen_back = best is not with_scores[0] and Contrast.of(best.headline, with_scores[-1].headline).is_better
-        return best if has_fallen_back else None
+        if best in (with_scores[0], with_scores[-1]):
+            return None
+        # Any of the runs in between might have been the best, so they share the error rate (Bonferroni).
+        widening = NormalDist().inv_cdf(1 - 0.025 / (len(with_scores) - 2)) / Z
+        lead = Contrast.of(best.headline, with_scores[-1].headline).difference
+        return best if lead.mean > widening * (lead.mean - lead.low) else None
 
     def evenly_spaced(self, most: int | None) -> list[Line]:
         """With the first and the last."""

@@ -1,13 +1,14 @@
-"""One aggregate of one run."""
+"""One aggregate of one run, and the one rule for whether it is better than another run's."""
 
 import math
 from collections import Counter
 from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, range_label
 from inspect_mrcr.toolbox.analysis.run_scores import Differences, RunScores
-from inspect_mrcr.toolbox.analysis.statistics import Estimate
+from inspect_mrcr.toolbox.analysis.statistics import Estimate, estimate_unpaired_difference
 from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, Result, Status
 
 
@@ -30,8 +31,10 @@ class AggregateValue:
         self.rows_selected = sum(part.drawn - part.statuses[Status.TOO_LONG] for part in parts)
         self.rows_scored = sum(len(part.scored) for part in parts)
         self.results: list[Result] = [result for part in parts for result in part.results]
-        self.difference = differences.estimate(aggregate) if differences else Estimate()
         self.rows_paired = differences.rows(aggregate) if differences else None
+        self.difference = Estimate()
+        if differences:
+            self.difference = Contrast.of(self, AggregateValue(aggregate, differences.theirs), differences).difference
 
     @property
     def is_marked(self) -> bool:
@@ -68,3 +71,31 @@ class AggregateValue:
     def tokens(self, kind: str) -> int:
         """`kind` is a field of `Usage`."""
         return sum(getattr(usage, kind) for result in self.results for usage in result.usage)
+
+
+class Contrast(NamedTuple):
+    """One run's score minus another's. The answer, the ranks and every verdict of a report come from this."""
+
+    difference: Estimate
+    is_paired: bool
+
+    @classmethod
+    def of(cls, value: AggregateValue, other: AggregateValue, paired: Differences | None = None) -> "Contrast":
+        """`paired` saves working out their rows' differences again."""
+        paired = paired or Differences(value.scores, other.scores)
+        ran_other_rows = 2 * paired.rows(value.aggregate) < min(value.rows_scored, other.rows_scored)
+        if ran_other_rows and value.range == other.range and not (value.is_blank or other.is_blank):
+            return cls(estimate_unpaired_difference(value.estimate, other.estimate), is_paired=False)
+        return cls(paired.estimate(value.aggregate), is_paired=True)
+
+    @property
+    def is_known(self) -> bool:
+        return not math.isnan(self.difference.mean)
+
+    @property
+    def is_better(self) -> bool:
+        return self.difference.low > 0
+
+    @property
+    def is_worse(self) -> bool:
+        return self.difference.high < 0

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from inspect_mrcr.toolbox.analysis.aggregates import edge_title
 from inspect_mrcr.toolbox.analysis.conclusion import BestUpTo
-from inspect_mrcr.toolbox.analysis.ranks import Contrast
 from inspect_mrcr.toolbox.analysis.study import Findings
 from inspect_mrcr.toolbox.analysis.table import Table
 from inspect_mrcr.toolbox.analysis.trends import Trend
+from inspect_mrcr.toolbox.analysis.values import Contrast
 from inspect_mrcr.toolbox.report.wording import aggregate_words, interval, listed, money, names_of, subject
 
 

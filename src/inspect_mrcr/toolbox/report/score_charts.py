@@ -91,12 +91,12 @@ def paired_differences(findings: Findings, marks: Marks) -> Chart:
     data = [
         point | ends(value.difference) | {"rows": value.rows_paired}
         for point, value in by_length(others, table)
-        if value.rows_paired
+        if not math.isnan(value.difference.mean)
     ]
     if not (table.baseline and data):
         return None
     chart = curves(marks, data, length_axis(data), alt.Y("score:Q", title="Difference"), ["bin", "rows"], 0)
-    remark = f"On the rows that both scored. {BARS} One that crosses the dashed line shows no difference."
+    remark = f"Paired by row, unless most rows differ. {BARS} One that crosses the dashed line shows no difference."
     return titled(chart, table, f"Difference from {table.baseline.name}", remark)
 
 

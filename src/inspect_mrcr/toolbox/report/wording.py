@@ -11,11 +11,10 @@ from inspect_mrcr.rules.answerers import Answerer
 from inspect_mrcr.rules.protocols import CUSTOM_DATASET, DEMO_DATASET
 from inspect_mrcr.toolbox.analysis.aggregates import Aggregate, range_label
 from inspect_mrcr.toolbox.analysis.losses import Share
-from inspect_mrcr.toolbox.analysis.ranks import Contrast
 from inspect_mrcr.toolbox.analysis.series import step_of
 from inspect_mrcr.toolbox.analysis.statistics import Estimate
 from inspect_mrcr.toolbox.analysis.table import Line, Table
-from inspect_mrcr.toolbox.analysis.values import AggregateValue
+from inspect_mrcr.toolbox.analysis.values import AggregateValue, Contrast
 from inspect_mrcr.toolbox.ledger.records import Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 
