@@ -10,6 +10,7 @@ from typing import IO, Any, NamedTuple
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import fsspec
+from inspect_ai.event import Event
 from inspect_ai.log import read_eval_log, read_eval_log_sample, read_eval_log_sample_summaries
 
 from inspect_mrcr._util.errors import MrcrError
@@ -39,6 +40,11 @@ def read_summaries(location: str) -> list[dict[str, Any]]:
 def was_cancelled(summary: dict[str, Any]) -> bool:
     """As by Ctrl-C. The recovery of a killed run marks its unfinished samples in the same way."""
     return str(summary.get("error")).startswith("CancelledError")
+
+
+def starts_scoring(event: Event) -> bool:
+    """Whether the solver has ended, and the sample's scorers begin."""
+    return event.event == "span_begin" and event.type == "scorers"
 
 
 def _samples_after_last_summary(location: str) -> list[tuple[str, int]]:

@@ -13,6 +13,7 @@ from inspect_ai.log import transcript
 from inspect_ai.model import ChatMessage, ModelOutput, get_model
 from inspect_ai.solver import TaskState
 
+from inspect_mrcr._util.log_archive import starts_scoring
 from inspect_mrcr.log_schema import (
     ENDING_KEY,
     MAYBE_CUT_KEY,
@@ -62,6 +63,8 @@ class NoAnswer(NamedTuple):
 def find_answer(state: TaskState, gold: str, prefix: str) -> Answer | NoAnswer:
     calls, request, interruption = [], None, None
     for event in transcript().events:
+        if starts_scoring(event):
+            break
         if event.event == "model":
             calls.append(event)
         if event.event == "model" and event.origin not in ("scorer", "sentinel"):

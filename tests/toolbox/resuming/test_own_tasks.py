@@ -3,16 +3,17 @@
 from pathlib import Path
 
 import pytest
-from inspect_ai import task_with
+from inspect_ai import score, task_with
 from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
-from inspect_ai.scorer import includes, match
+from inspect_ai.scorer import Score, includes, match, mean, scorer
+from inspect_ai.solver import generate, prompt_template, solver
 from support.api_bodies import Reply
 from support.processes import Command, python, shell
 from support.rows import rows_in_bins, write_rows
 from support.running import mrcr_command, own_task, panel, report_text, run, run_with_row_1_failing, standing
 from support.servers import HANG
 
-from inspect_mrcr import MrcrError, mrcr, mrcr_samples, report_rows, resume_runs
+from inspect_mrcr import MrcrError, mrcr, mrcr_samples, mrcr_scorer, report_rows, resume_runs
 
 TASKS = """
 from inspect_ai import Epochs, Task, task, task_with
@@ -96,6 +97,76 @@ def test_two_scorers_of_one_name_each_keep_their_arguments(server):
     resume_runs("logs")
     [scores] = [sample.scores for sample in only_log().samples if sample.metadata["index"] == 1]
     assert (scores["match"].value, scores["match1"].value) == ("C", "I")
+
+
+@scorer(metrics=[mean()])
+def judge(fails_on):
+    async def grade(state, target):
+        if state.metadata["index"] in fails_on:
+            raise RuntimeError("The judge's key has expired.")
+        return Score(value=1)
+
+    return grade
+
+
+@solver
+def fail_after_a_draft():
+    async def solve(state, generate):
+        raise RuntimeError("The draft could not be revised.")
+
+    return solve
+
+
+def run_with_judge(server, fails_on, is_first, **changes):
+    task = mrcr(data="rows.jsonl")
+    scorers = [judge(fails_on), *task.scorer] if is_first else [*task.scorer, judge(fails_on)]
+    return run(task_with(task, scorer=scorers, **changes), **server.model())
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_reply_is_not_bought_again_because_the_users_scorer_raised_an_error(server, is_first):
+    server.fail_rows(1)
+    run_with_judge(server, [0], is_first)
+    server.fail_rows()
+    resumed = mrcr_command("resume", "logs")
+    assert (resumed.exit_code, server.rows_sent) == (0, [1])
+    assert "A scorer of yours raised an error on 1 replies" in resumed.stderr
+    assert standing() == [[3, 1, False, False]]
+    assert {each.name: each.scored_samples for each in only_log().results.scores}["mrcr_scorer"] == 3
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_new_replies_are_kept_when_the_users_scorer_raises_on_all_of_them(server, is_first):
+    server.fail_rows(1)
+    run_with_judge(server, [1], is_first)
+    server.fail_rows()
+    resumed = mrcr_command("resume", "logs")
+    assert "A scorer of yours raised an error on 1 replies" in resumed.stderr
+    assert resumed.exit_code == (1 if is_first else 0)  # before ours, it leaves the reply for the next resume to grade
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert server.rows_sent == [1]
+    assert standing() == [[3, 1, False, False]]
+
+
+def test_a_bad_reply_gets_no_second_chance_from_an_error_of_the_users_scorer(server):
+    server.script = lambda request: "I forget."
+    run_with_judge(server, [0], is_first=True, solver=[prompt_template("Think first. {prompt}"), generate()])
+    server.fail_rows()
+    resume_runs("logs")
+    assert server.requests == []
+    assert list(report_rows("logs")["official"]) == [0, 0, 0]
+
+
+def test_a_reply_still_counts_after_the_scorer_that_raised_is_taken_out_of_the_log(server):
+    log = read_eval_log(run_with_judge(server, [0, 1, 2], is_first=True).location)
+    write_eval_log(score(log, mrcr_scorer(), action="overwrite", model="mrcr/oracle"), log.location)
+    assert standing() == [[3, 1, False, False]]
+
+
+def test_a_draft_that_was_graded_after_its_solver_failed_is_no_result(server):
+    run_with_judge(server, [0], is_first=False, solver=[generate(), fail_after_a_draft()], score_on_error=True)
+    assert {sample.scores["mrcr_scorer"].value for sample in only_log().samples} == {1}
+    assert set(report_rows("logs")["outcome"]) == {"error"}
 
 
 def test_nothing_is_sent_without_a_scorer_that_only_the_users_program_has(server):

@@ -87,6 +87,8 @@ class Result(RowFacts):
     """By metric, for a scored row."""
     score_name: str = ""
     """The name of the score that counts, among those of its sample."""
+    has_scorer_error: bool = False
+    """A scorer of the user's raised an error on its reply."""
     diagnosis: Outcome | None = None
     texts: Texts | None = None
     kind: str | None = None

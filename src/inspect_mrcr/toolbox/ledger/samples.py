@@ -3,17 +3,19 @@
 import math
 import re
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from inspect_ai.log import EvalLog, read_eval_log_sample
 from inspect_ai.model import ModelUsage
 
 from inspect_mrcr._util.files import text_sha256
-from inspect_mrcr._util.log_archive import BULKY_FIELDS, was_cancelled
+from inspect_mrcr._util.log_archive import BULKY_FIELDS, starts_scoring, was_cancelled
 from inspect_mrcr.earlier_releases import upgrade_summary
 from inspect_mrcr.log_schema import (
     IMPORTED_PROVIDER,
     NOT_OWN,
+    OUTCOME_SCORER,
     SCORER,
     ReplacedSample,
     SampleMetadata,
@@ -41,6 +43,10 @@ def score_names(header: EvalLog, scorer: str) -> list[str]:
     return [each.score_name or scorer for each in header.eval.scorers or [] if bare_name(each.name) == scorer]
 
 
+def users_scorers(header: EvalLog) -> list[str]:
+    return [each.name for each in header.eval.scorers or [] if bare_name(each.name) not in (SCORER, OUTCOME_SCORER)]
+
+
 def read_results(summaries: list[dict[str, Any]], location: str, header: EvalLog) -> list[Result]:
     names = score_names(header, SCORER)
     return [_read_result(summary, location, header, names) for summary in summaries if summary.get("completed")]
@@ -53,10 +59,12 @@ def _read_result(summary: dict[str, Any], location: str, header: EvalLog, names:
     upgrade_summary(summary, score_name, location, header)
 
     sample, grade = SampleMetadata(**summary["metadata"]), scores.get(score_name, {})
+    has_scorer_error = _failed_only_in_another_scorer(summary, grade, location, header)
     result = Result(
         row=str(summary["id"]),
         epoch=summary["epoch"],
-        status=_status(summary, grade),
+        status=_status(summary, grade, has_scorer_error),
+        has_scorer_error=has_scorer_error,
         score_name=score_name,
         kind=kind_asked_for(_last_text(summary["input"])),
         asked_needle=sample.asked_needle,
@@ -141,11 +149,24 @@ def _whole_metadata(summary: dict[str, Any], location: str) -> dict[str, Any]:
     return read_eval_log_sample(location, summary["id"], summary["epoch"], exclude_fields=BULKY_FIELDS).metadata
 
 
-def _status(summary: dict[str, Any], grade: dict[str, Any]) -> Status:
+def _failed_only_in_another_scorer(
+    summary: dict[str, Any], grade: dict[str, Any], location: str, header: EvalLog
+) -> bool:
+    """Inspect fails a sample when any scorer raises an error, but its reply is whole and has been paid for."""
+    if not summary.get("error") or was_cancelled(summary) or summary["error"].startswith("NoAnswerError"):
+        return False
+    if not (grade.get("metadata") or users_scorers(header)):
+        return False
+    events = read_eval_log_sample(location, summary["id"], summary["epoch"], exclude_fields={"messages"}).events
+    before_the_error = takewhile(lambda event: event.event != "error", events)
+    return any(map(starts_scoring, before_the_error))
+
+
+def _status(summary: dict[str, Any], grade: dict[str, Any], has_scorer_error: bool) -> Status:
     reason = grade.get("reason")
     if reason == "excluded":
         return Status.EXCLUDED
-    if summary.get("error"):
+    if summary.get("error") and not has_scorer_error:
         return Status.FAILED
     if reason == NOT_OWN or summary.get("model_fallbacks"):
         return Status.NOT_OWN

@@ -14,7 +14,6 @@ from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import folder_of, replacing, replacing_anywhere
 from inspect_mrcr._util.log_archive import mend_archive, refuse_if_corrupt
 from inspect_mrcr.batches.record import FOLDER, read_records
-from inspect_mrcr.log_schema import OUTCOME_SCORER, SCORER
 from inspect_mrcr.outcome_scorer import mrcr_outcome
 from inspect_mrcr.scorer import mrcr_scorer
 from inspect_mrcr.toolbox.ledger.logs import read_logs
@@ -24,7 +23,7 @@ from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
 from inspect_mrcr.toolbox.ledger.retry_notes import notes_without_logs, retry_folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.ledger.samples import bare_name
+from inspect_mrcr.toolbox.ledger.samples import users_scorers
 from inspect_mrcr.toolbox.resuming.parts import parts_of, spare_logs
 from inspect_mrcr.toolbox.resuming.task import FROM_ITS_PROGRAM
 from inspect_mrcr.trust.own_runs import is_running
@@ -145,8 +144,7 @@ def _grade(location: str) -> None:
         refuse_if_corrupt(location)
     log = read_eval_log(location)
     action: Any = "append" if any(sample.scores for sample in log.samples or []) else "overwrite"
-    others = [each.name for each in log.eval.scorers or [] if bare_name(each.name) not in (SCORER, OUTCOME_SCORER)]
-    if others and action == "overwrite":
+    if (others := users_scorers(log)) and action == "overwrite":
         cure = "Apply each with `inspect score LOG --overwrite --scorer NAME`, and run this again."
         raise MrcrError(f"That log was never scored, and has scorers of your own: {', '.join(others)}. {cure}")
     log.results = log.results or EvalResults()  # or Inspect would take the other scorers out of the header

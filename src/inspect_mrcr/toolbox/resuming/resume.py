@@ -1,7 +1,7 @@
 """`mrcr resume`: decide which rows a run still lacks, check that it is safe to send them, and have Inspect retry."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.toolbox.ledger.places import Logs
-from inspect_mrcr.toolbox.ledger.records import Status
+from inspect_mrcr.toolbox.ledger.records import LACKING, Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import may_have_replaced
 from inspect_mrcr.toolbox.planning.pilot import forecast_for_more
@@ -158,10 +158,17 @@ def _announce(run: Run, retries: list[Retry], changes: Changes) -> ResumedRun:
     facts = [fact for retry in retries if retry.missing for fact in retry.facts]
     if ungraded := run.keys_with(Status.UNGRADED):
         facts.append(f"{len(ungraded):,} replies have no grade of ours yet. A resume grades them for nothing.")
+    facts += _scorer_errors(run.results.values())
     notify(f"{run.name}, {needles} needles: {words}.", *(f"  {fact}" for fact in dict.fromkeys(facts)))
     least, most = (cost.least, cost.most) if cost else (None, None)
     lacking = len(run.asked - done_in(run, changes.overflow) | ungraded)
     return ResumedRun(run.name, needles, len(to_send), tokens, least, lacking, most_cost=most)
+
+
+def _scorer_errors(results: Iterable[Result]) -> list[str]:
+    count = sum(result.has_scorer_error for result in results)
+    cure = "They are not sent again, so apply it with `inspect score`."
+    return [f"A scorer of yours raised an error on {count:,} replies. {cure}"] if count else []
 
 
 def _left_in_batches(retry: Retry) -> str | None:
@@ -198,7 +205,8 @@ def _finish(retries: list[Retry], resumed: dict[Run, ResumedRun]) -> None:
             else:
                 notify(f"{run.name} is complete, but stays in several logs. {error.message}")
             continue
-        finished = retry.missing & {result.key for result in retried.results if result.is_done}
+        notify(*_scorer_errors(retried.results))
+        finished = retry.missing & {result.key for result in retried.results if result.status not in LACKING}
         resumed[run] = replace(resumed[run], lacking=resumed[run].lacking - len(finished), log=retry.part.base.location)
         if retried.was_stopped:
             break

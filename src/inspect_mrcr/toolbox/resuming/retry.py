@@ -166,7 +166,7 @@ def _kept_samples(retry: Retry, header: EvalLog, scratch: str) -> Iterator[Sampl
             known = implied | summaries[result.key]["metadata"]
             news = {name: value for name, value in facts.items() if known.get(name) != value}
             changes: dict[str, Any] = {"metadata": news} if news else {}
-            if summaries[result.key].get("error"):  # it was excluded, but Inspect would send it again
+            if summaries[result.key].get("error"):  # it needn't be sent again, but Inspect would do so
                 changes["error"] = None
             yield SampleCopy(location, summaries[result.key], changes)
 
