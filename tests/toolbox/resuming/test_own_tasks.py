@@ -123,12 +123,16 @@ def run_with_judge(server, fails_on, is_first, **changes):
     return run(task_with(task, scorer=scorers, **changes), **server.model())
 
 
+def resume_of_row_1(server, judge_fails_on, is_first):
+    server.fail_rows(1)
+    run_with_judge(server, judge_fails_on, is_first)
+    server.fail_rows()
+    return mrcr_command("resume", "logs")
+
+
 @pytest.mark.parametrize("is_first", [False, True])
 def test_a_reply_is_not_bought_again_because_the_users_scorer_raised_an_error(server, is_first):
-    server.fail_rows(1)
-    run_with_judge(server, [0], is_first)
-    server.fail_rows()
-    resumed = mrcr_command("resume", "logs")
+    resumed = resume_of_row_1(server, [0], is_first)
     assert (resumed.exit_code, server.rows_sent) == (0, [1])
     assert "A scorer of yours raised an error on 1 replies" in resumed.stderr
     assert standing() == [[3, 1, False, False]]
@@ -137,10 +141,7 @@ def test_a_reply_is_not_bought_again_because_the_users_scorer_raised_an_error(se
 
 @pytest.mark.parametrize("is_first", [False, True])
 def test_new_replies_are_kept_when_the_users_scorer_raises_on_all_of_them(server, is_first):
-    server.fail_rows(1)
-    run_with_judge(server, [1], is_first)
-    server.fail_rows()
-    resumed = mrcr_command("resume", "logs")
+    resumed = resume_of_row_1(server, [1], is_first)
     assert "A scorer of yours raised an error on 1 replies" in resumed.stderr
     assert resumed.exit_code == (1 if is_first else 0)  # before ours, it leaves the reply for the next resume to grade
     assert mrcr_command("resume", "logs").exit_code == 0
