@@ -186,7 +186,6 @@ class Differences:
     """One run minus another, on the rows that both scored."""
 
     def __init__(self, mine: RunScores, theirs: RunScores) -> None:
-        self.theirs = theirs
         self.spreads: dict[Bin, Spread] = {}
         self.stands_for: dict[Bin, float] = {}
         for bin in sorted(mine.values.keys() & theirs.values.keys()):

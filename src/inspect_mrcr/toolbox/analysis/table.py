@@ -148,7 +148,8 @@ def _table(runs: list[Run], options: ReportOptions, baselines: list[Run]) -> Tab
                 scores_for[aggregate] = {run: lengths.scores_in(aggregate, scores[run]) for run in runs}
 
     baseline = next((run for run in runs if run in baselines), None)
-    values = {run: _values(run, scores_for, baseline) for run in runs}
+    of_baseline = _values(baseline, scores_for, {}) if baseline else {}
+    values = {run: _values(run, scores_for, of_baseline) for run in runs}
     series = series_in(runs, baseline)
     rivals = _rivals(runs, series)
     ranks = ranks_of([values[run][headline] for run in runs if run in rivals])
@@ -178,14 +179,15 @@ def _rivals(runs: list[Run], series: list[Series]) -> set[Run]:
 
 
 def _values(
-    run: Run, scores_for: dict[Aggregate, dict[Run, RunScores]], baseline: Run | None
+    run: Run, scores_for: dict[Aggregate, dict[Run, RunScores]], of_baseline: dict[Aggregate, AggregateValue]
 ) -> dict[Aggregate, AggregateValue]:
     values = {}
     differences: dict[RunScores, Differences] = {}  # most aggregates are of the same scores
     for aggregate, scores in scores_for.items():
+        baseline = of_baseline.get(aggregate)
         if baseline and scores[run] not in differences:
-            differences[scores[run]] = Differences(scores[run], scores[baseline])
-        values[aggregate] = AggregateValue(aggregate, scores[run], differences.get(scores[run]))
+            differences[scores[run]] = Differences(scores[run], baseline.scores)
+        values[aggregate] = AggregateValue(aggregate, scores[run], baseline, differences.get(scores[run]))
     return values
 
 

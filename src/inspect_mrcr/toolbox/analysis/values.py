@@ -15,7 +15,13 @@ from inspect_mrcr.toolbox.ledger.records import DID_NOT_FIT, Result, Status
 class AggregateValue:
     """One aggregate of one run, with the results that it rests on."""
 
-    def __init__(self, aggregate: Aggregate, scores: RunScores, differences: Differences | None = None) -> None:
+    def __init__(
+        self,
+        aggregate: Aggregate,
+        scores: RunScores,
+        baseline: "AggregateValue | None" = None,
+        differences: Differences | None = None,
+    ) -> None:
         parts = [scores.rows_in(bin) for bin in aggregate.bins or scores.by_bin]
         self._parts = parts
         self.aggregate = aggregate
@@ -32,9 +38,7 @@ class AggregateValue:
         self.rows_scored = sum(len(part.scored) for part in parts)
         self.results: list[Result] = [result for part in parts for result in part.results]
         self.rows_paired = differences.rows(aggregate) if differences else None
-        self.difference = Estimate()
-        if differences:
-            self.difference = Contrast.of(self, AggregateValue(aggregate, differences.theirs), differences).difference
+        self.difference = Contrast.of(self, baseline, differences).difference if baseline else Estimate()
 
     @property
     def is_marked(self) -> bool:
