@@ -272,6 +272,11 @@ class Log:
         return self.created, len(self.continues), first_start, self.task_id
 
     @property
+    def finished(self) -> set[Key]:
+        """The rows and epochs that need neither a request nor a grade."""
+        return {result.key for result in self.results if result.status not in LACKING}
+
+    @property
     def is_resume(self) -> bool:
         """Whether it has only the rows that a resume added, and not the whole run."""
         return bool(self.continues) and not self.joined

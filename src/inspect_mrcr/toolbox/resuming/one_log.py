@@ -25,7 +25,7 @@ from inspect_mrcr._util.files import (
 from inspect_mrcr._util.log_archive import SampleCopy, copy_samples, read_summaries
 from inspect_mrcr.log_schema import by_row
 from inspect_mrcr.toolbox.ledger.logs import read_logs
-from inspect_mrcr.toolbox.ledger.records import LACKING, Log, Status
+from inspect_mrcr.toolbox.ledger.records import Log, Status
 from inspect_mrcr.toolbox.ledger.retry_notes import forget_retries
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.resuming.changes import Changes
@@ -46,8 +46,7 @@ def keep(retry: Retry, retried: Log) -> None:
     _refuse_to_lose_results(retry, retried)
     # An overflow doesn't say who answered, so beside another model's replies it may be that model's.
     disowned = [result for result in new if result.status is Status.OVERFLOW and met_another_model]
-    finished = {result.key for result in retried.results if result.status not in LACKING}
-    lacking = len(retry.asked - finished) + len(disowned)
+    lacking = len(retry.asked - retried.finished) + len(disowned)
     sent = read_eval_log(retried.location, header_only=True)
     sent.eval.metadata = (sent.eval.metadata or {}) | resume_record(retry, sent, disowned)
     _replace(base.location, retried.location, as_first_command(retry, sent, lacking), bool(retry.steering.address))

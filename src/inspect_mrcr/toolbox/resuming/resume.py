@@ -15,7 +15,7 @@ from inspect_mrcr.providers.table import provider_facts
 from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.scoring.faults import Fault
 from inspect_mrcr.toolbox.ledger.places import Logs
-from inspect_mrcr.toolbox.ledger.records import LACKING, Result, Status
+from inspect_mrcr.toolbox.ledger.records import Result, Status
 from inspect_mrcr.toolbox.ledger.runs import Run
 from inspect_mrcr.toolbox.ledger.serving import may_have_replaced
 from inspect_mrcr.toolbox.planning.pilot import forecast_for_more
@@ -206,7 +206,7 @@ def _finish(retries: list[Retry], resumed: dict[Run, ResumedRun]) -> None:
                 notify(f"{run.name} is complete, but stays in several logs. {error.message}")
             continue
         notify(*_scorer_errors(retried.results))
-        finished = retry.missing & {result.key for result in retried.results if result.status not in LACKING}
+        finished = retry.missing & retried.finished
         resumed[run] = replace(resumed[run], lacking=resumed[run].lacking - len(finished), log=retry.part.base.location)
         if retried.was_stopped:
             break
