@@ -14,11 +14,11 @@ import pytest
 from datasets import Dataset, DatasetDict
 from inspect_ai import eval_retry
 from support.processes import python, shell
-from support.rows import file_of, make_row, rows_in_bins, turns_of, write_rows
+from support.rows import file_of, make_row, row_of, rows_in_bins, turns_of, write_rows
 from support.running import ids, mrcr_command, panel, report_text, run, save_table
 from support.servers import BAD_LUCK, COMMIT, FileServer
 
-from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, prepare_data, report_table
+from inspect_mrcr import MrcrError, check_data, generate_set, mrcr, prepare_data, report_table, resume_runs
 from inspect_mrcr.data.sources import openai_mrcr
 
 FIXED, ORIGINAL = "f4c69fae7cf81f7ca26b9fee34b392a50f6b8a1d", "204b0d4e8d9ca5c0a90bf942fdb2a5969094adc0"
@@ -118,6 +118,18 @@ def test_helms_protocol_and_its_overrides(hub, server):
     run(mrcr(4, protocol="helm", revision="fixed"), log_dir="changed")
     assert len(run(mrcr(4, protocol="helm", max_words="1m"), log_dir="changed").samples) == 2
     assert set(report_table("changed")["protocol"]) == {"helm (modified)"}
+
+
+@pytest.mark.parametrize("options", [{}, {"revision": "original"}, {"protocol": "helm"}])
+def test_a_run_of_the_published_set_is_resumed_on_its_own_revision(hub, official, server, monkeypatch, options):
+    server.fail_rows(0)
+    run(mrcr(4, **options), **server.model())
+    first_try = next(request.body for request in server.requests if row_of(request) == 0)
+    server.fail_rows()
+    monkeypatch.setenv("MRCR_CACHE_DIR", "another-machine")
+    assert resume_runs("logs")[0].lacking == 0
+    assert [request.body for request in server.requests] == [first_try]
+    assert set(report_table("logs")["protocol"]) == {options.get("protocol", "openai")}
 
 
 def test_the_official_turns_can_be_dealt_anew(hub):

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 from inspect_ai import task_with
 from inspect_ai.log import read_eval_log, write_eval_log
-from inspect_ai.model import GenerateConfig
-from inspect_ai.solver import generate, system_message
+from inspect_ai.model import GenerateConfig, get_model
+from inspect_ai.solver import generate, solver, system_message
+from inspect_ai.util import TokenLimit
+from support.processes import shell
 from support.rows import file_of, row_of
 from support.running import built_model, mrcr_command, resume_without_joining, run, run_with_row_1_failing, standing
 
@@ -67,6 +69,26 @@ def test_a_solvers_limits_are_kept_unless_they_have_been_lifted(server, lift_lim
     assert {sample.token_limit for sample in log.samples if sample.epoch == 2} == {limit}
 
 
+def test_a_limit_on_output_tokens_does_not_become_one_on_all_tokens(server):
+    solver = [system_message("Be brief."), generate()]
+    run_with_row_1_failing(server, solver=solver, token_limit=TokenLimit(tokens=100, type="output"))
+    log = read_eval_log(resume_runs("logs")[0].log)
+    assert [sample.limit for sample in log.samples] == [None] * 3
+    assert log.eval.config.token_limit_type == "output"
+
+
+def test_a_limit_on_cost_is_kept_at_the_price_that_is_given(server):
+    """In processes of their own, since Inspect never forgets a price."""
+    price = {"input": 1, "output": 1, "input_cache_read": 1, "input_cache_write": 1}
+    Path("prices.json").write_text(json.dumps({"anthropic/claude-sonnet-4-5": price}), "utf-8")
+    limit = ["--solver", "generate", "--cost-limit", 0.1, "--model-cost-config", "prices.json"]
+    model = ["--model", "anthropic/claude-sonnet-4-5", "--model-base-url", server.model("anthropic")["model_base_url"]]
+    shell("inspect", "eval", "inspect_mrcr/mrcr", "-T", f"data={file_of(1)}", *model, *limit)
+    shell("mrcr", "resume", "logs", "--epochs", 2, "--price", "1000,0")
+    [log] = map(read_eval_log, Path("logs").glob("*.eval"))
+    assert [sample.limit and sample.limit.type for sample in log.samples] == [None, "cost"]
+
+
 def test_a_solvers_other_models_are_kept(server):
     solver = [system_message("Be brief."), generate()]
     run_with_row_1_failing(server, solver=solver, model_roles={"helper": "mrcr/random-needle"})
@@ -81,6 +103,26 @@ def test_a_solver_that_only_its_program_knows_is_refused(server):
     write_eval_log(log, log.location)
     with pytest.raises(MrcrError, match="defined_elsewhere can't be rebuilt"):
         resume_runs("logs")
+    assert server.requests == []
+
+
+@solver
+def rewriting(change):
+    return generate()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (lambda: {"sandbox": "local"}, "a sandbox"),
+        (lambda: {"solver": rewriting(lambda text: text)}, "an argument of it is not in the log"),
+        (lambda: {"model_roles": {"helper": get_model("mockllm/model", access_token="planted")}}, "or a key"),
+    ],
+)
+def test_a_run_that_its_log_cant_rebuild_is_sent_nothing(server, options, cause):
+    run_with_row_1_failing(server, **options())
+    with pytest.raises(MrcrError, match=cause):
+        resume_runs("logs", trust=True)
     assert server.requests == []
 
 

@@ -297,6 +297,7 @@ def test_a_task_that_the_user_wrote_stops_when_another_model_answers(server, sol
         (lambda: edit_tasks("system_message(words), ", ""), "it had system_message"),
         (lambda: edit_tasks("system_message(words)", "system_message('Guess.')"), "Guess."),
         (lambda: edit_tasks("length()]", "length(unit=1000)]"), "1000"),
+        (lambda: edit_tasks("task_with(ours,", "task_with(ours, version=99,"), "another version"),
     ],
 )
 def test_a_task_that_has_changed_since_is_sent_nothing(server, change, cause):

@@ -30,9 +30,11 @@ def test_a_run_that_is_alive_on_another_machine_is_not_bought(server, monkeypatc
     process = Command("inspect", "eval", "inspect_mrcr/mrcr", "-T", "data=demo", "--limit", 1, *server.flags())
     process.wait_until(lambda: server.requests)
     shutil.copytree("logs", "mounted")
-    process.stop()
     monkeypatch.setenv("MRCR_CACHE_DIR", str(Path("other").absolute()))
     server.fail_rows()
+    with pytest.raises(MrcrError, match="still going"):  # its live buffer shows that
+        resume_runs("logs", force=True)
+    process.stop()
     for _ in range(2):
         with pytest.raises(MrcrError, match="--force"):
             resume_runs("mounted")
