@@ -181,6 +181,12 @@ def test_a_result_that_cant_be_read_is_bought_again_only_with_force(server, spoi
     assert rows_enqueued(server) == Counter([1, *range(ROWS)])
 
 
+def test_retry_on_error_does_not_buy_a_result_that_cant_be_read_again(server):
+    server.write_line = lambda line: json.dumps(line)[:-20]
+    run(mrcr(data=file_of(ROWS)), **server.model("openai"), batch=QUICK, retry_on_error=1)
+    assert is_each_bought_once(server)
+
+
 def test_results_that_cant_be_downloaded_for_a_while_are_not_bought_again(server):
     failures = list(range(12))
 

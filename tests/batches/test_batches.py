@@ -1,6 +1,7 @@
 """`--batch`, through the real clients."""
 
 import json
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -58,9 +59,19 @@ def test_eval_retry_buys_a_row_once_after_a_resume_has_turned_batches_off(server
     assert server.rows_sent == [1]
 
 
-def test_rows_are_not_marked_as_batched_where_the_flag_does_nothing(server):
+def test_a_run_with_a_limit_on_transient_retries_is_finished_in_a_batch(server):
+    """Inspect refuses that limit together with batches."""
+    server.fail_rows(1)
+    run(mrcr(data=rows(2)), **server.model("openai"), max_transient_retries=0)
+    server.fail_rows()
+    assert resume_runs("logs", batch=QUICK)[0].lacking == 0
+    assert [request.is_batched for request in server.requests] == [True]
+
+
+def test_rows_are_not_marked_as_batched_where_the_flag_does_nothing(server, warnings):
     run(mrcr(data=rows(1)), **server.model("groq"), batch=QUICK)
     assert not server.batches
+    assert any("--batch does nothing" in warning for warning in warnings)
     assert list(report_rows("logs")["batched"]) == [False]
 
 
@@ -151,7 +162,9 @@ def test_no_row_starts_before_its_result_has_come(server, monkeypatch):
     """So however few may be in memory, all are in the first batch."""
     monkeypatch.setattr("inspect_mrcr.batches.sending.TOKENS_IN_MEMORY", 1)
     log = run(mrcr(data=rows(4)), **server.model("anthropic"), batch=QUICK, epochs=2)
-    assert [len(batch.bodies) for batch in server.batches.values()] == [8]
+    [batch] = server.batches.values()
+    assert len(batch.bodies) == 8
+    assert all(datetime.fromisoformat(sample.started_at).timestamp() > batch.created for sample in log.samples)
     assert [sum(event.event == "model" for event in sample.events) for sample in log.samples] == [1] * 8
     assert log.stats.model_usage["anthropic/claude-sonnet-4-5"].output_tokens == 8 * 50
 

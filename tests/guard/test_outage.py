@@ -106,6 +106,14 @@ def test_a_resume_of_several_lines_waits_for_their_server_once(server):
     assert len(server.requests) == 2 + 2 + 1
 
 
+def test_a_resume_says_that_it_stopped_at_an_outage(server):
+    run(mrcr(data=file_of(6), per_bin=1), **server.model(), max_retries=0, max_connections=1)
+    dies_after(server, 2, Failure(502, "Bad Gateway"))
+    stopped = mrcr_command("resume", "logs", "-T", "per_bin=6")
+    assert stopped.exit_code == 1
+    assert "Stopped, because" in stopped.stderr
+
+
 def test_a_top_up_says_at_once_that_a_server_is_down_and_does_not_wait_twice():
     with ModelServer() as old, ModelServer() as new:
         data = file_of(14)

@@ -64,6 +64,7 @@ def test_joined_opening_turns_stay_joined(server):
 @pytest.mark.parametrize(("lift_limits", "limit"), [(False, 99_000), (True, None)])
 def test_a_solvers_limits_are_kept_unless_they_have_been_lifted(server, lift_limits, limit):
     run_with_row_1_failing(server, solver=[system_message("Be brief."), generate()], token_limit=99_000)
+    assert "token_limit=99000" in mrcr_command("resume", "logs", "--dry-run").stderr
     resume_runs("logs", lift_limits=lift_limits)
     log = read_eval_log(resume_runs("logs", epochs=2)[0].log)
     assert {sample.token_limit for sample in log.samples if sample.epoch == 2} == {limit}

@@ -97,6 +97,7 @@ def test_a_resumed_run_is_the_log_that_a_clean_run_would_have_been(server, optio
     clean = run(mrcr(data="rows.jsonl"), **server.model(), log_dir="clean", **options)
     resume_runs("logs")
 
+    assert standing() == standing("clean")
     log = only_log()
     assert log.status == "success"
     assert log.eval.task_id == first.eval.task_id
@@ -186,6 +187,26 @@ def test_eval_retry_buys_nothing_if_the_first_command_with_a_larger_per_bin_woul
     assert len(eval_retry(only_log().location)[0].samples) == len(server.requests) == 7
 
 
+@pytest.mark.parametrize(("first", "limit", "wider", "count"), [(1, 2, 2, 4), (1, None, "8k-16k:2", 3)])
+def test_eval_retry_keeps_just_the_rows_of_a_run_that_had_a_limit_or_counts_by_bin(first, limit, wider, count):
+    run(mrcr(data="rows.jsonl", per_bin=first), limit=limit)
+    resume_runs("logs", task_args={"per_bin": wider})
+    log = only_log()
+    assert len(log.samples) == count
+    [retried] = eval_retry(log.location)
+    assert {sample.uuid for sample in retried.samples} == {sample.uuid for sample in log.samples}
+    assert panel(retried) == pytest.approx(panel(log))
+
+
+def test_a_run_of_every_band_keeps_one_whose_rows_were_all_too_long():
+    for top in (8192, 16384):
+        write_rows(f"set/{band_name(top)}", [deepmind_row(top, asked, top) for asked in (1, 2)])
+    first = run(deepmind_mrcr_v2(data="set", bins="all", max_row_tokens="8k"))
+    resume_runs("logs", epochs=2)
+    assert outcomes().count("too_long") == 2
+    assert only_log().eval.metadata["mrcr"]["source_rows"] == first.eval.metadata["mrcr"]["source_rows"]
+
+
 def test_a_widening_that_was_killed_is_finished_as_it_was_typed(server):
     wider = {"per_bin": 4, "max_row_tokens": "1m"}
     for folder, widen in (("logs", resume_without_joining), ("clean", resume_runs)):
@@ -223,7 +244,8 @@ def test_a_top_up_leaves_one_log_a_side_that_remembers_what_it_spent(server):
     sent = len(server.requests)
     for side in ("old", "new"):
         log = only_log(side)
-        assert len(log.samples) == sent / 2
+        assert len(log.samples) == log.results.total_samples == sent / 2
+        assert not log.results.early_stopping
         assert panel(log)["mean"] == pytest.approx(standing(side)[0][1])
         assert panel(eval_retry(log.location, log_dir="retried")[0]) == pytest.approx(panel(log))
     assert len(server.requests) == sent

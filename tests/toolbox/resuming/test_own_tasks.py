@@ -34,7 +34,7 @@ def changed(words="Be exact."):
 
 @task
 def written(words="Be exact."):
-    solver, scorer = [system_message(words), generate()], [mrcr_scorer(), length()]
+    solver, scorer = [system_message(words), generate()], [mrcr_scorer(), length(), length(unit=4)]
     return Task(mrcr_samples(data="rows.jsonl"), solver=solver, scorer=scorer, continue_on_fail=True)
 
 @task
@@ -258,6 +258,18 @@ def test_a_task_in_the_users_file_is_finished_from_any_folder(server, name, flag
     assert panel(log)["overall"] == 1
     assert shell("mrcr", "resume", "logs", "--epochs", 2)[0] == 0
     assert server.rows_sent == [0, 1, 1, 2]
+    assert standing() == [[3, 1, False, False]]
+
+
+def test_a_task_that_the_user_wrote_is_still_one_selection_after_an_upgrade(server):
+    Path("tasks.py").write_text(TASKS, "utf-8")
+    server.fail_rows(1)
+    log = read_eval_log(run("tasks.py@written", **server.model()).location)
+    for sample in log.samples:
+        sample.metadata["mrcr"]["package_version"], sample.metadata["selection_id"] = "0.5.0", "0123456789ab"
+    write_eval_log(log, log.location)
+    server.fail_rows()
+    assert resume_runs("logs", trust=True)[0].lacking == 0
     assert standing() == [[3, 1, False, False]]
 
 

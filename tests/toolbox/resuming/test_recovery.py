@@ -8,6 +8,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
+from inspect_ai import Task
 from inspect_ai.log import list_eval_logs
 from support.processes import Command
 from support.rows import rows_in_bins, write_rows
@@ -183,3 +184,28 @@ def test_a_run_and_its_resume_are_killed_in_a_path_that_reads_as_a_url(server):
     assert resume_runs("run#2")[0].requests == 1
     assert standing("run#2") == [[3, 1, False, False]]
     assert len(list(Path().rglob("*.eval*"))) == 1
+
+
+def test_nothing_is_sent_from_a_folder_that_cant_be_locked(server):
+    run_with_row_1_failing(server)
+    Path("logs/.mrcr-resume.lock").mkdir()
+    with pytest.raises(MrcrError, match="a folder that can be written"):
+        resume_runs("logs")
+    assert server.requests == []
+
+
+def test_a_copy_that_a_kill_left_half_written_is_deleted(server):
+    log = Path(run_with_row_1_failing(server).location)
+    log.with_name(f".{log.name}.0123abcd.partial").write_bytes(log.read_bytes()[:1000])
+    resume_runs("logs")
+    assert list(log.parent.glob("*.partial")) == []
+
+
+def test_a_log_of_another_task_is_named_and_passed_over():
+    run(mrcr(data="demo"), limit=1)
+    other = run(Task(), "mockllm/model")
+    with pytest.raises(MrcrError, match="None of those is an MRCR log"):
+        resume_runs(other.location)
+    resumed = mrcr_command("resume", "logs")
+    assert resumed.exit_code == 0
+    assert resumed.stderr.count("Skipped the logs of other tasks") == 1

@@ -165,6 +165,13 @@ def test_only_the_line_that_is_named(server):
     assert sorted(standing()) == [[2, 1, True, True], [3, 1, False, False]]
 
 
+def test_two_runs_of_a_hosted_model_are_both_finished():
+    data = write_rows("rows.jsonl", rows_in_bins([1]))
+    for _ in range(2):
+        run(mrcr(data=data), "mockllm/model")
+    assert [line.requests for line in resume_runs("logs", epochs=2)] == [1, 1]
+
+
 def test_a_solver_is_announced_and_rebuilt(server):
     Path("method.py").write_text(
         "from inspect_ai.solver import chain, generate, solver, system_message\n"

@@ -38,7 +38,7 @@ def machines():
         yield first, second
 
 
-def test_shards_are_one_run_and_each_is_finished_on_its_own_server(machines):
+def test_shards_are_one_run_and_each_is_finished_on_its_own_server(machines, capsys):
     assert report_table("logs")["line"].nunique() == 1
     merge_eval_log_shards("logs/run.eval", task(), allow_incomplete=True)
     assert report_table("logs")["line"].nunique() == 1
@@ -47,6 +47,7 @@ def test_shards_are_one_run_and_each_is_finished_on_its_own_server(machines):
     assert (resumed.requests, resumed.lacking) == (2, 0)
     assert [len(server.requests) for server in machines] == [1, 1]
     assert len(list_eval_logs("logs")) == 3
+    assert "run.eval doesn't have its new rows" in capsys.readouterr().err
     clean = run(task(), **machines[0].model(), log_dir="clean")
     expected = report_table("clean")[COLUMNS]
     assert report_table("logs")[COLUMNS].equals(expected)
