@@ -134,6 +134,13 @@ def file_of(count, **row_options):
     return write_rows("rows.jsonl", [make_row(n, **row_options) for n in range(count)])
 
 
+def two_bands():
+    """A set in DeepMind's format, with two rows in each of its shortest bands."""
+    for top in (8192, 16384):
+        write_rows(f"set/{band_name(top)}", [deepmind_row(top, asked, top) for asked in (1, 2)])
+    return "set"
+
+
 def task_with_turns(*others):
     """A row has about 400 characters for each of these."""
     return mrcr(data=write_rows("rows.jsonl", [make_row(n, others=count) for n, count in enumerate(others)]))

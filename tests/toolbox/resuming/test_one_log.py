@@ -22,7 +22,7 @@ from inspect_ai.log import (
 from inspect_ai.scorer import includes
 from support.api_bodies import Reply
 from support.processes import python
-from support.rows import band_name, deepmind_row, file_of, row_of, rows_in_bins, write_rows
+from support.rows import file_of, row_of, rows_in_bins, two_bands, write_rows
 from support.running import (
     PLENTY,
     ROOT,
@@ -199,9 +199,7 @@ def test_eval_retry_keeps_just_the_rows_of_a_run_that_had_a_limit_or_counts_by_b
 
 
 def test_a_run_of_every_band_keeps_one_whose_rows_were_all_too_long():
-    for top in (8192, 16384):
-        write_rows(f"set/{band_name(top)}", [deepmind_row(top, asked, top) for asked in (1, 2)])
-    first = run(deepmind_mrcr_v2(data="set", bins="all", max_row_tokens="8k"))
+    first = run(deepmind_mrcr_v2(data=two_bands(), bins="all", max_row_tokens="8k"))
     resume_runs("logs", epochs=2)
     assert outcomes().count("too_long") == 2
     assert only_log().eval.metadata["mrcr"]["source_rows"] == first.eval.metadata["mrcr"]["source_rows"]
@@ -226,9 +224,7 @@ def test_a_run_with_a_larger_per_bin_is_what_eval_set_would_have_made_of_that(se
 
 
 def test_eval_retry_takes_a_log_that_has_gained_one_of_deepminds_bands():
-    for top in (8192, 16384):
-        write_rows(f"set/{band_name(top)}", [deepmind_row(top, asked, top) for asked in (1, 2)])
-    run(deepmind_mrcr_v2(data="set", bins="4k-8k"))
+    run(deepmind_mrcr_v2(data=two_bands(), bins="4k-8k"))
     resume_runs("logs", task_args={"bins": "8k-16k"})
     assert panel(eval_retry(only_log().location)[0])["rows_scored"] == 4
 

@@ -13,7 +13,7 @@ from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
 from inspect_ai.solver import SolverSpec, generate, system_message
 from support.api_bodies import Reply
 from support.processes import Command
-from support.rows import band_name, deepmind_row, make_row, row_of, rows_in_bins, write_rows
+from support.rows import make_row, row_of, rows_in_bins, two_bands, write_rows
 from support.running import mrcr_command, resume_without_joining, run, run_with_row_1_failing, seeds, standing
 from support.servers import BAD_LUCK, HANG, TOO_LONG, ModelServer
 
@@ -132,9 +132,7 @@ def test_any_widening_buys_what_its_dry_run_said_and_loses_no_row_and_nothing_bu
 
 
 def test_deepminds_bands_are_widened_too():
-    for top in (8192, 16384):
-        write_rows(f"set/{band_name(top)}", [deepmind_row(top, asked, top) for asked in (1, 2)])
-    run(deepmind_mrcr_v2(data="set", bins="4k-8k"))
+    run(deepmind_mrcr_v2(data=two_bands(), bins="4k-8k"))
     assert resume_runs("logs", task_args={"bins": "8k-16k"})[0].requests == 2
     assert standing() == [[4, 1, False, False]]
 
