@@ -60,8 +60,11 @@ async def score_sample(state: TaskState, target: Target) -> Score:
     if cut and answer.request:  # whatever made an imported reply may have shortened its prompt on purpose
         return _overflow(f"The server seems to have answered after dropping a part of it. {cut}")
 
-    # In a thread, because difflib takes half a minute over a model's 2 MB loop.
-    ratio, found, explanation = await anyio.to_thread.run_sync(assess, answer, gold, prefix, conversation, grade)
+    # In a thread, because difflib takes half a minute over a model's 2 MB loop. Ctrl-C doesn't wait for it, since
+    # Inspect logs a sample that is cancelled in its scorer, and loses one that is cancelled just after.
+    ratio, found, explanation = await anyio.to_thread.run_sync(
+        assess, answer, gold, prefix, conversation, grade, abandon_on_cancel=True
+    )
     found.prompt_cut = found.prompt_cut or (None if cut is None else bool(cut))
     if cut:
         explanation.append(cut)

@@ -134,7 +134,7 @@ def resume_of_row_1(server, judge_fails_on, is_first):
 def test_a_reply_is_not_bought_again_because_the_users_scorer_raised_an_error(server, is_first):
     resumed = resume_of_row_1(server, [0], is_first)
     assert (resumed.exit_code, server.rows_sent) == (0, [1])
-    assert "A scorer of yours raised an error on 1 replies" in resumed.stderr
+    assert "A scorer of yours did not finish on 1 replies" in resumed.stderr
     assert standing() == [[3, 1, False, False]]
     assert {each.name: each.scored_samples for each in only_log().results.scores}["mrcr_scorer"] == 3
 
@@ -142,7 +142,7 @@ def test_a_reply_is_not_bought_again_because_the_users_scorer_raised_an_error(se
 @pytest.mark.parametrize("is_first", [False, True])
 def test_new_replies_are_kept_when_the_users_scorer_raises_on_all_of_them(server, is_first):
     resumed = resume_of_row_1(server, [1], is_first)
-    assert "A scorer of yours raised an error on 1 replies" in resumed.stderr
+    assert "A scorer of yours did not finish on 1 replies" in resumed.stderr
     assert resumed.exit_code == (1 if is_first else 0)  # before ours, it leaves the reply for the next resume to grade
     assert mrcr_command("resume", "logs").exit_code == 0
     assert server.rows_sent == [1]

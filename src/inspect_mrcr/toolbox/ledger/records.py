@@ -88,7 +88,7 @@ class Result(RowFacts):
     score_name: str = ""
     """The name of the score that counts, among those of its sample."""
     has_scorer_error: bool = False
-    """A scorer of the user's raised an error on its reply."""
+    """A scorer of the user's raised an error on its reply, or was stopped."""
     diagnosis: Outcome | None = None
     texts: Texts | None = None
     kind: str | None = None

@@ -89,7 +89,8 @@ def _read_result(summary: dict[str, Any], location: str, header: EvalLog, names:
     if provider_of(header.eval.model) == IMPORTED_PROVIDER:
         totals = {header.eval.model: sample.imported_usage} if sample.imported_usage else {}
         result.seconds = sample.imported_seconds
-    if not (result.batched and was_cancelled(summary)):  # a batch's reply counts where it is collected again
+    is_collected_again = result.batched and was_cancelled(summary) and not has_scorer_error
+    if not is_collected_again:  # a batch's reply counts only there
         result.attempts = _attempts(sample, result, totals, header.eval.model)
     if result.status not in (Status.SCORED, Status.OVERFLOW):
         return result
@@ -152,14 +153,22 @@ def _whole_metadata(summary: dict[str, Any], location: str) -> dict[str, Any]:
 def _failed_only_in_another_scorer(
     summary: dict[str, Any], grade: dict[str, Any], location: str, header: EvalLog
 ) -> bool:
-    """Inspect fails a sample when any scorer raises an error, but its reply is whole and has been paid for."""
-    if not summary.get("error") or was_cancelled(summary) or summary["error"].startswith("NoAnswerError"):
+    """Inspect fails a sample when any scorer raises an error or is stopped, but its reply is whole and paid for."""
+    if not summary.get("error") or summary["error"].startswith("NoAnswerError"):
+        return False
+    if was_cancelled(summary) and not _may_have_the_only_reply(summary):
         return False
     if not (grade.get("metadata") or users_scorers(header)):
         return False
     events = read_eval_log_sample(location, summary["id"], summary["epoch"], exclude_fields={"messages"}).events
     before_the_error = takewhile(lambda event: event.event != "error", events)
     return any(map(starts_scoring, before_the_error))
+
+
+def _may_have_the_only_reply(summary: dict[str, Any]) -> bool:
+    """A sample that a kill cut short has no end, and its output may be a judge's. Our batches keep their replies."""
+    was_answered = summary.get("completed_at") and summary.get("model_usage")
+    return bool(was_answered) and not summary["metadata"].get("batch_requests")
 
 
 def _status(summary: dict[str, Any], grade: dict[str, Any], has_scorer_error: bool) -> Status:

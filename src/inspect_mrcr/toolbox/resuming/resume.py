@@ -168,7 +168,7 @@ def _announce(run: Run, retries: list[Retry], changes: Changes) -> ResumedRun:
 def _scorer_errors(results: Iterable[Result]) -> list[str]:
     count = sum(result.has_scorer_error for result in results)
     cure = "They are not sent again, so apply it with `inspect score`."
-    return [f"A scorer of yours raised an error on {count:,} replies. {cure}"] if count else []
+    return [f"A scorer of yours did not finish on {count:,} replies. {cure}"] if count else []
 
 
 def _left_in_batches(retry: Retry) -> str | None:
