@@ -82,9 +82,11 @@ def run_retries(
             log_model_api=retries[0].part.last_header.eval.config.log_model_api,
             **arguments,
         )
-        if None in map(closed_log, retries):
+        logs = list(map(closed_log, retries))
+        if None in logs:
             raise MrcrError(f"Inspect could not finish its log in {folder}. Free some space, and run this again.")
-    return list(map(closed_log, retries))
+        return logs
+    return list(map(closed_log, retries))  # after Ctrl-C or SIGTERM
 
 
 @contextmanager
