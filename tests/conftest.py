@@ -65,6 +65,7 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     gc.freeze()  # or each sweep would walk all that has been imported
+    gc.set_threshold(50_000)  # at Python's default, sweeps take a seventh of the tests' time
 
 
 @pytest.fixture(autouse=True)
