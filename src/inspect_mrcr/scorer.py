@@ -3,6 +3,7 @@
 It reads the sample and nothing else, so it works in any task, and any log can be regraded.
 """
 
+import anyio.lowlevel
 import anyio.to_thread
 from inspect_ai.log import transcript
 from inspect_ai.scorer import Score, Scorer, Target, scorer
@@ -60,11 +61,12 @@ async def score_sample(state: TaskState, target: Target) -> Score:
     if cut and answer.request:  # whatever made an imported reply may have shortened its prompt on purpose
         return _overflow(f"The server seems to have answered after dropping a part of it. {cut}")
 
-    # In a thread, because difflib takes half a minute over a model's 2 MB loop. Ctrl-C doesn't wait for it, since
-    # Inspect logs a sample that is cancelled in its scorer, and loses one that is cancelled just after.
-    ratio, found, explanation = await anyio.to_thread.run_sync(
-        assess, answer, gold, prefix, conversation, grade, abandon_on_cancel=True
-    )
+    # In a thread, because difflib takes half a minute over a model's 2 MB loop. A time limit doesn't cut that short.
+    deadline = anyio.current_effective_deadline()
+    ratio, found, explanation = await anyio.to_thread.run_sync(assess, answer, gold, prefix, conversation, grade)
+    if anyio.current_time() < deadline:
+        # Inspect logs a sample that Ctrl-C stops inside its scorer, and loses one that is stopped just after.
+        await anyio.lowlevel.checkpoint_if_cancelled()
     found.prompt_cut = found.prompt_cut or (None if cut is None else bool(cut))
     if cut:
         explanation.append(cut)

@@ -1,6 +1,8 @@
 """A run may be stopped between a row's reply and its scores."""
 
+import difflib
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -98,3 +100,16 @@ def test_a_reply_that_is_stopped_as_we_grade_it_still_counts_towards_the_cost(se
     run(mrcr(data="rows.jsonl"), **server.model(), limit=1, log_dir="once")
     twice, once = (report_table(logs, prices={"": "1,1"})["dollars"].iloc[-1] for logs in ("logs", "once"))
     assert twice == pytest.approx(2 * once)
+
+
+def test_a_time_limit_does_not_fail_a_reply_that_is_slow_to_grade(server, monkeypatch):
+    def slow_ratio(matcher):
+        time.sleep(2.2)  # Inspect allows half the limit for scoring
+        return usual(matcher)
+
+    usual = difflib.SequenceMatcher.ratio
+    server.script = lambda request: request.answer[:-1]
+    run(mrcr(data="rows.jsonl"), **server.model(), limit=1, log_dir="unlimited")
+    monkeypatch.setattr(difflib.SequenceMatcher, "ratio", slow_ratio)
+    run(mrcr(data="rows.jsonl"), **server.model(), limit=1, time_limit=4, log_dir="logs")
+    assert standing() == [[1, pytest.approx(report_rows("unlimited")["official"][0]), False, False]]
