@@ -2,20 +2,18 @@
 
 import shutil
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from inspect_ai import score
-from inspect_ai.log import EvalResults, RecoveryNotAvailable, read_eval_log, recover_eval_log, write_eval_log
+from inspect_ai.log import RecoveryNotAvailable, recover_eval_log
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.files import folder_of, replacing, replacing_anywhere
-from inspect_mrcr._util.log_archive import mend_archive, refuse_if_corrupt
+from inspect_mrcr._util.files import folder_of, replacing
+from inspect_mrcr._util.log_archive import mend_archive
 from inspect_mrcr.batches.record import FOLDER, read_records
-from inspect_mrcr.outcome_scorer import mrcr_outcome
-from inspect_mrcr.scorer import mrcr_scorer
+from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.toolbox.ledger.logs import read_logs
 from inspect_mrcr.toolbox.ledger.names import runs_called
 from inspect_mrcr.toolbox.ledger.places import Logs, find_logs, nearest_plain_folder, tables_and_logs
@@ -23,9 +21,8 @@ from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
 from inspect_mrcr.toolbox.ledger.retry_notes import notes_without_logs, retry_folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.ledger.samples import users_scorers
+from inspect_mrcr.toolbox.resuming.grading import grade_replies
 from inspect_mrcr.toolbox.resuming.parts import parts_of, spare_logs
-from inspect_mrcr.toolbox.resuming.task import FROM_ITS_PROGRAM
 from inspect_mrcr.trust.own_runs import is_running
 
 
@@ -55,9 +52,9 @@ class Recovery:
         runs = _read(given or logs, beside, name, is_first=True)
         if recovered := [location for run in runs for log in _killed(run) for location in self._recover(log, run)]:
             runs = _read(given := given + recovered, beside, name)
-        if not self.is_dry_run and (ungraded := [location for run in runs for location in _ungraded(run)]):
-            for location in ungraded:
-                _grade(location)
+        if not self.is_dry_run and (ungraded := [each for run in runs for each in _ungraded(run)]):
+            for location, keys in ungraded:
+                grade_replies(location, keys)
             runs = _read(given, beside, name)
         self.doubts += [run.gap for run in runs if run.gap]
         self.doubts += filter(None, map(_unrecorded_batches, runs))
@@ -131,31 +128,14 @@ def _killed(run: Run) -> list[Log]:
     return [log for log in run.logs if log.is_open and log.eval_id not in closed]
 
 
-def _ungraded(run: Run) -> list[str]:
+def _ungraded(run: Run) -> Iterator[tuple[str, set[Key]]]:
     """A user's copy is never graded, and a killed log only as its recovered copy."""
     keys = run.keys_with(Status.UNGRADED)
     logs = [*(part.base for part in parts_of(run)), *spare_logs(run)] if keys else []
-    return [log.location for log in logs if not log.is_open and any(result.key in keys for result in log.results)]
-
-
-def _grade(location: str) -> None:
-    notify(f"Grading the replies in {location}.")
-    if location.endswith(".eval"):
-        refuse_if_corrupt(location)
-    log = read_eval_log(location)
-    action: Any = "append" if any(sample.scores for sample in log.samples or []) else "overwrite"
-    if (others := users_scorers(log)) and action == "overwrite":
-        cure = "Apply each with `inspect score LOG --overwrite --scorer NAME`, and run this again."
-        raise MrcrError(f"That log was never scored, and has scorers of your own: {', '.join(others)}. {cure}")
-    log.results = log.results or EvalResults()  # or Inspect would take the other scorers out of the header
-    roles, log.eval.model_roles = log.eval.model_roles, None  # Inspect would start each role's model
-    try:
-        graded = score(log, [mrcr_scorer(), mrcr_outcome()], action=action, model="mrcr/oracle", copy=False)
-    except LookupError as error:
-        raise MrcrError(f"That log's metric or reducer can't be rebuilt ({error}). {FROM_ITS_PROGRAM}") from error
-    graded.eval.model_roles = roles
-    with replacing_anywhere(location) as scratch:
-        write_eval_log(graded, scratch, format="json" if location.endswith(".json") else "eval")
+    for log in logs:
+        in_log = keys & {result.key for result in log.results if result.status is Status.UNGRADED}
+        if in_log and not log.is_open:
+            yield log.location, in_log
 
 
 def _unrecorded_batches(run: Run) -> str | None:

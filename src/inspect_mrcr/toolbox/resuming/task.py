@@ -48,7 +48,7 @@ def as_logged(task: Task, part: Part, changes: Changes) -> Task:
     return task_with(
         task,
         dataset=task.dataset.filter(lambda sample: sample.id in rows),
-        scorer=_scorers(spec, task),
+        scorer=scorers_of(spec, task),
         epochs=Epochs(max(epoch for _, epoch in part.keys), _reducers(spec, task)),
         model_roles=_roles(part),
         fail_on_error=True,
@@ -131,7 +131,7 @@ def _calls_in(header: EvalLog) -> list[str]:
     return [f"{name} {json.dumps(clean_settings(given), sort_keys=True)}" for name, given in calls if name not in ours]
 
 
-def _scorers(spec: EvalSpec, task: Task) -> dict[str, Any]:
+def scorers_of(spec: EvalSpec, task: Task) -> dict[str, Any]:
     """Under the names that the run's other rows have. The task's own are taken before any is made from the log."""
     own = task.scorer.values() if isinstance(task.scorer, dict) else task.scorer or []
     unused = [(bare_name(registry_info(scorer).name), scorer) for scorer in own]

@@ -1,0 +1,98 @@
+"""A resume grades the replies that have no grade of ours, and changes no other score."""
+
+import math
+from pathlib import Path
+
+import pytest
+from inspect_ai import task_with
+from inspect_ai.log import edit_score, list_eval_logs, read_eval_log, write_eval_log
+from inspect_ai.scorer import Score, ScoreEdit, mean, scorer
+from support.processes import shell
+from support.rows import rows_in_bins, write_rows
+from support.running import panel, report_text, run
+
+from inspect_mrcr import mrcr, report_rows, resume_runs
+
+TASKS = """
+from inspect_ai import task, task_with
+from inspect_ai.scorer import Score, metric, scorer
+from inspect_mrcr import mrcr
+
+@metric
+def count():
+    return lambda scores: len(scores)
+
+@scorer(metrics=[count()])
+def counter():
+    async def score(state, target):
+        assert state.metadata["index"] != 2
+        return Score(value=1)
+    return score
+
+@task
+def counted():
+    ours = mrcr(data="rows.jsonl")
+    return task_with(ours, scorer=[counter(), *ours.scorer])
+"""
+
+
+@pytest.fixture(autouse=True)
+def rows(in_own_folder):
+    write_rows("rows.jsonl", rows_in_bins([4]))
+
+
+@scorer(metrics=[mean()])
+def fails_on_row_2():
+    async def grade(state, target):
+        assert state.metadata["index"] != 2
+        return Score(value=1)
+
+    return grade
+
+
+def only_log():
+    [info] = list_eval_logs("logs")
+    return read_eval_log(info)
+
+
+@pytest.mark.parametrize("failing", [[], [3]])
+@pytest.mark.parametrize("names", [None, ("judge", "grade", "columns")])
+def test_an_edited_score_and_an_excluded_row_stay_as_the_user_left_them(server, failing, names):
+    task = mrcr(data="rows.jsonl")
+    scorers = [fails_on_row_2(), *task.scorer]
+    server.fail_rows(*failing)
+    run(task_with(task, scorer=dict(zip(names, scorers, strict=True)) if names else scorers), **server.model())
+    names = names or ("fails_on_row_2", "mrcr_scorer", "mrcr_outcome")
+    log = only_log()
+    ids = {sample.metadata["index"]: sample.id for sample in log.samples}
+    edit_score(log, ids[0], names[1], ScoreEdit(value=0.25))
+    edit_score(log, ids[1], names[1], ScoreEdit(value=math.nan, reason="excluded"))
+    write_eval_log(log)
+    server.fail_rows()
+
+    resume_runs("logs")
+    assert server.rows_sent == failing
+    assert report_rows("logs")["official"].tolist() == pytest.approx([0.25, math.nan, 1, 1], nan_ok=True)
+    log = only_log()
+    assert {name for sample in log.samples for name in sample.scores} == set(names)
+    assert {each.name: each.scored_samples for each in log.results.scores} == dict(zip(names, [3, 3, 4], strict=True))
+    assert len(log.eval.scorers) == 3
+    assert "Inspect shows" not in report_text()
+
+
+def test_grading_keeps_the_figure_of_a_metric_that_only_the_users_file_defines():
+    Path("tasks.py").write_text(TASKS, "utf-8")
+    shell("inspect", "eval", "tasks.py@counted", "--model", "mrcr/oracle")
+    assert shell("mrcr", "resume", "logs")[0] == 0
+    assert panel(only_log()).items() >= {"count": 3, "rows_scored": 4, "overall": 1}.items()
+
+
+@pytest.mark.parametrize("log_format", ["eval", "json"])
+def test_a_run_that_was_never_scored_gets_the_results_that_it_would_have_had(log_format):
+    task = {"task": mrcr(data="rows.jsonl"), "model": "mrcr/random-needle", "seed": 1, "log_format": log_format}
+    scored = run(**task, log_dir="scored")
+    run(**task, score=False)
+    resume_runs("logs")
+    log = only_log()
+    assert log.results == scored.results
+    assert [each.scorer for each in log.reductions] == [each.scorer for each in scored.reductions]
