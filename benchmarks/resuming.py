@@ -1,4 +1,5 @@
-"""The time and peak memory of resuming a full run in which a few rows failed, and of the ways that were not taken.
+"""The time and peak memory of resuming a full run in which a few rows failed, of the ways that were not taken, and of
+grading a full run.
 
 python benchmarks/resuming.py DATA
 """
@@ -21,9 +22,10 @@ from measure import peak_memory_mb
 from inspect_mrcr import mrcr, resume_runs
 
 
-def run(folder: Path, data: str, url: str) -> None:
+def run(folder: Path, data: str, url: str, score: bool = True) -> None:
     options = {"log_realtime": False, "log_buffer": 200, "log_header_only": True, "max_connections": 10}
-    eval(mrcr(4, data=data), "openai-api/bench/instant", model_base_url=url, log_dir=str(folder), **options)
+    model = {"model": "openai-api/bench/instant", "model_base_url": url}
+    eval(mrcr(4, data=data), log_dir=str(folder), score=score, **model, **options)
 
 
 def resume(folder: Path) -> None:
@@ -68,6 +70,8 @@ def main(data: str) -> None:
         shutil.copy(min(folder.glob("*.eval")), log)
         timed("`inspect eval-retry`, with nothing to send", retry, log)
         timed("Inspect's writer, given the samples one at a time", rewrite, log)
+        timed("(A run with `--no-score`)", run, Path(scratch, "ungraded"), data, server.url, False)
+        timed("`mrcr resume`, with all 800 replies to grade", resume, Path(scratch, "ungraded"))
 
 
 if __name__ == "__main__":

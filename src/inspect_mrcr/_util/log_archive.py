@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import struct
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -11,7 +12,13 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import fsspec
 from inspect_ai.event import Event
-from inspect_ai.log import read_eval_log, read_eval_log_sample, read_eval_log_sample_summaries
+from inspect_ai.log import (
+    EvalSampleReductions,
+    read_eval_log,
+    read_eval_log_sample,
+    read_eval_log_sample_summaries,
+    write_eval_log,
+)
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.grouping import grouped
@@ -67,7 +74,15 @@ class SampleCopy(NamedTuple):
     """Fields to replace, and under `metadata` the keys to add. A sample with none is copied much faster."""
 
 
-def copy_samples(samples: list[SampleCopy], path: Path) -> None:
+def as_archive(location: str, scratch: str) -> str:
+    """The log itself, or else a copy of it in the `.eval` format, in that folder."""
+    if not location.endswith(".json"):
+        return location
+    write_eval_log(read_eval_log(location), copy := f"{scratch}/{uuid.uuid4().hex}.eval")
+    return copy
+
+
+def copy_samples(samples: list[SampleCopy], path: Path, reductions: list[EvalSampleReductions] | None = None) -> None:
     """Writes a log that lacks only its header. Inspect's own writer holds every sample in memory at once."""
     with ZipFile(path, "w", ZIP_DEFLATED) as archive:
         for of_one_log in grouped(samples, lambda sample: sample.location):
@@ -80,6 +95,8 @@ def copy_samples(samples: list[SampleCopy], path: Path) -> None:
                     archive.writestr(member.filename, content, member.compress_type)
         summaries = [_changed(sample.summary, sample.changes) for sample in samples]
         archive.writestr("summaries.json", json.dumps(summaries))
+        if reductions:
+            archive.writestr("reductions.json", f"[{','.join(each.model_dump_json() for each in reductions)}]")
 
 
 def _changed(sample: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 import pytest
-from inspect_ai import task_with
+from inspect_ai import Epochs, task_with
 from inspect_ai.log import edit_score, list_eval_logs, read_eval_log, write_eval_log
 from inspect_ai.scorer import Score, ScoreEdit, mean, scorer
 from support.processes import shell
@@ -87,12 +87,25 @@ def test_grading_keeps_the_figure_of_a_metric_that_only_the_users_file_defines()
     assert panel(only_log()).items() >= {"count": 3, "rows_scored": 4, "overall": 1}.items()
 
 
-@pytest.mark.parametrize("log_format", ["eval", "json"])
-def test_a_run_that_was_never_scored_gets_the_results_that_it_would_have_had(log_format):
-    task = {"task": mrcr(data="rows.jsonl"), "model": "mrcr/random-needle", "seed": 1, "log_format": log_format}
-    scored = run(**task, log_dir="scored")
-    run(**task, score=False)
+@pytest.mark.parametrize(
+    ("changes", "log_format"),
+    [({}, "json"), ({"epochs": Epochs(2, ["mean", "pass_at_2"])}, "eval"), ({"metrics": [mean()]}, "eval")],
+)
+def test_a_run_that_was_never_scored_gets_the_log_that_it_would_have_had(changes, log_format):
+    task = task_with(mrcr(data="rows.jsonl"), **changes)
+    scored = read_eval_log(run(task, "mrcr/random-needle", log_format=log_format, log_dir="scored").location)
+    run(task, "mrcr/random-needle", log_format=log_format, score=False)
     resume_runs("logs")
     log = only_log()
     assert log.results == scored.results
-    assert [each.scorer for each in log.reductions] == [each.scorer for each in scored.reductions]
+    assert reduced_values(log) == reduced_values(scored)
+    assert list(map(contents, log.samples)) == list(map(contents, scored.samples))
+
+
+def reduced_values(log):
+    return {(each.scorer, each.reducer, one.sample_id): one.value for each in log.reductions for one in each.samples}
+
+
+def contents(sample):
+    score_events = [event.score for event in sample.events if event.event == "score"]
+    return sample.scores, score_events, [message.text for message in sample.messages]

@@ -55,7 +55,7 @@ def first():
 
 @task
 def counted():
-    return task_with(mrcr(data="rows.jsonl"), metrics=[count()])
+    return Task(mrcr_samples(data="rows.jsonl"), scorer=mrcr_scorer(), metrics=[count()])
 
 @task
 def reduced():

@@ -49,7 +49,7 @@ def keep(retry: Retry, retried: Log) -> None:
     lacking = len(retry.asked - retried.finished) + len(disowned)
     sent = read_eval_log(retried.location, header_only=True)
     sent.eval.metadata = (sent.eval.metadata or {}) | resume_record(retry, sent, disowned)
-    _replace(base.location, retried.location, as_first_command(retry, sent, lacking), bool(retry.steering.address))
+    replace_log(base.location, retried.location, as_first_command(retry, sent, lacking), bool(retry.steering.address))
     delete_anywhere(retried.location)
     notify(f"{retry.part.run.name} is now one log of {len(by_row(retry.asked)):,} rows: {base.location}")
     if base.merged_into:
@@ -65,7 +65,7 @@ def discard(retry: Retry, retried: Log) -> None:
         header = read_eval_log(part.base.location, header_only=True)
         header.eval.metadata = (header.eval.metadata or {}) | resume_record(unchanged, part.last_header, new)
         header.recompute_tags_and_metadata()
-        _replace(part.base.location, part.base.location, header, hides_address=False)
+        replace_log(part.base.location, part.base.location, header, hides_address=False)
     delete_anywhere(retried.location)
 
 
@@ -80,7 +80,7 @@ def _refuse_to_lose_results(retry: Retry, retried: Log) -> None:
         )
 
 
-def _replace(location: str, source: str, header: EvalLog, hides_address: bool) -> None:
+def replace_log(location: str, source: str, header: EvalLog, hides_address: bool) -> None:
     """The file is replaced whole or not at all."""
     if "://" not in location:
         remove_abandoned(Path(location))

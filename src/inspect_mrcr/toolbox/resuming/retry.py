@@ -14,14 +14,14 @@ from functools import partial
 from typing import Any
 
 from inspect_ai import Task, eval_set, task_with
-from inspect_ai.log import EvalLog, EvalStats, read_eval_log, write_eval_log
+from inspect_ai.log import EvalLog, EvalStats, write_eval_log
 from inspect_ai.model import GenerateConfig, ModelCost, ModelUsage
 from inspect_ai.util import DisplayType, display_type
 
 from inspect_mrcr._util.errors import MrcrError
 from inspect_mrcr._util.files import replacing_anywhere, writing_errors
 from inspect_mrcr._util.grouping import grouped
-from inspect_mrcr._util.log_archive import SampleCopy, copy_samples, read_summaries
+from inspect_mrcr._util.log_archive import SampleCopy, as_archive, copy_samples, read_summaries
 from inspect_mrcr._util.patches import environment_with
 from inspect_mrcr.data.run_record import record_in_samples, shares_by_bin
 from inspect_mrcr.log_schema import RECORD_KEY, RunRecord
@@ -157,10 +157,7 @@ def _kept_samples(retry: Retry, header: EvalLog, scratch: str) -> Iterator[Sampl
     results = [retry.part.run.results[key] for key in sorted(retry.kept)]
     results = [own.get(result.grade, result) for result in results]
     for of_one_log in grouped(results, lambda result: result.log):
-        location = of_one_log[0].log
-        if location.endswith(".json"):
-            whole, location = read_eval_log(location), f"{scratch}/{uuid.uuid4().hex}.eval"
-            write_eval_log(whole, location)
+        location = as_archive(of_one_log[0].log, scratch)
         summaries = {(str(summary["id"]), summary["epoch"]): summary for summary in read_summaries(location)}
         for result in of_one_log:
             facts = shares[result.bin] | of_run | {"top_up": result.is_top_up, "batched": result.batched}
