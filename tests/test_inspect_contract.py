@@ -143,9 +143,8 @@ def test_inspect_reads_a_log_whose_members_were_copied_from_another(server, new_
         SampleCopy(log.location, summary, new_metadata and {"metadata": new_metadata})
         for summary in read_summaries(log.location)
     ]
-    copy_samples(copies, Path("joined.eval"))
+    copy_samples(copies, Path("joined.eval"), log.reductions)
     write_eval_log(log, "joined.eval", header_only=True)
-    log.reductions = None
     for sample in log.samples:
         sample.metadata |= new_metadata
     assert read_eval_log("joined.eval").model_dump_json() == log.model_dump_json()

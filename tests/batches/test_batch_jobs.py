@@ -201,6 +201,20 @@ def test_results_that_cant_be_downloaded_for_a_while_are_not_bought_again(server
     assert standing() == [[ROWS, 1, False, False]]
 
 
+def test_a_provider_that_does_not_say_how_a_batch_is_doing_is_named_and_waited_for(server, warnings):
+    failures = list(range(20))
+
+    def fail(step):
+        if step == "poll" and failures and not any("how a batch is doing" in each for each in warnings):
+            failures.pop()
+            raise ConnectionError
+
+    server.on_step = fail
+    run(mrcr(data=file_of(1)), **server.model("openai"), batch=QUICK)
+    assert any("The provider doesn't say how a batch is doing" in each for each in warnings)
+    assert (len(server.batches), standing()) == (1, [[1, 1, False, False]])
+
+
 def without_timeout(log):
     log.plan.config.attempt_timeout = log.eval.model_generate_config.attempt_timeout = None
     return log
