@@ -7,6 +7,7 @@ import pytest
 from inspect_ai import Epochs, task_with
 from inspect_ai.log import edit_score, list_eval_logs, read_eval_log, write_eval_log
 from inspect_ai.scorer import Score, ScoreEdit, mean, scorer
+from inspect_ai.solver import generate, solver
 from support.processes import shell
 from support.rows import rows_in_bins, write_rows
 from support.running import panel, report_text, run
@@ -85,6 +86,22 @@ def test_grading_keeps_the_figure_of_a_metric_that_only_the_users_file_defines()
     shell("inspect", "eval", "tasks.py@counted", "--model", "mrcr/oracle")
     assert shell("mrcr", "resume", "logs")[0] == 0
     assert panel(only_log()).items() >= {"count": 3, "rows_scored": 4, "overall": 1}.items()
+
+
+def test_grading_makes_nothing_that_the_log_gives_our_scorer_as_an_argument():
+    made = []
+
+    @solver
+    def planted():
+        made.append(True)
+        return generate()
+
+    run(mrcr(data="rows.jsonl"), score=False)
+    log = only_log()
+    log.eval.scorers[0].options = {"any": {"type": "solver", "name": "planted", "params": {}}}
+    write_eval_log(log)
+    assert resume_runs("logs")[0].lacking == 0
+    assert made == []
 
 
 @pytest.mark.parametrize(

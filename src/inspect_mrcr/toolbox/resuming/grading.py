@@ -62,8 +62,8 @@ def grade_replies(location: str, keys: set[Key]) -> None:
 async def _grade(log: EvalLog, keys: set[Key], folder: str, display: DisplayType) -> list[str]:
     """Brings the log's scores and results up to date. Each graded sample is written whole, to a log of its own."""
     theirs = [each for each in log.eval.scorers or [] if each.name in users_scorers(log)]
-    ours = [each for each in log.eval.scorers or [] if each not in theirs]
-    # Inspect would rebuild the user's metrics, and start each role's model.
+    # The log is not trusted yet, so no option or role is made from it. The task's metrics may be the user's code.
+    ours = [each.model_copy(update={"options": {}}) for each in log.eval.scorers or [] if each not in theirs]
     spec = log.eval.model_copy(update={"scorers": ours, "metrics": None, "model_roles": None})
     scorers = scorers_of(spec, Task())
     ungraded = [sample for sample in log.samples or [] if (str(sample.id), sample.epoch) in keys]
