@@ -11,7 +11,7 @@ from zipfile import ZipFile
 import pytest
 from click.testing import CliRunner
 from inspect_ai import Task, eval
-from inspect_ai.log import read_eval_log_sample_summaries
+from inspect_ai.log import list_eval_logs, read_eval_log, read_eval_log_sample_summaries
 from inspect_ai.model import GenerateConfig, get_model
 from inspect_ai.solver import generate, solver
 
@@ -39,6 +39,11 @@ def built_model(server, client, **settings):
     """The server's model as an object, with settings of its own."""
     how, config = server.model(client), GenerateConfig(**settings)
     return get_model(how["model"], base_url=how["model_base_url"], config=config, **how["model_args"])
+
+
+def only_log(folder="logs"):
+    [info] = list_eval_logs(folder)
+    return read_eval_log(info)
 
 
 def panel(log):

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 from inspect_ai import Epochs, task_with
-from inspect_ai.log import edit_score, list_eval_logs, read_eval_log, write_eval_log
+from inspect_ai.log import edit_score, read_eval_log, write_eval_log
 from inspect_ai.scorer import Score, ScoreEdit, mean, scorer
 from inspect_ai.solver import generate, solver
 from support.processes import shell
 from support.rows import rows_in_bins, write_rows
-from support.running import panel, report_text, run
+from support.running import only_log, panel, report_text, run
 
 from inspect_mrcr import mrcr, report_rows, resume_runs
 
@@ -49,11 +49,6 @@ def fails_on_row_2():
         return Score(value=1)
 
     return grade
-
-
-def only_log():
-    [info] = list_eval_logs("logs")
-    return read_eval_log(info)
 
 
 @pytest.mark.parametrize("failing", [[], [3]])

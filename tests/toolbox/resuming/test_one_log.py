@@ -29,6 +29,7 @@ from support.running import (
     dollars,
     mrcr_command,
     names_in,
+    only_log,
     outcomes,
     panel,
     resume_without_joining,
@@ -50,11 +51,6 @@ from inspect_mrcr import (
     report_table,
     resume_runs,
 )
-
-
-def only_log(folder="logs"):
-    [info] = list_eval_logs(folder)
-    return read_eval_log(info)
 
 
 def files_in(folder):

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 from inspect_ai import score, task_with
-from inspect_ai.log import list_eval_logs, read_eval_log, write_eval_log
+from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.scorer import Score, includes, match, mean, scorer
 from inspect_ai.solver import generate, prompt_template, solver
 from support.api_bodies import Reply
 from support.processes import Command, python, shell
 from support.rows import rows_in_bins, write_rows
-from support.running import mrcr_command, own_task, panel, report_text, run, run_with_row_1_failing, standing
+from support.running import mrcr_command, only_log, own_task, panel, report_text, run, run_with_row_1_failing, standing
 from support.servers import HANG
 
 from inspect_mrcr import MrcrError, mrcr, mrcr_samples, mrcr_scorer, report_rows, resume_runs
@@ -66,11 +66,6 @@ def reduced():
 @pytest.fixture(autouse=True)
 def rows(in_own_folder):
     write_rows("rows.jsonl", rows_in_bins([3]))
-
-
-def only_log():
-    [info] = list_eval_logs("logs")
-    return read_eval_log(info)
 
 
 def edit_tasks(old, new):
