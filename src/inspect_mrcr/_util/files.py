@@ -103,6 +103,12 @@ def exists_anywhere(location: str) -> bool:
     return bool(system.exists(path))
 
 
+def stamp_of(location: str) -> str | None:
+    """It changes whenever the file is written, and is None if the file is gone."""
+    system, path = url_to_fs(location)
+    return str(system.ukey(path)) if exists_anywhere(location) else None
+
+
 def delete_anywhere(location: str) -> None:
     system, path = url_to_fs(location)
     system.rm_file(path)

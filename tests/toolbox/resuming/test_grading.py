@@ -1,16 +1,18 @@
 """A resume grades the replies that have no grade of ours, and changes no other score."""
 
+import difflib
 import math
+import shutil
 from pathlib import Path
 
 import pytest
 from inspect_ai import Epochs, task_with
-from inspect_ai.log import edit_score, read_eval_log, write_eval_log
+from inspect_ai.log import ProvenanceData, TagsEdit, edit_eval_log, edit_score, read_eval_log, write_eval_log
 from inspect_ai.scorer import Score, ScoreEdit, mean, scorer
 from inspect_ai.solver import generate, solver
 from support.processes import shell
 from support.rows import rows_in_bins, write_rows
-from support.running import only_log, panel, report_text, run
+from support.running import mrcr_command, only_log, panel, report_text, run
 
 from inspect_mrcr import mrcr, report_rows, resume_runs
 
@@ -74,6 +76,27 @@ def test_an_edited_score_and_an_excluded_row_stay_as_the_user_left_them(server, 
     assert {each.name: each.scored_samples for each in log.results.scores} == dict(zip(names, [3, 3, 4], strict=True))
     assert len(log.eval.scorers) == 3
     assert "Inspect shows" not in report_text()
+
+
+def test_a_score_that_the_user_edits_while_a_resume_grades_is_kept(server, monkeypatch):
+    def edit_first(matcher):
+        monkeypatch.setattr(difflib.SequenceMatcher, "ratio", usual)
+        shutil.copy("edited.eval", location)
+        return usual(matcher)
+
+    server.script = lambda request: request.answer[:-1]
+    task = mrcr(data="rows.jsonl")
+    location = run(task_with(task, scorer=[fails_on_row_2(), *task.scorer]), **server.model()).location
+    log = only_log()
+    edit_score(log, next(each.id for each in log.samples if not each.error), "mrcr_scorer", ScoreEdit(value=0.25))
+    write_eval_log(edit_eval_log(log, [TagsEdit(tags_add=["reviewed"])], ProvenanceData(author="a")), "edited.eval")
+    usual = difflib.SequenceMatcher.ratio
+    monkeypatch.setattr(difflib.SequenceMatcher, "ratio", edit_first)
+    mrcr_command("resume", "logs")
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert only_log().tags == ["reviewed"]
+    assert panel(only_log())["overall"] == pytest.approx(report_rows("logs")["official"].mean())
+    assert report_rows("logs")["official"].min() == 0.25
 
 
 def test_grading_keeps_the_figure_of_a_metric_that_only_the_users_file_defines():

@@ -507,11 +507,23 @@ def test_a_row_that_the_user_excludes_while_a_resume_runs_stays_excluded(server)
     exclude_samples(log, [log.samples[0].id], ProvenanceData(author="a", reason="b"))
     write_eval_log(log, "edited.eval")
     server.script = lambda request: shutil.copy("edited.eval", location) and request.answer
-    assert "both are kept" in mrcr_command("resume", "logs").stderr
+    assert "was changed meanwhile" in mrcr_command("resume", "logs").stderr
     assert mrcr_command("resume", "logs").exit_code == 0
     assert server.rows_sent == [1]
     assert outcomes() == ["excluded", "right_needle", "right_needle"]
     assert only_log().status == "success"
+
+
+@pytest.mark.parametrize("log_format", ["eval", "json"])
+def test_scores_that_the_user_adds_while_a_resume_runs_are_kept(server, log_format):
+    log = read_eval_log(run(mrcr(data="rows.jsonl"), **server.model(), limit=2, log_format=log_format).location)
+    write_eval_log(score(log, includes(), action="append", model="mrcr/oracle"), f"judged.{log_format}")
+    server.script = lambda request: shutil.copy(f"judged.{log_format}", log.location) and request.answer
+    assert "was changed meanwhile" in mrcr_command("resume", "logs", "--epochs", 2, "--max-connections", 1).stderr
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert len(server.requests) == 4
+    assert ["includes" in sample.scores for sample in only_log().samples if sample.epoch == 1] == [True, True]
+    assert standing() == [[2, 1, False, False]]
 
 
 def test_a_run_on_a_dataset_in_memory_is_finished_when_that_is_given_again(server):

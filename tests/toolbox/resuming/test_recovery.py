@@ -8,13 +8,21 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
-from inspect_ai import Task
-from inspect_ai.log import list_eval_logs
+from inspect_ai import Task, score
+from inspect_ai.log import (
+    list_eval_logs,
+    read_eval_log,
+    read_eval_log_sample_summaries,
+    recover_eval_log,
+    write_eval_log,
+)
+from inspect_ai.scorer import includes
 from support.processes import Command
 from support.rows import rows_in_bins, write_rows
 from support.running import (
     ROOT,
     mrcr_command,
+    only_log,
     resume_without_joining,
     run,
     run_with_row_1_failing,
@@ -77,6 +85,18 @@ def test_a_killed_run_of_the_root_file_is_finished_by_two_resumes_at_once(server
     assert [resume.finish()[0] for resume in (first, second)] == [0, 0]
     assert server.rows_sent == [3, 4, 5]
     assert standing() == [[6, 1, False, False]]
+
+
+def test_scores_that_the_user_gave_a_recovered_log_are_kept(server):
+    server.script = lambda request: HANG if len(server.requests) == 3 else request.answer
+    flags = ["-T", f"data={write_rows('rows.jsonl', rows_in_bins([3]))}", *server.flags(), "--max-connections", 1]
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", *flags, "--log-buffer", 1)
+    process.wait_until(lambda: len(server.requests) == 3 and read_eval_log_sample_summaries(list_eval_logs("logs")[0]))
+    process.stop()
+    recovered = read_eval_log(recover_eval_log(list_eval_logs("logs")[0].name).location)
+    write_eval_log(score(recovered, includes(), action="append", model="mrcr/oracle"), recovered.location)
+    assert resume_runs("logs")[0].requests == 1
+    assert ["includes" in sample.scores for sample in only_log().samples] == [True] * 3
 
 
 def test_a_live_run_without_a_realtime_log_is_left_alone(server, monkeypatch):

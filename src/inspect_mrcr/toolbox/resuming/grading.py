@@ -22,7 +22,7 @@ from inspect_ai.util import DisplayType, display_type
 
 from inspect_mrcr._util.console import notify
 from inspect_mrcr._util.errors import MrcrError
-from inspect_mrcr._util.files import writing_errors
+from inspect_mrcr._util.files import stamp_of, writing_errors
 from inspect_mrcr._util.log_archive import (
     BULKY_FIELDS,
     SampleCopy,
@@ -34,11 +34,12 @@ from inspect_mrcr._util.log_archive import (
 from inspect_mrcr.log_schema import SCORER
 from inspect_mrcr.rules.bins import Key
 from inspect_mrcr.toolbox.ledger.samples import score_names, users_scorers
-from inspect_mrcr.toolbox.resuming.one_log import NOTHING_LOST, replace_log
+from inspect_mrcr.toolbox.resuming.one_log import NOTHING_LOST, refuse_if_edited, replace_log
 from inspect_mrcr.toolbox.resuming.task import FROM_ITS_PROGRAM, scorers_of
 
 
 def grade_replies(location: str, keys: set[Key]) -> None:
+    stamps = {location: stamp_of(location)}
     notify(f"Grading the replies in {location}.")
     with writing_errors(tempfile.gettempdir(), NOTHING_LOST), tempfile.TemporaryDirectory() as folder:
         source, graded = as_archive(location, folder), Path(folder, "graded.eval")
@@ -56,6 +57,7 @@ def grade_replies(location: str, keys: set[Key]) -> None:
         copies = [SampleCopy(source, summary, {}) for summary in kept]
         copies += [SampleCopy(file, read_summaries(file)[0], {}) for file in files]
         copy_samples(copies, graded, log.reductions)
+        refuse_if_edited(stamps)
         replace_log(location, str(graded), log, hides_address=False)
 
 

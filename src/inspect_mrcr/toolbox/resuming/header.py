@@ -53,7 +53,7 @@ def resume_record(retry: Retry, sent: EvalLog, disowned: list[Result]) -> dict[s
 
 def as_first_command(retry: Retry, sent: EvalLog, lacking: int) -> EvalLog:
     """The run's own header, since `eval-set` knows a log by it, with what the retry has found."""
-    header, asked = read_eval_log(retry.part.base.location, header_only=True), retry.asked
+    header, asked = read_eval_log(retry.part.closed.location, header_only=True), retry.asked
     header.results, header.eval.scorers, header.total_samples = sent.results, sent.eval.scorers, len(asked)
     if header.results:
         header.results.total_samples, header.results.early_stopping = len(asked), None

@@ -20,6 +20,7 @@ from inspect_mrcr._util.files import (
     exists_anywhere,
     remove_abandoned,
     replacing_anywhere,
+    stamp_of,
     writing_errors,
 )
 from inspect_mrcr._util.log_archive import SampleCopy, copy_samples, read_summaries
@@ -34,6 +35,7 @@ from inspect_mrcr.toolbox.resuming.parts import is_superseded, parts_of, spare_l
 from inspect_mrcr.toolbox.resuming.plan import Retry
 
 NOTHING_LOST = "No row is lost, and `mrcr report` reads them all. Free some space, and run `mrcr resume` again."
+_GOES_ON = "No row is lost, and `mrcr resume` goes on from here."
 
 
 def keep(retry: Retry, retried: Log) -> None:
@@ -43,7 +45,9 @@ def keep(retry: Retry, retried: Log) -> None:
     has_a_reply = any(result.status in (Status.SCORED, Status.UNGRADED) for result in new)
     if (retried.error or met_another_model) and not has_a_reply:
         return discard(retry, retried)
-    _refuse_to_lose_results(retry, retried)
+    refuse_if_edited(retry.stamps)
+    if retry.kept - {result.key for result in retried.results}:
+        raise MrcrError(f"{base.location} has results that its retry lacks, so both are kept. {_GOES_ON}")
     # An overflow doesn't say who answered, so beside another model's replies it may be that model's.
     disowned = [result for result in new if result.status is Status.OVERFLOW and met_another_model]
     lacking = len(retry.asked - retried.finished) + len(disowned)
@@ -69,15 +73,10 @@ def discard(retry: Retry, retried: Log) -> None:
     delete_anywhere(retried.location)
 
 
-def _refuse_to_lose_results(retry: Retry, retried: Log) -> None:
-    base = retry.part.base
-    now = next((log for log in read_logs(base.location)[0] if log.location == base.location), None)
-    was_edited = not now or [result.grade for result in now.results] != [result.grade for result in base.results]
-    if was_edited or retry.kept - {result.key for result in retried.results}:
-        raise MrcrError(
-            f"{base.location} has results that its retry lacks, as after an edit, so both are kept. `mrcr report` "
-            "reads them all, and `mrcr resume` makes them one log."
-        )
+def refuse_if_edited(stamps: dict[str, str | None]) -> None:
+    for location, stamp in stamps.items():
+        if stamp_of(location) != stamp:
+            raise MrcrError(f"{location} was changed meanwhile, so it is left as it is. {_GOES_ON}")
 
 
 def replace_log(location: str, source: str, header: EvalLog, hides_address: bool) -> None:

@@ -57,9 +57,15 @@ class Part:
         return Run.of([log for log in self.run.logs if log.task_id == self.base.task_id or log.is_resume])
 
     @cached_property
+    def closed(self) -> Log:
+        """Its file, or after a kill the recovered copy, which is the one that the user may have scored or edited."""
+        copies = [log for log in spare_logs(self.run) if log.eval_id == self.base.eval_id and not log.is_open]
+        return copies[-1] if self.base.is_open and copies else self.base
+
+    @cached_property
     def first_header(self) -> EvalLog:
         """It names the task, the solver and the scorers."""
-        return _as_last_sent(self.base)
+        return _as_last_sent(self.closed)
 
     @cached_property
     def last_header(self) -> EvalLog:

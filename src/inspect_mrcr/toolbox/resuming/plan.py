@@ -8,6 +8,7 @@ from inspect_ai import Task, task_with
 
 from inspect_mrcr._util.console import printable
 from inspect_mrcr._util.errors import MrcrError
+from inspect_mrcr._util.files import stamp_of
 from inspect_mrcr._util.redaction import clean_address, clean_settings, clean_text, has_hidden_part, is_secret
 from inspect_mrcr.data.loading import SelectedRows
 from inspect_mrcr.data.selection import out_of_range
@@ -24,7 +25,7 @@ from inspect_mrcr.toolbox.ledger.serving import known_answerers, whole_address
 from inspect_mrcr.toolbox.resuming.changes import SENDING, Changes
 from inspect_mrcr.toolbox.resuming.locks import refuse_if_not_locked
 from inspect_mrcr.toolbox.resuming.model import ModelSpec, model_of
-from inspect_mrcr.toolbox.resuming.parts import Part
+from inspect_mrcr.toolbox.resuming.parts import Part, spare_logs
 from inspect_mrcr.toolbox.resuming.source import load_source
 from inspect_mrcr.toolbox.resuming.task import as_logged, limits_of, users_task
 from inspect_mrcr.trust.demands import code_files, new_demands, solvers_of
@@ -46,6 +47,8 @@ class Retry:
     steering: Steering
     facts: list[str]
     """What it would load, and where it would send."""
+    stamps: dict[str, str | None]
+    """Of the logs that it will replace, since the user may edit one while it runs."""
     task: Task | None = None
     """Only a dry run may have none."""
     top_up: TopUp | None = None
@@ -73,6 +76,7 @@ def done_in(run: Run, overflow: bool = False) -> set[Key]:
 
 def plan_retry(part: Part, changes: Changes) -> Retry:
     run, missing = part.run, part.keys - done_in(part.run, changes.overflow)
+    stamps = {log.location: stamp_of(log.location) for log in [part.base, *spare_logs(run)]}
     model = model_of(part.last_header, whole_address(part.own), changes)
     obstacles = [*_untrusted(part, model, changes), *model.missing_secrets()]
     if not changes.is_dry_run:
@@ -92,7 +96,7 @@ def plan_retry(part: Part, changes: Changes) -> Retry:
     if has_hidden_part(address) and not (changes.model_base_url or part.first_header.eval.model_base_url):
         steering.address = address
     facts = _facts(part, model, changes) + obstacles
-    retry = Retry(part, changes, missing, part.keys & run.asked, source, model, steering, facts)
+    retry = Retry(part, changes, missing, part.keys & run.asked, source, model, steering, facts, stamps)
     if not obstacles:
         retry.task = _our_task(retry, source) if source else users_task(part)
         retry.task = as_logged(retry.task, part, changes)

@@ -153,7 +153,7 @@ def _kept_samples(retry: Retry, header: EvalLog, scratch: str) -> Iterator[Sampl
     if base.is_of_users_task:
         of_run["selection_id"] = record_in_samples(base.record)["selection_id"]
     # Where copies of a sample have the same grade, the one in the run's own logs is kept.
-    own = {result.grade: result for log in [*spare_logs(retry.part.run), base] for result in log.results}
+    own = {result.grade: result for log in [*spare_logs(retry.part.run), retry.part.closed] for result in log.results}
     results = [retry.part.run.results[key] for key in sorted(retry.kept)]
     results = [own.get(result.grade, result) for result in results]
     for of_one_log in grouped(results, lambda result: result.log):
