@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 from inspect_ai import eval, task_with
-from inspect_ai.model import BatchConfig, GenerateConfig
-from inspect_ai.solver import generate, system_message
+from inspect_ai.model import BatchConfig, ContentAudio, GenerateConfig
+from inspect_ai.solver import generate, solver, system_message
 from support.api_bodies import Failure, Reply
 from support.processes import shell
 from support.rows import make_row, row_of, write_rows
@@ -81,6 +81,20 @@ def test_tasks_that_share_a_model_each_have_their_own_setting(server):
     eval(tasks, **server.model("anthropic"), max_tasks=2)
     assert sorted(request.is_batched for request in server.requests) == [False, False, True, True]
     assert len(list(Path("logs/mrcr-batches").iterdir())) == 1
+
+
+def test_a_request_that_cant_be_made_fails_with_its_own_error(server):
+    @solver
+    def with_a_sound():
+        async def solve(state, generate):
+            state.messages[-1].content = [ContentAudio(audio="data:audio/wav;base64,AAAA", format="wav")]
+            return await generate(state)
+
+        return solve
+
+    [error] = results(run(mrcr(data=rows(1)), **server.model("anthropic"), batch=QUICK, solver=with_a_sound()))
+    assert "audio" in error
+    assert server.batches == {}
 
 
 @pytest.mark.parametrize(("client", "count"), [("openai", 1), ("openai", 5), ("google", 5)])

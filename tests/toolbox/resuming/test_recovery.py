@@ -1,5 +1,6 @@
 """What a killed run or a damaged log paid for is kept, and nothing is bought twice."""
 
+import io
 import re
 import shutil
 import signal
@@ -17,7 +18,7 @@ from inspect_ai.log import (
     write_eval_log,
 )
 from inspect_ai.scorer import includes
-from support.processes import Command
+from support.processes import Command, python
 from support.rows import rows_in_bins, write_rows
 from support.running import (
     ROOT,
@@ -115,9 +116,15 @@ def test_a_live_run_without_a_realtime_log_is_left_alone(server, monkeypatch):
     assert len(server.requests) == 1
 
 
-def test_a_log_that_lost_its_end_is_mended(server):
+def with_zeros_for_its_directory(content):
+    """As a power cut can leave a file."""
+    return content[: ZipFile(io.BytesIO(content)).start_dir].ljust(len(content), b"\0")
+
+
+@pytest.mark.parametrize("spoil", [lambda content: content[:-200], with_zeros_for_its_directory])
+def test_a_log_that_lost_its_end_is_mended(server, spoil):
     log = Path(run_with_row_1_failing(server).location)
-    log.write_bytes(log.read_bytes()[:-200])
+    log.write_bytes(spoil(log.read_bytes()))
     assert mrcr_command("resume", log).exit_code == 0
     assert server.rows_sent == [1]
     assert standing() == [[3, 1, False, False]]
@@ -189,6 +196,31 @@ def test_after_ctrl_c_the_rows_that_were_answered_are_not_counted_as_lacking(ser
     process = Command("mrcr", "resume", "logs")
     process.wait_until(lambda: len(server.requests) == 3)
     assert "Rows with no result: 3." in process.stop(signal.SIGINT)[1]
+
+
+# Each of a resume's calls of Inspect begins by writing a log.
+RESUME_WITH_CTRL_C = """
+import os, signal, inspect_mrcr.cli
+replace = os.replace
+def replace_after_ctrl_c(source, target):
+    if "_mrcr_" in str(target) and ("mrcr-retry" in str(target)) == {in_retry}:
+        os.replace = replace
+        os.kill(os.getpid(), signal.SIGINT)
+    replace(source, target)
+os.replace = replace_after_ctrl_c
+inspect_mrcr.cli.main(["resume", "logs"])
+"""
+
+
+@pytest.mark.parametrize("in_retry", [False, True])
+def test_ctrl_c_as_a_resume_starts_sends_nothing_and_loses_nothing(server, in_retry):
+    run_with_row_1_failing(server)
+    status, output = python(RESUME_WITH_CTRL_C.format(in_retry=in_retry))
+    assert (status, server.requests) == (1, [])
+    assert "Rows with no result: 1." in output
+    assert mrcr_command("resume", "logs").exit_code == 0
+    assert server.rows_sent == [1]
+    assert len(list(Path("logs").glob("[!.]*"))) == 1
 
 
 def test_a_run_and_its_resume_are_killed_in_a_path_that_reads_as_a_url(server):
