@@ -13,11 +13,11 @@ from inspect_ai import Task, score
 from inspect_ai.log import (
     list_eval_logs,
     read_eval_log,
-    read_eval_log_sample_summaries,
     recover_eval_log,
     write_eval_log,
 )
 from inspect_ai.scorer import includes
+from support.api_bodies import Reply
 from support.processes import Command, python
 from support.rows import rows_in_bins, write_rows
 from support.running import (
@@ -32,7 +32,7 @@ from support.running import (
 )
 from support.servers import BAD_LUCK, HANG
 
-from inspect_mrcr import MrcrError, mrcr, resume_runs
+from inspect_mrcr import MrcrError, mrcr, report_rows, resume_runs
 
 
 def test_a_run_that_is_alive_on_another_machine_is_not_bought(server, monkeypatch):
@@ -88,15 +88,18 @@ def test_a_killed_run_of_the_root_file_is_finished_by_two_resumes_at_once(server
     assert standing() == [[6, 1, False, False]]
 
 
-def test_scores_that_the_user_gave_a_recovered_log_are_kept(server):
+@pytest.mark.parametrize("models", [["m"], ["another", "m"]])
+def test_scores_that_the_user_gave_a_recovered_log_are_kept(server, models):
     server.script = lambda request: HANG if len(server.requests) == 3 else request.answer
     flags = ["-T", f"data={write_rows('rows.jsonl', rows_in_bins([3]))}", *server.flags(), "--max-connections", 1]
-    process = Command("inspect", "eval", "inspect_mrcr/mrcr", *flags, "--log-buffer", 1)
-    process.wait_until(lambda: len(server.requests) == 3 and read_eval_log_sample_summaries(list_eval_logs("logs")[0]))
+    process = Command("inspect", "eval", "inspect_mrcr/mrcr", *flags, "--log-buffer", 1, "--no-log-realtime")
+    process.wait_until(lambda: len(server.requests) == 3 and report_rows("logs")["official"].count() == 2)
     process.stop()
-    recovered = read_eval_log(recover_eval_log(list_eval_logs("logs")[0].name).location)
+    recovered = read_eval_log(recover_eval_log(list_eval_logs("logs")[0].name, allow_no_buffer=True).location)
     write_eval_log(score(recovered, includes(), action="append", model="mrcr/oracle"), recovered.location)
-    assert resume_runs("logs")[0].requests == 1
+    for model in models:
+        server.script = lambda request, model=model: Reply(request.answer, model=model)
+        assert mrcr_command("resume", "logs").exit_code == (0 if model == "m" else 2)
     assert ["includes" in sample.scores for sample in only_log().samples] == [True] * 3
 
 

@@ -59,7 +59,7 @@ class Part:
     @cached_property
     def closed(self) -> Log:
         """Its file, or after a kill the recovered copy, which is the one that the user may have scored or edited."""
-        copies = [log for log in spare_logs(self.run) if log.eval_id == self.base.eval_id and not log.is_open]
+        copies = [log for log in self.other_logs if log.eval_id == self.base.eval_id and not log.is_open]
         return copies[-1] if self.base.is_open and copies else self.base
 
     @cached_property
@@ -86,11 +86,14 @@ class Part:
         above_log = [] if "://" in self.home else Path(self.base.location).parents
         return list(dict.fromkeys([*map(Path, known), Path.cwd(), *above_log]))
 
+    @cached_property
+    def other_logs(self) -> list[Log]:
+        """Those that have something of it that its file lacks."""
+        return [log for log in spare_logs(self.run) if log.to_send & self.keys and not is_superseded(log, self.run)]
+
     @property
     def is_scattered(self) -> bool:
-        """Whether its file was never closed, or another log has something of it that the file lacks."""
-        others = [log for log in spare_logs(self.run) if not is_superseded(log, self.run)]
-        return self.base.is_open or any(log.to_send & self.keys for log in others)
+        return self.base.is_open or bool(self.other_logs)
 
 
 def parts_of(run: Run, more: Collection[Key] = ()) -> list[Part]:
@@ -149,6 +152,8 @@ def is_superseded(log: Log, run: Run) -> bool:
     if log.is_open and all(other.is_open for other in run.all_logs if other.eval_id == log.eval_id):
         return False  # its last rows may still be in Inspect's live buffer
     bases = _bases(run)
+    if any(base.is_open and base.eval_id == log.eval_id for base in bases):
+        return False  # it is the recovered copy
     requests = {(result.key, result.request) for base in bases for result in (*base.results, *base.replaced)}
     asks_no_more = log.was_refused or log.to_send <= {key for base in bases for key in base.to_send}
     return asks_no_more and all((result.key, result.request) in requests for result in log.results)

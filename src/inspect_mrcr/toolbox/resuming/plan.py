@@ -25,7 +25,7 @@ from inspect_mrcr.toolbox.ledger.serving import known_answerers, whole_address
 from inspect_mrcr.toolbox.resuming.changes import SENDING, Changes
 from inspect_mrcr.toolbox.resuming.locks import refuse_if_not_locked
 from inspect_mrcr.toolbox.resuming.model import ModelSpec, model_of
-from inspect_mrcr.toolbox.resuming.parts import Part, spare_logs
+from inspect_mrcr.toolbox.resuming.parts import Part
 from inspect_mrcr.toolbox.resuming.source import load_source
 from inspect_mrcr.toolbox.resuming.task import as_logged, limits_of, users_task
 from inspect_mrcr.trust.demands import code_files, new_demands, solvers_of
@@ -76,7 +76,7 @@ def done_in(run: Run, overflow: bool = False) -> set[Key]:
 
 def plan_retry(part: Part, changes: Changes) -> Retry:
     run, missing = part.run, part.keys - done_in(part.run, changes.overflow)
-    stamps = {log.location: stamp_of(log.location) for log in [part.base, *spare_logs(run)]}
+    stamps = {log.location: stamp_of(log.location) for log in [part.base, *part.other_logs]}
     model = model_of(part.last_header, whole_address(part.own), changes)
     obstacles = [*_untrusted(part, model, changes), *model.missing_secrets()]
     if not changes.is_dry_run:
