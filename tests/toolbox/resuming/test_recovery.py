@@ -10,12 +10,7 @@ from zipfile import ZipFile
 
 import pytest
 from inspect_ai import Task, score
-from inspect_ai.log import (
-    list_eval_logs,
-    read_eval_log,
-    recover_eval_log,
-    write_eval_log,
-)
+from inspect_ai.log import list_eval_logs, read_eval_log, recover_eval_log, write_eval_log
 from inspect_ai.scorer import includes
 from support.api_bodies import Reply
 from support.processes import Command, python

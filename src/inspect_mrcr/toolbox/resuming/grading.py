@@ -38,7 +38,7 @@ from inspect_mrcr.toolbox.resuming.one_log import NOTHING_LOST, refuse_if_edited
 from inspect_mrcr.toolbox.resuming.task import FROM_ITS_PROGRAM, scorers_of
 
 
-def grade_replies(location: str, keys: set[Key]) -> None:
+def add_grades(location: str, keys: set[Key]) -> None:
     stamps = {location: stamp_of(location)}
     notify(f"Grading the replies in {location}.")
     with writing_errors(tempfile.gettempdir(), NOTHING_LOST), tempfile.TemporaryDirectory() as folder:

@@ -59,8 +59,10 @@ class Part:
     @cached_property
     def closed(self) -> Log:
         """Its file, or after a kill the recovered copy, which is the one that the user may have scored or edited."""
+        if not self.base.is_open:
+            return self.base
         copies = [log for log in self.other_logs if log.eval_id == self.base.eval_id and not log.is_open]
-        return copies[-1] if self.base.is_open and copies else self.base
+        return copies[-1] if copies else self.base
 
     @cached_property
     def first_header(self) -> EvalLog:

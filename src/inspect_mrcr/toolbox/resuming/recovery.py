@@ -21,7 +21,7 @@ from inspect_mrcr.toolbox.ledger.reading import read_ledger
 from inspect_mrcr.toolbox.ledger.records import Log, Skipped, Status
 from inspect_mrcr.toolbox.ledger.retry_notes import notes_without_logs, retry_folder_of
 from inspect_mrcr.toolbox.ledger.runs import Run
-from inspect_mrcr.toolbox.resuming.grading import grade_replies
+from inspect_mrcr.toolbox.resuming.grading import add_grades
 from inspect_mrcr.toolbox.resuming.parts import parts_of, spare_logs
 from inspect_mrcr.trust.own_runs import is_running
 
@@ -54,7 +54,7 @@ class Recovery:
             runs = _read(given := given + recovered, beside, name)
         if not self.is_dry_run and (ungraded := [each for run in runs for each in _ungraded(run)]):
             for location, keys in ungraded:
-                grade_replies(location, keys)
+                add_grades(location, keys)
             runs = _read(given, beside, name)
         self.doubts += [run.gap for run in runs if run.gap]
         self.doubts += filter(None, map(_unrecorded_batches, runs))
